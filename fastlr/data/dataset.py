@@ -1,0 +1,62 @@
+"""A data set is whatever can apply a function to its parts again and again.
+
+Everything above this layer is written against `Dataset`, which is why memory, disk and cluster
+give the same model.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+from fastlr.data.parts import Part
+
+P = TypeVar("P", bound=Part)
+Q = TypeVar("Q", bound=Part)
+Result = TypeVar("Result")
+
+
+def add_up(results: Iterable[Sequence[Any]]) -> list[Any]:
+    """Field by field, in order, and in place of the first."""
+    remaining = iter(results)
+    totals = list(next(remaining))
+    for result in remaining:
+        for k, value in enumerate(result):
+            totals[k] += value
+    return totals
+
+
+class Dataset(ABC, Generic[P]):
+    """Functions are called as `function(part, *arguments)`, and must be pure and picklable."""
+
+    memory: int  # bytes that may be spent on data and solver state
+    threads: int  # for the kernels that run on one part
+
+    @abstractmethod
+    def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        """The result for each part, in order."""
+
+    @abstractmethod
+    def store(self, function: Callable[..., Q], *arguments: Any) -> "Dataset[Q]":
+        """The changed parts, computed once and kept."""
+
+    @abstractmethod
+    def view(self, function: Callable[..., P], *arguments: Any) -> "Dataset[P]":
+        """The changed parts, for a change cheap enough to repeat at every pass."""
+
+    @abstractmethod
+    def mixed(self) -> "Dataset[P]":
+        """The same rows in a few large parts, each a fair sample of the whole."""
+
+    def total(self, function: Callable[..., Sequence[Any]], *arguments: Any) -> list[Any]:
+        return add_up(self.each(function, *arguments))
+
+
+class LocalDataset(Dataset[P]):
+    """Its parts can be brought to this process, which per-example solvers need."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of parts."""
+
+    @abstractmethod
+    def parts(self, order: Iterable[int]) -> Iterator[P]: ...

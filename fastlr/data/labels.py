@@ -1,0 +1,73 @@
+"""The labels of a run of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+def offsets(lengths: np.ndarray) -> np.ndarray:
+    """Where each of a series of runs starts, and where the last one ends."""
+    result = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=result[1:])
+    return result
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`ids` point into `names`, row after row. `counts` is None if each row has exactly one."""
+
+    ids: np.ndarray
+    names: Sequence[Any]
+    counts: np.ndarray | None = None
+
+    @staticmethod
+    def from_lists(rows: Sequence[Sequence[Any]]) -> "Labels":
+        places: dict[Any, int] = {}
+        distinct = [dict.fromkeys(row) for row in rows]
+        ids = [places.setdefault(name, len(places)) for row in distinct for name in row]
+        counts = np.array([len(row) for row in distinct], np.int32)
+        return Labels(np.array(ids, np.int32), list(places), counts)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Labels"]) -> "Labels":
+        places: dict[Any, int] = {}
+        ids = np.concatenate([part.ids_in(places) for part in parts])
+        if all(part.counts is None for part in parts):
+            return Labels(ids, list(places))
+        return Labels(ids, list(places), np.concatenate([part.per_row for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.ids if self.counts is None else self.counts)
+
+    @property
+    def per_row(self) -> np.ndarray:
+        return np.ones(len(self), np.int32) if self.counts is None else self.counts
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The row of each id."""
+        rows = np.arange(len(self))
+        return rows if self.counts is None else np.repeat(rows, self.counts)
+
+    def ids_in(self, places: dict[Any, int]) -> np.ndarray:
+        """The ids under another numbering, which grows by the names that it lacks."""
+        table = [places.setdefault(name, len(places)) for name in self.names]
+        return np.array(table, np.int32)[self.ids]
+
+    def take(self, wanted: np.ndarray) -> "Labels":
+        if self.counts is None:
+            return Labels(self.ids[wanted], self.names)
+        return Labels(self.ids[np.repeat(wanted, self.counts)], self.names, self.counts[wanted])
+
+    def bits(self, first: int, blocks: int, width: int) -> np.ndarray:
+        """(blocks, rows) masks: bit k of block b is set for class first + b·width + k."""
+        if width == 1 and self.counts is None:
+            return (self.ids == first).astype(np.uint16)[None]
+        lanes = self.ids - first
+        inside = (lanes >= 0) & (lanes < blocks * width)
+        block, lane = np.divmod(lanes[inside], width)
+        bits = np.zeros(blocks * len(self), np.uint16)
+        np.bitwise_or.at(bits, block * len(self) + self.rows[inside], (1 << lane).astype(np.uint16))
+        return bits.reshape(blocks, -1)

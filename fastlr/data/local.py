@@ -1,0 +1,138 @@
+"""Data sets on this machine: in memory while they fit, on disk when they do not."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastlr.data.dataset import Dataset, LocalDataset, P, Q, Result
+from fastlr.data.spill import Spill
+from fastlr.kernels.threads import in_threads
+
+# Shares of the memory budget. Text exists as strings, counts and weighted rows at one time; a
+# mixed part is trained on while the next is read.
+_STAGES_HELD = 3
+_MIXED_PARTS_HELD = 6
+_LARGEST_MIXED_PART = 64 << 20
+_PIECES_A_MIXED_PART = 256
+_LARGEST_PLAIN_PART = 4 << 20
+
+
+def default_memory() -> int:
+    """Three quarters of what the machine, the container or `ulimit -v` allows."""
+    allowed = []
+    with contextlib.suppress(AttributeError, ImportError):  # Windows has neither
+        import resource
+
+        allowed.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        allowed.append(resource.getrlimit(resource.RLIMIT_AS)[0] // 2)
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        with contextlib.suppress(OSError, ValueError):
+            allowed.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min((size for size in allowed if size > 0), default=8 << 30) * 3 // 4
+
+
+def plain_part_bytes(memory: int, threads: int) -> int:
+    """Each thread holds a part and several times its size in results."""
+    return max(1 << 16, min(_LARGEST_PLAIN_PART, memory // (16 * threads)))
+
+
+def _mixed_part_bytes(memory: int) -> int:
+    return min(_LARGEST_MIXED_PART, memory // _MIXED_PARTS_HELD)
+
+
+@dataclass(frozen=True)
+class _Local(LocalDataset[P]):
+    memory: int
+    threads: int
+    is_mixed: bool
+
+    def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        # The kernels of a mixed part use all the threads themselves.
+        threads = 1 if self.is_mixed else min(self.threads, len(self))
+        parts = self.parts(range(len(self)))
+        return in_threads(lambda part: function(part, *arguments), parts, max(threads, 1))
+
+    def store(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+        return gather(self.each(function, *arguments), self.memory, self.threads)
+
+
+@dataclass(frozen=True)
+class InMemory(_Local[P]):
+    held: Sequence[P]
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def parts(self, order: Iterable[int]) -> Iterator[P]:
+        return (self.held[index] for index in order)
+
+    def view(self, function: Callable[..., P], *arguments: Any) -> Dataset[P]:
+        return replace(self, held=list(self.each(function, *arguments)))
+
+    def mixed(self) -> Dataset[P]:
+        return replace(self, held=[self.held[0].concatenate(self.held)], is_mixed=True)
+
+
+@dataclass(frozen=True)
+class OnDisk(_Local[P]):
+    spill: Spill[P]
+    changes: tuple[tuple[Callable[..., P], tuple[Any, ...]], ...] = ()
+
+    def __len__(self) -> int:
+        size = _mixed_part_bytes(self.memory) if self.is_mixed else plain_part_bytes(self.memory, 4)
+        return min(self.spill.pieces, -(-self.spill.nbytes // size))
+
+    def _read(self, index: int) -> P:
+        count, pieces = len(self), self.spill.pieces
+        if self.is_mixed:  # every count-th piece, so that a sorted file is as good as a shuffled one
+            part = self.spill.read(np.arange(index, pieces, count))
+        else:
+            part = self.spill.read(np.arange(index * pieces // count, (index + 1) * pieces // count))
+        for function, arguments in self.changes:
+            part = function(part, *arguments)
+        return part
+
+    def parts(self, order: Iterable[int]) -> Iterator[P]:
+        with ThreadPoolExecutor(1) as reader:
+            reads = (reader.submit(self._read, index) for index in order)
+            current = next(reads, None)
+            while current is not None:
+                following = next(reads, None)
+                yield current.result()
+                current = following
+
+    def view(self, function: Callable[..., P], *arguments: Any) -> Dataset[P]:
+        return replace(self, changes=(*self.changes, (function, arguments)))
+
+    def mixed(self) -> Dataset[P]:
+        return replace(self, is_mixed=True)
+
+
+def in_memory(parts: Sequence[P], threads: int) -> Dataset[P]:
+    """For parts that the caller already holds."""
+    return InMemory(default_memory(), threads, False, parts)
+
+
+def gather(parts: Iterable[P], memory: int, threads: int) -> Dataset[P]:
+    """Keep the parts: in memory, or all on disk from the moment that they outgrow it."""
+    remaining = iter(parts)
+    held: list[P] = []
+    size = 0
+    for part in remaining:
+        held.append(part)
+        size += part.nbytes
+        if size > memory // _STAGES_HELD:
+            break
+    else:
+        return InMemory(memory, threads, False, held)
+    spill = Spill(held[0], _mixed_part_bytes(memory) // _PIECES_A_MIXED_PART)
+    for part in itertools.chain((held.pop(0) for _ in range(len(held))), remaining):
+        spill.append(part)
+    return OnDisk(memory, threads, False, spill)

@@ -1,0 +1,113 @@
+"""Checking CSR arrays and selecting their columns."""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from fastlr.kernels.jit import helper, kernel, parallel
+from fastlr.kernels.lanes import WIDTH, lane_sum, like
+from fastlr.kernels.memory import load_run
+from fastlr.kernels.rows import Rows
+from fastlr.kernels.threads import Tasks, address_of
+
+FINE, BAD_INDEX, UNSORTED, DUPLICATES = range(4)
+
+_STAMPS = np.iinfo(np.uint16).max
+
+
+@helper
+def _order(rows: Rows, first: int, last: int, width: int) -> int:
+    """Flat loops over all the rows at once, because they vectorise."""
+    indices = rows.indices[rows.indptr[first] : rows.indptr[last]]
+    if len(indices) == 0:
+        return FINE
+    largest, descents = indices[0], 0
+    following = indices[1:]
+    for k in range(len(following)):
+        largest = max(largest, following[k])
+        descents += following[k] <= indices[k]
+    if largest >= np.uint64(width):
+        return BAD_INDEX
+    for i in range(first, last):
+        start = rows.indptr[i]
+        if rows.indptr[first] < start < rows.indptr[i + 1]:
+            descents -= rows.indices[start] <= rows.indices[start - 1]
+    return UNSORTED if descents else FINE
+
+
+@helper
+def _has_duplicates(rows: Rows, first: int, last: int, seen: np.ndarray) -> bool:
+    repeats = 0
+    for i in range(first, last):
+        stamp = np.uint16((i - first) % _STAMPS + 1)
+        if stamp == 1:
+            for j in range(len(seen)):
+                seen[j] = 0
+        for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
+            j = rows.indices[k]
+            repeats += seen[j] == stamp
+            seen[j] = stamp
+    return repeats > 0
+
+
+@kernel
+def _inspect(
+    chunk: int,
+    rows: Rows,
+    chunks: np.ndarray,
+    width: int,
+    seen: np.ndarray,
+    norms: np.ndarray,
+    verdicts: np.ndarray,
+) -> None:
+    """Fill `norms` with ‖xᵢ‖² and judge the indices. `indptr` must already be sound.
+
+    If `seen` has room for every column, unsorted rows without duplicates count as fine.
+    """
+    first, last = chunks[chunk], chunks[chunk + 1]
+    verdict = _order(rows, first, last, width)
+    if verdict == UNSORTED and seen.shape[1] == width:
+        verdict = DUPLICATES if _has_duplicates(rows, first, last, seen[chunk]) else FINE
+    verdicts[chunk] = verdict
+    for i in range(first, last):
+        total = load_run(norms, 0, 0, 0.0)
+        k, stop = rows.indptr[i], rows.indptr[i + 1]
+        while k < stop:
+            values = like(total, load_run(rows.values, k, stop, 0.0))
+            total += values * values
+            k += WIDTH
+        norms[i] = lane_sum(total)
+
+
+@parallel
+def _inspect_all(chunks: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(chunks)):
+        _inspect(chunks[k], *shared[0])
+
+
+inspect = Tasks(_inspect, _inspect_all)
+
+
+@kernel
+def select_columns(rows: Rows, places: np.ndarray, out: Rows) -> None:
+    """Move column j to `places[j] − 1`, or drop it if that is 0. `out` needs one spare entry."""
+    kept = np.uint64(0)
+    out.indptr[0] = 0
+    for i in range(len(rows.indptr) - 1):
+        for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
+            place = places[rows.indices[k]]
+            out.indices[kept] = place - 1
+            out.values[kept] = rows.values[k]
+            kept += np.uint64(place != 0)  # no branch to mispredict
+        out.indptr[i + 1] = kept
+
+
+@kernel
+def count_columns(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
+    """Add to `counts` how many of the wanted rows have each column."""
+    for i in range(len(wanted)):
+        if wanted[i]:
+            for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
+                counts[rows.indices[k]] += 1

@@ -1,0 +1,190 @@
+"""Dual coordinate ascent for  Σ cᵢ·loss(xᵢ·w + b) + ½‖w‖²  (Shalev-Shwartz and Zhang 2013).
+
+Row i keeps a dual variable for each class: at the optimum, the probability that the model gives
+to the wrong side. Throughout, w = Σ cᵢ·(±dualᵢ)·xᵢ. A step maximises the dual objective over one
+row's variables by Newton's method on their logarithms, so there is no step size.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+
+from fastlr.kernels.elementary import exp, log
+from fastlr.kernels.jit import helper, kernel, parallel
+from fastlr.kernels.lanes import Lanes, any_lane, lane_sum, like, mask_of, maximum, minimum, where
+from fastlr.kernels.loss import log_sigmoid, sigmoid, softmax
+from fastlr.kernels.memory import load, prefetch, store, zeros
+from fastlr.kernels.rows import Rows, Targets, add_at, add_row, look_ahead, score
+from fastlr.kernels.threads import Tasks, address_of
+
+_MOST_NEWTON_STEPS = 50
+_LINEAR_STEP = 0.3  # below this, the last Newton step needs no exp
+_NEGLIGIBLE_LOG = -25.0
+
+
+class State(NamedTuple):
+    weights: np.ndarray  # (blocks, features + 1) lanes
+    duals: np.ndarray  # (blocks, rows) lanes
+    norms: np.ndarray  # (rows,): ‖xᵢ‖²
+    intercept_norm: float  # the square of the constant feature that carries the intercept
+
+
+class Sums(NamedTuple):
+    """What a pass adds up, in float64. The first two are taken as it goes, so they lag."""
+
+    objective: np.ndarray  # (blocks,) lanes
+    gap: np.ndarray
+    flow: np.ndarray  # see kernels.objective.Sums
+
+
+@helper
+def _maximise(dual: Lanes, logit: Lanes, margin: Lanes, stiffness: float) -> Lanes:
+    """The σ(t) that solves  t + margin + stiffness · (σ(t) − dual) = 0, from t = `logit`.
+
+    The left side is convex below 0 and concave above, so Newton's method converges as long as no
+    step crosses 0.
+    """
+    p = dual
+    for _ in range(_MOST_NEWTON_STEPS):
+        slope = p * (1 - p)
+        step = (stiffness * (dual - p) - logit - margin) / (1 + stiffness * slope)
+        if not any_lane(abs(step) > _LINEAR_STEP):
+            return p + slope * step * (1 + (0.5 - p) * step)
+        moved = logit + step
+        logit = where(moved * logit < 0, 0, moved)
+        p = sigmoid(logit)
+    return p
+
+
+@kernel
+def _logistic_epoch(
+    block: int, rows: Rows, targets: Targets, order: np.ndarray, state: State, sums: Sums
+) -> None:
+    weights, duals = state.weights[block], state.duals[block]
+    zero = zeros(weights)
+    objective = gap = positives = negatives = zeros(sums.gap)
+    for position in range(len(order)):
+        far = look_ahead(rows, targets, block, order, position)
+        prefetch(duals, far)
+        prefetch(state.norms, far)
+        i = order[position]
+        cost = targets.cost * targets.weights[i]
+        if cost == 0:
+            continue
+        positive = mask_of(zero, targets.bits[block, i])
+        old = load(duals, i)
+        log_rest = log(1 - old)
+        logit = log(old) - log_rest
+        z = score(rows, i, weights, zero)
+        margin = where(positive, z, -z)
+        new = _maximise(old, logit, margin, cost * (state.norms[i] + state.intercept_norm))
+        store(duals, i, new)
+        step = where(positive, new - old, old - new) * cost
+        add_row(rows, i, weights, step, step * state.intercept_norm)
+
+        loss = -log_sigmoid(margin)
+        objective += (loss + 0.5 * old * margin) * cost
+        gap += (loss + log_rest + old * (margin + logit)) * cost
+        mass = like(gap, new) * cost
+        positives += where(positive, mass, 0)
+        negatives += where(positive, 0, mass)
+    add_at(sums.objective, block, objective)
+    add_at(sums.gap, block, gap)
+    add_at(sums.flow[0], block, negatives)
+    add_at(sums.flow[1], block, positives)
+
+
+@parallel
+def _logistic_epochs(blocks: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(blocks)):
+        _logistic_epoch(blocks[k], *shared[0])
+
+
+logistic_epoch = Tasks(_logistic_epoch, _logistic_epochs)
+
+
+@helper
+def _maximise_on_simplex(q: np.ndarray, u: np.ndarray, goal: np.ndarray, stiffness: float) -> None:
+    """Solve  uₖ + stiffness · qₖ = goalₖ − μ  for q = eᵘ that sums to 1, starting from q, u."""
+    for _ in range(_MOST_NEWTON_STEPS):
+        excess = give = zeros(q)
+        for k in range(len(q)):
+            p = load(q, k)
+            share = p / (1 + stiffness * p)
+            excess += p + share * (load(goal, k) - stiffness * p - load(u, k))
+            give += share
+        mu = (lane_sum(excess) - 1) / lane_sum(give)
+        largest = zeros(q)
+        for k in range(len(q)):
+            p, before = load(q, k), load(u, k)
+            step = (load(goal, k) - stiffness * p - before - mu) / (1 + stiffness * p)
+            after = minimum(before + step, 0)
+            matters = maximum(before, after) > _NEGLIGIBLE_LOG
+            largest = maximum(largest, where(matters, abs(step), 0))
+            store(u, k, after)
+            store(q, k, exp(after))
+        if not any_lane(largest > _LINEAR_STEP):
+            return
+
+
+@kernel
+def softmax_epoch(
+    rows: Rows,
+    targets: Targets,
+    labels: np.ndarray,
+    order: np.ndarray,
+    state: State,
+    sums: Sums,
+    scratch: np.ndarray,
+) -> None:
+    """A row's duals are its probabilities of the wrong classes; the lane of its own class is 0."""
+    blocks = len(state.weights)
+    old, q, u, goal, scores = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    zero = zeros(q)
+    objective = gap = zeros(sums.gap)
+    for position in range(len(order)):
+        far = look_ahead(rows, targets, 0, order, position)
+        i = order[position]
+        cost = targets.cost * targets.weights[i]
+        if cost == 0:
+            continue
+        stiffness = cost * (state.norms[i] + state.intercept_norm)
+        wrong = zero
+        for k in range(blocks):
+            prefetch(state.duals[k], far)
+            wrong += load(state.duals[k], i)
+        was_wrong = lane_sum(wrong)
+        own_score = mean_score = entropy = zero
+        for k in range(blocks):
+            own = mask_of(zero, targets.bits[k, i])
+            p = where(own, max(1 - was_wrong, 0), load(state.duals[k], i))
+            z = score(rows, i, state.weights[k], zero)
+            store(old, k, where(own, -was_wrong, p))
+            store(q, k, p)
+            store(u, k, log(p))
+            store(goal, k, z + stiffness * p)
+            store(scores, k, z)
+            own_score += where(own, z, 0)
+            mean_score += p * z
+            entropy -= p * load(u, k)
+        normaliser = where(mask_of(zero, 1), softmax(scores, blocks), 0)
+        objective += (normaliser - 0.5 * (own_score + mean_score)) * cost
+        gap += (normaliser - mean_score - entropy) * cost
+
+        _maximise_on_simplex(q, u, goal, stiffness)
+        total = wrong = zero
+        for k in range(blocks):
+            total += load(q, k)
+            wrong += where(mask_of(zero, targets.bits[k, i]), 0, load(q, k))
+        inverse = (1 - 8 * np.finfo(q.dtype).eps) / lane_sum(total)  # stays inside the simplex
+        for k in range(blocks):
+            own = mask_of(zero, targets.bits[k, i])
+            new = where(own, 0, load(q, k) * inverse)
+            store(state.duals[k], i, new)
+            add_at(sums.flow[labels[i]], k, like(gap, new) * cost)
+            step = (load(old, k) - where(own, -lane_sum(wrong) * inverse, new)) * cost
+            add_row(rows, i, state.weights[k], step, step * state.intercept_norm)
+    add_at(sums.objective, 0, objective)
+    add_at(sums.gap, 0, gap)

@@ -1,0 +1,7 @@
+"""Input past these limits is refused at once. docs/inputs.md lists them."""
+
+LARGEST_INDEX = 2**31 - 2
+MOST_ROWS_IN_MEMORY = 2**31 - 1
+LONGEST_LINE = 64 << 20
+MOST_CLASSES = 100_000
+LARGEST_MODEL = 16 << 30

@@ -1,0 +1,1 @@
+"""A trained model: it predicts, explains itself, and is saved and loaded."""

@@ -1,0 +1,129 @@
+"""Training options: every default and every rule about them, once. Imports nothing heavy."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from fastlr.errors import InputError
+
+SOLVERS = ("auto", "sdca", "newton", "sgd", "gd")
+MULTI_CLASS = ("ovr", "multinomial")
+SCHEDULES = ("decay", "constant")
+
+_SMALLEST_MEMORY = 1 << 20
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def is_count(value: Any, least: int = 1) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def is_flag(value: Any) -> bool:
+    return not isinstance(value, str) and value in (True, False)
+
+
+def require(holds: bool, name: str, value: Any, wanted: str) -> None:
+    if not holds:
+        raise InputError(f"{name} must be {wanted}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Options:
+    C: float | str = 1.0
+    l1_ratio: float = 0.0
+    fit_intercept: bool = True
+    class_weight: Mapping[Any, float] | str | None = None
+    multi_class: str = "ovr"
+    solver: str = "auto"
+    tol: float = 1e-4
+    max_iter: int = 1000
+    learning_rate: float | str = "auto"
+    schedule: str = "decay"
+    average: bool = False
+    shuffle: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    max_weights: int | None = None
+    n_jobs: int | None = None
+    random_state: int = 0
+    perceptron: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_mix()
+
+    @property
+    def cost(self) -> float:
+        """What the loss is multiplied by: C, or 1 where there is no penalty to weigh it against."""
+        return float(self.C) if self.penalised else 1.0
+
+    @property
+    def penalised(self) -> bool:
+        return math.inf != self.C
+
+    @property
+    def l1(self) -> float:
+        return float(self.l1_ratio) if self.penalised else 0.0
+
+    @property
+    def l2(self) -> float:
+        return 1.0 - self.l1 if self.penalised else 0.0
+
+    def _check_values(self) -> None:
+        def check(name: str, holds: Any, wanted: str) -> None:
+            value = getattr(self, name)
+            require(holds(value), name, value, wanted)
+
+        def number(name: str, holds: Any, wanted: str) -> None:
+            check(name, lambda x: _is_number(x) and holds(x), wanted)
+
+        if self.C != "auto":
+            number("C", lambda x: x > 0, "a positive number, inf or 'auto'")
+        if self.learning_rate != "auto":
+            number("learning_rate", lambda x: 0 < x < math.inf, "a positive number or 'auto'")
+        number("l1_ratio", lambda x: 0 <= x <= 1, "between 0 and 1")
+        number("tol", lambda x: 0 <= x < math.inf, "0 or a positive number")
+        number("validation_fraction", lambda x: 0 < x < 1, "above 0 and below 1")
+        for name in "max_iter", "n_iter_no_change":
+            check(name, is_count, "a positive integer")
+        check("max_weights", lambda x: x is None or is_count(x), "a positive integer or None")
+        check("random_state", lambda x: is_count(x, 0), "an integer of 0 or more")
+        check("n_jobs", lambda x: x is None or (isinstance(x, Integral) and x != 0), "None or not 0")
+        for name in "fit_intercept", "average", "shuffle", "early_stopping":
+            check(name, is_flag, "True or False")
+        choices = {"solver": SOLVERS, "multi_class": MULTI_CLASS, "schedule": SCHEDULES}
+        for name, allowed in choices.items():
+            check(name, allowed.__contains__, f"one of {', '.join(allowed)}")
+        if isinstance(self.class_weight, Mapping):
+            sound = all(_is_number(x) and 0 <= x < math.inf for x in self.class_weight.values())
+            require(sound, "class_weight", self.class_weight, "finite and not negative")
+        else:
+            check("class_weight", (None, "balanced").__contains__, "None, 'balanced' or a dict")
+
+    def _check_mix(self) -> None:
+        if self.solver == "sdca" and self.l2 != 1:
+            raise InputError(
+                "solver 'sdca' needs a finite C and l1_ratio=0; 'auto', 'newton', 'sgd' and 'gd' "
+                "support every penalty"
+            )
+        if self.average and self.solver != "sgd":
+            raise InputError("average needs solver 'sgd'")
+        if self.average and self.l1:
+            raise InputError("average would undo the exact zeros of l1_ratio; 'sgd' supports either")
+        if self.learning_rate != "auto" and self.solver not in ("sgd", "gd"):
+            raise InputError(f"learning_rate needs solver 'sgd' or 'gd'; {self.solver!r} has none")
+
+
+def parse_size(size: str | int) -> int:
+    """Bytes, from a number or from text such as 512M or 1.5GB."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([KMGT]?)(?:I?B)?\s*", str(size).upper())
+    count = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
+    require(count >= _SMALLEST_MEMORY, "memory", size, "a size of at least 1M, such as 512M or 4G")
+    return count

@@ -1,0 +1,68 @@
+"""What the training loop needs from a solver."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from fastlr.solvers.certificate import relative_gap
+from fastlr.solvers.problem import Problem
+
+_RUN = 8
+_STRATA = 64
+
+
+class Solver(ABC):
+    """All state lives in attributes that are NumPy arrays, which is what a checkpoint saves."""
+
+    name: ClassVar[str]
+    per_example: ClassVar[bool]  # needs the rows in this process
+
+    def __init__(self, problem: Problem, weights: np.ndarray) -> None:
+        self.problem = problem
+        self.weights = weights
+        self.done = ~problem.wave.spread(True, False)
+        self.objective = np.full(self.done.shape, np.inf)
+        self.bound = np.full(self.done.shape, np.nan)  # proven; NaN until there is a proof
+
+    @abstractmethod
+    def step(self, epoch: int) -> None:
+        """Run one epoch, counted from 0, and update `objective` and `done`."""
+
+    def finish(self) -> np.ndarray:
+        """The weights to return. Afterwards `gap` holds for them."""
+        return self.current_weights()
+
+    def current_weights(self) -> np.ndarray:
+        return self.weights
+
+    @property
+    def gap(self) -> np.ndarray:
+        return relative_gap(self.objective, self.bound)
+
+    @property
+    def estimated_gap(self) -> np.ndarray:
+        return self.gap
+
+    @property
+    def is_stuck(self) -> bool:
+        """More epochs of this solver are not worth their time."""
+        return False
+
+
+def epoch_order(count: int, problem: Problem, *stream: int) -> np.ndarray:
+    """The order in which to visit `count` rows, a function of the seed and `stream` alone.
+
+    A jump to a random row costs as much as sixty nonzeros, mostly in address translation. So a
+    large matrix is shuffled in runs of 8 rows. 64 runs, one from each 64th of the matrix, take
+    turns row by row, which mixes the classes of a sorted file better than chance does.
+    """
+    if not problem.options.shuffle:
+        return np.arange(count, dtype=np.uint32)
+    rng = np.random.default_rng([problem.options.random_state, *stream])
+    if count < 16 * _RUN * _STRATA:
+        return rng.permutation(count).astype(np.uint32)
+    runs = np.arange(-(-count // (_RUN * _STRATA)) * _STRATA).reshape(_STRATA, -1)
+    starts = rng.permuted(rng.permuted(runs, axis=1).T, axis=1).astype(np.uint32) * _RUN
+    order = (starts[:, None, :] + np.arange(_RUN, dtype=np.uint32)[:, None]).ravel()
+    return order[order < count]

@@ -1,0 +1,68 @@
+"""The proof behind `gap_`: any feasible dual point gives a lower bound on the optimum.
+
+With duals q, pull v = Σ cᵢ·(±qᵢ)·xᵢ and the penalty's conjugate R*,
+
+    optimum ≥ Σ cᵢ·entropy(qᵢ) − R*(v),    provided that Σ cᵢ·(±qᵢ) = 0,
+
+the last being the price of an intercept with no penalty.
+"""
+
+import numpy as np
+
+from fastlr.solvers.passes import Measure
+from fastlr.solvers.problem import Problem
+from fastlr.solvers.wave import dots
+
+_ROUNDING = 1e-13  # of float64 sums, relative
+_BALANCED = 1e-10  # an imbalance above this share of the flow is no rounding error
+
+
+def balancing_shrink(problem: Problem, flow: np.ndarray) -> np.ndarray:
+    """A factor in [0, 1] for the duals of each group of rows, after which Σ cᵢ·(±qᵢ) = 0."""
+    if not problem.options.fit_intercept:
+        return np.ones_like(flow)
+    if not problem.wave.softmax:
+        return np.divide(flow.min(axis=0), flow, out=np.ones_like(flow), where=flow > 0)
+    # As much must flow out of each class as into it: a Markov chain's stationary distribution.
+    live = np.flatnonzero(problem.live)
+    rates = flow.reshape(len(flow), -1)[np.ix_(live, live)]
+    rates = rates / (rates.max() or 1.0)
+    factors = np.ones(len(flow))
+    try:
+        solved = np.linalg.solve(np.diag(rates.sum(axis=1)) - rates.T + 1, factors[live])
+        factors[live] = np.clip(solved / solved.max(), 0, 1)
+    except np.linalg.LinAlgError:
+        pass  # `lower_bound` sees the imbalance
+    return np.ones_like(flow) * factors[:, None, None]
+
+
+def dual_objective(problem: Problem, entropy: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    wave, l1, l2 = problem.wave, problem.options.l1, problem.options.l2
+    if not l1:
+        return wave.per_problem(entropy - dots(pull, pull) / (2 * l2))
+    # R*(v) is 0 once every |vⱼ| ≤ l1. Scaling the duals by t ≤ 1 scales v by t and, since the
+    # entropy is concave and 0 at 0, leaves at least t times the entropy.
+    size = np.abs(pull)
+    largest = size[:, :-1].max(axis=1, initial=l1)
+    bound = wave.per_problem(entropy) * l1 / (largest.max() if wave.softmax else largest)
+    if l2:
+        excess = np.maximum(size - l1, 0)
+        bound = np.maximum(bound, wave.per_problem(entropy - dots(excess, excess) / (2 * l2)))
+    return bound
+
+
+def lower_bound(problem: Problem, measure: Measure, weights: np.ndarray) -> np.ndarray:
+    """For each lane, a number that its problem's optimum is not below."""
+    wave = problem.wave
+    bound = dual_objective(problem, measure.entropy, measure.pull)
+    if problem.options.fit_intercept:
+        imbalance = np.abs(measure.pull[:, -1])
+        bound -= wave.per_problem(imbalance * (1 + 2 * np.abs(weights[:, -1])))
+        flow = wave.per_problem(measure.flow.sum(axis=0))
+        bound[wave.per_problem(imbalance) > _BALANCED * flow] = 0
+    return np.nan_to_num(bound, nan=0.0).clip(min=0)
+
+
+def relative_gap(objective: np.ndarray, bound: np.ndarray) -> np.ndarray:
+    gap = np.divide(objective - bound, objective, out=np.zeros_like(bound), where=objective != 0)
+    return gap.clip(min=0) + _ROUNDING

@@ -1,0 +1,136 @@
+"""Solving  Hessian · step = right side  by preconditioned conjugate gradients, lane by lane."""
+
+import uuid
+from collections.abc import Callable
+
+import numpy as np
+
+from fastlr.data.columns import Columns
+from fastlr.kernels import dense
+from fastlr.kernels.memory import aligned_zeros
+from fastlr.solvers import passes
+from fastlr.solvers.problem import Problem
+from fastlr.solvers.wave import combine, dots
+
+Preconditioner = Callable[[np.ndarray], np.ndarray]
+
+_MOST_ITERATIONS = 250
+_GRAM_BYTES = 256 << 20
+_FREE_WORK = 200_000  # nonzeros that take no longer than the Python around a pass
+# The full diagonal undoes the clustering of eigenvalues at the penalty that CG feeds on.
+_DIAGONAL_SHARE = 0.1
+
+
+def gram_cost(lanes: int, size: int, nonzeros: float, pairs: float) -> float:
+    """What exact Hessians of `size` weights cost, in passes over the rows."""
+    if lanes * size * size * 8 > _GRAM_BYTES:
+        return np.inf
+    one_pass = (2 * nonzeros + _FREE_WORK) * (1 if lanes == 1 else 3 * -(-lanes // 16))
+    return lanes * (pairs + size**3 / 12 + 20 * size**2) / one_pass
+
+
+class Hessian:
+    """Of the smooth part of the objective, at `weights`, over `columns` and the intercept."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        weights: np.ndarray,
+        columns: Columns | None,
+        lanes: np.ndarray,
+        damping: np.ndarray,
+        expected_iterations: float,
+    ) -> None:
+        self.problem = problem
+        self._lanes = lanes
+        blocks = np.flatnonzero(lanes.any(axis=1))
+        self._at = passes.Expansion(uuid.uuid4().hex, weights, columns, blocks)
+        self.diagonal, nonzeros, pairs = problem.data.total(passes.diagonal, problem.job, self._at)
+        self._ridge = self.diagonal * damping[:, None]
+        self._ridge[:, :-1] += problem.options.l2
+        self._grams = None
+        self.cost = gram_cost(int(lanes.sum()), weights.shape[1], nonzeros, pairs)
+        if self.cost <= expected_iterations:
+            self._grams = problem.data.total(passes.grams, problem.job, self._at, np.argwhere(lanes))
+        self.iterations = 0
+
+    @property
+    def is_exact(self) -> bool:
+        return self._grams is not None
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        problem = self.problem
+        if self._grams is None or problem.wave.softmax:
+            (product,) = problem.data.total(passes.product, problem.job, self._at, vector)
+        else:
+            product = np.zeros_like(vector)
+            for (block, lane), gram in zip(np.argwhere(self._lanes), self._grams, strict=True):
+                product[block, :, lane] = np.einsum("ij,j", gram, vector[block, :, lane])
+        product += self._ridge * vector
+        return product
+
+    def _by_diagonal(self, free: np.ndarray) -> Preconditioner:
+        scale = self.diagonal * _DIAGONAL_SHARE + self._ridge
+        inverse = np.divide(1, scale, out=np.zeros_like(scale), where=free & (scale > 0))
+        return lambda residual: residual * inverse
+
+    def _by_cholesky(self, grams: list[np.ndarray], free: np.ndarray) -> Preconditioner:
+        factors = []
+        for (block, lane), gram in zip(np.argwhere(self._lanes), grams, strict=True):
+            ridge = self._ridge[block, :, lane]
+            kept = np.flatnonzero(free[block, :, lane] & (gram.diagonal() + ridge > 0))
+            lower = np.ascontiguousarray(gram[np.ix_(kept, kept)] + np.diag(ridge[kept]))
+            dense.cholesky(lower)
+            factors.append(((block, kept, lane), lower))
+
+        def precondition(residual: np.ndarray) -> np.ndarray:
+            solved = np.zeros_like(residual)
+            for place, lower in factors:
+                dense.cholesky_solve(lower, x := residual[place])
+                solved[place] = x
+            return solved
+
+        return precondition
+
+    def solve(self, right: np.ndarray, free: np.ndarray, accuracy: np.ndarray) -> np.ndarray:
+        """A step in the `free` weights that leaves a share `accuracy` of the residual."""
+        problem, grams = self.problem, self._grams
+        inverse = self._by_diagonal(free) if grams is None else self._by_cholesky(grams, free)
+
+        def precondition(residual: np.ndarray) -> np.ndarray:
+            solved = inverse(residual)
+            if problem.wave.softmax and not problem.options.l1:
+                centre_classes(problem, solved)
+            return solved
+
+        def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return problem.wave.per_problem(dots(a, b, with_intercept=True))
+
+        step, search = aligned_zeros(right.shape, float), aligned_zeros(right.shape, float)
+        residual = right.copy()
+        previous = goal = np.zeros(self._lanes.shape)
+        for iteration in range(_MOST_ITERATIONS):
+            solved = precondition(residual)
+            size = dot(residual, solved)
+            goal = goal if iteration else size * accuracy**2
+            going = size > goal
+            if not going.any():
+                break
+            combine(_ratio(size, previous, going), search, 1.0, solved)
+            product = self.times(search)
+            length = _ratio(size, dot(search, product), going)
+            combine(1.0, step, length, search)
+            combine(1.0, residual, -length, product)
+            previous, goal = size, np.where(length > 0, goal, np.inf)
+            self.iterations += 1
+        return step
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros_like(top), where=wanted & (bottom > 0))
+
+
+def centre_classes(problem: Problem, weights: np.ndarray) -> None:
+    """Softmax ignores what all classes share, so under L2 the optimum has none of it."""
+    live = problem.live[:, None, :]
+    weights -= live * (weights.sum(axis=(0, 2), where=live, keepdims=True) / live.sum())

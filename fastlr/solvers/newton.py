@@ -1,0 +1,214 @@
+"""Newton's method: any penalty, any scaling of the columns, and rows that live anywhere.
+
+Under L1 each step stays in one orthant, where the objective is smooth, and moves only the weights
+that are not 0 or most want to leave it. Stops on the certificate, or with no penalty on a stalled
+loss.
+"""
+
+import numpy as np
+
+from fastlr.data.columns import Columns
+from fastlr.solvers import certificate
+from fastlr.solvers.base import Solver
+from fastlr.solvers.hessian import Hessian, centre_classes
+from fastlr.solvers.passes import Measure
+from fastlr.solvers.problem import Problem
+from fastlr.solvers.wave import aligned, combine, dots
+
+_SUFFICIENT_DECREASE = 1e-4
+_NOISE = 1e-13  # a change of the objective below this share is rounding
+_MOST_BACKTRACKS = 20
+_PATIENCE = 5  # epochs without progress before a problem is given up
+_FEWEST_NEW_WEIGHTS = 100
+_MOST_CORRECTIONS = 4
+_LEAST_DAMPING = 1e-12
+
+
+class Newton(Solver):
+    name = "newton"
+    per_example = False
+
+    def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
+        super().__init__(problem, problem.prior_weights(np.float64))
+        lanes = self.done.shape
+        self.done = ~problem.live
+        self.loss = np.zeros(lanes)
+        self.flow = np.zeros((problem.wave.groups, *lanes))
+        self.pull = np.zeros_like(self.weights)
+        self.estimate = np.ones(lanes)
+        self.damping = np.full(lanes, 1e-2 if problem.options.l1 else _LEAST_DAMPING)
+        self.idle_epochs = np.zeros(lanes, int)
+        self.expected_iterations = np.array(10.0)
+        self.first_objective = np.zeros(lanes)
+        self._start = None if start is None else (start,)
+
+    def _begin(self) -> None:
+        """Start each problem from the given weights, unless zero weights are better."""
+        problem = self.problem
+        self._accept(self.weights, problem.measure(self.weights, problem.live), problem.live)
+        self.first_objective = self.objective.copy()
+        if self._start is not None:
+            start = aligned(np.nan_to_num(self._start[0], posinf=0, neginf=0))
+            start[:, -1] *= problem.options.fit_intercept
+            np.copyto(start, self.weights, where=~problem.live[:, None])
+            if problem.wave.softmax and not problem.options.l1:
+                centre_classes(problem, start)
+            measure = problem.measure(start, problem.live)
+            self._accept(start, measure, problem.objective(measure.loss, start) < self.objective)
+        self._start = None
+        self._assess()
+
+    def _accept(self, weights: np.ndarray, measure: Measure, lanes: np.ndarray) -> None:
+        np.copyto(self.objective, self.problem.objective(measure.loss, weights), where=lanes)
+        np.copyto(self.loss, measure.loss, where=lanes)
+        np.copyto(self.flow, measure.flow, where=lanes)
+        np.copyto(self.pull, measure.pull, where=lanes[:, None])
+        np.copyto(self.weights, weights, where=lanes[:, None])
+
+    def step(self, epoch: int) -> None:
+        if not self.first_objective.any():
+            self._begin()
+        if self.done.all():
+            return
+        options = self.problem.options
+        before, estimate = self.objective.copy(), self.estimate
+        self._line_search(*self._direction())
+        self._assess()
+        gain = np.subtract(before, self.objective, out=np.zeros_like(before), where=~self.done)
+        progress = (gain > _NOISE * before) | (self.estimate < 0.5 * estimate)
+        self.idle_epochs = np.where(progress, 0, self.idle_epochs + 1)
+        if options.tol and not options.penalised:
+            self.done |= gain <= options.tol * 1e-2 * self.first_objective
+
+    def _direction(self) -> tuple[np.ndarray, np.ndarray]:
+        """The step, and the direction of steepest descent."""
+        problem, options = self.problem, self.problem.options
+        descent = self.pull.copy()
+        descent[:, :-1] -= options.l2 * self.weights[:, :-1]
+        free = np.broadcast_to(~self.done[:, None], descent.shape).copy()
+        free[:, -1] &= bool(options.fit_intercept)
+        columns, kept = None, np.s_[:]
+        if options.l1:
+            free[:, :-1] &= _add_l1(self.weights[:, :-1], descent[:, :-1], options.l1)
+            in_use = (free | (self.weights != 0))[:, :-1].any(axis=2).any(axis=0)
+            columns = Columns(np.flatnonzero(in_use), problem.features)
+            kept = np.s_[:, np.append(columns.ids, problem.features)]
+        weights, right = aligned(self.weights[kept]), np.ascontiguousarray(descent[kept])
+        expected = float(self.expected_iterations)
+        hessian = Hessian(problem, weights, columns, ~self.done, self.damping, expected)
+        accuracy = np.full(self.done.shape, 1e-3 if hessian.is_exact else 0.1)
+        step = np.zeros_like(descent)
+        if options.l1:
+            step[kept] = _solve_in_orthant(hessian, weights, right, free[kept], accuracy)
+        else:
+            step = hessian.solve(right, free, accuracy)
+        if not hessian.is_exact:
+            self.expected_iterations[...] = max(expected, 2 * hessian.iterations)
+        return step, descent
+
+    def _line_search(self, step: np.ndarray, descent: np.ndarray) -> None:
+        problem = self.problem
+        searching = ~self.done
+        length = 1.0
+        for attempt in range(_MOST_BACKTRACKS):
+            trial = aligned(self.weights)
+            combine(1.0, trial, length * searching, step)
+            if problem.options.l1:
+                trial[:, :-1] *= ~_leaves_orthant(self.weights, trial, descent)[:, :-1]
+            measure = problem.measure(trial, searching)
+            promised = dots(trial - self.weights, descent, with_intercept=True)
+            promised = problem.wave.per_problem(promised).clip(min=0)
+            allowed = self.objective * (1 + _NOISE) - _SUFFICIENT_DECREASE * promised
+            accepted = searching & (problem.objective(measure.loss, trial) <= allowed)
+            self._accept(trial, measure, accepted)
+            searching &= ~accepted
+            if attempt == 0 and problem.options.l1:
+                self.damping = (self.damping * np.where(searching, 8, 0.25)).clip(_LEAST_DAMPING, 10)
+            if not searching.any():
+                return
+            length *= 0.5 if attempt < 2 else 0.1
+
+    def _assess(self) -> None:
+        """Estimate the gap for nothing, and pay for the proof only where it should succeed."""
+        problem, tol = self.problem, self.problem.options.tol
+        if not problem.options.penalised:
+            return
+        entropy = self.loss + dots(self.weights, self.pull)
+        guess = certificate.dual_objective(problem, entropy, self.pull)
+        # The intercept's share: its gradient squared, over about its curvature.
+        imbalance = self.pull[:, -1] ** 2 / self.flow.sum(axis=0).clip(min=1e-300)
+        guess -= problem.wave.per_problem(imbalance) * problem.options.fit_intercept
+        self.estimate = certificate.relative_gap(np.where(problem.live, self.objective, 0), guess)
+        promising = ~self.done & (self.estimate <= tol)
+        if promising.any():
+            self._prove(promising)
+            self.done |= promising & (self.gap <= tol * (0.999 if self._rounds else 1))
+
+    def _prove(self, lanes: np.ndarray) -> None:
+        problem = self.problem
+        shrink = certificate.balancing_shrink(problem, self.flow)
+        bound = certificate.lower_bound(
+            problem, problem.measure(self.weights, lanes, shrink), self.weights
+        )
+        self.bound[lanes] = np.fmax(self.bound, bound)[lanes]
+
+    @property
+    def _rounds(self) -> bool:
+        return self.problem.dtype != np.float64
+
+    def finish(self) -> np.ndarray:
+        problem = self.problem
+        if problem.options.penalised and not self.done.all():
+            self._prove(~self.done)
+        if self._rounds:
+            self.weights[...] = self.weights.astype(problem.dtype)
+            self._accept(self.weights, problem.measure(self.weights, problem.live), problem.live)
+        return self.weights
+
+    @property
+    def estimated_gap(self) -> np.ndarray:
+        return self.estimate if self.problem.options.penalised else self.gap
+
+    @property
+    def is_stuck(self) -> bool:
+        exhausted = (self.idle_epochs >= _PATIENCE) | self.done
+        return bool(self.problem.options.tol and exhausted.all())
+
+
+def _add_l1(weights: np.ndarray, descent: np.ndarray, l1: float) -> np.ndarray:
+    """Add the L1 term to `descent`. Returns the weights to move: those not 0, and as many again
+    of those that most want to leave 0."""
+    zero = weights == 0
+    descent -= np.where(zero, descent.clip(-l1, l1), l1 * np.sign(weights))
+    eager = zero & (descent != 0)
+    room = np.maximum(weights.shape[1] - zero.sum(axis=1), _FEWEST_NEW_WEIGHTS)
+    for block, lane in np.argwhere(eager.sum(axis=1) > room):
+        candidates = np.flatnonzero(eager[block, :, lane])
+        ranked = np.argpartition(-np.abs(descent[block, candidates, lane]), room[block, lane])
+        eager[block, candidates[ranked[room[block, lane] :]], lane] = False
+    return ~zero | eager
+
+
+def _leaves_orthant(weights: np.ndarray, moved: np.ndarray, descent: np.ndarray) -> np.ndarray:
+    return moved * np.where(weights == 0, descent, weights) < 0
+
+
+def _solve_in_orthant(
+    hessian: Hessian, weights: np.ndarray, descent: np.ndarray, free: np.ndarray, accuracy: np.ndarray
+) -> np.ndarray:
+    """Pin the weights that the step would carry across 0, and solve again for the others."""
+    step = hessian.solve(descent, free, accuracy)
+    for _ in range(_MOST_CORRECTIONS):
+        crossing = _leaves_orthant(weights, weights + step, descent)
+        crossing[:, -1] = False
+        if not crossing.any():
+            break
+        free = free & ~crossing
+        step[crossing] = -weights[crossing]
+        step += hessian.solve(descent - hessian.times(step), free, np.maximum(accuracy, 0.0))
+    uphill = dots(step, descent, with_intercept=True) <= 0
+    if uphill.any():
+        scale = np.where(free, hessian.diagonal, 0)
+        scaled = np.divide(descent, scale, out=np.zeros_like(scale), where=scale > 0)
+        np.copyto(step, scaled, where=hessian.problem.wave.per_problem(dots(step, descent, with_intercept=True))[:, None] <= 0)
+    return step

@@ -1,0 +1,154 @@
+"""Pure functions of one batch, whose results add up over a data set, wherever it lives."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.data.columns import Columns
+from fastlr.data.parts import Batch
+from fastlr.kernels import hessian, objective
+from fastlr.kernels.memory import aligned_zeros, as_lanes
+from fastlr.kernels.rows import Targets
+from fastlr.solvers.wave import Wave
+
+_MOST_CHUNKS = 16
+_SPARE_SCRATCH = 32  # keeps two threads' scratch out of one cache line
+
+
+class Job(NamedTuple):
+    wave: Wave
+    cost: float
+    threads: int
+
+
+class Measure(NamedTuple):
+    """See `kernels.objective.Sums`."""
+
+    loss: np.ndarray
+    entropy: np.ndarray
+    flow: np.ndarray
+    pull: np.ndarray
+
+
+class Expansion(NamedTuple):
+    """Where a Hessian is taken. `key` is new for every point, so that batches can remember."""
+
+    key: Any
+    weights: np.ndarray
+    columns: Columns | None
+    blocks: np.ndarray
+
+
+def targets(batch: Batch, wave: Wave, cost: float) -> Targets:
+    layout = wave.first, wave.blocks, wave.width
+    bits = batch.remember("bits", layout, lambda: batch.known_labels.bits(*layout))
+    return Targets(bits, batch.row_weights, cost)
+
+
+def scratch(wave: Wave, tasks: int, dtype: Any = np.float64) -> np.ndarray:
+    span = wave.blocks if wave.softmax else 1
+    return as_lanes(aligned_zeros((tasks, span + _SPARE_SCRATCH, wave.width), dtype))
+
+
+def _plan(batch: Batch, wave: Wave, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Chunks of rows, and the tasks that cover them. Each chunk needs sums of its own, so there
+    are only as many as the nonzeros pay for."""
+    affordable = batch.nonzeros // ((batch.width + 1) * 16)
+    if wave.softmax:
+        chunks = batch.chunks(min(_MOST_CHUNKS, max(2, affordable // 4)))
+        return chunks, np.arange(len(chunks) - 1) * wave.blocks
+    chunks = batch.chunks(min(_MOST_CHUNKS // wave.blocks, affordable // min(wave.width, 4)))
+    return chunks, (np.arange(len(chunks) - 1)[:, None] * wave.blocks + blocks).ravel()
+
+
+def _run(tasks: Any, indices: np.ndarray, batch: Batch, job: Job, *arguments: Any) -> None:
+    work = batch.nonzeros * job.wave.blocks
+    rows_and_targets = batch.rows, targets(batch, job.wave, job.cost)
+    tasks.run(indices, *rows_and_targets, *arguments, threads=job.threads, work=work)
+
+
+def _chunk_sum(sums: np.ndarray) -> np.ndarray:
+    return sums[0] if len(sums) == 1 else sums.sum(axis=0)
+
+
+def measure(
+    batch: Batch,
+    job: Job,
+    blocks: np.ndarray,
+    weights: np.ndarray,
+    shrink: np.ndarray | None,
+    duals: np.ndarray | None = None,
+) -> Measure:
+    """The entropy is taken only where `shrink` is given, since only a certificate needs it."""
+    wave = job.wave
+    chunks, tasks = _plan(batch, wave, blocks)
+    lanes, groups = (wave.blocks, wave.width), (wave.groups, wave.blocks, wave.width)
+    shapes = lanes, lanes, groups, weights.shape
+    sums = [aligned_zeros((len(chunks) - 1, *shape), np.float64) for shape in shapes]
+    if duals is None:
+        duals = np.empty((wave.blocks, 0, wave.width), weights.dtype)
+    factors = np.ones(groups) if shrink is None else shrink
+    point = objective.Point(*map(as_lanes, (weights, duals, factors)), int(shrink is not None))
+    arguments = chunks, point, objective.Sums(*map(as_lanes, sums))
+    if wave.softmax:
+        extra = batch.known_labels.ids, scratch(wave, len(tasks))
+        _run(objective.multinomial, tasks // wave.blocks, batch, job, *arguments, *extra)
+    else:
+        _run(objective.logistic, tasks, batch, job, *arguments)
+    return Measure(*map(_chunk_sum, sums))
+
+
+class _Expanded(NamedTuple):
+    batch: Batch
+    tasks: np.ndarray
+    state: hessian.Pass
+    diagonal: np.ndarray
+
+
+def _expand(batch: Batch, job: Job, at: Expansion, *, with_diagonal: bool = False) -> _Expanded:
+    def compute() -> _Expanded:
+        wave = job.wave
+        narrow = batch if at.columns is None else at.columns.select(batch)
+        chunks, tasks = _plan(narrow, wave, at.blocks)
+        curvature = aligned_zeros((wave.blocks, len(batch), wave.width), np.float64)
+        room = scratch(wave, tasks[-1] + 1)
+        state = hessian.Pass(chunks, int(wave.softmax), as_lanes(curvature), room)
+        shape = len(chunks) - 1, wave.blocks, (narrow.width + 1) * with_diagonal, wave.width
+        diagonal = aligned_zeros(shape, np.float64)
+        _run(hessian.curvature, tasks, narrow, job, state, as_lanes(at.weights), as_lanes(diagonal))
+        return _Expanded(narrow, tasks, state, _chunk_sum(diagonal))
+
+    return batch.remember("expansion", at.key, compute)
+
+
+def diagonal(batch: Batch, job: Job, at: Expansion) -> tuple[np.ndarray, int, float]:
+    """The Hessian's diagonal, and the nonzeros and pairs of them in its columns. Call it first."""
+    expanded = _expand(batch, job, at, with_diagonal=True)
+    lengths = np.diff(expanded.batch.indptr)
+    pairs = float(np.einsum("i,i", lengths, lengths)) / 2
+    return expanded.diagonal.copy(), expanded.batch.nonzeros, pairs
+
+
+def product(batch: Batch, job: Job, at: Expansion, vector: np.ndarray) -> tuple[np.ndarray]:
+    narrow, tasks, state, _ = _expand(batch, job, at)
+    out = aligned_zeros((len(state.chunks) - 1, *vector.shape), np.float64)
+    _run(hessian.product, tasks, narrow, job, state, as_lanes(vector), as_lanes(out))
+    return (_chunk_sum(out),)
+
+
+def grams(batch: Batch, job: Job, at: Expansion, lanes: np.ndarray) -> list[np.ndarray]:
+    """For each (block, lane), the Hessian of the loss in that class's own weights."""
+    narrow, _, state, _ = _expand(batch, job, at)
+    curvature = state.curvature.reshape(job.wave.blocks, len(batch), job.wave.width)
+    size = narrow.width + 1
+    chunks = narrow.chunks(min(_MOST_CHUNKS, max(2, narrow.nonzeros // size**2)))
+    results = []
+    for block, lane in lanes:
+        slope = curvature[block, :, lane]
+        slope = slope * (1 - slope) if job.wave.softmax else slope
+        halves = np.zeros((len(chunks) - 1, size, size))
+        arguments = narrow.rows, chunks, slope * batch.row_weights * job.cost, halves
+        hessian.gram.run(range(len(halves)), *arguments, threads=job.threads, work=narrow.nonzeros)
+        half = _chunk_sum(halves)
+        results.append(half + half.T - np.diag(half.diagonal()))
+    return results

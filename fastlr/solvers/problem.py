@@ -1,0 +1,110 @@
+"""What a solver is asked to minimise: rows, a wave of classes and a penalty."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.data.dataset import Dataset, LocalDataset
+from fastlr.data.parts import Batch
+from fastlr.options import Options
+from fastlr.solvers import passes
+from fastlr.solvers.wave import NEVER, Wave, dots
+
+
+class Summary(NamedTuple):
+    """Sums over the rows."""
+
+    rows: int
+    nonzeros: int
+    pairs: float  # of nonzeros within a row: the cost of a Gram matrix
+    weight: float
+    weighted_norms: float
+    class_weights: np.ndarray
+    class_complements: np.ndarray  # rows of positive weight outside each class
+
+    @property
+    def mean_norm(self) -> float:
+        """The mean of ‖x‖², or 1 if every row is empty."""
+        return self.weighted_norms / self.weight or 1.0
+
+
+def summarise(batch: Batch, classes: int, threads: int) -> Summary:
+    labels, weights = batch.known_labels, batch.row_weights
+    lengths = np.diff(batch.indptr)
+    label_weights = weights if labels.counts is None else np.repeat(weights, labels.counts)
+    members = labels.ids if batch.weights is None else labels.ids[label_weights > 0]
+    counts = np.bincount(members, minlength=classes)
+    return Summary(
+        len(batch),
+        batch.nonzeros,
+        float(np.einsum("i,i", lengths, lengths)) / 2,
+        float(weights.sum()),
+        float(np.einsum("i,i", weights, batch.norms(threads))),
+        counts * 1.0 if batch.weights is None else np.bincount(labels.ids, label_weights, classes),
+        (len(batch) if batch.weights is None else np.count_nonzero(weights)) - counts,
+    )
+
+
+@dataclass(frozen=True)
+class Problem:
+    data: Dataset[Batch]
+    summary: Summary
+    features: int
+    dtype: Any  # of the rows, and so of the weights returned
+    wave: Wave
+    options: Options
+
+    @property
+    def local_data(self) -> LocalDataset[Batch]:
+        assert isinstance(self.data, LocalDataset)
+        return self.data
+
+    @property
+    def job(self) -> passes.Job:
+        return passes.Job(self.wave, self.options.cost, self.data.threads)
+
+    @property
+    def total_cost(self) -> float:
+        """C·Σs, which turns the objective into the mean objective."""
+        return self.options.cost * self.summary.weight
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """The best intercept for zero weights. It is ±NEVER for a class that no row, or every
+        row, has: such a class has no optimum, and is left as it is."""
+        wave = self.wave
+        if not self.options.fit_intercept:
+            return wave.spread(0.0, NEVER)
+        classes = slice(wave.first, wave.first + wave.count)
+        inside = self.summary.class_weights[classes]
+        rest = np.maximum(self.summary.weight - inside, self.summary.weight * 1e-16)
+        with np.errstate(divide="ignore"):
+            odds = np.log(inside / (self.summary.weight if wave.softmax else rest))
+        odds[self.summary.class_complements[classes] == 0] = -NEVER
+        return wave.spread(np.maximum(odds, NEVER), NEVER)
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        """The lanes that have something to learn."""
+        return np.abs(self.prior) < -NEVER
+
+    def prior_weights(self, dtype: Any) -> np.ndarray:
+        weights = self.wave.new_weights(self.features, dtype)
+        weights[:, -1] = self.prior
+        return weights
+
+    def objective(self, loss: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For each lane, the loss and penalty of its problem."""
+        total = loss + self.options.l2 / 2 * dots(weights, weights)
+        if self.options.l1:
+            total += self.options.l1 * dots(weights, np.sign(weights))
+        return self.wave.per_problem(total)
+
+    def measure(
+        self, weights: np.ndarray, lanes: np.ndarray, shrink: np.ndarray | None = None
+    ) -> passes.Measure:
+        """One pass over the blocks that hold any of `lanes`."""
+        blocks = np.flatnonzero(lanes.any(axis=1))
+        return passes.Measure(*self.data.total(passes.measure, self.job, blocks, weights, shrink))

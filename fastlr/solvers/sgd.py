@@ -1,0 +1,98 @@
+"""Per-example SGD and the perceptron. The update is in `kernels.sgd`; this picks its steps."""
+
+import numpy as np
+
+from fastlr.kernels import sgd
+from fastlr.kernels.memory import aligned_zeros, as_lanes
+from fastlr.solvers import passes
+from fastlr.solvers.base import epoch_order
+from fastlr.solvers.descent import Descent
+from fastlr.solvers.problem import Problem
+from fastlr.solvers.wave import aligned, dots
+
+_FIRST_STEP = 2.0  # over the mean ‖x‖²
+_INTERCEPT_RATE = 0.05  # times the mean ‖x‖²: the intercept is in every row, so it is the noisiest
+
+
+def _step_size(rule: sgd.Rule, t: float) -> float:
+    return rule.rate / (1 + max(rule.linear_decay * t, (rule.root_decay * t) ** 0.5))
+
+
+def _rule(problem: Problem) -> sgd.Rule:
+    """The rate depends on the rows alone, never on the labels, so all classes share it."""
+    options, summary = problem.options, problem.summary
+    if options.perceptron:
+        return sgd.Rule(sgd.PERCEPTRON, 1.0, 0.0, 0.0, float(options.fit_intercept), 0.0, 0.0)
+    l2, l1 = options.l2 / problem.total_cost, options.l1 / problem.total_cost
+    if options.learning_rate == "auto":
+        rate = 1 / max(summary.mean_norm / _FIRST_STEP, 2 * l2)
+        intercept_rate = _INTERCEPT_RATE * _FIRST_STEP / rate
+    else:
+        rate, intercept_rate = float(options.learning_rate), 1.0
+    # 1/(λt) suits a strong penalty. Where rows far outnumber features, noise calls for 1/√t.
+    decays = (rate * l2, 1 / (problem.features + 1)) if options.schedule == "decay" else (0.0, 0.0)
+    loss = sgd.SOFTMAX if problem.wave.softmax else sgd.LOGISTIC
+    return sgd.Rule(loss, rate, *decays, intercept_rate * options.fit_intercept, l2, l1)
+
+
+class Sgd(Descent):
+    name = "sgd"
+    per_example = True
+
+    def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
+        wave, options = problem.wave, problem.options
+        zero = wave.new_weights(problem.features, problem.dtype)
+        super().__init__(problem, zero if start is None else aligned(start, problem.dtype))
+
+        def optional(features: int, wanted: object) -> np.ndarray:
+            return aligned_zeros((wave.blocks, features * bool(wanted), wave.width), problem.dtype)
+
+        self.totals = optional(problem.features + 1, options.average)
+        self.shrunk = optional(problem.features, options.l1)
+        self.owed = np.zeros(wave.blocks)
+        self.steps = np.zeros(wave.blocks, np.int64)
+        # A finished class is kept here while the others of its block go on.
+        self.kept = optional(problem.features + 1, options.tol and wave.width > 1)
+
+    def step(self, epoch: int) -> None:
+        problem, wave, rule = self.problem, self.problem.wave, _rule(self.problem)
+        summary, data = problem.summary, problem.local_data
+        blocks = np.flatnonzero(~self.done.all(axis=1))
+        before = self.weights.copy() if problem.options.tol else None
+        losses = np.zeros(self.done.shape)
+        arrays = map(as_lanes, (self.weights, self.totals, self.shrunk))
+        scratch = passes.scratch(wave, wave.blocks, problem.dtype)
+        state = sgd.State(*arrays, self.owed, as_lanes(losses), scratch)  # type: ignore[call-arg]
+        first_step = steps = int(self.steps[blocks[0]])
+        unit = 1.0 if problem.options.perceptron else summary.rows / summary.weight
+        parts = epoch_order(len(data), problem, epoch)
+        for index, batch in zip(parts, data.parts(parts), strict=True):
+            order = epoch_order(len(batch), problem, epoch, int(index) + 1)
+            arguments = batch.rows, passes.targets(batch, wave, unit), order, steps, rule, state
+            tasks = [0] if wave.softmax else blocks
+            sgd.epoch.run(tasks, *arguments, threads=data.threads, work=batch.nonzeros * len(tasks))
+            steps += len(batch)
+        self.steps[blocks] = steps
+
+        mean_loss = losses / (steps - first_step)
+        objective = problem.objective(mean_loss * problem.total_cost, self.weights)
+        self.objective = np.where(self.done, np.nan_to_num(self.objective, posinf=0), objective)
+        self._refuse_divergence(final=False)
+        if before is not None:
+            # An epoch's net movement is its mean gradient times the sum of its steps.
+            before -= self.weights
+            distance = np.sqrt(wave.per_problem(dots(before, before, with_intercept=True)))
+            travel = (steps - first_step) * _step_size(rule, (first_step + steps) / 2)
+            settled = self._settled(distance / travel)
+            if self.kept.size and (settled & ~self.done).any():
+                np.copyto(self.kept, self.current_weights(), where=settled[:, None])
+            self.done |= settled
+
+    def current_weights(self) -> np.ndarray:
+        weights = self.weights
+        if self.totals.size:
+            weights = self.totals / self.steps[:, None, None].astype(weights.dtype)
+        if self.kept.size:
+            finished = self.done & self.problem.wave.spread(True, False)
+            weights = np.where(finished[:, None], self.kept, weights)
+        return weights

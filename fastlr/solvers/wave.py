@@ -1,0 +1,89 @@
+"""The classes that are trained together, and their layout in blocks of lanes.
+
+Weights have the shape (blocks, features + 1, width); the last feature is the intercept. A number
+for each class, such as its loss, has the shape (blocks, width).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlr.kernels import dense
+from fastlr.kernels.lanes import WIDTH
+from fastlr.kernels.memory import aligned_zeros, as_lanes
+
+# With this intercept a lane's probability is exactly 0, so spare lanes need no mask in a kernel.
+NEVER = -1e4
+
+
+@dataclass(frozen=True)
+class Wave:
+    first: int  # class; a two-class model trains class 1 alone
+    count: int
+    width: int
+    softmax: bool
+
+    @staticmethod
+    def of(outputs: int, *, binary: bool, softmax: bool) -> "Wave":
+        return Wave(int(binary), outputs, 1 if outputs == 1 else WIDTH, softmax and not binary)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.count // self.width)
+
+    @property
+    def groups(self) -> int:
+        """How many kinds of row a problem tells apart: its classes, or its two sides."""
+        return self.count if self.softmax else 2
+
+    def spread(self, values: Any, spare: Any = 0.0) -> np.ndarray:
+        """A number for each class, in lanes."""
+        lanes = np.full(self.blocks * self.width, spare)
+        lanes[: self.count] = values
+        return lanes.reshape(self.blocks, self.width)
+
+    def collect(self, lanes: np.ndarray) -> np.ndarray:
+        return lanes.reshape(-1)[: self.count]
+
+    def per_problem(self, lanes: np.ndarray) -> np.ndarray:
+        """Under softmax the lanes are one problem, so each gets the sum of all."""
+        return np.full_like(lanes, lanes.sum()) if self.softmax else lanes
+
+    def new_weights(self, features: int, dtype: Any) -> np.ndarray:
+        weights = aligned_zeros((self.blocks, features + 1, self.width), dtype)
+        weights[:, -1] = self.spread(0.0, NEVER)
+        return weights
+
+    def pack(self, table: np.ndarray, intercept: np.ndarray, dtype: Any) -> np.ndarray:
+        """Lanes from a (features, count) table."""
+        weights = self.new_weights(len(table), dtype)
+        for block in range(self.blocks):
+            classes = table[:, block * self.width : (block + 1) * self.width]
+            weights[block, :-1, : classes.shape[1]] = classes
+        weights[:, -1] = self.spread(intercept, NEVER)
+        return weights
+
+    def tables(self, weights: np.ndarray) -> list[np.ndarray]:
+        """A (features, classes) view of each block."""
+        return [weights[b, :-1, : self.count - b * self.width] for b in range(self.blocks)]
+
+
+def aligned(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+    """A copy that starts on a cache line."""
+    copy = aligned_zeros(array.shape, dtype)
+    copy[...] = array
+    return copy
+
+
+def dots(a: np.ndarray, b: np.ndarray, *, with_intercept: bool = False) -> np.ndarray:
+    """a·b for each lane."""
+    out = np.empty((len(a), a.shape[2]))
+    dense.lane_dots(as_lanes(a), as_lanes(b), a.shape[1] - (not with_intercept), as_lanes(out))
+    return out
+
+
+def combine(a: Any, x: np.ndarray, b: Any, y: np.ndarray) -> None:
+    """x ← a·x + b·y, where a and b are numbers or have one for each lane."""
+    ones = np.ones((len(x), x.shape[2]))
+    dense.combine(as_lanes(a * ones), as_lanes(x), as_lanes(b * ones), as_lanes(y))

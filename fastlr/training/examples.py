@@ -1,0 +1,95 @@
+"""Rows made ready for a solver: class numbers, sample weights, and only the columns that occur."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastlr.data.columns import Columns, occurring
+from fastlr.data.dataset import Dataset
+from fastlr.data.parts import Batch
+from fastlr.errors import InputError
+from fastlr.options import Options
+from fastlr.solvers.problem import Summary, summarise
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`data` has label ids that point into `classes`, and `width` columns in every part."""
+
+    data: Dataset[Batch]
+    classes: np.ndarray
+    multilabel: bool
+    width: int
+    dtype: Any
+    columns: Columns | None = None  # where the columns came from, if some were dropped
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary(*self.data.total(summarise, len(self.classes), self.data.threads))
+
+    @property
+    def binary(self) -> bool:
+        return len(self.classes) == 2 and not self.multilabel
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.binary else len(self.classes)
+
+    def is_softmax(self, options: Options) -> bool:
+        if options.multi_class == "multinomial" and self.multilabel:
+            raise InputError("multi_class='multinomial' needs one label a row; 'ovr' takes several")
+        return options.multi_class == "multinomial" and not self.binary
+
+
+def _weighted(batch: Batch, factors: np.ndarray) -> Batch:
+    return batch.with_targets(batch.labels, batch.row_weights * factors[batch.known_labels.ids])
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    if not isinstance(class_weight, Mapping):
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.divide(share, totals, out=np.zeros_like(totals), where=totals > 0)
+    names = classes.tolist()
+    unknown = [name for name in class_weight if name not in names]
+    if unknown and any(name not in class_weight for name in names):
+        raise InputError(f"class_weight names {unknown[0]!r}, which is not among the classes")
+    return np.array([class_weight.get(name, 1.0) for name in names], float)
+
+
+def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
+    if class_weight is None:
+        return examples
+    if examples.multilabel:
+        raise InputError("class_weight needs one label a row; sample_weight works with several")
+    factors = class_factors(class_weight, examples.classes, examples.summary.class_weights)
+    return replace(examples, data=examples.data.view(_weighted, factors))
+
+
+def _compacted(examples: Examples, keep: np.ndarray | None) -> Examples:
+    """Drop the columns that never occur, where weights for them would outweigh the rows."""
+    if examples.width * examples.outputs < 2 * examples.summary.nonzeros + (1 << 16):
+        return examples
+    ids = np.zeros(0, np.int64) if keep is None else keep
+    for found in examples.data.each(occurring):
+        ids = np.union1d(ids, found) if len(ids) else found
+    if len(ids) > examples.width // 2:
+        return examples
+    columns = Columns(ids.astype(np.int32), examples.width)
+    data = examples.data.view(columns.select)
+    return replace(examples, data=data, width=len(columns), columns=columns)
+
+
+def prepared(examples: Examples, options: Options, keep: np.ndarray | None = None) -> Examples:
+    """`keep` lists columns that stay even if no row has them."""
+    examples = replace(examples, data=examples.data.mixed())
+    if examples.summary.weight > 0:
+        examples = with_class_weights(examples, options.class_weight)
+    if examples.summary.weight == 0:
+        raise InputError("all sample weights are zero: at least one must be above zero")
+    if not examples.multilabel and np.count_nonzero(examples.summary.class_weights) < 2:
+        only = examples.classes.tolist()[examples.summary.class_weights.argmax()]
+        raise InputError(f"training needs at least two classes, but has only one class: {only!r}")
+    return _compacted(examples, keep)
