@@ -1,1 +1,49 @@
+"""Logistic regression for large sparse text data."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastlr.errors import DataWarning
+
+if TYPE_CHECKING:
+    from fastlr.estimators.files import fit_files, load
+    from fastlr.estimators.linear import LogisticRegression, Perceptron
+    from fastlr.estimators.text import TextClassifier
+    from fastlr.estimators.vectorizer import TextVectorizer
+    from fastlr.readers.load import load_svmlight
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataWarning",
+    "LogisticRegression",
+    "Perceptron",
+    "TextClassifier",
+    "TextVectorizer",
+    "fit_files",
+    "load",
+    "load_svmlight",
+]
+
+# Imported on first use, so that `import fastlr` and `fastlr --help` load nothing heavy.
+_HOMES = {
+    "LogisticRegression": "estimators.linear",
+    "Perceptron": "estimators.linear",
+    "TextClassifier": "estimators.text",
+    "TextVectorizer": "estimators.vectorizer",
+    "fit_files": "estimators.files",
+    "load": "estimators.files",
+    "load_svmlight": "readers.load",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "features":
+        return importlib.import_module("fastlr.features")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastlr' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fastlr.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "features"]

@@ -7,3 +7,9 @@ class InputError(ValueError):
 
 class DataWarning(UserWarning):
     """The data was read, but part of it was skipped or looks like a mistake."""
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(
+        f'{purpose} needs an extra: run pip install ".[{extra}]" in the fastlr checkout'
+    )

@@ -12,6 +12,15 @@ from fastlr.errors import InputError
 SOLVERS = ("auto", "sdca", "newton", "sgd", "gd")
 MULTI_CLASS = ("ovr", "multinomial")
 SCHEDULES = ("decay", "constant")
+WEIGHTINGS = ("count", "binary", "tfidf", "nb")
+PERCEPTRON: dict[str, Any] = {
+    "perceptron": True,
+    "solver": "sgd",
+    "C": math.inf,
+    "tol": 0.0,
+    "average": True,
+    "max_iter": 10,
+}
 
 _SMALLEST_MEMORY = 1 << 20
 
@@ -54,6 +63,7 @@ class Options:
     n_jobs: int | None = None
     random_state: int = 0
     perceptron: bool = False
+    prove: bool = True  # False stops on an estimate of the gap, which is enough to compare fits
 
     def __post_init__(self) -> None:
         self._check_values()
@@ -95,7 +105,9 @@ class Options:
             check(name, is_count, "a positive integer")
         check("max_weights", lambda x: x is None or is_count(x), "a positive integer or None")
         check("random_state", lambda x: is_count(x, 0), "an integer of 0 or more")
-        check("n_jobs", lambda x: x is None or (isinstance(x, Integral) and x != 0), "None or not 0")
+        check(
+            "n_jobs", lambda x: x is None or (isinstance(x, Integral) and x != 0), "None or not 0"
+        )
         for name in "fit_intercept", "average", "shuffle", "early_stopping":
             check(name, is_flag, "True or False")
         choices = {"solver": SOLVERS, "multi_class": MULTI_CLASS, "schedule": SCHEDULES}
@@ -116,7 +128,9 @@ class Options:
         if self.average and self.solver != "sgd":
             raise InputError("average needs solver 'sgd'")
         if self.average and self.l1:
-            raise InputError("average would undo the exact zeros of l1_ratio; 'sgd' supports either")
+            raise InputError(
+                "average would undo the exact zeros of l1_ratio; 'sgd' supports either"
+            )
         if self.learning_rate != "auto" and self.solver not in ("sgd", "gd"):
             raise InputError(f"learning_rate needs solver 'sgd' or 'gd'; {self.solver!r} has none")
 

@@ -26,7 +26,7 @@ class Columns:
         return Columns, (self.ids, self.width)
 
     @cached_property
-    def _places(self) -> np.ndarray:
+    def places(self) -> np.ndarray:
         places = np.zeros(self.width, np.int32)
         places[self.ids] = np.arange(1, len(self) + 1, dtype=np.int32)
         return places
@@ -35,7 +35,7 @@ class Columns:
         """These columns of `batch`, renumbered from 0. The batch is at most `width` wide."""
         assert batch.width <= self.width
         if self.width <= _WIDEST_TABLE:
-            rows, places = batch.rows, self._places
+            rows, places = batch.rows, self.places
         else:
             present, inverse = np.unique(batch.indices, return_inverse=True)
             rows = replace(batch, indices=inverse.astype(np.int32)).rows

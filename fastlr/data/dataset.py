@@ -40,7 +40,7 @@ class Dataset(ABC, Generic[P]):
         """The changed parts, computed once and kept."""
 
     @abstractmethod
-    def view(self, function: Callable[..., P], *arguments: Any) -> "Dataset[P]":
+    def view(self, function: Callable[..., Q], *arguments: Any) -> "Dataset[Q]":
         """The changed parts, for a change cheap enough to repeat at every pass."""
 
     @abstractmethod

@@ -14,6 +14,15 @@ def offsets(lengths: np.ndarray) -> np.ndarray:
     return result
 
 
+def plain_label(name: Any) -> Any:
+    """A whole number as an int, so that the svmlight label 1.0 is written as 1."""
+    return int(name) if isinstance(name, float) and name.is_integer() else name
+
+
+def label_text(name: Any) -> str:
+    return str(plain_label(name))
+
+
 @dataclass(frozen=True)
 class Labels:
     """`ids` point into `names`, row after row. `counts` is None if each row has exactly one."""
@@ -23,12 +32,16 @@ class Labels:
     counts: np.ndarray | None = None
 
     @staticmethod
-    def from_lists(rows: Sequence[Sequence[Any]]) -> "Labels":
+    def of(names: Sequence[Any]) -> "Labels":
         places: dict[Any, int] = {}
+        ids = [places.setdefault(name, len(places)) for name in names]
+        return Labels(np.array(ids, np.int32), list(places))
+
+    @staticmethod
+    def from_lists(rows: Sequence[Sequence[Any]]) -> "Labels":
         distinct = [dict.fromkeys(row) for row in rows]
-        ids = [places.setdefault(name, len(places)) for row in distinct for name in row]
-        counts = np.array([len(row) for row in distinct], np.int32)
-        return Labels(np.array(ids, np.int32), list(places), counts)
+        flat = Labels.of([name for row in distinct for name in row])
+        return Labels(flat.ids, flat.names, np.array([len(row) for row in distinct], np.int32))
 
     @staticmethod
     def concatenate(parts: Sequence["Labels"]) -> "Labels":
@@ -55,6 +68,12 @@ class Labels:
         """The ids under another numbering, which grows by the names that it lacks."""
         table = [places.setdefault(name, len(places)) for name in self.names]
         return np.array(table, np.int32)[self.ids]
+
+    def run(self, start: int, stop: int) -> "Labels":
+        if self.counts is None:
+            return Labels(self.ids[start:stop], self.names)
+        first, counts = self.counts[:start].sum(), self.counts[start:stop]
+        return Labels(self.ids[first : first + counts.sum()], self.names, counts)
 
     def take(self, wanted: np.ndarray) -> "Labels":
         if self.counts is None:

@@ -73,8 +73,10 @@ class InMemory(_Local[P]):
     def parts(self, order: Iterable[int]) -> Iterator[P]:
         return (self.held[index] for index in order)
 
-    def view(self, function: Callable[..., P], *arguments: Any) -> Dataset[P]:
-        return replace(self, held=list(self.each(function, *arguments)))
+    def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+        return InMemory(
+            self.memory, self.threads, self.is_mixed, list(self.each(function, *arguments))
+        )
 
     def mixed(self) -> Dataset[P]:
         return replace(self, held=[self.held[0].concatenate(self.held)], is_mixed=True)
@@ -83,7 +85,7 @@ class InMemory(_Local[P]):
 @dataclass(frozen=True)
 class OnDisk(_Local[P]):
     spill: Spill[P]
-    changes: tuple[tuple[Callable[..., P], tuple[Any, ...]], ...] = ()
+    changes: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...] = ()
 
     def __len__(self) -> int:
         size = _mixed_part_bytes(self.memory) if self.is_mixed else plain_part_bytes(self.memory, 4)
@@ -91,10 +93,14 @@ class OnDisk(_Local[P]):
 
     def _read(self, index: int) -> P:
         count, pieces = len(self), self.spill.pieces
-        if self.is_mixed:  # every count-th piece, so that a sorted file is as good as a shuffled one
+        if (
+            self.is_mixed
+        ):  # every count-th piece, so that a sorted file is as good as a shuffled one
             part = self.spill.read(np.arange(index, pieces, count))
         else:
-            part = self.spill.read(np.arange(index * pieces // count, (index + 1) * pieces // count))
+            part = self.spill.read(
+                np.arange(index * pieces // count, (index + 1) * pieces // count)
+            )
         for function, arguments in self.changes:
             part = function(part, *arguments)
         return part
@@ -108,8 +114,9 @@ class OnDisk(_Local[P]):
                 yield current.result()
                 current = following
 
-    def view(self, function: Callable[..., P], *arguments: Any) -> Dataset[P]:
-        return replace(self, changes=(*self.changes, (function, arguments)))
+    def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+        changed: Any = replace(self, changes=(*self.changes, (function, arguments)))
+        return changed
 
     def mixed(self) -> Dataset[P]:
         return replace(self, is_mixed=True)

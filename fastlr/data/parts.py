@@ -1,5 +1,6 @@
 """The two kinds of part that a data set is made of: `Batch` (CSR rows) and `Texts`."""
 
+import zlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -53,6 +54,9 @@ class Part:
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
+    def __sizeof__(self) -> int:
+        return self.nbytes  # Dask decides by this whether a part is worth moving
+
     @property
     def nbytes(self) -> int:
         return 32 * len(self) + sum(getattr(self, name).nbytes for name in self.RAGGED)
@@ -72,6 +76,14 @@ class Part:
             mixed *= np.uint64(multiplier)
             mixed ^= mixed >> np.uint64(31)
         return (mixed >> np.uint64(32)).astype(np.uint32)
+
+    def run(self, start: int, stop: int) -> Self:
+        """Rows `start` to `stop`, sharing this part's memory."""
+        indptr = self.indptr[start : stop + 1]
+        entries = slice(indptr[0], indptr[-1])
+        ragged: dict[str, Any] = {name: getattr(self, name)[entries] for name in self.RAGGED}
+        labels = None if self.labels is None else self.labels.run(start, stop)
+        return replace(self, indptr=indptr - indptr[0], labels=labels, keys=None, **ragged)
 
     def take(self, wanted: np.ndarray) -> Self:
         """The rows where the mask `wanted` is set."""
@@ -95,8 +107,26 @@ class Texts(Part):
 
     utf8: np.ndarray
 
+    @staticmethod
+    def of(strings: Sequence[str], labels: Labels | None = None) -> "Texts":
+        """Labelled texts get keys from their content, so that the order of a file changes nothing
+        and a repeated text is never on both sides of a split."""
+        encoded = [string.encode(errors="replace") for string in strings]
+        keys = None if labels is None else np.fromiter(map(zlib.crc32, encoded), np.uint32)
+        indptr = offsets(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        utf8 = np.frombuffer(b"".join(encoded), np.uint8)
+        return Texts(indptr=indptr, utf8=utf8, labels=labels, keys=keys)
+
     def text(self, row: int) -> str:
         return self.utf8[self.indptr[row] : self.indptr[row + 1]].tobytes().decode()
+
+    def with_rows_replaced(self, rows: np.ndarray, strings: Sequence[str]) -> "Texts":
+        lengths, pieces, at = np.diff(self.indptr), [], 0
+        for row, string in zip(rows.tolist(), strings, strict=True):
+            pieces += [self.utf8.data[at : self.indptr[row]], memoryview(string.encode())]
+            lengths[row], at = len(pieces[-1]), self.indptr[row + 1]
+        utf8 = np.frombuffer(b"".join([*pieces, self.utf8.data[at:]]), np.uint8)
+        return replace(self, indptr=offsets(lengths), utf8=utf8)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,6 +25,9 @@ Result = TypeVar("Result")
 # saves.
 _SMALLEST_PARALLEL_WORK = 100_000
 
+# Ctrl-C waits for the kernel, so one call gives a thread about this many nonzeros at most.
+LONGEST_CALL = 60_000_000
+
 # Numba's workqueue layer aborts when two threads enter prange, and GNU OpenMP kills a forked
 # child that does. Whoever cannot take this lock runs serially; a child never can.
 _prange_lock = threading.Lock()
@@ -69,15 +72,22 @@ class Tasks:
         threads = min(threads, len(todo), numba.config.NUMBA_NUM_THREADS)
         if threads > 1 and work >= _SMALLEST_PARALLEL_WORK and _prange_lock.acquire(blocking=False):
             try:
-                previous = numba.get_num_threads()
-                numba.set_num_threads(threads)
-                self._spread(todo, arguments)
-                numba.set_num_threads(previous)
+                self._run_parallel(todo, arguments, threads, work)
             finally:
                 _prange_lock.release()
         else:
             for index in todo.tolist():
                 self._task(index, *arguments)
+
+    def _run_parallel(self, todo: np.ndarray, arguments: Any, threads: int, work: int) -> None:
+        at_once = threads * max(1, LONGEST_CALL * len(todo) // work)
+        previous = numba.get_num_threads()
+        numba.set_num_threads(threads)
+        try:
+            for first in range(0, len(todo), at_once):
+                self._spread(todo[first : first + at_once], arguments)
+        finally:
+            numba.set_num_threads(previous)
 
 
 def in_threads(

@@ -50,6 +50,11 @@ class Weights:
     def input_columns(self) -> np.ndarray:
         return np.arange(self.width) if self.columns is None else self.columns.ids
 
+    def used_columns(self) -> np.ndarray:
+        rows = np.diff(self.table.indptr) if sp.issparse(self.table) else self.table.any(axis=1)
+        used = np.flatnonzero(rows)
+        return used if self.columns is None else self.columns.ids[used]
+
     def dense_rows(self, rows: np.ndarray) -> np.ndarray:
         table = self.table[rows]
         return table.toarray() if sp.issparse(table) else table
@@ -64,7 +69,9 @@ class Weights:
         if columns is None and self.columns is None and not sp.issparse(self.table):
             return self
         ids = self.input_columns
-        table = np.zeros((self.width if columns is None else len(columns), self.outputs), self.dtype)
+        table = np.zeros(
+            (self.width if columns is None else len(columns), self.outputs), self.dtype
+        )
         if columns is None:
             table[ids] = self.classes(np.s_[:])[0]
         else:

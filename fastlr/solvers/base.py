@@ -5,6 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastlr.data.parts import Batch
+from fastlr.kernels.threads import LONGEST_CALL
 from fastlr.solvers.certificate import relative_gap
 from fastlr.solvers.problem import Problem
 
@@ -66,3 +68,11 @@ def epoch_order(count: int, problem: Problem, *stream: int) -> np.ndarray:
     starts = rng.permuted(rng.permuted(runs, axis=1).T, axis=1).astype(np.uint32) * _RUN
     order = (starts[:, None, :] + np.arange(_RUN, dtype=np.uint32)[:, None]).ravel()
     return order[order < count]
+
+
+def row_orders(batch: Batch, problem: Problem, epoch: int, part: int) -> list[np.ndarray]:
+    """An epoch's order of the rows of a part, cut into stretches that end soon after Ctrl-C."""
+    work = batch.nonzeros * (problem.wave.blocks if problem.wave.softmax else 1)
+    return np.array_split(
+        epoch_order(len(batch), problem, epoch, part + 1), work // LONGEST_CALL + 1
+    )

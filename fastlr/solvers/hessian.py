@@ -51,7 +51,9 @@ class Hessian:
         self._grams = None
         self.cost = gram_cost(int(lanes.sum()), weights.shape[1], nonzeros, pairs)
         if self.cost <= expected_iterations:
-            self._grams = problem.data.total(passes.grams, problem.job, self._at, np.argwhere(lanes))
+            self._grams = problem.data.total(
+                passes.grams, problem.job, self._at, np.argwhere(lanes)
+            )
         self.iterations = 0
 
     @property

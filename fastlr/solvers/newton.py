@@ -5,6 +5,8 @@ that are not 0 or most want to leave it. Stops on the certificate, or with no pe
 loss.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fastlr.data.columns import Columns
@@ -87,7 +89,8 @@ class Newton(Solver):
         descent[:, :-1] -= options.l2 * self.weights[:, :-1]
         free = np.broadcast_to(~self.done[:, None], descent.shape).copy()
         free[:, -1] &= bool(options.fit_intercept)
-        columns, kept = None, np.s_[:]
+        columns = None
+        kept: Any = np.s_[:]
         if options.l1:
             free[:, :-1] &= _add_l1(self.weights[:, :-1], descent[:, :-1], options.l1)
             in_use = (free | (self.weights != 0))[:, :-1].any(axis=2).any(axis=0)
@@ -123,7 +126,9 @@ class Newton(Solver):
             self._accept(trial, measure, accepted)
             searching &= ~accepted
             if attempt == 0 and problem.options.l1:
-                self.damping = (self.damping * np.where(searching, 8, 0.25)).clip(_LEAST_DAMPING, 10)
+                self.damping = (self.damping * np.where(searching, 8, 0.25)).clip(
+                    _LEAST_DAMPING, 10
+                )
             if not searching.any():
                 return
             length *= 0.5 if attempt < 2 else 0.1
@@ -194,7 +199,11 @@ def _leaves_orthant(weights: np.ndarray, moved: np.ndarray, descent: np.ndarray)
 
 
 def _solve_in_orthant(
-    hessian: Hessian, weights: np.ndarray, descent: np.ndarray, free: np.ndarray, accuracy: np.ndarray
+    hessian: Hessian,
+    weights: np.ndarray,
+    descent: np.ndarray,
+    free: np.ndarray,
+    accuracy: np.ndarray,
 ) -> np.ndarray:
     """Pin the weights that the step would carry across 0, and solve again for the others."""
     step = hessian.solve(descent, free, accuracy)
@@ -210,5 +219,12 @@ def _solve_in_orthant(
     if uphill.any():
         scale = np.where(free, hessian.diagonal, 0)
         scaled = np.divide(descent, scale, out=np.zeros_like(scale), where=scale > 0)
-        np.copyto(step, scaled, where=hessian.problem.wave.per_problem(dots(step, descent, with_intercept=True))[:, None] <= 0)
+        np.copyto(
+            step,
+            scaled,
+            where=hessian.problem.wave.per_problem(dots(step, descent, with_intercept=True))[
+                :, None
+            ]
+            <= 0,
+        )
     return step

@@ -88,7 +88,9 @@ def measure(
     if duals is None:
         duals = np.empty((wave.blocks, 0, wave.width), weights.dtype)
     factors = np.ones(groups) if shrink is None else shrink
-    point = objective.Point(*map(as_lanes, (weights, duals, factors)), int(shrink is not None))
+    point = objective.Point(
+        as_lanes(weights), as_lanes(duals), as_lanes(factors), int(shrink is not None)
+    )
     arguments = chunks, point, objective.Sums(*map(as_lanes, sums))
     if wave.softmax:
         extra = batch.known_labels.ids, scratch(wave, len(tasks))

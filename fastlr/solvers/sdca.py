@@ -14,7 +14,7 @@ from fastlr.data.parts import Batch
 from fastlr.kernels import sdca
 from fastlr.kernels.memory import aligned_zeros, as_lanes
 from fastlr.solvers import certificate, passes
-from fastlr.solvers.base import Solver, epoch_order
+from fastlr.solvers.base import Solver, epoch_order, row_orders
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import aligned
 
@@ -75,6 +75,25 @@ class Sdca(Solver):
             return wave.spread(self.flow.sum(axis=(1, 2))) - self.flow.sum(axis=0)
         return self.flow[1] - self.flow[0]
 
+    def _visit(
+        self,
+        batch: Batch,
+        duals: np.ndarray,
+        order: np.ndarray,
+        blocks: np.ndarray,
+        sums: sdca.Sums,
+    ) -> None:
+        wave, cost, threads = self.problem.job
+        norms = batch.norms(threads)
+        state = sdca.State(as_lanes(self.weights), as_lanes(duals), norms, self._intercept_norm)
+        rows = batch.rows, passes.targets(batch, wave, cost)
+        if wave.softmax:
+            scratch = aligned_zeros((5, wave.blocks, wave.width), self.dtype)
+            sdca.softmax_epoch(*rows, batch.known_labels.ids, order, state, sums, scratch)
+        else:
+            work = batch.nonzeros * len(blocks)
+            sdca.logistic_epoch.run(blocks, *rows, order, state, sums, threads=threads, work=work)
+
     def step(self, epoch: int) -> None:
         problem, wave = self.problem, self.problem.wave
         blocks = np.flatnonzero(~self.done.all(axis=1) | wave.softmax)
@@ -84,18 +103,8 @@ class Sdca(Solver):
         objective, gap = np.zeros((2, *self.done.shape))
         sums = sdca.Sums(*map(as_lanes, (objective, gap, self.flow)))
         for index, batch, duals in self._parts(epoch_order(len(self.sizes), problem, epoch)):
-            order = epoch_order(len(batch), problem, epoch, index + 1)
-            norms = batch.norms(problem.data.threads)
-            state = sdca.State(as_lanes(self.weights), as_lanes(duals), norms, self._intercept_norm)
-            rows = batch.rows, passes.targets(batch, wave, problem.options.cost)
-            if wave.softmax:
-                scratch = aligned_zeros((5, wave.blocks, wave.width), self.dtype)
-                sdca.softmax_epoch(*rows, batch.known_labels.ids, order, state, sums, scratch)
-            else:
-                work = batch.nonzeros * len(blocks)
-                sdca.logistic_epoch.run(
-                    blocks, *rows, order, state, sums, threads=problem.data.threads, work=work
-                )
+            for order in row_orders(batch, problem, epoch, index):
+                self._visit(batch, duals, order, blocks, sums)
         objective, gap = wave.per_problem(objective), wave.per_problem(gap)
         self.objective[blocks] = objective[blocks]
         lagging = certificate.relative_gap(objective, objective - gap)
@@ -103,7 +112,9 @@ class Sdca(Solver):
 
         estimate, tol = self.estimated_gap, problem.options.tol
         promising = ((estimate <= tol) | self.done).all(axis=1) & ~self.proven
-        if promising.any():
+        if not problem.options.prove:
+            self.done[promising] = True
+        elif promising.any():
             self._prove(promising)
             self.optimism[promising] *= (self.gap / estimate)[promising].clip(0.25, 4)
             self.done[promising] = ((self.gap <= tol) | ~problem.live)[promising].all(1)[:, None]
@@ -130,7 +141,7 @@ class Sdca(Solver):
         self.proven[blocks] = True
 
     def finish(self) -> np.ndarray:
-        if not self.proven.all():
+        if self.problem.options.prove and not self.proven.all():
             self._prove(~self.proven)
         return self.weights
 

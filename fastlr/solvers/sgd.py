@@ -5,7 +5,7 @@ import numpy as np
 from fastlr.kernels import sgd
 from fastlr.kernels.memory import aligned_zeros, as_lanes
 from fastlr.solvers import passes
-from fastlr.solvers.base import epoch_order
+from fastlr.solvers.base import epoch_order, row_orders
 from fastlr.solvers.descent import Descent
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import aligned, dots
@@ -65,13 +65,18 @@ class Sgd(Descent):
         state = sgd.State(*arrays, self.owed, as_lanes(losses), scratch)  # type: ignore[call-arg]
         first_step = steps = int(self.steps[blocks[0]])
         unit = 1.0 if problem.options.perceptron else summary.rows / summary.weight
+        tasks = blocks[:1] if wave.softmax else blocks
         parts = epoch_order(len(data), problem, epoch)
         for index, batch in zip(parts, data.parts(parts), strict=True):
-            order = epoch_order(len(batch), problem, epoch, int(index) + 1)
-            arguments = batch.rows, passes.targets(batch, wave, unit), order, steps, rule, state
-            tasks = [0] if wave.softmax else blocks
-            sgd.epoch.run(tasks, *arguments, threads=data.threads, work=batch.nonzeros * len(tasks))
-            steps += len(batch)
+            rows, work = (
+                (batch.rows, passes.targets(batch, wave, unit)),
+                batch.nonzeros * len(tasks),
+            )
+            for order in row_orders(batch, problem, epoch, int(index)):
+                sgd.epoch.run(
+                    tasks, *rows, order, steps, rule, state, threads=data.threads, work=work
+                )
+                steps += len(order)
         self.steps[blocks] = steps
 
         mean_loss = losses / (steps - first_step)

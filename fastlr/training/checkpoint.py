@@ -27,7 +27,9 @@ def _digest(batch: Batch) -> str:
 
 
 class Checkpoint:
-    def __init__(self, folder: str | os.PathLike[str], examples: Examples, options: Options) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], examples: Examples, options: Options
+    ) -> None:
         self._folder = Path(folder)
         self._folder.mkdir(parents=True, exist_ok=True)
         settings = {**asdict(options), "n_jobs": None}

@@ -28,6 +28,7 @@ class Epoch(NamedTuple):
     loss: float  # the mean objective, added up over the wave's problems
     gap: float  # of the worst one; an estimate until it is proven
     seconds: float
+    share: float  # of the way to the end, for a progress bar
 
 
 def solver_name(problem: Problem, *, warm: bool) -> str:
@@ -41,7 +42,13 @@ def solver_name(problem: Problem, *, warm: bool) -> str:
             )
         return options.solver
     duals = summary.rows * wave.blocks * wave.width * 4
-    if warm or not local or options.l2 != 1 or not options.shuffle or duals > problem.data.memory / 2:
+    if (
+        warm
+        or not local
+        or options.l2 != 1
+        or not options.shuffle
+        or duals > problem.data.memory / 2
+    ):
         return "newton"
     cost = gram_cost(wave.count, problem.features + 1, summary.nonzeros, summary.pairs)
     return "newton" if cost <= _CHEAP_GRAM else "sdca"
@@ -110,7 +117,12 @@ class Run:
         objectives = solver.objective[problem.live]
         loss = (objectives[:1] if problem.wave.softmax else objectives).sum() / problem.total_cost
         gap = solver.estimated_gap[problem.live].max(initial=0)
-        self.epochs.append(Epoch(float(loss), float(gap), time.perf_counter() - started))
+        share, tol = (len(self.epochs) + 1) / problem.options.max_iter, problem.options.tol
+        if 0 < tol < 1 and gap > 0:  # the gap falls by about the same factor each epoch
+            share = min(max(share, np.log(gap) / np.log(tol)), 1)
+        self.epochs.append(
+            Epoch(float(loss), float(gap), time.perf_counter() - started, float(share))
+        )
 
     def state(self) -> State:
         state = {"name": np.array(self.solver.name), "epochs": np.array(self.epochs)}

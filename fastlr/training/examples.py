@@ -9,6 +9,7 @@ import numpy as np
 
 from fastlr.data.columns import Columns, occurring
 from fastlr.data.dataset import Dataset
+from fastlr.data.labels import label_text
 from fastlr.data.parts import Batch
 from fastlr.errors import InputError
 from fastlr.options import Options
@@ -52,11 +53,12 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     if not isinstance(class_weight, Mapping):
         share = totals.sum() / np.count_nonzero(totals)
         return np.divide(share, totals, out=np.zeros_like(totals), where=totals > 0)
-    names = classes.tolist()
-    unknown = [name for name in class_weight if name not in names]
-    if unknown and any(name not in class_weight for name in names):
-        raise InputError(f"class_weight names {unknown[0]!r}, which is not among the classes")
-    return np.array([class_weight.get(name, 1.0) for name in names], float)
+    # By text, so that the command's 1=5 finds the label 1.0.
+    given = {label_text(name): weight for name, weight in class_weight.items()}
+    names = [label_text(name) for name in classes.tolist()]
+    if (unknown := given.keys() - names) and set(names) - given.keys():
+        raise InputError(f"class_weight names {min(unknown)!r}, which is not among the classes")
+    return np.array([given.get(name, 1.0) for name in names], float)
 
 
 def with_class_weights(examples: Examples, class_weight: Any) -> Examples:

@@ -156,7 +156,9 @@ def fit(
     runs: list[list[Epoch]] = []
     intercepts, gaps, pruned_gaps, solvers, states, converged = [], [], [], [], {}, True
     for number, wave in enumerate(waves):
-        problem = Problem(examples.data, examples.summary, examples.width, examples.dtype, wave, options)
+        problem = Problem(
+            examples.data, examples.summary, examples.width, examples.dtype, wave, options
+        )
         weights = None
         if start is not None and number not in earlier:
             first = wave.first - examples.binary

@@ -1,0 +1,55 @@
+"""Writing to the terminal. Whatever came from a user's file passes through `printable`."""
+
+import contextlib
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: Any) -> str:
+    """With control characters spelled as JSON escapes, so that a terminal does not obey them."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", str(value))
+
+
+def say(message: Any) -> None:
+    clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress bar may be on this line
+    print(clear + printable(message), file=sys.stderr, flush=True)
+
+
+def table(rows: Sequence[Sequence[Any]], align: str) -> str:
+    """`align` has a < or > for each column."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 50) for column in zip(*cells, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(align, widths, strict=False)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)
+
+
+def announce_compilation() -> None:
+    from fastlr.kernels.jit import on_first_compilation
+
+    on_first_compilation(lambda: say("compiling kernels for this machine; this happens once"))
+
+
+@contextlib.contextmanager
+def progress_bar(*, quiet: bool) -> Iterator[Callable[[str, Any], None]]:
+    """A callback for each epoch. It draws only on a terminal."""
+    if quiet or not sys.stderr.isatty():
+        yield lambda stage, epoch: None
+        return
+    from tqdm import tqdm
+
+    layout = "{desc} {percentage:3.0f}%|{bar:20}| {elapsed}{postfix}"
+    with tqdm(total=1.0, desc="training", bar_format=layout, leave=False) as bar:
+
+        def show(stage: str, epoch: Any) -> None:
+            bar.set_description_str(stage, refresh=False)
+            gap = "" if math.isnan(epoch.gap) else f", gap {epoch.gap:.1e}"
+            bar.set_postfix_str(f"loss {epoch.loss:.4f}{gap}", refresh=False)
+            bar.n = epoch.share
+            bar.refresh()
+
+        yield show

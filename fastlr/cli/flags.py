@@ -1,0 +1,42 @@
+"""From parsed flags to settings."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from fastlr import jobs
+from fastlr.cli.console import announce_compilation
+from fastlr.data.parts import Batch
+from fastlr.errors import InputError
+from fastlr.model.model import Model
+from fastlr.readers.layout import Layout
+from fastlr.readers.source import expand
+
+Flags = dict[str, Any]
+
+
+def given(flags: Flags, settings: type) -> dict[str, Any]:
+    """The flags that were set and that the dataclass `settings` has a field for."""
+    names = [field.name for field in dataclasses.fields(settings)]
+    return {name: flags[name] for name in names if flags.get(name) is not None}
+
+
+def check_output(path: str, inputs: list[str]) -> None:
+    """Before the work, not after it."""
+    folder = os.path.dirname(path) or "."
+    if os.path.isdir(path) or not path:
+        raise InputError(f"{path} is a folder; name a file to write")
+    if not os.path.isdir(folder):
+        raise InputError(f"{path}: the folder {folder} does not exist")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise InputError(f"{path}: no permission to write here")
+    if os.path.isfile(path) and any(p != "-" and os.path.samefile(path, p) for p in expand(inputs)):
+        raise InputError(f"{path} is also an input, and would be lost; name another file to write")
+
+
+def batches(model: Model, flags: Flags, *, labelled: bool) -> Iterator[Batch]:
+    if not flags["quiet"]:
+        announce_compilation()
+    layout = Layout(**given(flags, Layout))
+    return jobs.batches(model, flags["data"], layout, flags["n_jobs"], labelled=labelled)

@@ -1,0 +1,70 @@
+"""`fastlr info`."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+from fastlr.cli.console import table
+from fastlr.data.labels import plain_label
+from fastlr.model import file
+from fastlr.model.model import Model
+
+_MOST_CLASSES_SHOWN = 12
+
+
+def _strict(value: Any) -> Any:
+    """JSON has neither NaN nor infinity."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else "inf"
+    return value
+
+
+def _facts(model: Model) -> dict[str, Any]:
+    about, decision = model.about, model.decision
+    return {
+        "model": "logistic regression" if decision.probabilistic else "perceptron",
+        "rows": about.get("rows"),
+        "classes": [plain_label(label) for label in model.classes.tolist()],
+        "multilabel": decision.multilabel,
+        "features": model.weights.width,
+        "nonzero_weights": model.weights.nonzeros,
+        "C": about.get("C"),
+        "solvers": about.get("solvers"),
+        "epochs": len(about["history"]),
+        "gap": about.get("gap"),
+        "gap_after_pruning": about.get("pruned_gap"),
+        "threshold": decision.threshold if decision.multilabel else None,
+        "calibration": model.featuriser and {"scale": decision.scale, "shift": decision.shift},
+        "vectorizer": model.featuriser and asdict(model.featuriser.recipe),
+        "input": about.get("layout"),
+        "options": about.get("options"),
+    }
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, dict):
+        shown = {key: item for key, item in value.items() if item not in (None, [])}
+        return ", ".join(
+            f"{key}={_in_words(item) if isinstance(item, float) else repr(item)}"
+            for key, item in shown.items()
+        )
+    if isinstance(value, list):
+        more = f", … ({len(value):,} in all)" if len(value) > _MOST_CLASSES_SHOWN else ""
+        return ", ".join(map(str, value[:_MOST_CLASSES_SHOWN])) + more
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return format(value, {int: ",", float: ".4g"}.get(type(value), ""))
+
+
+def run(path: str, *, as_json: bool) -> None:
+    facts = _strict(_facts(file.load(path)))
+    if as_json:
+        print(json.dumps(facts, default=str))
+    else:
+        known = {key: value for key, value in facts.items() if value is not None}
+        print(
+            table([[key.replace("_", " "), _in_words(value)] for key, value in known.items()], "<<")
+        )

@@ -1,0 +1,250 @@
+"""The commands and their flags, and how a mistake ends the process."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from fastlr import __version__
+from fastlr.cli.console import say
+from fastlr.errors import InputError
+from fastlr.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
+from fastlr.readers.layout import FORMATS
+
+Command = Callable[..., Any]
+option = click.option
+
+
+def _choice(values: Any) -> click.Choice:
+    return click.Choice(values, case_sensitive=False)
+
+
+def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _number_or_auto(context: Any, parameter: Any, value: str | None) -> float | str | None:
+    try:
+        return value and ("auto" if value.lower() == "auto" else float(value))
+    except ValueError:
+        raise click.BadParameter(f"{value!r} is neither a number nor auto") from None
+
+
+def _class_weight(context: Any, parameter: Any, value: str | None) -> Any:
+    if value is None or value.lower() == "balanced":
+        return value and "balanced"
+    try:
+        pairs = [pair.rsplit("=", 1) for pair in value.split(",")]
+        return {label.strip(): float(weight) for label, weight in pairs}
+    except ValueError:
+        raise click.BadParameter("expected balanced, or pairs such as spam=5,ham=1") from None
+
+
+def _sizes(context: Any, parameter: Any, value: str | None) -> tuple[int, int] | None:
+    try:
+        return None if value is None else (int(value.split("-")[0]), int(value.split("-")[-1]))
+    except ValueError:
+        raise click.BadParameter("expected sizes such as 2-5") from None
+
+
+def _off(name: str, target: str, help: str) -> Any:
+    return option(name, target, flag_value=False, default=None, help=help)
+
+
+def _on(name: str, help: str) -> Any:
+    return option(name, flag_value=True, default=None, help=help)
+
+
+_data = click.argument("data", nargs=-1, required=True)
+_model = click.argument("model")
+_json = option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+_input_options = _together(
+    option("--format", type=_choice(FORMATS), help="Found from the content if not given."),
+    option("--label-column", metavar="COLUMN", help="A name, or a number from 1."),
+    option("--text-column", "text_columns", metavar="COLUMN", multiple=True, help="May repeat."),
+    option("--label-separator", metavar="TEXT", help="Cuts a cell into several labels."),
+    _off("--no-header", "header", "The first row is data."),
+    option("--delimiter", metavar="CHAR", help="One character, or tab."),
+    option("--quotechar", metavar="CHAR", help="One character, or none."),
+    option("--encoding", metavar="NAME", help="[default: utf-8]"),
+    option("--index-base", type=click.IntRange(0, 1), help="The first svmlight index."),
+    option("--threads", "n_jobs", type=click.IntRange(1), help="[default: all cores]"),
+    option("-q", "--quiet", is_flag=True, help="Show only warnings and errors."),
+)
+_training_options = _together(
+    option(
+        "-C",
+        "C",
+        metavar="NUMBER",
+        callback=_number_or_auto,
+        help="A number, inf or auto. [default: auto for text, 1 for svmlight]",
+    ),
+    option("--l1-ratio", type=float, help="0 is L2 and 1 is L1. [default: 0]"),
+    option("--solver", type=_choice([*SOLVERS, "perceptron"]), help="[default: auto]"),
+    option(
+        "--multi-class", type=_choice(MULTI_CLASS), help="One-vs-all or softmax. [default: ovr]"
+    ),
+    option("--tol", type=float, help=f"The gap to prove. [default: {Options.tol}]"),
+    option("--max-iter", type=int, help=f"Most epochs. [default: {Options.max_iter}]"),
+    option(
+        "--class-weight",
+        metavar="WEIGHTS",
+        callback=_class_weight,
+        help="balanced, or pairs such as spam=5,ham=1.",
+    ),
+    _off("--no-intercept", "fit_intercept", "Fix the intercept at 0."),
+    option("--max-weights", type=int, help="Keep only this many of the largest weights."),
+    option(
+        "--learning-rate",
+        metavar="NUMBER",
+        callback=_number_or_auto,
+        help="For sgd and gd. [default: auto]",
+    ),
+    option("--schedule", type=_choice(SCHEDULES), help="For sgd and gd. [default: decay]"),
+    option("--average/--no-average", default=None, help="Average the steps of sgd or perceptron."),
+    _off("--no-shuffle", "shuffle", "Visit the rows in a fixed order."),
+    _on("--early-stopping", "Stop when held-out loss rises."),
+    option("--validation-fraction", type=float, help=f"[default: {Options.validation_fraction}]"),
+    option("--n-iter-no-change", type=int, help=f"[default: {Options.n_iter_no_change}]"),
+    option("--seed", "random_state", type=int, help=f"[default: {Options.random_state}]"),
+)
+_text_options = _together(
+    option(
+        "--ngrams",
+        type=int,
+        help="Longest word n-gram. Any text option turns off the automatic choice of features.",
+    ),
+    option(
+        "--char-ngrams", metavar="MIN-MAX", callback=_sizes, help="Character n-grams, such as 2-5."
+    ),
+    option("--weighting", type=_choice(WEIGHTINGS)),
+    option("--min-df", type=int, help="Drop features of fewer texts."),
+    _on("--drop-handles", "Drop @handles."),
+    _on("--drop-urls", "Drop URLs."),
+    option("--stop-words", type=_choice(["english"])),
+    option("--stem", metavar="LANGUAGE", help="Needs the stem extra."),
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="fastlr")
+def cli() -> None:
+    """Logistic regression for large sparse text data."""
+
+
+@cli.command()
+@_data
+@option("-o", "--output", metavar="MODEL", required=True, help="Where to save the model.")
+@_input_options
+@_training_options
+@_text_options
+@option("--memory", metavar="SIZE", help="Most data to hold at once, such as 512M.")
+@option("--checkpoint", metavar="DIR", help="Save each epoch here, and go on from it.")
+@option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")
+def train(**flags: Any) -> None:
+    """Train on text or svmlight files and save the model. DATA may be a glob, or - for input."""
+    from fastlr.cli.train import run
+
+    run(flags)
+
+
+@cli.command()
+@_model
+@_data
+@option("--top", metavar="K", type=click.IntRange(1), help="Give the K best labels.")
+@option(
+    "-o", "--output", metavar="FILE", help="Write here: CSV if it ends in .csv, else JSON Lines."
+)
+@_input_options
+def predict(**flags: Any) -> None:
+    """Print one JSON line for each row, in order."""
+    from fastlr.cli.predict import run
+
+    run(flags)
+
+
+@cli.command()
+@_model
+@_data
+@_json
+@option("--plot", metavar="FILE", help="Draw confusions, reliability and the training curve.")
+@_input_options
+def evaluate(**flags: Any) -> None:
+    """Report how well the model does on labelled rows."""
+    from fastlr.cli.evaluate import run
+
+    run(flags)
+
+
+@cli.command()
+@_model
+@click.argument("text", required=False)
+@option(
+    "--top",
+    metavar="N",
+    type=click.IntRange(1),
+    default=10,
+    show_default=True,
+    help="Features to show.",
+)
+@_json
+def explain(model: str, text: str | None, top: int, as_json: bool) -> None:
+    """Show each class's strongest features, or why TEXT gets its label."""
+    from fastlr.cli.explain import run
+
+    run(model, text, top, as_json=as_json)
+
+
+@cli.command()
+@_model
+@_json
+def info(model: str, as_json: bool) -> None:
+    """Say what the model is and how it was trained."""
+    from fastlr.cli.info import run
+
+    run(model, as_json=as_json)
+
+
+@cli.command()
+def demo() -> None:
+    """Train and evaluate on data that needs no download."""
+    from fastlr.cli.demo import run
+
+    run()
+
+
+def _fail(message: Any, status: int = 1) -> None:
+    say(f"fastlr: {message}")
+    sys.exit(status)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")
+    warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+    try:
+        cli.main(arguments, prog_name="fastlr", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message())
+    except click.ClickException as error:
+        _fail(f"{' '.join(error.format_message().split())} (see --help)", error.exit_code)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except InputError as error:
+        _fail(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes again
+        sys.exit(1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except MemoryError:
+        _fail("out of memory; set --memory lower, or --max-weights")

@@ -1,0 +1,103 @@
+"""The picture of `fastlr evaluate --plot`."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastlr.atomic import replacing
+from fastlr.cli.console import printable
+from fastlr.data.labels import label_text
+from fastlr.errors import InputError, missing_extra
+from fastlr.model.metrics import Evaluation
+
+try:
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise missing_extra("--plot", "plot") from error
+
+_FORMATS = ("png", "svg", "pdf")
+_MOST_CLASSES = 20
+
+
+def check_name(path: str) -> None:
+    if Path(path).suffix[1:].lower() not in _FORMATS:
+        raise InputError(f"{path}: the plot's name must end in .png, .svg or .pdf")
+
+
+def _short(label: Any) -> str:
+    text = printable(label_text(label))
+    return text if len(text) <= 24 else text[:23] + "…"
+
+
+def _confusions(axes: Any, evaluation: Evaluation) -> None:
+    classes = evaluation.model.classes.tolist()
+    trouble = np.zeros(len(classes))
+    for (true, predicted), rows in evaluation.confusions.items():
+        trouble[[true, predicted]] += rows * (true != predicted)
+    shown = np.sort(np.argsort(-trouble, kind="stable")[:_MOST_CLASSES]).tolist()
+    counts = np.array(
+        [[evaluation.confusions[true, predicted] for predicted in shown] for true in shown]
+    )
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for true, predicted in np.argwhere(counts):
+        colour = "white" if shares[true, predicted] > 0.5 else "black"
+        size = min(11, 110 / len(shown))
+        axes.text(
+            predicted,
+            true,
+            counts[true, predicted],
+            ha="center",
+            va="center",
+            color=colour,
+            size=size,
+        )
+    names = [_short(classes[k]) for k in shown]
+    axes.set_xticks(range(len(shown)), names, rotation=60, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(shown)), names)
+    part = f" ({len(shown)} most confused classes)" if len(shown) < len(classes) else ""
+    axes.set(title=f"Confusion matrix{part}", xlabel="predicted", ylabel="true")
+
+
+def _label_scores(axes: Any, evaluation: Evaluation) -> None:
+    """Several labels a row have no confusion matrix."""
+    rows = sorted(evaluation.report()["per_class"], key=lambda row: row["rows"])[-_MOST_CLASSES:]
+    axes.barh(range(len(rows)), [row["f1"] for row in rows])
+    axes.set_yticks(range(len(rows)), [_short(row["label"]) for row in rows])
+    axes.set(title="The commonest labels", xlabel="F1", xlim=(0, 1))
+
+
+def _reliability(axes: Any, evaluation: Evaluation) -> None:
+    count, confidence, right = evaluation.bins[:, evaluation.bins[0] > 0]
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.plot(confidence / count, right / count, lw=1)
+    axes.scatter(confidence / count, right / count, 10 + 300 * count / max(count.sum(), 1))
+    axes.set(
+        title="Reliability (area shows rows)",
+        xlabel="predicted probability",
+        ylabel="share that is right",
+    )
+
+
+def _training(axes: Any, evaluation: Evaluation) -> None:
+    history = evaluation.model.about.get("history", [])
+    axes.plot([epoch["epoch"] for epoch in history], [epoch["loss"] for epoch in history], ".-")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(title="Training", xlabel="epoch", ylabel="mean objective")
+
+
+def draw(evaluation: Evaluation, path: str) -> None:
+    # Labels are text: a $ must not start a formula, and a missing glyph is no cause for alarm.
+    with mpl.rc_context({"text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
+        figure = Figure(figsize=(16, 6), layout="constrained")
+        left, middle, right = figure.subplots(1, 3, width_ratios=[1.3, 1, 1])
+        (_label_scores if evaluation.model.decision.multilabel else _confusions)(left, evaluation)
+        _reliability(middle, evaluation)
+        _training(right, evaluation)
+        with replacing(path) as file:
+            figure.savefig(file, format=Path(path).suffix[1:].lower())

@@ -1,0 +1,99 @@
+"""What the classifiers share: a fitted `Model`, shown as scikit-learn's attributes."""
+
+import os
+import sys
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from fastlr.data.parts import Batch
+from fastlr.model import file
+from fastlr.model.model import Model
+from fastlr.options import is_count, require
+from fastlr.training.epochs import Epoch
+from fastlr.training.matrix import shortfall
+
+
+def print_progress(stage: str, epoch: Epoch) -> None:
+    gap = "" if np.isnan(epoch.gap) else f", gap {epoch.gap:.1e}"
+    print(f"{stage}: loss {epoch.loss:.6f}{gap}, {epoch.seconds:.3f} s", file=sys.stderr)
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    _model: Model
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    @property
+    def _fitted(self) -> Model:
+        try:
+            return self._model
+        except AttributeError:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet: call fit first"
+            ) from None
+
+    def _adopt(self, model: Model) -> Self:
+        self._model = model
+        return self
+
+    def _finish_fit(self, model: Model) -> Self:
+        if message := shortfall(model):
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return self._adopt(model)
+
+    def _rows(self, X: Any) -> tuple[Batch, int]:
+        """X as the fitted model's features, and the number of threads to use."""
+        raise NotImplementedError
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._fitted.classes
+
+    @property
+    def history_(self) -> list[dict[str, float]]:
+        return self._fitted.about.get("history", [])
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self.history_)
+
+    @property
+    def C_(self) -> float:
+        return self._fitted.about.get("C", np.nan)
+
+    @property
+    def gap_(self) -> float:
+        about = self._fitted.about
+        return about.get("pruned_gap") or about.get("gap", np.nan)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """w·x + b: one number a row for two classes, and otherwise one for each class."""
+        model = self._fitted
+        scores = model.scores(*self._rows(X))
+        return scores[:, 0] if model.binary else scores
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which `fastlr.load` and the command read."""
+        file.save(self._fitted, path)
+
+
+class Probabilistic(Classifier):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A column for each of `classes_`. Rows add up to 1 unless the model is multilabel."""
+        return self._fitted.probabilities(*self._rows(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return self._fitted.log_probabilities(*self._rows(X))
+
+    def predict_top_k(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's k best labels and their probabilities, with no rows × classes matrix."""
+        model = self._fitted
+        require(is_count(k), "k", k, "a positive integer")
+        batch, threads = self._rows(X)
+        ids, probabilities = model.top(batch, k, threads)
+        return model.classes[ids], probabilities

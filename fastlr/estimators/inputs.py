@@ -1,0 +1,181 @@
+"""From what users pass to an estimator to parts, labels and weights."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.validation import check_array, column_or_1d
+
+from fastlr import limits
+from fastlr.data.labels import Labels
+from fastlr.data.matrix import validated
+from fastlr.data.parts import Batch, Texts
+from fastlr.errors import InputError
+from fastlr.training.classes import check_class_count
+
+_PART_CHARACTERS = 1 << 20
+
+
+class Target(NamedTuple):
+    labels: Labels
+    classes: np.ndarray
+    multilabel: bool
+
+
+def as_matrix(X: Any) -> Any:
+    if not sp.issparse(X):
+        return check_array(
+            X, accept_sparse=True, dtype=[np.float64, np.float32], ensure_all_finite=False
+        )
+    if X.ndim != 2:
+        raise InputError(
+            f"Expected 2D input, got a sparse array of shape {X.shape}. Reshape your data"
+        )
+    if 0 in X.shape:
+        raise InputError(f"X has no {'columns' if X.shape[0] else 'rows'}: its shape is {X.shape}")
+    return X
+
+
+def _indicator(y: Any) -> Target:
+    batch: Batch = validated(y, 1, training=True)
+    if not np.isin(batch.values, (0, 1)).all():
+        raise InputError("Unknown label type: a y of several columns must hold only 0 and 1")
+    on = batch.values == 1
+    counts = np.diff(np.concatenate([[0], np.cumsum(on)])[batch.indptr]).astype(np.int32)
+    classes = np.arange(batch.width)
+    return Target(
+        Labels(batch.indices[on].astype(np.int32), range(batch.width), counts), classes, True
+    )
+
+
+def _refuse_non_labels(y: np.ndarray) -> None:
+    if y.dtype.kind == "c":
+        raise InputError("Complex data not supported")
+    if y.dtype.kind in "fO":
+        missing = ~np.isfinite(y) if y.dtype.kind == "f" else (y != y) | np.equal(y, np.array(None))
+        if missing.any():
+            raise InputError(f"y contains NaN, infinity or None in row {missing.argmax()}")
+    if y.dtype.kind == "f" and (fractional := y != np.floor(y)).any():
+        raise InputError(
+            f"Unknown label type: continuous. Row {fractional.argmax()} has {y[fractional][0]}"
+        )
+
+
+def _numbered(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if y.dtype.kind in "biuf":  # two classes, the commonest case, need no sort
+        ends = np.array([y.min(), y.max()])
+        high = y == ends[1]
+        if ends[0] != ends[1] and (high | (y == ends[0])).all():
+            return ends, high
+    return np.unique(y, return_inverse=True)
+
+
+def as_target(y: Any, rows: int) -> Target:
+    if y is None:
+        raise InputError("this classifier requires y to be passed, but the target y is None")
+    y = y if sp.issparse(y) else np.asarray(y)
+    if y.ndim == 0 or y.shape[0] != rows:
+        raise InputError(
+            f"inconsistent numbers of samples: X has {rows} rows and y the shape {y.shape}"
+        )
+    if y.ndim == 2 and y.shape[1] > 1:
+        if y.shape[1] > limits.MOST_CLASSES:
+            check_class_count(y.shape[1], rows)
+        return _indicator(y)
+    y = column_or_1d(y.toarray() if sp.issparse(y) else y, warn=True)
+    try:
+        _refuse_non_labels(y)
+        classes, ids = _numbered(y)
+    except TypeError as error:
+        raise InputError(
+            "Unknown label type: labels must all be present and of one sortable type"
+        ) from error
+    check_class_count(len(classes), rows)
+    return Target(Labels(ids.astype(np.int32), range(len(classes))), classes, False)
+
+
+def as_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, np.float64)
+    weights = np.full(rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (rows,):
+        raise InputError(f"sample_weight has the shape {weights.shape}, expected ({rows},)")
+    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+        raise InputError(f"sample_weight is negative, NaN or infinite in row {bad.argmax()}")
+    return weights
+
+
+def as_list(values: Any, noun: str) -> list[Any]:
+    """From a list or any other iterable, NumPy, pandas or Arrow."""
+    if isinstance(values, str | bytes) or values is None:
+        raise InputError(f"expected a list of {noun}s, not {type(values).__name__}")
+    if getattr(values, "ndim", 1) != 1:
+        if values.ndim != 2 or values.shape[1] != 1 or sp.issparse(values):
+            raise InputError(f"expected one column of {noun}s, but the shape is {values.shape}")
+        values = np.asarray(values)[:, 0]
+    for method in "to_pylist", "tolist":
+        if hasattr(values, method):
+            return getattr(values, method)()
+    return values if isinstance(values, list) else list(values)
+
+
+def as_strings(texts: Any) -> list[str]:
+    strings = as_list(texts, "text")
+    for row, text in enumerate(strings):
+        if not isinstance(text, str):
+            raise InputError(f"row {row} is {text!r:.40}, not a string")
+        if len(text) > limits.LONGEST_LINE:
+            raise InputError(
+                f"row {row} is longer than the limit of {limits.LONGEST_LINE >> 20} MiB"
+            )
+    return strings
+
+
+def runs_of(strings: list[str]) -> Iterator[slice]:
+    """Runs of texts that are each a good task for one thread; an empty one if there are none."""
+    start = size = 0
+    for row, text in enumerate(strings):
+        if size >= _PART_CHARACTERS:
+            yield slice(start, row)
+            start, size = row, 0
+        size += len(text) + 16
+    yield slice(start, len(strings))
+
+
+def labelled_parts(strings: list[str], labels: Labels) -> list[Texts]:
+    return [Texts.of(strings[run], labels.run(run.start, run.stop)) for run in runs_of(strings)]
+
+
+def text_target(labels: Any, rows: int) -> Target:
+    """A list of labels for each text means multilabel."""
+    if (
+        sp.issparse(labels)
+        or labels is None
+        or (getattr(labels, "ndim", 1) == 2 and labels.dtype.kind in "biuf")
+    ):
+        return as_target(labels, rows)
+    listed = as_list(labels, "label")
+    several = [isinstance(label, list | tuple | set | frozenset | np.ndarray) for label in listed]
+    if not any(several):
+        mixed = len({isinstance(label, str) for label in listed}) > 1
+        return as_target(np.array(listed, object if mixed else None), rows)
+    if len(listed) != rows:
+        raise InputError(f"inconsistent numbers of samples: {rows} texts and {len(listed)} labels")
+    lists = Labels.from_lists(
+        [list(x) if many else [x] for x, many in zip(listed, several, strict=True)]
+    )
+    if not len(lists.names):
+        raise InputError("no text has a label")
+    mixed = len({isinstance(label, str) for label in lists.names}) > 1
+    names = np.array(lists.names, object if mixed else None)
+    _refuse_non_labels(names)
+    try:
+        classes, places = np.unique(names, return_inverse=True)
+    except TypeError as error:
+        raise InputError("Unknown label type: labels must all be of one sortable type") from error
+    check_class_count(len(classes), 4 * rows)
+    return Target(
+        Labels(places.astype(np.int32)[lists.ids], range(len(classes)), lists.counts), classes, True
+    )

@@ -1,0 +1,281 @@
+"""`LogisticRegression` and `Perceptron`: classifiers of matrices."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import validate_data
+
+from fastlr.data.labels import Labels
+from fastlr.data.local import in_memory
+from fastlr.data.matrix import validated
+from fastlr.data.parts import Batch
+from fastlr.errors import InputError
+from fastlr.estimators.base import Classifier, Probabilistic, print_progress
+from fastlr.estimators.inputs import Target, as_matrix, as_target, as_weights
+from fastlr.kernels.threads import thread_count
+from fastlr.model.model import Decision, Model
+from fastlr.model.weights import Weights
+from fastlr.options import PERCEPTRON, Options
+from fastlr.training import stream
+from fastlr.training.examples import Examples
+from fastlr.training.matrix import Watch, train_matrix
+
+
+def _checked_weights(coef: Any, intercept: Any) -> Weights:
+    coef = as_matrix(coef if sp.issparse(coef) else np.atleast_2d(coef)).copy()
+    intercept = np.array(intercept, np.float64, ndmin=1)
+    if intercept.shape not in ((1,), coef.shape[:1]):
+        raise InputError(
+            f"coef has {coef.shape[0]} rows, but intercept the shape {intercept.shape}"
+        )
+    validated(coef, 1, training=False)
+    if not np.isfinite(intercept).all():
+        raise InputError("intercept contains NaN or infinity")
+    coef = coef if coef.dtype == np.float32 else coef.astype(np.float64)
+    return Weights.from_coef(coef, np.broadcast_to(intercept, coef.shape[:1]).copy())
+
+
+def _widened(target: Target, *known: Any) -> Target:
+    """The target over its own classes and those of `known`."""
+    lists = [np.asarray(labels) for labels in known if labels is not None]
+    if (
+        len(
+            {
+                labels.dtype.kind in "US" or isinstance(labels.flat[0], str)
+                for labels in (target.classes, *lists)
+            }
+        )
+        > 1
+    ):
+        raise InputError("labels mix strings and numbers")
+    classes = np.unique(np.concatenate([target.classes, *lists]))
+    ids = np.searchsorted(classes, target.classes).astype(np.int32)[target.labels.ids]
+    return Target(
+        Labels(ids, range(len(classes)), target.labels.counts), classes, target.multilabel
+    )
+
+
+class Linear(Classifier):
+    n_jobs: int | None
+    _stream: stream.Stream | None = None
+
+    def _options(self, **overrides: Any) -> Options:
+        settings = {**self.get_params(), **overrides}
+        settings.pop("warm_start", None)
+        settings.pop("verbose", None)
+        if settings["random_state"] is None or isinstance(
+            settings["random_state"], np.random.RandomState
+        ):
+            settings["random_state"] = check_random_state(settings["random_state"]).randint(2**31)
+        return Options(**settings)
+
+    def _watch(self) -> Watch:
+        return Watch(print_progress) if getattr(self, "verbose", 0) else Watch()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = getattr(self, "multi_class", "ovr") == "ovr"
+        return tags
+
+    def _adopt(self, model: Model) -> Self:
+        self._stream = None
+        self.n_features_in_ = model.weights.width
+        if names := model.about.get("feature_names"):
+            self.feature_names_in_ = np.array(names, object)
+        return super()._adopt(replace(model, weights=model.weights.expanded()))
+
+    def _batch(self, X: Any, *, training: bool, reset: bool = False) -> Batch:
+        matrix = as_matrix(X)
+        batch = validated(matrix, thread_count(self.n_jobs), training=training)
+        validate_data(
+            self, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True
+        )
+        return batch
+
+    def _rows(self, X: Any) -> tuple[Batch, int]:
+        batch, width = self._batch(X, training=False), self._model.weights.width
+        if batch.width != width:  # n_features_in_ is that of a later fit, which failed
+            raise InputError(f"X has {batch.width} features, but the model has {width}")
+        return batch, thread_count(self.n_jobs)
+
+    def _examples(self, batch: Batch, target: Target, sample_weight: Any) -> Examples:
+        batch = batch.with_targets(target.labels, as_weights(sample_weight, len(batch)))
+        data = in_memory([batch], thread_count(self.n_jobs)).mixed()
+        return Examples(data, target.classes, target.multilabel, batch.width, batch.values.dtype)
+
+    def _described(self, model: Model, y: Any) -> Model:
+        names = getattr(self, "feature_names_in_", None)
+        return model.described(
+            feature_names=None if names is None else names.tolist(),
+            sparse_labels=bool(sp.issparse(y)),
+            warm_start=bool(getattr(self, "warm_start", False)),
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """X is sparse, dense or a DataFrame; y is labels, or a 0/1 matrix for multilabel."""
+        options = self._options()
+        earlier = (
+            self._model if getattr(self, "warm_start", False) and hasattr(self, "_model") else None
+        )
+        batch = self._batch(X, training=True, reset=earlier is None)
+        examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
+        if earlier is not None and not (
+            np.array_equal(earlier.classes, examples.classes)
+            and earlier.weights.outputs == examples.outputs
+        ):
+            raise InputError(
+                "warm_start needs the classes of the earlier fit; partial_fit can add some"
+            )
+        model = train_matrix(examples, options, self._watch(), earlier.weights if earlier else None)
+        return self._finish_fit(self._described(model, y))
+
+    @available_if(lambda self: getattr(self, "solver", "sgd") in ("auto", "sgd"))
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One epoch of SGD on these rows. A batch may lack classes, or bring new ones."""
+        options, model = self._options(solver="sgd"), getattr(self, "_model", None)
+        batch = self._batch(X, training=True, reset=model is None)
+        target = as_target(y, len(batch))
+        if model is not None and model.decision.multilabel != target.multilabel:
+            raise InputError("y must be a 0/1 matrix in every batch or in none")
+        target = _widened(target, None if target.multilabel else classes, model and model.classes)
+        if len(target.classes) < 2:
+            raise InputError("the first batch has only one class: pass all of them as classes=")
+        if options.C == "auto" and model is not None:
+            options = replace(options, C=self.C_)
+        examples = self._examples(batch, target, sample_weight)
+        model, carried = stream.advance(model, self._stream, examples, options)
+        self._adopt(self._described(model, y))._stream = carried
+        return self
+
+    @property
+    def coef_(self) -> Any:
+        """(1, features) for two classes, else (classes, features). Sparse if it was pruned."""
+        return self._fitted.weights.coef()
+
+    @coef_.setter
+    def coef_(self, coef: Any) -> None:
+        self._set_weights(coef, self.intercept_)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted.weights.intercept
+
+    @intercept_.setter
+    def intercept_(self, intercept: Any) -> None:
+        self._set_weights(self.coef_, intercept)
+
+    def _set_weights(self, coef: Any, intercept: Any) -> None:
+        weights, model = _checked_weights(coef, intercept), self._fitted
+        if weights.outputs != model.weights.outputs:
+            raise InputError(f"coef_ must have {model.weights.outputs} rows")
+        self._adopt(replace(model, weights=weights).described(gap=np.nan, pruned_gap=None))
+
+    def predict(self, X: Any) -> Any:
+        """Labels or, for multilabel, a 0/1 matrix that is sparse if y was."""
+        model = self._fitted
+        batch, threads = self._rows(X)
+        if not model.decision.multilabel:
+            return model.classes[model.best(batch, threads)]
+        masks = (
+            model.chosen(model.scores(part, threads)).astype(int) for part in model.slices(batch)
+        )
+        if model.about.get("sparse_labels"):
+            return sp.vstack([sp.csr_matrix(mask) for mask in masks], format="csr")
+        return np.concatenate(list(masks))
+
+
+class LogisticRegression(Linear, Probabilistic):
+    """Minimises  C · Σ sᵢ · cross_entropy(yᵢ, w·xᵢ + b) + (1 − l1_ratio)/2 · ‖w‖² + l1_ratio · ‖w‖₁.
+
+    After `fit`, `gap_` is a proven bound on (objective − optimum) / objective.
+    docs/library.md describes each parameter.
+    """
+
+    def __init__(
+        self,
+        C: float | str = Options.C,
+        *,
+        l1_ratio: float = Options.l1_ratio,
+        fit_intercept: bool = Options.fit_intercept,
+        class_weight: Any = Options.class_weight,
+        multi_class: str = Options.multi_class,
+        solver: str = Options.solver,
+        tol: float = Options.tol,
+        max_iter: int = Options.max_iter,
+        learning_rate: float | str = Options.learning_rate,
+        schedule: str = Options.schedule,
+        average: bool = Options.average,
+        shuffle: bool = Options.shuffle,
+        early_stopping: bool = Options.early_stopping,
+        validation_fraction: float = Options.validation_fraction,
+        n_iter_no_change: int = Options.n_iter_no_change,
+        max_weights: int | None = Options.max_weights,
+        warm_start: bool = False,
+        n_jobs: int | None = Options.n_jobs,
+        random_state: Any = Options.random_state,
+        verbose: int = 0,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.multi_class = multi_class
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.average = average
+        self.shuffle = shuffle
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.max_weights = max_weights
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @classmethod
+    def from_weights(cls, coef: Any, intercept: Any, classes: Any = None) -> Self:
+        """A fitted model with these weights: one row of `coef` for two classes, else one for each."""
+        weights = _checked_weights(coef, intercept)
+        count = max(weights.outputs, 2)
+        labels = np.arange(count) if classes is None else np.array(classes)
+        if labels.shape != (count,) or len(np.unique(labels)) < count:
+            raise InputError(f"these weights need {count} different classes, not {classes!r}")
+        order = labels.argsort()
+        if (order != np.arange(count)).any():
+            two = weights.outputs == 1
+            coef, intercept = weights.coef(), weights.intercept
+            weights = _checked_weights(
+                *((-coef, -intercept) if two else (coef[order], intercept[order]))
+            )
+        return cls()._adopt(Model(weights, labels[order], Decision()))
+
+
+class Perceptron(Linear):
+    """The perceptron, averaged by default, on the SGD kernel. It runs `max_iter` epochs."""
+
+    def __init__(
+        self,
+        average: bool = PERCEPTRON["average"],
+        *,
+        max_iter: int = PERCEPTRON["max_iter"],
+        shuffle: bool = Options.shuffle,
+        random_state: Any = Options.random_state,
+        n_jobs: int | None = Options.n_jobs,
+    ) -> None:
+        self.average = average
+        self.max_iter = max_iter
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _options(self, **overrides: Any) -> Options:
+        return super()._options(**{**PERCEPTRON, **self.get_params(), **overrides})

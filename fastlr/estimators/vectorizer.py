@@ -1,0 +1,114 @@
+"""`TextVectorizer`: from strings to CSR."""
+
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from fastlr.data.local import in_memory
+from fastlr.data.matrix import to_csr
+from fastlr.data.parts import Batch, Texts
+from fastlr.errors import InputError
+from fastlr.estimators.inputs import as_strings, labelled_parts, runs_of, text_target
+from fastlr.kernels.threads import in_threads, thread_count
+from fastlr.text import featuriser, hashing
+from fastlr.text.cleaning import cleaner
+from fastlr.text.featuriser import Featuriser
+from fastlr.text.recipe import Recipe
+
+
+class TakesTexts(BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
+        return tags
+
+
+def featurise(learnt: Featuriser, texts: Any, threads: int) -> Batch:
+    strings = as_strings(texts)
+    runs = list(runs_of(strings))
+    parts = in_threads(
+        lambda run: learnt.transform(Texts.of(strings[run])), runs, min(threads, len(runs))
+    )
+    return Batch.concatenate(list(parts))
+
+
+class TextVectorizer(TransformerMixin, TakesTexts):
+    """Hashed word and character n-grams. docs/library.md describes each parameter."""
+
+    def __init__(
+        self,
+        *,
+        ngrams: int = Recipe.ngrams,
+        char_ngrams: tuple[int, int] | None = Recipe.char_ngrams,
+        weighting: str = Recipe.weighting,
+        norm: str | None = Recipe.norm,
+        min_df: int = Recipe.min_df,
+        n_features: int | None = Recipe.n_features,
+        drop_handles: bool = Recipe.drop_handles,
+        drop_urls: bool = Recipe.drop_urls,
+        stop_words: Any = Recipe.stop_words,
+        stem: str | None = Recipe.stem,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.ngrams = ngrams
+        self.char_ngrams = char_ngrams
+        self.weighting = weighting
+        self.norm = norm
+        self.min_df = min_df
+        self.n_features = n_features
+        self.drop_handles = drop_handles
+        self.drop_urls = drop_urls
+        self.stop_words = stop_words
+        self.stem = stem
+        self.n_jobs = n_jobs
+
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            **{name: value for name, value in self.get_params().items() if name != "n_jobs"}
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_featuriser") or not self._recipe().learns
+
+    def tokenize(self, text: str) -> list[str]:
+        """The word tokens, folded and cleaned. A punctuation mark is a token too."""
+        (text,), clean = as_strings([text]), cleaner(self._recipe())
+        return hashing.tokenize(text if clean is None else clean(text))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        if self._recipe().learns:
+            self.fit_transform(X, y)
+        else:
+            self._featuriser = Featuriser(self._recipe())
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        recipe, strings = self._recipe(), as_strings(X)
+        if not recipe.learns:
+            return self.fit(strings).transform(strings)
+        if not strings:
+            raise InputError("there are no texts to fit")
+        if recipe.weighting == "nb":
+            target = text_target(y, len(strings))
+            parts = labelled_parts(strings, target.labels)
+        else:
+            parts = [Texts.of(strings[run]) for run in runs_of(strings)]
+        counts = in_memory(parts, thread_count(self.n_jobs)).view(featuriser.count, recipe)
+        learnt = featuriser.with_vocabulary(
+            recipe, *featuriser.document_frequencies(counts, recipe)
+        )
+        if not learnt.width:
+            raise InputError(f"no feature occurs in at least min_df={recipe.min_df} texts")
+        selected = counts.view(learnt.select)
+        if recipe.weighting == "nb":
+            learnt = featuriser.with_naive_bayes(learnt, selected.mixed(), len(target.classes))
+        self._featuriser = learnt
+        return to_csr(Batch.concatenate(list(selected.each(learnt.weigh))))
+
+    def transform(self, X: Any) -> Any:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("This TextVectorizer learns from texts: call fit first")
+        learnt = getattr(self, "_featuriser", None) or Featuriser(self._recipe())
+        return to_csr(featurise(learnt, X, thread_count(self.n_jobs)))

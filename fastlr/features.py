@@ -1,0 +1,128 @@
+"""The classic sentiment features: a few dense columns for each text."""
+
+import collections
+import math
+import os
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastlr.errors import InputError
+from fastlr.estimators.inputs import as_strings, text_target
+from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
+from fastlr.text.cleaning import cleaner
+from fastlr.text.hashing import tokenize
+from fastlr.text.unicode import fold
+
+__all__ = ["ClassFrequencies", "LexiconFeatures"]
+
+# Lexicons list "second-rate" and "a+" whole, so words here are longer than the tokeniser's.
+_LETTER = r"[\w\u0300-\u036f\u0900-\u0963]"
+_WORD = re.compile(rf"{_LETTER}+(?:(?:['-]|\*+){_LETTER}+)*(?:\+(?!\w))?")
+_PRONOUNS = re.compile(
+    r"(i|me|my|mine|myself|we|us|ours?|ourselves|you|yours?|yourself|yourselves)('\w+)?"
+)
+
+
+def _lexicon(source: Any) -> frozenset[str]:
+    if isinstance(source, str | os.PathLike):
+        content = Path(source).read_bytes()
+        try:
+            source = content.decode("utf-8-sig").splitlines()
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise InputError(
+                f"{source}, line {line}: this is not UTF-8; read it yourself and pass the words"
+            ) from error
+    words = (fold(word).strip() for word in source)
+    return frozenset(word for word in words if word and not word.startswith(";"))
+
+
+class LexiconFeatures(TransformerMixin, TakesTexts):
+    """Six columns: the counts of positive and of negative words, whether "no" occurs, the count of
+    first- and second-person pronouns, whether "!" occurs, and ln(word count).
+
+    `positive` and `negative` are each a list of words, or the path of a UTF-8 file with a word on
+    each line and `;` before comments.
+    """
+
+    def __init__(self, positive: Any, negative: Any) -> None:
+        self.positive = positive
+        self.negative = negative
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.lexicons_ = _lexicon(self.positive), _lexicon(self.negative)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        lexicons = getattr(self, "lexicons_", None) or map(_lexicon, (self.positive, self.negative))
+        positive, negative = lexicons
+        rows = []
+        for text in map(fold, as_strings(X)):
+            words = _WORD.findall(text)
+            polar = [sum(word in lexicon for word in words) for lexicon in (positive, negative)]
+            pronouns = sum(1 for word in words if _PRONOUNS.fullmatch(word))
+            rows.append([*polar, "no" in words, pronouns, "!" in text, math.log(len(words) or 1)])
+        return np.array(rows, float).reshape(-1, 6)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array(
+            ["positive", "negative", "no", "pronouns", "exclamation", "log_words"], object
+        )
+
+
+class ClassFrequencies(TransformerMixin, TakesTexts):
+    """For each class, the summed training frequency of a text's distinct words.
+
+    `classes_` gives the order of the columns: sorted, except that two classes come as (positive,
+    negative), the positive one being the later in sorted order. The options are the vectoriser's.
+    """
+
+    def __init__(
+        self,
+        *,
+        drop_handles: bool = False,
+        drop_urls: bool = False,
+        stop_words: Any = None,
+        stem: str | None = None,
+    ) -> None:
+        self.drop_handles = drop_handles
+        self.drop_urls = drop_urls
+        self.stop_words = stop_words
+        self.stem = stem
+
+    def _words(self, texts: Any) -> list[list[str]]:
+        clean = cleaner(TextVectorizer(**self.get_params())._recipe()) or str
+        tokens = (tokenize(clean(text)) for text in as_strings(texts))
+        return [[t for t in text if unicodedata.category(t[0])[0] != "P"] for text in tokens]
+
+    def fit(self, X: Any, y: Any) -> Self:
+        texts = self._words(X)
+        labels, classes, _ = text_target(y, len(texts))
+        counters: list[collections.Counter[str]] = [collections.Counter() for _ in classes]
+        for row, label in zip(labels.rows, labels.ids, strict=True):
+            counters[label].update(texts[row])
+        order = slice(None, None, -1 if len(classes) == 2 else 1)
+        self.classes_, self.frequencies_ = classes[order], counters[order]
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        distinct = map(set, self._words(X))
+        sums = [
+            [sum(counts[word] for word in words) for counts in self.frequencies_]
+            for words in distinct
+        ]
+        return np.array(sums, float).reshape(-1, len(self.classes_))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array([f"frequency_{label}" for label in self.classes_], object)

@@ -1,0 +1,125 @@
+"""How good a model is, added up over parts so that the rows never need to be held."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from fastlr.data.labels import Labels, label_text, plain_label
+from fastlr.data.parts import Batch
+from fastlr.model.model import Model
+
+BINS = 15
+
+_LEAST_LIKELY = np.log(1e-15)  # for a label that the model has never seen
+_RELEVANT = 0.05  # multilabel: the countless labels near 0 would flatter the calibration
+_CONFUSIONS = 10
+
+
+def _ratio(top: Any, bottom: Any) -> Any:
+    return top / np.maximum(bottom, 1)
+
+
+class Evaluation:
+    def __init__(self, model: Model, threads: int = 1) -> None:
+        self.model = model
+        self._threads = threads
+        self._places = {label_text(name): k for k, name in enumerate(model.classes.tolist())}
+        self._numeric = model.classes.dtype.kind in "iuf"
+        self.rows = self._exact = self._first_right = 0
+        self._loss = 0.0
+        self._hits, self._given, self._support = np.zeros((3, len(model.classes)), np.int64)
+        self.unknown: collections.Counter[Any] = collections.Counter()
+        self.confusions: collections.Counter[tuple[int, int]] = collections.Counter()
+        self.bins = np.zeros((3, BINS))  # predictions, their summed confidence, the right ones
+
+    def _place(self, name: Any) -> int:
+        text = label_text(name)
+        if self._numeric and text not in self._places:
+            try:
+                text = label_text(float(text))
+            except ValueError:
+                return -1
+        return self._places.get(text, -1)
+
+    def add(self, batch: Batch) -> None:
+        for part in self.model.slices(batch):
+            self._add(part, part.known_labels)
+
+    def _add(self, batch: Batch, labels: Labels) -> None:
+        model, rows = self.model, labels.rows
+        ids = np.array([self._place(name) for name in labels.names], int)[labels.ids]
+        known = ids >= 0
+        self.unknown.update(plain_label(labels.names[k]) for k in labels.ids[~known].tolist())
+        scores = model.class_scores(batch, self._threads)
+        truth = np.zeros(scores.shape, bool)
+        truth[rows[known], ids[known]] = True
+        chosen, best = model.chosen(scores), scores.argmax(axis=1)
+        exact = (chosen == truth).all(axis=1)
+        exact[rows[~known]] = False
+        first_right = truth[np.arange(len(batch)), best]
+
+        self.rows += len(batch)
+        self._exact += int(exact.sum())
+        self._first_right += int(first_right.sum())
+        self._hits += (chosen & truth).sum(axis=0)
+        self._given += chosen.sum(axis=0)
+        self._support += truth.sum(axis=0)
+        if not model.decision.multilabel:
+            pairs, counts = np.unique(
+                ids[known] * len(model.classes) + best[rows[known]], return_counts=True
+            )
+            for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+                self.confusions[divmod(pair, len(model.classes))] += count
+        if model.decision.probabilistic:
+            log_p = model.log_probabilities(batch, self._threads)
+            self._loss -= log_p[truth].sum() + _LEAST_LIKELY * np.count_nonzero(~known)
+            if model.decision.multilabel:
+                self._loss -= np.log(-np.expm1(log_p[~truth].clip(max=-1e-15))).sum()
+                relevant = log_p > np.log(_RELEVANT)
+                self._bin(np.exp(log_p[relevant]), truth[relevant])
+            else:
+                self._bin(np.exp(log_p.max(axis=1)), first_right)
+
+    def _bin(self, confidence: np.ndarray, right: np.ndarray) -> None:
+        bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+        self.bins += [np.bincount(bins, weights, BINS) for weights in (None, confidence, right)]
+
+    def report(self) -> dict[str, Any]:
+        """Macro-F1 is over the labels that occur in the rows or in the predictions."""
+        names = [plain_label(name) for name in self.model.classes.tolist()] + list(self.unknown)
+        nothing = np.zeros(len(self.unknown), np.int64)
+        hits, given = np.append(self._hits, nothing), np.append(self._given, nothing)
+        support = np.append(self._support, np.array(list(self.unknown.values()), np.int64))
+        f1 = _ratio(2 * hits, given + support)
+        occurring = np.flatnonzero(given + support)
+        count, confidence, right = self.bins
+        probabilistic = self.model.decision.probabilistic
+        mistakes = [(pair, n) for pair, n in self.confusions.most_common() if pair[0] != pair[1]]
+        return {
+            "rows": self.rows,
+            "accuracy": self._exact / self.rows,
+            "log_loss": float(self._loss / self.rows) if probabilistic else None,
+            "macro_f1": float(_ratio(f1.sum(), len(occurring))),
+            "micro_f1": float(_ratio(2 * hits.sum(), given.sum() + support.sum())),
+            "precision_at_1": self._first_right / self.rows,
+            "calibration_error": (
+                float(_ratio(np.abs(confidence - right).sum(), count.sum()))
+                if probabilistic
+                else None
+            ),
+            "per_class": [
+                {
+                    "label": names[k],
+                    "precision": float(_ratio(hits[k], given[k])),
+                    "recall": float(_ratio(hits[k], support[k])),
+                    "f1": float(f1[k]),
+                    "rows": int(support[k]),
+                }
+                for k in occurring
+            ],
+            "most_confused": [
+                {"label": names[true], "predicted": names[predicted], "rows": n}
+                for (true, predicted), n in mistakes[:_CONFUSIONS]
+            ],
+        }

@@ -1,0 +1,103 @@
+"""Telling a file's format from its content, and reading it. A new reader is listed here."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fastlr.data.parts import Part
+from fastlr.errors import InputError
+from fastlr.readers import lines, objects, records, svmlight, table
+from fastlr.readers.layout import Layout
+from fastlr.readers.records import Opened, Request
+from fastlr.readers.source import Source
+
+_TEXT_READERS: dict[str, Callable[[Source, Layout, Request], Opened]] = {
+    "csv": table.open_table,
+    "tsv": table.open_table,
+    "jsonl": objects.open_jsonl,
+    "parquet": objects.open_parquet,
+    "fasttext": lines.open_fasttext,
+    "lines": lines.open_lines,
+}
+SPLITTABLE = ("svmlight", "jsonl", "fasttext")  # any line break ends a row
+
+_SNIFFED_BYTES = 1 << 16
+_SVMLIGHT_ROW = re.compile(
+    r"\s*([-+.\deE]+(,\s*[-+.\deE]+)*\s+)?((qid|-?\d+):\S*\s*)+", re.IGNORECASE
+)
+_LABEL_ALONE = re.compile(r"\s*[-+]?[.\d][-+.\deE]*\s*")
+
+
+def _detect(source: Source, layout: Layout, request: Request) -> str:
+    if source.magic.startswith(b"PAR1"):
+        return "parquet"
+    if source.magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{source.name} is a workbook or a zip file; save or unpack it as CSV")
+    if request.remembered.format == "svmlight":
+        return "svmlight"
+    block = next(source.blocks(layout, _SNIFFED_BYTES), None)
+    text = block.text.decode(errors="replace") if block else ""
+    if "\0" in text[:4]:
+        raise source.error(1, "this is not UTF-8; name the file's encoding with --encoding")
+    head = [line[:2000] for line in text.splitlines() if line.strip()][:50]
+    if not head:
+        return "fasttext" if request.labelled else "lines"  # either way, no rows
+    if re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', head[0]):
+        return "jsonl"
+    if sum(1 for line in head if lines.LABEL.search(line)) * 2 >= len(head):
+        return "fasttext"
+    rows = [row for line in head if (row := line.partition("#")[0].strip())]
+    rows = [row for row in rows if not _LABEL_ALONE.fullmatch(row)]
+    matches = sum(1 for row in rows if _SVMLIGHT_ROW.fullmatch(" ".join(row.split()[:6])))
+    return "svmlight" if matches and matches * 2 >= len(rows) else "csv"
+
+
+@dataclass(frozen=True)
+class File:
+    source: Source
+    layout: Layout
+    lists: bool
+    parts: Iterator[Part]
+
+    @property
+    def is_text(self) -> bool:
+        return self.layout.format != "svmlight"
+
+
+def open_file(source: Source, request: Request, part_bytes: int, threads: int) -> File:
+    """Looks at the start of the file. The rest is read as `parts` is consumed."""
+    settings = {
+        name: request.setting(name) for name in ("encoding", "label_separator", "index_base")
+    }
+    layout = Layout(**settings)
+    kind = request.given.format or _detect(source, layout, request)
+    if kind == "svmlight":
+        batches = svmlight.read(source, layout, part_bytes, threads)
+        return File(source, replace(layout, format=kind), False, batches)
+    opened = _TEXT_READERS[kind](source, layout, request)
+    lists = opened.lists or bool(layout.label_separator)
+    return File(source, opened.layout, lists, records.parts(source, opened, request, part_bytes))
+
+
+class Files:
+    """The parts of several files of one kind, text or svmlight, one after another."""
+
+    def __init__(
+        self, sources: Sequence[Source], request: Request, part_bytes: int, threads: int
+    ) -> None:
+        self._sources, self._request, self._sizes = sources, request, (part_bytes, threads)
+        self.first = open_file(sources[0], request, *self._sizes)
+
+    def __iter__(self) -> Iterator[Any]:
+        request, rows = self._request, 0
+        if request.remembered.format is None:
+            request = replace(request, remembered=self.first.layout)
+        for source in self._sources:
+            is_first = source is self._sources[0]
+            file = self.first if is_first else open_file(source, request, *self._sizes)
+            if file.is_text != self.first.is_text:
+                raise InputError(f"{source.name}: text and svmlight files cannot be read together")
+            for part in file.parts:
+                yield replace(part, first_row=rows)
+                rows += len(part)

@@ -1,0 +1,106 @@
+"""`load_svmlight`: a whole file as a matrix."""
+
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlr import limits
+from fastlr.data.labels import Labels, offsets
+from fastlr.data.matrix import to_csr
+from fastlr.data.parts import Batch
+from fastlr.errors import DataWarning, InputError
+from fastlr.kernels.threads import in_threads, thread_count
+from fastlr.options import is_count, is_flag, require
+from fastlr.readers import svmlight
+from fastlr.readers.layout import Layout
+from fastlr.readers.source import opened
+
+_PART_BYTES = 1 << 21
+
+
+def _indicator(path: str, labels: Labels) -> Any:
+    names = np.array(labels.names)
+    if ((names < 0) | (names % 1 != 0) | (names >= limits.MOST_CLASSES)).any():
+        raise InputError(
+            f"{path}: multilabel labels must be whole numbers from 0 to {limits.MOST_CLASSES - 1:,}"
+        )
+    arrays = (
+        np.ones(len(labels.ids), np.int8),
+        names.astype(np.int32)[labels.ids],
+        offsets(labels.per_row),
+    )
+    return sp.csr_matrix(arrays, (len(labels), int(names.max()) + 1))
+
+
+def _joined(parts: list[Batch], base: int, width: int, threads: int) -> Batch:
+    """Like `Batch.concatenate` after `to_columns`, on all cores: the copy is a third of the time."""
+    if any(part.width > width + base or (base and svmlight.has_index_zero(part)) for part in parts):
+        parts, base = [svmlight.to_columns(part, base, width) for part in parts], 0
+    edges = offsets(np.array([part.nonzeros for part in parts]))
+    indices, values = np.empty(edges[-1], np.int32), np.empty(edges[-1], parts[0].values.dtype)
+
+    def copy(k: int) -> None:
+        np.subtract(parts[k].indices, base, out=indices[edges[k] : edges[k + 1]])
+        values[edges[k] : edges[k + 1]] = parts[k].values
+
+    list(in_threads(copy, range(len(parts)), threads))
+    indptr = offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
+    labels = Labels.concatenate([part.known_labels for part in parts])
+    return Batch(indptr=indptr, indices=indices, values=values, width=width, labels=labels)
+
+
+def load_svmlight(
+    path: str | os.PathLike[str],
+    *,
+    n_features: int | None = None,
+    zero_based: bool | str = "auto",
+    dtype: Any = np.float64,
+    n_jobs: int | None = None,
+) -> tuple[Any, Any]:
+    """Read an svmlight or LIBSVM file, plain or compressed, as `(X, y)`.
+
+    X is a CSR matrix. y is an array of floats or, if any row has several labels, a sparse 0/1
+    matrix whose column k stands for the label k.
+
+    With `zero_based="auto"`, indices start at 1 unless the file has an index 0. For a test file,
+    pass the training file's `n_features` and `zero_based`; features past them are ignored, with
+    a warning that counts them.
+    """
+    require(
+        n_features is None or is_count(n_features), "n_features", n_features, "positive or None"
+    )
+    require(
+        zero_based == "auto" or is_flag(zero_based), "zero_based", zero_based, "a bool or 'auto'"
+    )
+    require(np.dtype(dtype) in (np.float32, np.float64), "dtype", dtype, "float32 or float64")
+    name, threads = os.fspath(path), thread_count(n_jobs)
+    if name != "-":
+        os.stat(name)  # a missing file is FileNotFoundError, as elsewhere in Python
+    with opened([name]) as (source,):
+        parts = list(svmlight.read(source, Layout(), _PART_BYTES, threads, np.dtype(dtype)))
+    if not sum(map(len, parts)):
+        raise InputError(f"{name}: there are no rows")
+
+    def warn(message: str) -> None:
+        warnings.warn(f"{name}: {message}", DataWarning, stacklevel=3)
+
+    widest = max(part.width for part in parts)
+    base = int(
+        not (any(map(svmlight.has_index_zero, parts)) if zero_based == "auto" else zero_based)
+    )
+    if zero_based == "auto" and base and widest <= (n_features or 0):
+        warn("took indices to start at 1, though 0 would fit too; set zero_based")
+    batch = _joined(parts, base, n_features or max(widest - base, 1), threads)
+    if ignored := sum(part.nonzeros for part in parts) - batch.nonzeros:
+        warn(f"ignored {ignored:,} values outside the {batch.width:,} features")
+    labels = batch.known_labels
+    if labels.per_row.max() > 1:
+        return to_csr(batch), _indicator(name, labels)
+    y = np.full(len(batch), np.nan)
+    y[labels.rows] = np.array(labels.names)[labels.ids]
+    if missing := len(batch) - len(labels.ids):
+        warn(f"{missing:,} rows have no label, and NaN in y")
+    return to_csr(batch), y

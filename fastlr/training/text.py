@@ -1,0 +1,125 @@
+"""From labelled texts to a calibrated model. docs/method.md states the rule for the defaults."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastlr.data.columns import Columns
+from fastlr.data.dataset import Dataset
+from fastlr.data.parts import Batch, Texts
+from fastlr.model.explain import strongest
+from fastlr.model.model import Model
+from fastlr.options import Options
+from fastlr.text import featuriser, hashing
+from fastlr.text.featuriser import Featuriser
+from fastlr.text.recipe import Recipe
+from fastlr.training.calibration import HeldOut
+from fastlr.training.examples import Examples, prepared
+from fastlr.training.holdout import Fold
+from fastlr.training.matrix import Watch, final_fit, recorded
+from fastlr.training.search import Trial, plan_folds, search
+
+_SHORT_TEXT = 300  # characters; shorter texts have too few words to do without their pieces
+_SYLLABIC_SHARE = 0.3
+_LARGE_VOCABULARY = 500_000  # past it, features of a single text are dropped
+_LARGE_TABLE = 30_000_000  # of weights; likewise
+_KEPT_WEIGHTS = 6_000_000
+_KEPT_WEIGHTS_A_CLASS = 5_000
+_NAMES = 20_000
+_FEWEST_NAMES_A_CLASS = 100
+
+
+def _census(texts: Texts) -> tuple[int, int, int]:
+    """Texts, characters, and those of them that are Han, kana or Hangul, by their first byte."""
+    utf8 = texts.utf8
+    characters = np.count_nonzero(utf8.view(np.int8) >= -0x40)
+    return len(texts), int(characters), int(np.count_nonzero(utf8 - np.uint8(0xE3) <= 0xED - 0xE3))
+
+
+def choose_ngrams(texts: Dataset[Texts]) -> Recipe:
+    rows, characters, syllabic = texts.total(_census)
+    if characters > _SHORT_TEXT * rows:
+        return Recipe()
+    return Recipe(char_ngrams=(1, 3) if syllabic > _SYLLABIC_SHARE * characters else (2, 5))
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Texts whose label ids point into `classes`."""
+
+    texts: Dataset[Texts]
+    classes: np.ndarray
+    multilabel: bool
+
+
+def _select(corpus: Corpus, recipe: Recipe, *, automatic: bool) -> tuple[Featuriser, Examples]:
+    """The vocabulary, and the counts over it."""
+    counts = corpus.texts.store(featuriser.count, recipe)
+    learnt = Featuriser(recipe)
+    if recipe.learns:
+        frequencies, rows = featuriser.document_frequencies(counts, recipe)
+        size = np.count_nonzero(frequencies)
+        if automatic and (size > _LARGE_VOCABULARY or size * len(corpus.classes) > _LARGE_TABLE):
+            recipe = replace(recipe, min_df=2)
+        learnt = featuriser.with_vocabulary(recipe, frequencies, rows)
+        counts = counts.store(learnt.select)
+    selected = Examples(counts.mixed(), corpus.classes, corpus.multilabel, learnt.width, np.float32)
+    return learnt, selected
+
+
+def _names(model: Model, texts: Dataset[Texts]) -> dict[int, str]:
+    """Hashing forgets the words, so the texts are read once more for the strongest features."""
+    assert model.featuriser is not None
+    count = max(_NAMES // len(model.classes), _FEWEST_NAMES_A_CLASS)
+    ranked = strongest(model.weights, count, binary=model.binary)
+    columns = np.unique(np.concatenate([found for found, _ in ranked]))
+    recipe, buckets = model.featuriser.recipe, model.featuriser.buckets(columns)
+    names, votes = np.array([""] * len(columns), object), np.full(len(columns), -1)
+    for spelled, lead in texts.each(
+        featuriser.spell, recipe, Columns(buckets, recipe.grams.buckets)
+    ):
+        better = (lead > votes) & (spelled != "")
+        names[better], votes[better] = spelled[better], lead[better]
+    return dict(zip(columns.tolist(), hashing.readable(names, buckets, recipe.grams), strict=True))
+
+
+def _calibrated(model: Model, held_out: HeldOut | None) -> Model:
+    if held_out is None:
+        return model
+    scale, shift = held_out.calibration
+    decision = replace(model.decision, softmax=not held_out.multilabel, scale=scale, shift=shift)
+    if held_out.multilabel:
+        threshold = held_out.best_threshold()
+        decision = replace(decision, threshold=threshold, at_least_one=held_out.always_labelled)
+    return replace(model, decision=decision)
+
+
+def train_text(corpus: Corpus, recipe: Recipe | None, options: Options, watch: Watch) -> Model:
+    """With no `recipe`, the features are chosen from the training rows."""
+    learnt, selected = _select(corpus, recipe or choose_ngrams(corpus.texts), automatic=not recipe)
+    splits = plan_folds(selected, options.random_state)
+
+    def weighted(by: Featuriser) -> Examples:
+        return prepared(replace(selected, data=selected.data.view(by.weigh)), options)
+
+    def naive_bayes(fold: Fold | None = None) -> Featuriser:
+        ignored: Callable[[Batch], np.ndarray] | None = fold.holds_out if fold else None
+        return featuriser.with_naive_bayes(learnt, selected.data, len(corpus.classes), ignored)
+
+    def attempt(weighting: str) -> Trial:
+        if weighting == "nb":  # it learns from the labels, so each fold has its own
+            pairs = [(weighted(naive_bayes(fold)), fold) for fold in splits]
+        else:
+            pairs = [(shared, fold) for shared in [weighted(learnt)] for fold in splits]
+        return search(pairs, options, HeldOut.calibrated_loss, watch.progress)
+
+    weightings = [learnt.recipe.weighting] + ["nb"] * (recipe is None and selected.binary)
+    trials = {weighting: attempt(weighting) for weighting in weightings}
+    weighting, best = min(trials.items(), key=lambda item: item[1].loss)
+    learnt = naive_bayes() if weighting == "nb" else learnt
+    budget = options.max_weights or max(_KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * selected.outputs)
+    model = final_fit(weighted(learnt), replace(options, max_weights=budget), best.C, watch)
+    model = replace(_calibrated(model, best.held_out), featuriser=learnt)
+    model = model.described(options=recorded(options), given_recipe=recipe is not None)
+    return replace(model, names=_names(model, corpus.texts))

@@ -1,0 +1,64 @@
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fastlr.cli.main import main
+
+DATA = Path(os.environ.get("FASTLR_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=60, derandomize=True, **_COMMON)
+settings.register_profile("long", max_examples=20_000, **_COMMON)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture
+def real_file():
+    def find(name):
+        if not (path := DATA / "files" / name).exists():
+            pytest.skip(f"{name} is not under FASTLR_DATA")
+        return path
+
+    return find
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def rows(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `fastlr` in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fastlr.kernels.jit.on_first_compilation", lambda notify: None)
+
+    def run(*arguments):
+        status, streams = 0, (sys.stdout, sys.stderr)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            try:
+                main(list(map(str, arguments)))
+            except SystemExit as stop:
+                status = stop.code
+        sys.stdout, sys.stderr = streams
+        return Result(status, *capsys.readouterr())
+
+    return run

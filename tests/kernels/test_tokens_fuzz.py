@@ -1,0 +1,93 @@
+"""The tokeniser and hasher against a plain Python version."""
+
+import collections
+import re
+import unicodedata
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastlr import TextVectorizer
+from fastlr.data.parts import Texts
+from fastlr.text import hashing
+from fastlr.text.recipe import Recipe
+from fastlr.text.unicode import fold, kind_of
+
+MASK = 2**64 - 1
+MIXER = 0x9E3779B97F4A7C15
+# One letter for each kind: Space, Word, Other (a token by itself), Mark, Joiner, Flag.
+TOKEN = re.compile(r"W[WMJ]*|(?:FM*F|[OMJF])(?:M|J[MJ]*O?)*")
+
+TRICKY = "aB_1 .'’\n\xa0éÉe\u0301\u0323ßİΣςﬁＡ中文かな한\u1112\u1161ㅋㅠกิ่हिन्दी👍🏽❤\ufe0f\u200d\u200c\u00ad🇩🇪"
+texts = st.one_of(
+    st.text(TRICKY, max_size=30),
+    st.text(st.characters(max_codepoint=0x3000, codec="utf-8"), max_size=20),
+)
+
+
+def kinds(text):
+    return "".join(" SWOMJF"[kind_of(character)] for character in text)
+
+
+def plain_tokens(text):
+    folded = fold(text)
+    return [folded[slice(*match.span())] for match in TOKEN.finditer(kinds(folded))]
+
+
+def plain_buckets(items, seed, sizes, first, span):
+    for n in sizes:
+        for start in range(len(items) - n + 1):
+            running = seed
+            for item in items[start : start + n]:
+                running = (running ^ item) * MIXER & MASK
+                running ^= running >> 32
+            yield first + (((running * MIXER & MASK) >> 32) * span >> 32)
+
+
+def plain_counts(text, buckets):
+    words = []
+    for token in plain_tokens(text):
+        words.append(0xCBF29CE484222325)
+        for character in token:
+            words[-1] = (words[-1] ^ ord(character)) * 0x100000001B3 & MASK
+    folded = fold(text)
+    blanked = "".join(
+        " " if kind == "S" else c for c, kind in zip(folded, kinds(folded), strict=True)
+    )
+    characters = list(map(ord, re.sub(" +", " ", f" {blanked} "))) if words else []
+    half = buckets // 2
+    counts = collections.Counter(plain_buckets(words, 0xCBF29CE484222325, (1, 2, 3), 0, half))
+    return counts + collections.Counter(
+        plain_buckets(characters, 0x2545F4914F6CDD1D, (2, 3), half, half)
+    )
+
+
+@given(texts)
+def test_tokens(text):
+    assert hashing.tokenize(text) == plain_tokens(text)
+    assert hashing.tokenize(unicodedata.normalize("NFD", text)) == plain_tokens(text)
+
+
+@given(st.lists(texts, max_size=4), st.sampled_from([8, 4096, 2**24]))
+def test_counts(documents, buckets):
+    grams = Recipe(ngrams=3, char_ngrams=(2, 3), n_features=buckets).grams
+    batch = hashing.count(Texts.of(documents), grams)
+    for row, text in enumerate(documents):
+        entries = slice(*batch.indptr[row : row + 2])
+        found = list(
+            zip(batch.indices[entries].tolist(), batch.values[entries].tolist(), strict=True)
+        )
+        assert sorted(found) == sorted(plain_counts(text, buckets).items())
+
+
+def test_the_hash_is_pinned_because_saved_models_depend_on_it():
+    vectorizer = TextVectorizer(char_ngrams=(5, 5), weighting="count", norm=None, n_features=2**24)
+    assert vectorizer.transform(["Café 中"]).indices.tolist() == [
+        849830,
+        1842506,
+        2850398,
+        14851953,
+        14760422,
+        15958949,
+        11085306,
+    ]

@@ -1,0 +1,72 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+
+import fastlr
+from fastlr import LogisticRegression, Perceptron, TextClassifier, TextVectorizer
+
+SAVED = Path(__file__).parents[1] / "saved"
+X, y = reference.problem(classes=3)
+TEXTS, LABELS = reference.labelled_texts()
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "labels"),
+    [
+        (LogisticRegression(2, class_weight={0: 2.0}), X, y),
+        (
+            LogisticRegression(np.inf, multi_class="multinomial"),
+            X.astype(np.float32),
+            np.array(list("abc"))[y],
+        ),
+        (LogisticRegression(max_weights=20), X, np.eye(3)[y]),
+        (LogisticRegression(), X, np.array(["2020", "2021", "2022"], "datetime64[Y]")[y]),
+        (Perceptron(max_iter=3), X, y == 0),
+        (TextClassifier(), TEXTS, LABELS),
+        (TextClassifier(), TEXTS, [[label, "all"] for label in LABELS]),
+        (
+            TextClassifier(TextVectorizer(weighting="count", stop_words=["the"]), Perceptron()),
+            TEXTS,
+            LABELS,
+        ),
+    ],
+)
+def test_a_model_comes_back_whole_and_saves_to_the_same_bytes(model, data, labels, tmp_path):
+    model.fit(data, labels).save(tmp_path / "first")
+    loaded = fastlr.load(tmp_path / "first")
+    assert type(loaded) is type(model)
+    assert loaded.classes_.dtype == model.classes_.dtype
+    assert (loaded.n_iter_, loaded.C_) == (model.n_iter_, model.C_)
+    np.testing.assert_array_equal(loaded.gap_, model.gap_)
+    np.testing.assert_array_equal(loaded.decision_function(data), model.decision_function(data))
+    loaded.save(tmp_path / "again")
+    loaded.fit(data, labels).save(tmp_path / "refitted")
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+
+
+@pytest.mark.parametrize("name", ["v1-text", "v1-matrix"])
+def test_models_of_every_format_version_still_open(name):
+    expected = json.loads((SAVED / "expected.json").read_text("utf-8"))[name]
+    model = fastlr.load(SAVED / f"{name}.fastlr")
+    assert model.classes_.tolist() == expected["classes"]
+    np.testing.assert_allclose(
+        model.predict_proba(expected["rows"]), expected["probabilities"], rtol=1e-5
+    )
+
+
+def test_other_files_are_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "newer", "w") as archive:
+        archive.writestr("fastlr.json", '{"version": 99}')
+    np.savez(tmp_path / "other.npz", weights=np.zeros(3))
+    (tmp_path / "text").write_text("1 1:1")
+    for name, message in {
+        "newer": "version 99.*upgrade",
+        "other.npz": "not a fastlr",
+        "text": "not a fastlr",
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            fastlr.load(tmp_path / name)

@@ -1,0 +1,193 @@
+import gzip
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fastlr.errors import InputError
+from fastlr.readers.files import open_file
+from fastlr.readers.layout import Layout
+from fastlr.readers.records import Request
+from fastlr.readers.source import Source
+
+ROWS = [
+    ("NA", "it is fine"),
+    ("New York", "a café, a bar"),
+    ("01", "one; two"),
+    ("null", "no news today"),
+] * 3
+
+
+def table(header="label,text", row='{0},"{1}"', end="\n"):
+    return "".join(line + end for line in [header] * bool(header) + [row.format(*r) for r in ROWS])
+
+
+def parquet():
+    buffer = io.BytesIO()
+    pq.write_table(pa.table({"text": [r[1] for r in ROWS], "label": [r[0] for r in ROWS]}), buffer)
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, request=None, **layout):
+        (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
+        file = open_file(
+            Source(str(tmp_path / "data"), "data"), request or Request(Layout(**layout)), 200, 1
+        )
+        rows = []
+        for part in file.parts:
+            for row in range(len(part)):
+                labels = part.labels and part.labels.run(row, row + 1)
+                names = [labels.names[k] for k in labels.ids] if labels else []
+                rows.append((*names, part.text(row)))
+        return rows
+
+    return read
+
+
+FORMS = {
+    "clean": table(),
+    "BOM and CRLF": "\ufeff" + table(end="\r\n"),
+    "CR": table(end="\r"),
+    "no last newline": table()[:-1],
+    "semicolons": table("label;text", '{0};"{1}"'),
+    "sep line": "sep=;\n" + table("label;text", '{0};"{1}"'),
+    "tabs": table("label\ttext", "{0}\t{1}"),
+    "pipes": table("label|text", "{0}|{1}"),
+    "title": "My reviews\n\n" + table(),
+    "padded title": "My reviews,\n,\n" + table(),
+    "title with a comma": "Reviews, March 2024\n" + table(),
+    "title over unknown names": "My reviews\n" + table("v1,v2"),
+    "empty rows": table(end="\n\n,\n"),
+    "header in other case": table(" Label , TEXT "),
+    "spaces": table(row=' {0} , "{1}"'),
+    "unnamed columns": table(end=",,\n"),
+    "index column": table(",text,label", '7,"{1}",{0}'),
+    "no header": table(""),
+    "no header, text first": table("", '"{1}",{0}'),
+    "gzip": gzip.compress(table().encode()),
+    "JSON Lines": "\n\n".join(
+        json.dumps({"id": 1, "text": text, "label": label}) for label, text in ROWS
+    ),
+    "Parquet": parquet(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_of_one_file(read, form):
+    assert read(FORMS[form]) == ROWS
+
+
+def test_options(read):
+    assert read(table().encode("utf-16"), encoding="utf-16") == ROWS
+    assert read(table("a~b", "{0}~'{1}'"), delimiter="~", quotechar="'") == ROWS
+    assert read(
+        "a,b,c\nx|y,one,two\n", label_column=1, text_columns=("B", "3"), label_separator="|"
+    ) == [("x", "y", "one\ntwo")]
+    assert read("label,text\na,b\n", header=False, label_column=1)[0] == ("label", "text")
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_long_fields_are_one_row(read, delimiter):
+    long = "word " * 1_000_000
+    content = f'label,text\na,"two\n\n""lines"""\nb,{long}\n'.replace(",", delimiter)
+    assert read(content) == [("a", 'two\n\n"lines"'), ("b", long)]
+
+
+def test_stray_quotes_in_a_tsv_lose_no_row(read):
+    texts = [
+        '"open and',
+        "plain text",
+        'closed here"',
+        '"quoted" then more',
+        'five" long',
+        '"never closed',
+        "the end",
+    ]
+    assert read("".join(f"ham\t{text}\n" for text in texts)) == [("ham", text) for text in texts]
+
+
+def test_typed_labels(read):
+    lines = [
+        '{"label": 1, "text": "a"}',
+        '{"Label": 1.50, "text": null}',
+        '{"label": ["x", true], "text": "c"}',
+    ]
+    assert read("\n".join(lines)) == [(1, "a"), ("1.50", ""), ("x", "true", "c")]
+    assert read("__label__a __label__b some text\nmore __label__a\n") == [
+        ("a", "b", "some text"),
+        ("a", "more "),
+    ]
+
+
+def test_rows_with_no_label_are_counted(read):
+    request = Request()
+    assert read(table() + ",no label here\n", request) == ROWS
+    assert list(request.notes.values()) == [1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('label,text\na,fine\nb,"unclosed\na,more\n', "line 3: a quote"),
+        ('label,text\na,"unclosed\nb,"closed"\n', "line 2: a quote"),
+        (table() + "a,one, two\n", "line 14: this row has 3 fields"),
+        (table() + "Total\n", "line 14: this row has 1 fields"),
+        (table().encode("latin-1"), "line 3: .*--encoding"),
+        (table().encode("utf-16"), "line 1: .*--encoding"),
+        ("a,b,c\n" + "x,y,some text\n" * 9, "--label-column.*1 'a', 2 'b', 3 'c'"),
+        ("label,a,b\n" + "".join(f"x,text {k},more {k}\n" for k in range(9)), "--text-column"),
+        ('{"label": "a", "text": "b"}\n{"label": "a", "te', "line 2: this is not a JSON object"),
+        ('{"label": "a", "text": "b"}\n{"label": "a"}', "line 2: the key 'text' is missing"),
+        ("just some words\nand more\n", "no columns"),
+        (parquet()[:-20], "cut or damaged"),
+        (b"PK\x03\x04", "workbook"),
+    ],
+)
+def test_what_is_ambiguous_is_named(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "trained",
+    [
+        Layout("csv", "label", ("text",), delimiter=","),
+        Layout("tsv", 1, (2,), delimiter="\t"),
+        Layout("fasttext"),
+    ],
+)
+@pytest.mark.parametrize(
+    "content",
+    [
+        "good, really\n\nzzz qqq",
+        'text\n"good, really"\n""\nzzz qqq',
+        'label,text\n,"good, really"\na,\n,zzz qqq',
+        '{"text": "good, really"}\n{"text": ""}\n{"text": "zzz qqq"}',
+        "__label__a good, really\n\n__label__b zzz qqq",
+    ],
+)
+def test_every_row_is_kept_for_prediction(read, trained, content):
+    assert read(content, Request(remembered=trained, labelled=False)) == [
+        ("good, really",),
+        ("",),
+        ("zzz qqq",),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "layout"),
+    [
+        ("SMSSpamCollection", 5574, {}),
+        ("spam_latin1.csv", 5572, {"encoding": "latin-1"}),
+        ("banking77_train.csv", 10_003, {}),
+        ("banking77_test.csv", 3080, {}),
+        ("cooking.stackexchange.txt", 15_404, {}),
+        ("corefx_issues.tsv", 1615, {}),
+    ],
+)
+def test_real_files_keep_all_their_rows(read, real_file, name, rows, layout):
+    assert len(read(real_file(name).read_bytes(), **layout)) == rows

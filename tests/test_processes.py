@@ -1,0 +1,156 @@
+"""Threads, fork, signals, pipes and the cache of compiled kernels."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+
+import fastlr
+from fastlr import LogisticRegression
+
+COMMAND = [sys.executable, "-m", "fastlr"]
+
+
+def python(script, cwd=Path(__file__).parent, **environment):
+    arguments = [sys.executable, "-c", textwrap.dedent(script)]
+    result = subprocess.run(
+        arguments,
+        cwd=cwd,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+@pytest.mark.parametrize(
+    ("classes", "settings"),
+    [
+        (2, {}),
+        (40, {}),
+        (40, {"solver": "sgd", "tol": 0, "max_iter": 3}),
+        (2, {"l1_ratio": 1}),
+        (3, {"multi_class": "multinomial"}),
+    ],
+)
+def test_the_thread_count_changes_no_bit(classes, settings):
+    X, y = reference.text_like(12_000, classes=classes)
+    one, every = (LogisticRegression(n_jobs=n_jobs, **settings).fit(X, y) for n_jobs in (1, None))
+    np.testing.assert_array_equal(one.coef_, every.coef_)
+    np.testing.assert_array_equal(one.gap_, every.gap_)
+
+
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_threads_and_fork(layer):
+    script = """
+        import multiprocessing, reference
+        from concurrent.futures import ThreadPoolExecutor
+        from fastlr import LogisticRegression
+        X, y = reference.text_like(classes=20)
+        def fit(_):
+            return LogisticRegression().fit(X, y).coef_.tobytes()
+        with ThreadPoolExecutor(4) as threads:
+            results = set(threads.map(fit, range(8)))
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(len(results | set(pool.map(fit, range(2)))))
+    """
+    assert python(script, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="4") == "1"
+
+
+@pytest.fixture
+def rows(tmp_path):
+    (tmp_path / "rows").write_text("1 1:1\n0 2:1\n" * 20_000)
+    return tmp_path / "rows"
+
+
+def test_what_the_command_imports(rows):
+    script = f"""
+        import sys
+        from fastlr.cli.main import main
+        main(["--help"])
+        light = "numpy" not in sys.modules
+        main(["train", "{rows}", "-o", "{rows}.m"])
+        main(["evaluate", "{rows}.m", "{rows}"])
+        print(light, "sklearn" in sys.modules)
+    """
+    assert python(script).endswith("True False")
+
+
+def test_a_closed_pipe_leaves_no_traceback(rows, command):
+    command("train", rows, "-o", "m")
+    with subprocess.Popen(
+        [*COMMAND, "predict", "m", rows, "-q"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        assert b"label" in process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_ctrl_c(rows):
+    arguments = [
+        *COMMAND,
+        "train",
+        rows,
+        "-o",
+        f"{rows}.m",
+        "--solver",
+        "sgd",
+        "--tol",
+        "0",
+        "--max-iter",
+        "99999999",
+    ]
+    with subprocess.Popen(
+        arguments,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while "read as" not in (line := process.stderr.readline()):
+            assert line
+        process.send_signal(signal.SIGINT)
+        try:
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+        assert "Traceback" not in process.stderr.read()
+
+
+def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
+    package = tmp_path / "fastlr"
+    shutil.copytree(
+        Path(fastlr.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    script = """
+        import numpy as np
+        from fastlr.kernels import dense
+        out = np.zeros(1)
+        dense.lane_dots(np.full((1, 1), 2.0), np.full((1, 1), 3.0), 1, out)
+        print(out[0], len(dense.lane_dots.stats.cache_hits))
+    """
+
+    def run(folder="cache"):
+        places = dict.fromkeys(
+            ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(tmp_path / folder)
+        )
+        return python(script, tmp_path, PYTHONDONTWRITEBYTECODE="1", **places)
+
+    assert [run(), run()] == ["6.0 0", "6.0 1"]
+    (cached,) = tmp_path.rglob("*.kernel")
+    cached.write_bytes(cached.read_bytes()[:100])
+    assert run() == "6.0 0"
+    callee = package / "kernels" / "lanes.py"
+    callee.write_text(callee.read_text("utf-8").replace('"mul": "fmul"', '"mul": "fadd"'), "utf-8")
+    assert run() == "5.0 0"
+    for blocked in tmp_path / "file", package / "kernels" / "__pycache__":
+        blocked.touch()  # a file where a folder should be stops even root
+    assert run("file") == "5.0 0"

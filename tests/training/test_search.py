@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+import reference
+
+from fastlr import LogisticRegression
+from fastlr.training.search import GRID
+
+
+@pytest.mark.parametrize(("classes", "multi_class"), [(2, "ovr"), (4, "ovr"), (4, "multinomial")])
+def test_the_choice_is_near_the_best_of_the_grid(classes, multi_class):
+    X, y = reference.text_like(30_000, 2000, classes)
+    train, test = (X[:6000], y[:6000]), (X[6000:], y[6000:])
+    model = LogisticRegression("auto", multi_class=multi_class).fit(*train)
+    best = max(
+        LogisticRegression(C, multi_class=multi_class).fit(*train).score(*test) for C in GRID[6:14]
+    )
+    assert model.score(*test) >= best - 0.003
+    np.testing.assert_array_equal(
+        model.coef_, LogisticRegression(model.C_, multi_class=multi_class).fit(*train).coef_
+    )
+
+
+def test_noise_gets_a_strong_penalty():
+    X, _ = reference.problem(400, 100)
+    assert LogisticRegression("auto").fit(X, np.arange(400) % 2).C_ <= 0.01
+
+
+@pytest.mark.parametrize(
+    "settings", [{"C": "auto"}, {"early_stopping": True}, {"early_stopping": True, "solver": "sgd"}]
+)
+@pytest.mark.parametrize("counts", [(20, 20, 1), (1, 1), (2, 1, 1)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_single_row_stays_in_training(settings, counts, seed):
+    y = np.repeat(range(len(counts)), counts)
+    model = LogisticRegression(**settings, random_state=seed).fit(np.eye(len(counts))[y] * 5, y)
+    assert model.coef_[-1, -1] > 0
