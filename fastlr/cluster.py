@@ -20,7 +20,7 @@ from fastlr.data.labels import Labels, offsets
 from fastlr.data.local import default_memory
 from fastlr.data.parts import Batch, Part, Texts
 from fastlr.errors import InputError, missing_extra
-from fastlr.readers.files import SPLITTABLE, open_file
+from fastlr.readers.files import SPLITTABLE, File, open_file, open_files
 from fastlr.readers.layout import Layout
 from fastlr.readers.records import Notes, Request
 from fastlr.readers.source import Source, expand
@@ -134,6 +134,7 @@ class OnCluster(Dataset[P]):
 
 class _Shard(NamedTuple):
     source: Source
+    layout: Layout
     turn: int = 0  # a text file that cannot be cut is parsed whole, and its parts dealt out
     turns: int = 1
 
@@ -150,36 +151,32 @@ def _as_worker() -> Iterator[None]:
         raise
 
 
-def _plan(
-    _: None, patterns: list[str], request: Request, slots: int
-) -> tuple[list[tuple[_Shard, Layout]], Layout, bool]:
+def _shards(file: File, count: int) -> list[_Shard]:
+    source, layout = file.source, file.layout
+    if layout.format in SPLITTABLE and layout.is_utf8 and not source.is_compressed:
+        edges = [os.path.getsize(source.path) * k // count for k in range(count + 1)]
+        pairs = itertools.pairwise(edges)
+        return [_Shard(replace(source, start=start, stop=stop), layout) for start, stop in pairs]
+    turns = count if file.is_text else 1
+    return [_Shard(source, layout, turn, turns) for turn in range(turns)]
+
+
+def _plan(_: None, patterns: list[str], request: Request, slots: int) -> tuple[list[_Shard], bool]:
     """Runs on a worker, since the driver need not see the files."""
     with _as_worker():
         sizes = {path: os.path.getsize(path) for path in expand(patterns)}
-        first, shards = None, []
-        rounds = -(-sum(sizes.values()) // (slots * _LARGEST_SHARD))
-        for path, size in sizes.items():
-            file = open_file(Source(path, path), request, _PART_BYTES, 1)
-            first = first or file
-            if file.is_text != first.is_text:
-                raise InputError(f"{path}: text and svmlight files cannot be read together")
-            count = max(1, round(rounds * slots * size / max(sum(sizes.values()), 1)))
-            plain = file.layout.is_utf8 and not file.source.is_compressed
-            if plain and file.layout.format in SPLITTABLE:
-                edges = [size * k // count for k in range(count + 1)]
-                shards += [
-                    (_Shard(Source(path, path, *ends)), file.layout)
-                    for ends in itertools.pairwise(edges)
-                ]
-            else:
-                count = count if file.is_text else 1
-                shards += [(_Shard(file.source, k, count), file.layout) for k in range(count)]
-        assert first is not None
-        return shards, first.layout, first.lists
+        total = max(sum(sizes.values()), 1)
+        wanted = slots * -(-total // (slots * _LARGEST_SHARD))
+        shards: list[_Shard] = []
+        lists = False
+        for file in open_files([Source(path, path) for path in sizes], request, _PART_BYTES, 1):
+            shards += _shards(file, max(1, round(wanted * sizes[file.source.path] / total)))
+            lists |= file.lists
+        return shards, lists
 
 
-def _load(_: None, shard: _Shard, layout: Layout) -> tuple[Part, Notes]:
-    request = Request(layout)
+def _load(_: None, shard: _Shard) -> tuple[Part, Notes]:
+    request = Request(shard.layout)
     with _as_worker():
         file = open_file(
             shard.source, request, _PART_BYTES // 8 if shard.turns > 1 else _PART_BYTES, 1
@@ -211,8 +208,8 @@ def read(
         raise InputError("workers cannot read standard input; give a path that they can see")
     paths = [os.path.abspath(pattern) for pattern in patterns]
     slots = sum(client.nthreads().values())
-    shards, layout, lists = _result(_submit(client, _plan, None, paths, request, slots))
-    loaded = [_submit(client, _load, None, *shard) for shard in shards]
+    shards, lists = _result(_submit(client, _plan, None, paths, request, slots))
+    loaded = [_submit(client, _load, None, shard) for shard in shards]
     parts, rows = [], 0
     for future, described in [(f, _submit(client, _describe, f)) for f in loaded]:
         count, notes = _result(described)
@@ -220,4 +217,4 @@ def read(
         if count:
             parts.append(_submit(client, _numbered_from, future, rows))
         rows += count
-    return OnCluster(client, parts, default_memory()), layout, lists
+    return OnCluster(client, parts, default_memory()), shards[0].layout, lists

@@ -25,10 +25,13 @@ def _is_named(name: str, known: str) -> bool:
     return name.removesuffix("s") in known.split() or name in known.split()
 
 
-def is_known_name(cell: str, layouts: Sequence[Layout]) -> bool:
+def is_given_name(cell: str, layouts: Sequence[Layout]) -> bool:
     given = [c for layout in layouts for c in (layout.label_column, *layout.text_columns)]
-    named = {normal(column) for column in given if isinstance(column, str)}
-    return normal(cell) in named or _is_named(normal(cell), f"{_LABEL_NAMES} {_TEXT_NAMES}")
+    return normal(cell) in {normal(c) for c in given if isinstance(c, str) and not c.isdecimal()}
+
+
+def is_known_name(cell: str, layouts: Sequence[Layout]) -> bool:
+    return is_given_name(cell, layouts) or _is_named(normal(cell), f"{_LABEL_NAMES} {_TEXT_NAMES}")
 
 
 def is_number(cell: str) -> bool:

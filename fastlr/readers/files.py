@@ -80,24 +80,33 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     return File(source, opened.layout, lists, records.parts(source, opened, request, part_bytes))
 
 
+def open_files(
+    sources: Sequence[Source], request: Request, part_bytes: int, threads: int
+) -> Iterator[File]:
+    """Files of one kind, text or svmlight. Empty ones have no kind, and are passed over."""
+    first = None
+    filled = [source for source in sources if not source.is_blank]
+    for source in filled or sources[:1]:
+        file = open_file(source, request, part_bytes, threads)
+        first = first or file
+        if file.is_text != first.is_text:
+            raise InputError(f"{source.name}: text and svmlight files cannot be read together")
+        if request.remembered.format is None and first.is_text:
+            request = replace(request, remembered=first.layout)
+        yield file
+
+
 class Files:
-    """The parts of several files of one kind, text or svmlight, one after another."""
+    """The parts of several files, one after another."""
 
     def __init__(
         self, sources: Sequence[Source], request: Request, part_bytes: int, threads: int
     ) -> None:
-        self._sources, self._request, self._sizes = sources, request, (part_bytes, threads)
-        self.first = open_file(sources[0], request, *self._sizes)
+        (self.first,), self._files = records.peek(open_files(sources, request, part_bytes, threads), 1)
 
     def __iter__(self) -> Iterator[Any]:
-        request, rows = self._request, 0
-        if request.remembered.format is None:
-            request = replace(request, remembered=self.first.layout)
-        for source in self._sources:
-            is_first = source is self._sources[0]
-            file = self.first if is_first else open_file(source, request, *self._sizes)
-            if file.is_text != self.first.is_text:
-                raise InputError(f"{source.name}: text and svmlight files cannot be read together")
+        rows = 0
+        for file in self._files:
             for part in file.parts:
                 yield replace(part, first_row=rows)
                 rows += len(part)

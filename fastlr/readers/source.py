@@ -66,6 +66,10 @@ class Source:
             return file.read(8)
 
     @property
+    def is_blank(self) -> bool:
+        return not self.magic.strip() and os.path.getsize(self.path) <= len(self.magic)
+
+    @property
     def is_compressed(self) -> bool:
         return self.magic.startswith(tuple(_OPENERS))
 

@@ -17,6 +17,7 @@ from fastlr.readers.source import Source
 
 _DELIMITERS = "\t;|,"  # on a tie the first wins, being the rarer inside a text
 _MOST_TITLE_ROWS = 30
+_PLAIN_TEXT_COLUMN = Layout(text_columns=("text",))
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w.:#()/%-]*( [\w.:#()/%-]+){0,2}|")
 
 
@@ -53,29 +54,33 @@ def _find_delimiter(source: Source, head: list[str], quote: str, request: Reques
     return max(merits, key=merits.__getitem__, default=None)
 
 
-def _find_header(rows: list[list[str]], request: Request) -> int | None:
+def _is_named_as_table(source: Source) -> bool:
+    return bool(re.search(r"\.[ct]sv(\.\w+)?$", source.name.lower()))
+
+
+def _find_header(rows: list[list[str]], request: Request, *, surely_a_table: bool) -> int | None:
     """The place of the header among the first rows, none of which is empty."""
     width, _ = _usual_width(rows)
     layouts = request.given, request.remembered
     for place, fields in enumerate(rows[:_MOST_TITLE_ROWS]):
-        below = [row for row in rows[place + 1 :] if row != fields]
-        table = [[row[k].strip() for row in below if k < len(row)] for k in range(len(fields))]
         names = [field.strip() for field in fields]
-        is_data = any(name and name in values for name, values in zip(names, table, strict=True))
         known = sum(columns.is_known_name(name, layouts) for name in names)
-        if known >= min(2, width) and (width > 1 or place == 0 or _filled(fields) > 1):
+        if width == 1 and not surely_a_table:
+            return 0 if columns.is_given_name(names[0], (*layouts, _PLAIN_TEXT_COLUMN)) else None
+        if known >= min(2, width):
             return place
-        if width > 1 and (len(fields) != width or _filled(fields) < 2):
-            if known and len(fields) == width and not names[0]:
-                return place  # a text column beside an unnamed index
-            if is_data and len(fields) == width:
-                return None
+        below = rows[place + 1 :]
+        table = [[row[k].strip() for row in below if k < len(row)] for k in range(len(names))]
+        is_data = any(name and name in values for name, values in zip(names, table, strict=True))
+        if width > 1 and (len(names) != width or _filled(names) < 2):
+            if len(names) == width and (is_data or (known and not names[0])):
+                return None if is_data else place  # the latter: a text beside an unnamed index
             continue  # a title
-        later = rows[place + 1 : _MOST_TITLE_ROWS]
+        later = below[:_MOST_TITLE_ROWS]
         if not is_data and any(_is_title_of_names(row, request) for row in later):
             continue  # a title that has as many fields as the table
         like_names = width > 1 and all(_LIKE_A_NAME.fullmatch(name) for name in names)
-        stands_out = any(
+        stands_out = surely_a_table and any(
             columns.repeats(values) or (columns.is_prose(values) and " " not in name)
             for name, values in zip(names, table, strict=True)
         )
@@ -113,16 +118,13 @@ def _records(
         yield None if label is None else fields[label], text
 
 
-def _is_list_of_texts(source: Source, request: Request, rows: list[list[str]]) -> bool:
-    """To predict, a file with no header holds one text a line unless something says otherwise."""
-    given, remembered = request.given, request.remembered
-    if request.labelled or given.format or given.text_columns or given.delimiter:
-        return False
+def _has_training_shape(rows: list[list[str]], remembered: Layout) -> bool:
+    """Whether rows with no header have a label where the training file had its own."""
     width, share = _usual_width(rows)
-    labels = remembered.label_column
-    if width > 1 and share == 1 and isinstance(labels, int) and labels <= width:
-        return columns.is_prose([row[labels - 1] for row in rows]) and remembered.delimiter != "\t"
-    return not re.search(r"\.[ct]sv(\.\w+)?$", source.name.lower())
+    label = remembered.label_column
+    if not (width > 1 and share == 1 and isinstance(label, int) and label <= width):
+        return False
+    return remembered.delimiter == "\t" or not columns.is_prose([row[label - 1] for row in rows])
 
 
 def open_table(source: Source, layout: Layout, request: Request) -> Opened:
@@ -140,17 +142,21 @@ def open_table(source: Source, layout: Layout, request: Request) -> Opened:
             "name the --delimiter or the --format"
         )
     delimiter = found or ("," if ".csv" in source.name.lower() else "\t")
+    # To predict, a file holds one text a line unless something says that it is a table.
+    declared = given.format or given.text_columns or given.delimiter
+    surely_a_table = bool(request.labelled or declared or _is_named_as_table(source))
     try:
         sampled, rows = peek(delimited.rows(source, all_lines, delimiter, quote), SAMPLED_ROWS)
     except InputError:
-        if not _is_list_of_texts(source, request, []) or _names_a_column(head, request):
+        if surely_a_table or _names_a_column(head, request):
             raise
         return lines.open_lines(source, layout, request)
     sampled = [(line, fields) for line, fields in sampled if _filled(fields)]
     filled = [fields for _, fields in sampled]
-    place = None if given.header is False else _find_header(filled, request)
+    place = None if given.header is False else _find_header(filled, request, surely_a_table=surely_a_table)
     place = 0 if place is None and given.header and filled else place
-    if place is None and _is_list_of_texts(source, request, filled):
+    same_shape = delimiter == remembered and _has_training_shape(filled, request.remembered)
+    if place is None and not (surely_a_table or same_shape):
         return lines.open_lines(source, layout, request)
 
     names = None if place is None else filled[place]

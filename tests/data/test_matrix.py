@@ -106,7 +106,7 @@ def test_a_bad_entry_names_its_row(action, array, value):
 
 @pytest.mark.parametrize("action", [lambda X: LogisticRegression().fit(X, y), CLEAN.predict])
 def test_bad_structure_is_refused(action):
-    falling, wrapped, by_column, entries = X.copy(), with_int64(X), X.tocsc(), X.tocoo()
+    falling, wrapped, by_column, entries = X.copy(), with_int64(X), X.tocsc(), X.tocoo(True)
     falling.indptr[8] = 0
     wrapped.indices[X.indptr[7]] = 2**32 + 1
     by_column.indices[0] = 10**6

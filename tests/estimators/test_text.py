@@ -183,7 +183,7 @@ def test_lexicon_features(tmp_path):
 
 def test_the_published_lexicon(real_file):
     features = LexiconFeatures(real_file("positive-words.txt"), real_file("negative-words.txt"))
-    assert features.fit_transform(["an enjoyable, nice but hokey film"])[0, :2].tolist() == [2, 1]
+    assert features.fit_transform(["an enjoyable, nice but dull film"])[0, :2].tolist() == [2, 1]
 
 
 def test_class_frequencies():
