@@ -25,17 +25,30 @@ _NEGLIGIBLE_LOG = -25.0
 
 class State(NamedTuple):
     weights: np.ndarray  # (blocks, features + 1) lanes
+    twin: np.ndarray  # the second shard's copy of them
     duals: np.ndarray  # (blocks, rows) lanes
     norms: np.ndarray  # (rows,): ‖xᵢ‖²
     intercept_norm: float  # the square of the constant feature that carries the intercept
 
 
+class Visit(NamedTuple):
+    """Shard s visits `order[cuts[s]:cuts[s + 1]]`.
+
+    With two shards, each moves its own copy of the weights twice as far, as if the other made the
+    same moves, and `merge` then takes the mean. That is the sum of both shards' steps.
+    """
+
+    order: np.ndarray
+    cuts: np.ndarray
+
+
 class Sums(NamedTuple):
-    """What a pass adds up, in float64. The first two are taken as it goes, so they lag."""
+    """What a visit adds up, for each shard. `objective` and `gap` lag, being taken as it goes."""
 
     objective: np.ndarray  # (blocks,) lanes
     gap: np.ndarray
-    flow: np.ndarray  # see kernels.objective.Sums
+    flow: np.ndarray  # the change of kernels.objective.Sums.flow
+    row_gaps: np.ndarray  # (blocks, rows), or one block under softmax; shared by the shards
 
 
 @helper
@@ -59,11 +72,14 @@ def _maximise(dual: Lanes, logit: Lanes, margin: Lanes, stiffness: float) -> Lan
 
 @kernel
 def _logistic_epoch(
-    block: int, rows: Rows, targets: Targets, order: np.ndarray, state: State, sums: Sums
+    task: int, rows: Rows, targets: Targets, visit: Visit, state: State, sums: Sums
 ) -> None:
-    weights, duals = state.weights[block], state.duals[block]
+    shard, block = divmod(task, len(state.weights))
+    weights, duals = (state.twin if shard else state.weights)[block], state.duals[block]
+    order, shards = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], len(visit.cuts) - 1
+    row_gaps = sums.row_gaps[block]
     zero = zeros(weights)
-    objective = gap = positives = negatives = zeros(sums.gap)
+    objective = gap = positives = negatives = zeros(sums.gap[shard])
     for position in range(len(order)):
         far = look_ahead(rows, targets, block, order, position)
         prefetch(duals, far)
@@ -80,26 +96,29 @@ def _logistic_epoch(
         margin = where(positive, z, -z)
         new = _maximise(old, logit, margin, cost * (state.norms[i] + state.intercept_norm))
         store(duals, i, new)
-        step = where(positive, new - old, old - new) * cost
+        step = where(positive, new - old, old - new) * (cost * shards)
         add_row(rows, i, weights, step, step * state.intercept_norm)
 
         loss = -log_sigmoid(margin)
         objective += (loss + 0.5 * old * margin) * cost
-        gap += (loss + log_rest + old * (margin + logit)) * cost
-        mass = like(gap, new) * cost
+        row_gap = (loss + log_rest + old * (margin + logit)) * cost
+        gap += row_gap
+        if len(row_gaps):
+            row_gaps[i] = lane_sum(row_gap)
+        mass = (like(gap, new) - old) * cost
         positives += where(positive, mass, 0)
         negatives += where(positive, 0, mass)
-    add_at(sums.objective, block, objective)
-    add_at(sums.gap, block, gap)
-    add_at(sums.flow[0], block, negatives)
-    add_at(sums.flow[1], block, positives)
+    add_at(sums.objective[shard], block, objective)
+    add_at(sums.gap[shard], block, gap)
+    add_at(sums.flow[shard, 0], block, negatives)
+    add_at(sums.flow[shard, 1], block, positives)
 
 
 @parallel
-def _logistic_epochs(blocks: np.ndarray, arguments: Any) -> None:
+def _logistic_epochs(tasks: np.ndarray, arguments: Any) -> None:
     shared = address_of(arguments)
-    for k in prange(len(blocks)):
-        _logistic_epoch(blocks[k], *shared[0])
+    for k in prange(len(tasks)):
+        _logistic_epoch(tasks[k], *shared[0])
 
 
 logistic_epoch = Tasks(_logistic_epoch, _logistic_epochs)
@@ -130,20 +149,23 @@ def _maximise_on_simplex(q: np.ndarray, u: np.ndarray, goal: np.ndarray, stiffne
 
 
 @kernel
-def softmax_epoch(
+def _softmax_epoch(
+    shard: int,
     rows: Rows,
     targets: Targets,
-    labels: np.ndarray,
-    order: np.ndarray,
+    visit: Visit,
     state: State,
     sums: Sums,
+    labels: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
     """A row's duals are its probabilities of the wrong classes; the lane of its own class is 0."""
-    blocks = len(state.weights)
-    old, q, u, goal, scores = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    weights, blocks = state.twin if shard else state.weights, len(state.weights)
+    order, shards = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], len(visit.cuts) - 1
+    room, row_gaps = scratch[shard], sums.row_gaps[0]
+    old, q, u, goal, scores = room[0], room[1], room[2], room[3], room[4]
     zero = zeros(q)
-    objective = gap = zeros(sums.gap)
+    objective = gap = zeros(sums.gap[shard])
     for position in range(len(order)):
         far = look_ahead(rows, targets, 0, order, position)
         i = order[position]
@@ -160,7 +182,7 @@ def softmax_epoch(
         for k in range(blocks):
             own = mask_of(zero, targets.bits[k, i])
             p = where(own, max(1 - was_wrong, 0), load(state.duals[k], i))
-            z = score(rows, i, state.weights[k], zero)
+            z = score(rows, i, weights[k], zero)
             store(old, k, where(own, -was_wrong, p))
             store(q, k, p)
             store(u, k, log(p))
@@ -171,7 +193,10 @@ def softmax_epoch(
             entropy -= p * load(u, k)
         normaliser = where(mask_of(zero, 1), softmax(scores, blocks), 0)
         objective += (normaliser - 0.5 * (own_score + mean_score)) * cost
-        gap += (normaliser - mean_score - entropy) * cost
+        row_gap = (normaliser - mean_score - entropy) * cost
+        gap += row_gap
+        if len(row_gaps):
+            row_gaps[i] = lane_sum(row_gap)
 
         _maximise_on_simplex(q, u, goal, stiffness)
         total = wrong = zero
@@ -183,8 +208,41 @@ def softmax_epoch(
             own = mask_of(zero, targets.bits[k, i])
             new = where(own, 0, load(q, k) * inverse)
             store(state.duals[k], i, new)
-            add_at(sums.flow[labels[i]], k, like(gap, new) * cost)
-            step = (load(old, k) - where(own, -lane_sum(wrong) * inverse, new)) * cost
-            add_row(rows, i, state.weights[k], step, step * state.intercept_norm)
-    add_at(sums.objective, 0, objective)
-    add_at(sums.gap, 0, gap)
+            add_at(
+                sums.flow[shard, labels[i]],
+                k,
+                (like(gap, new) - where(own, 0, load(old, k))) * cost,
+            )
+            step = (load(old, k) - where(own, -lane_sum(wrong) * inverse, new)) * (cost * shards)
+            add_row(rows, i, weights[k], step, step * state.intercept_norm)
+    add_at(sums.objective[shard], 0, objective)
+    add_at(sums.gap[shard], 0, gap)
+
+
+@parallel
+def _softmax_epochs(shards: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(shards)):
+        _softmax_epoch(shards[k], *shared[0])
+
+
+softmax_epoch = Tasks(_softmax_epoch, _softmax_epochs)
+
+
+@kernel
+def _merge(half: int, weights: np.ndarray, twin: np.ndarray) -> None:
+    """Set half of each flat array to the mean of the two."""
+    part = slice(half * len(twin) // 2, (half + 1) * len(twin) // 2)
+    ours, theirs = weights[part], twin[part]
+    for j in range(len(ours)):
+        ours[j] = theirs[j] = (ours[j] + theirs[j]) * np.float32(0.5)
+
+
+@parallel
+def _merges(halves: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(halves)):
+        _merge(halves[k], *shared[0])
+
+
+merge = Tasks(_merge, _merges)

@@ -31,8 +31,10 @@ class Grams(NamedTuple):
     words: int  # word n-grams of 1 to this many tokens
     shortest: int  # character n-grams; there are none if `longest` is 0
     longest: int
+    # Single words, longer word n-grams and character n-grams each have their own buckets.
+    unigram_end: int
+    word_end: int
     buckets: int
-    word_buckets: int  # the first ones; character n-grams have the rest
 
 
 class Work(NamedTuple):
@@ -154,8 +156,11 @@ def _hash_features(characters: int, tokens: int, grams: Grams, work: Work) -> in
     if tokens == 0:
         return 0
     words = work.words[1 : tokens + 1]
-    count = _emit(words, _WORD_SEED, (1, grams.words), (0, grams.word_buckets), work, 0)
-    sizes, buckets = (grams.shortest, grams.longest), (grams.word_buckets, grams.buckets)
+    count = _emit(words, _WORD_SEED, (1, min(grams.words, 1)), (0, grams.unigram_end), work, 0)
+    if grams.words > 1:
+        buckets = grams.unigram_end, grams.word_end
+        count = _emit(words, _WORD_SEED, (2, grams.words), buckets, work, count)
+    sizes, buckets = (grams.shortest, grams.longest), (grams.word_end, grams.buckets)
     if grams.longest:
         count = _emit(work.characters[:characters], _CHARACTER_SEED, sizes, buckets, work, count)
     return count

@@ -102,7 +102,9 @@ class Files:
     def __init__(
         self, sources: Sequence[Source], request: Request, part_bytes: int, threads: int
     ) -> None:
-        (self.first,), self._files = records.peek(open_files(sources, request, part_bytes, threads), 1)
+        (self.first,), self._files = records.peek(
+            open_files(sources, request, part_bytes, threads), 1
+        )
 
     def __iter__(self) -> Iterator[Any]:
         rows = 0

@@ -153,7 +153,11 @@ def open_table(source: Source, layout: Layout, request: Request) -> Opened:
         return lines.open_lines(source, layout, request)
     sampled = [(line, fields) for line, fields in sampled if _filled(fields)]
     filled = [fields for _, fields in sampled]
-    place = None if given.header is False else _find_header(filled, request, surely_a_table=surely_a_table)
+    place = (
+        None
+        if given.header is False
+        else _find_header(filled, request, surely_a_table=surely_a_table)
+    )
     place = 0 if place is None and given.header and filled else place
     same_shape = delimiter == remembered and _has_training_shape(filled, request.remembered)
     if place is None and not (surely_a_table or same_shape):

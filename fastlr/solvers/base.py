@@ -70,9 +70,9 @@ def epoch_order(count: int, problem: Problem, *stream: int) -> np.ndarray:
     return order[order < count]
 
 
-def row_orders(batch: Batch, problem: Problem, epoch: int, part: int) -> list[np.ndarray]:
-    """An epoch's order of the rows of a part, cut into stretches that end soon after Ctrl-C."""
+def stretches(
+    order: np.ndarray, batch: Batch, problem: Problem, least: int = 1
+) -> list[np.ndarray]:
+    """`order` cut into at least `least` stretches, each short enough to end soon after Ctrl-C."""
     work = batch.nonzeros * (problem.wave.blocks if problem.wave.softmax else 1)
-    return np.array_split(
-        epoch_order(len(batch), problem, epoch, part + 1), work // LONGEST_CALL + 1
-    )
+    return np.array_split(order, max(least, work // LONGEST_CALL + 1))

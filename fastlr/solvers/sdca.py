@@ -14,13 +14,17 @@ from fastlr.data.parts import Batch
 from fastlr.kernels import sdca
 from fastlr.kernels.memory import aligned_zeros, as_lanes
 from fastlr.solvers import certificate, passes
-from fastlr.solvers.base import Solver, epoch_order, row_orders
+from fastlr.solvers.base import Solver, epoch_order, stretches
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import aligned
 
-_INTERCEPT_NORM = 0.04  # relative to the mean ‖x‖²
 _FLOAT32_TOL = 1e-6  # float32 state can prove no less than about this
 _PACE_EPOCHS = 4  # the pace of convergence is taken over this many
+# Shares of the gap that an epoch leaves: above the first, rows are revisited; above the second,
+# shards hinder more than they help.
+_SLOW, _VERY_SLOW = 0.33, 0.5
+_SMALLEST_STRETCH = 200_000  # nonzeros between two merges
+_MOST_MERGES = 16
 
 
 def state_dtype(problem: Problem) -> type:
@@ -42,6 +46,8 @@ class Sdca(Solver):
         self.lagging_gaps = np.full((_PACE_EPOCHS + 1, *self.done.shape), np.inf)  # newest first
         self.optimism = np.ones(self.done.shape)  # how far the last estimate was below the proof
         self.proven = np.zeros(wave.blocks, bool)  # whether `objective` is exact for `weights`
+        self.row_gaps = np.zeros(problem.summary.rows, np.float32)  # kept once progress is slow
+        self.serial = np.array(not problem.options.shuffle)
         self.cost = np.array(problem.options.cost)
         if len(self.sizes) == 1:
             self.sizes[0] = problem.summary.rows
@@ -54,7 +60,8 @@ class Sdca(Solver):
 
     def continue_from(self, earlier: dict[str, np.ndarray]) -> None:
         """Take over the state reached at a smaller C. Keeping cᵢ·dualᵢ keeps the weights."""
-        self.weights = aligned(earlier["weights"], self.dtype)
+        self.weights, self.flow = aligned(earlier["weights"], self.dtype), earlier["flow"]
+        self.row_gaps = earlier["row_gaps"]
         np.multiply(earlier["duals"], earlier["cost"] / self.cost, self.duals, casting="same_kind")
 
     def _parts(self, order: np.ndarray) -> Iterator[tuple[int, Batch, np.ndarray]]:
@@ -66,7 +73,12 @@ class Sdca(Solver):
 
     @property
     def _intercept_norm(self) -> float:
-        return _INTERCEPT_NORM * self.problem.summary.mean_norm * self.problem.options.fit_intercept
+        """Large enough for the intercept to settle, which takes more where classes are small, and
+        no larger, because it stiffens every step."""
+        summary = self.problem.summary
+        class_cost = self.problem.total_cost / len(summary.class_weights)
+        norm = np.clip(20 / class_cost, 0.04 * summary.mean_norm, 0.25 * summary.mean_norm)
+        return float(norm * self.problem.options.fit_intercept)
 
     def _imbalance(self) -> np.ndarray:
         """Σ cᵢ·(±dualᵢ)."""
@@ -76,35 +88,80 @@ class Sdca(Solver):
         return self.flow[1] - self.flow[0]
 
     def _visit(
-        self,
-        batch: Batch,
-        duals: np.ndarray,
-        order: np.ndarray,
-        blocks: np.ndarray,
-        sums: sdca.Sums,
-    ) -> None:
+        self, batch: Batch, duals: np.ndarray, order: np.ndarray, row_gaps: np.ndarray, merges: int
+    ) -> np.ndarray:
+        """Step through `order`, in two shards if there are `merges`. Returns (objective, gap)."""
         wave, cost, threads = self.problem.job
-        norms = batch.norms(threads)
-        state = sdca.State(as_lanes(self.weights), as_lanes(duals), norms, self._intercept_norm)
-        rows = batch.rows, passes.targets(batch, wave, cost)
+        shards = 2 if merges else 1
+        twin = aligned(self.weights, self.dtype) if merges else self.weights
+        arrays = as_lanes(self.weights), as_lanes(twin), as_lanes(duals)
+        state = sdca.State(*arrays, batch.norms(threads), self._intercept_norm)
+        totals, flow = np.zeros((2, shards, *self.done.shape)), np.zeros((shards, *self.flow.shape))
+        sums = sdca.Sums(as_lanes(totals[0]), as_lanes(totals[1]), as_lanes(flow), row_gaps)
         if wave.softmax:
-            scratch = aligned_zeros((5, wave.blocks, wave.width), self.dtype)
-            sdca.softmax_epoch(*rows, batch.known_labels.ids, order, state, sums, scratch)
+            epoch, tasks = sdca.softmax_epoch, np.arange(shards)
+            scratch = aligned_zeros((shards, 8, wave.blocks, wave.width), self.dtype)
+            extra: tuple[np.ndarray, ...] = batch.known_labels.ids, scratch
         else:
-            work = batch.nonzeros * len(blocks)
-            sdca.logistic_epoch.run(blocks, *rows, order, state, sums, threads=threads, work=work)
+            epoch, extra = sdca.logistic_epoch, ()
+            tasks = (np.arange(shards)[:, None] * wave.blocks + self._open_blocks).ravel()
+        rows = batch.rows, passes.targets(batch, wave, cost)
+        work = batch.nonzeros * len(order) // max(len(batch), 1) * len(self._open_blocks)
+        for stretch in stretches(order, batch, self.problem, merges):
+            visit = sdca.Visit(stretch, np.arange(shards + 1) * len(stretch) // shards)
+            epoch.run(tasks, *rows, visit, state, sums, *extra, threads=threads, work=work)
+            if merges:
+                flat = self.weights.reshape(-1), twin.reshape(-1)
+                sdca.merge.run(range(2), *flat, threads=threads, work=work)
+        self.flow += flow.sum(axis=0)
+        return totals.sum(axis=1)
+
+    @property
+    def _open_blocks(self) -> np.ndarray:
+        return np.flatnonzero(~self.done.all(axis=1) | self.problem.wave.softmax)
+
+    def _merges(self, batch: Batch) -> int:
+        """How often two shards meet in a pass, or 0 for no shards. They give work to a second core
+        where blocks cannot, if the rows outweigh the merging and convergence is brisk."""
+        wave = self.problem.wave
+        if self.serial or (wave.blocks > 1 and not wave.softmax):
+            return 0
+        stretch = max(3 * batch.width * min(wave.width, 2), _SMALLEST_STRETCH)
+        return min(batch.nonzeros // stretch, _MOST_MERGES)
+
+    def _revisits(self, row_gaps: np.ndarray, epoch: int, part: int) -> np.ndarray:
+        """Rows drawn by their share of the gap. When SDCA is slow, most of the gap
+        is often in a few near-copies that undo each other's steps."""
+        rng = np.random.default_rng([self.problem.options.random_state, epoch, part, 1])
+        shares = np.cumsum(row_gaps.clip(min=0) ** 0.75, dtype=np.float64)
+        draws = np.floor(shares * (len(shares) * 0.75 / (shares[-1] or 1)) + rng.random())
+        counts = np.diff(draws, prepend=0).astype(np.int64)
+        return rng.permutation(np.repeat(np.arange(len(shares), dtype=np.uint32), counts))
+
+    def _pass(self, epoch: int) -> np.ndarray:
+        problem, wave = self.problem, self.problem.wave
+        totals, edges = np.zeros((2, *self.done.shape)), offsets(self.sizes)
+        now, before = (gaps[~self.done].max(initial=0) for gaps in self.lagging_gaps[:2])
+        slow = epoch > 1 and now > _SLOW * before and problem.options.shuffle
+        self.serial |= epoch > 1 and now > _VERY_SLOW * before
+        for index, batch, duals in self._parts(epoch_order(len(self.sizes), problem, epoch)):
+            kept = self.row_gaps[edges[index] : edges[index + 1]]
+            shape = 1 if wave.softmax else wave.blocks, len(batch) * bool(slow or kept.any())
+            row_gaps = np.zeros(shape, np.float32)
+            if kept.any():
+                self._visit(
+                    batch, duals, self._revisits(kept, epoch, index), row_gaps[:, :0].copy(), 0
+                )
+            order = epoch_order(len(batch), problem, epoch, index + 1)
+            totals += self._visit(batch, duals, order, row_gaps, self._merges(batch))
+            kept[: shape[1]] = row_gaps.sum(axis=0)
+        return totals
 
     def step(self, epoch: int) -> None:
-        problem, wave = self.problem, self.problem.wave
-        blocks = np.flatnonzero(~self.done.all(axis=1) | wave.softmax)
+        problem, wave, blocks = self.problem, self.problem.wave, self._open_blocks
         self.weights[blocks, -1] += self._intercept_norm * self._imbalance()[blocks]
-        self.flow[:, blocks] = 0
         self.proven[blocks] = False
-        objective, gap = np.zeros((2, *self.done.shape))
-        sums = sdca.Sums(*map(as_lanes, (objective, gap, self.flow)))
-        for index, batch, duals in self._parts(epoch_order(len(self.sizes), problem, epoch)):
-            for order in row_orders(batch, problem, epoch, index):
-                self._visit(batch, duals, order, blocks, sums)
+        objective, gap = self._pass(epoch)
         objective, gap = wave.per_problem(objective), wave.per_problem(gap)
         self.objective[blocks] = objective[blocks]
         lagging = certificate.relative_gap(objective, objective - gap)
@@ -122,10 +179,10 @@ class Sdca(Solver):
 
     @property
     def estimated_gap(self) -> np.ndarray:
-        """The gap summed during an epoch is that of its middle; this carries it to the end."""
+        """The gap summed during an epoch lags behind; this carries it to the epoch's end."""
         now, before = self.lagging_gaps[:2]
         pace = np.where(np.isfinite(before), now / before, 1).clip(0.02, 1)
-        return np.where(self.proven[:, None], self.gap, now * pace**0.5 * self.optimism)
+        return np.where(self.proven[:, None], self.gap, now * pace**0.85 * self.optimism)
 
     def _prove(self, wanted: np.ndarray) -> None:
         problem = self.problem

@@ -5,7 +5,7 @@ import numpy as np
 from fastlr.kernels import sgd
 from fastlr.kernels.memory import aligned_zeros, as_lanes
 from fastlr.solvers import passes
-from fastlr.solvers.base import epoch_order, row_orders
+from fastlr.solvers.base import epoch_order, stretches
 from fastlr.solvers.descent import Descent
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import aligned, dots
@@ -72,7 +72,8 @@ class Sgd(Descent):
                 (batch.rows, passes.targets(batch, wave, unit)),
                 batch.nonzeros * len(tasks),
             )
-            for order in row_orders(batch, problem, epoch, int(index)):
+            whole = epoch_order(len(batch), problem, epoch, int(index) + 1)
+            for order in stretches(whole, batch, problem):
                 sgd.epoch.run(
                     tasks, *rows, order, steps, rule, state, threads=data.threads, work=work
                 )

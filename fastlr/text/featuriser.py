@@ -46,13 +46,12 @@ class Featuriser:
         return columns if self.vocabulary is None else self.vocabulary.ids[columns]
 
     @cached_property
-    def _split(self) -> int:
-        if self.recipe.norm is None:
-            return -1
-        words = self.recipe.grams.word_buckets
-        return (
-            words if self.vocabulary is None else int(np.searchsorted(self.vocabulary.ids, words))
-        )
+    def _norm_ends(self) -> np.ndarray:
+        """The ends of the ranges of columns that share a row's length equally."""
+        grams = self.recipe.grams
+        kinds = [grams.unigram_end, grams.word_end, grams.buckets]
+        ends = np.array({None: [], "l2": kinds[-1:], "balanced": kinds}[self.recipe.norm], np.int64)
+        return ends if self.vocabulary is None else np.searchsorted(self.vocabulary.ids, ends)
 
     def select(self, counts: Batch) -> Batch:
         return counts if self.vocabulary is None else self.vocabulary.select(counts)
@@ -63,7 +62,7 @@ class Featuriser:
             return selected
         factors = read_only(np.zeros(0, np.float32) if self.factors is None else self.factors)
         values = np.empty_like(selected.values)
-        weighting.weigh(selected.rows, frequency, factors, self._split, values)
+        weighting.weigh(selected.rows, frequency, factors, self._norm_ends, values)
         return replace(selected, values=values)
 
     def transform(self, texts: Texts) -> Batch:

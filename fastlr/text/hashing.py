@@ -8,7 +8,7 @@ from fastlr.kernels import tokens
 from fastlr.kernels.rows import Rows
 from fastlr.text.unicode import TABLE, foldable
 
-_WORDS_ONLY = tokens.Grams(1, 0, 0, 2, 2)
+_WORDS_ONLY = tokens.Grams(1, 0, 0, 1, 1, 1)
 _LONGEST_NAME = 48
 
 
@@ -71,4 +71,4 @@ def spell(texts: Texts, grams: tokens.Grams, wanted: Columns) -> tuple[np.ndarra
 def readable(names: np.ndarray, buckets: np.ndarray, grams: tokens.Grams) -> list[str]:
     """Character n-grams go in brackets, which also shows the blanks at their ends."""
     pairs = zip(names.tolist(), buckets.tolist(), strict=True)
-    return [name if bucket < grams.word_buckets else f"[{name}]" for name, bucket in pairs]
+    return [name if bucket < grams.word_end else f"[{name}]" for name, bucket in pairs]

@@ -41,10 +41,10 @@ class Recipe:
         some = is_count(self.ngrams, 0 if sizes else 1) and self.ngrams <= _LONGEST_NGRAM
         check("ngrams", some, f"1 to {_LONGEST_NGRAM}, or 0 beside char_ngrams")
         check("weighting", self.weighting in WEIGHTINGS, f"one of {', '.join(WEIGHTINGS)}")
-        check("norm", self.norm in (None, "l2"), "None or 'l2'")
+        check("norm", self.norm in (None, "l2", "balanced"), "None, 'l2' or 'balanced'")
         check("min_df", is_count(self.min_df), "a positive number of texts")
-        fits = buckets is None or (is_count(buckets, 2) and buckets <= _MOST_BUCKETS)
-        check("n_features", fits, f"None or 2 to {_MOST_BUCKETS:,}")
+        fits = buckets is None or (is_count(buckets, 8) and buckets <= _MOST_BUCKETS)
+        check("n_features", fits, f"None or 8 to {_MOST_BUCKETS:,}")
         for name in "drop_handles", "drop_urls":
             check(name, is_flag(getattr(self, name)), "True or False")
         listed = isinstance(words, tuple) and all(isinstance(word, str) for word in words)
@@ -58,7 +58,7 @@ class Recipe:
     @property
     def grams(self) -> Grams:
         buckets = int(self.n_features or (_MOST_BUCKETS if self.learns else _COLUMN_BUCKETS))
-        if self.char_ngrams is None:
-            return Grams(int(self.ngrams), 0, 0, buckets, buckets)
-        shortest, longest = map(int, self.char_ngrams)
-        return Grams(int(self.ngrams), shortest, longest, buckets, buckets // 2 * bool(self.ngrams))
+        shortest, longest = map(int, self.char_ngrams or (0, 0))
+        word_end = buckets if not longest else buckets // 2 * bool(self.ngrams)
+        unigram_end = word_end // 4 if self.ngrams > 1 else word_end
+        return Grams(int(self.ngrams), shortest, longest, unigram_end, word_end, buckets)

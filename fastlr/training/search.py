@@ -23,7 +23,7 @@ _MOST_ROWS = 30_000
 _MOST_SCORES = 4_000_000
 _WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
 _PATH_TOL = 1e-2
-_WORTHWHILE = 0.003  # a smaller gain in held-out loss does not earn a larger, slower C
+_WORTHWHILE = 0.005  # a smaller gain in held-out loss does not earn a larger, slower C
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,9 @@ def search(
 
 
 def _walk(best: Trial, grid: Sequence[float], trial: Callable[[float], Trial]) -> Trial:
-    """On until the loss has turned, or has been flat twice."""
-    flat = 0
     for C in grid:
         latest = trial(C)
-        if latest.loss < best.loss * (1 - _WORTHWHILE):
-            best, flat = latest, 0
-        elif latest.loss > best.loss or (flat := flat + 1) == 2:
+        if not latest.loss < best.loss * (1 - _WORTHWHILE):
             break
+        best = latest
     return best

@@ -22,8 +22,7 @@ from fastlr.training.search import Trial, plan_folds, search
 
 _SHORT_TEXT = 300  # characters; shorter texts have too few words to do without their pieces
 _SYLLABIC_SHARE = 0.3
-_LARGE_VOCABULARY = 500_000  # past it, features of a single text are dropped
-_LARGE_TABLE = 30_000_000  # of weights; likewise
+_MANY_TEXTS = 1000  # from here on, a feature of a single text only adds noise and size
 _KEPT_WEIGHTS = 6_000_000
 _KEPT_WEIGHTS_A_CLASS = 5_000
 _NAMES = 20_000
@@ -37,11 +36,14 @@ def _census(texts: Texts) -> tuple[int, int, int]:
     return len(texts), int(characters), int(np.count_nonzero(utf8 - np.uint8(0xE3) <= 0xED - 0xE3))
 
 
-def choose_ngrams(texts: Dataset[Texts]) -> Recipe:
+def choose_recipe(texts: Dataset[Texts]) -> Recipe:
     rows, characters, syllabic = texts.total(_census)
+    recipe = Recipe(norm="balanced", min_df=2 if rows >= _MANY_TEXTS else 1)
     if characters > _SHORT_TEXT * rows:
-        return Recipe()
-    return Recipe(char_ngrams=(1, 3) if syllabic > _SYLLABIC_SHARE * characters else (2, 5))
+        return recipe
+    return replace(
+        recipe, char_ngrams=(1, 3) if syllabic > _SYLLABIC_SHARE * characters else (2, 5)
+    )
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,12 @@ class Corpus:
     multilabel: bool
 
 
-def _select(corpus: Corpus, recipe: Recipe, *, automatic: bool) -> tuple[Featuriser, Examples]:
+def _select(corpus: Corpus, recipe: Recipe) -> tuple[Featuriser, Examples]:
     """The vocabulary, and the counts over it."""
     counts = corpus.texts.store(featuriser.count, recipe)
     learnt = Featuriser(recipe)
     if recipe.learns:
         frequencies, rows = featuriser.document_frequencies(counts, recipe)
-        size = np.count_nonzero(frequencies)
-        if automatic and (size > _LARGE_VOCABULARY or size * len(corpus.classes) > _LARGE_TABLE):
-            recipe = replace(recipe, min_df=2)
         learnt = featuriser.with_vocabulary(recipe, frequencies, rows)
         counts = counts.store(learnt.select)
     selected = Examples(counts.mixed(), corpus.classes, corpus.multilabel, learnt.width, np.float32)
@@ -97,7 +96,7 @@ def _calibrated(model: Model, held_out: HeldOut | None) -> Model:
 
 def train_text(corpus: Corpus, recipe: Recipe | None, options: Options, watch: Watch) -> Model:
     """With no `recipe`, the features are chosen from the training rows."""
-    learnt, selected = _select(corpus, recipe or choose_ngrams(corpus.texts), automatic=not recipe)
+    learnt, selected = _select(corpus, recipe or choose_recipe(corpus.texts))
     splits = plan_folds(selected, options.random_state)
 
     def weighted(by: Featuriser) -> Examples:

@@ -56,7 +56,8 @@ def plain_counts(text, buckets):
     )
     characters = list(map(ord, re.sub(" +", " ", f" {blanked} "))) if words else []
     half = buckets // 2
-    counts = collections.Counter(plain_buckets(words, 0xCBF29CE484222325, (1, 2, 3), 0, half))
+    counts = collections.Counter(plain_buckets(words, 0xCBF29CE484222325, [1], 0, half // 4))
+    counts.update(plain_buckets(words, 0xCBF29CE484222325, (2, 3), half // 4, half - half // 4))
     return counts + collections.Counter(
         plain_buckets(characters, 0x2545F4914F6CDD1D, (2, 3), half, half)
     )
@@ -83,9 +84,9 @@ def test_counts(documents, buckets):
 def test_the_hash_is_pinned_because_saved_models_depend_on_it():
     vectorizer = TextVectorizer(char_ngrams=(5, 5), weighting="count", norm=None, n_features=2**24)
     assert vectorizer.transform(["Café 中"]).indices.tolist() == [
-        849830,
-        1842506,
-        2850398,
+        212457,
+        460626,
+        4234951,
         14851953,
         14760422,
         15958949,
