@@ -62,3 +62,10 @@ def occurring(batch: Batch) -> np.ndarray:
     if batch.width > min(_WIDEST_TABLE, 16 * batch.nonzeros):
         return np.unique(batch.indices)
     return np.flatnonzero(row_counts(batch))
+
+
+def column_sizes(batch: Batch) -> tuple[np.ndarray]:
+    """The weighted sum of each column's absolute values."""
+    sizes = np.zeros(batch.width)
+    csr.add_column_sizes(batch.rows, batch.row_weights, sizes)
+    return (sizes,)

@@ -111,3 +111,11 @@ def count_columns(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
         if wanted[i]:
             for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
                 counts[rows.indices[k]] += 1
+
+
+@kernel
+def add_column_sizes(rows: Rows, weights: np.ndarray, sizes: np.ndarray) -> None:
+    """Add Σ weightᵢ·|xᵢⱼ| to `sizes[j]`."""
+    for i in range(len(weights)):
+        for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
+            sizes[rows.indices[k]] += weights[i] * abs(rows.values[k])

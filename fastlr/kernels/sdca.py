@@ -49,6 +49,7 @@ class Sums(NamedTuple):
     gap: np.ndarray
     flow: np.ndarray  # the change of kernels.objective.Sums.flow
     row_gaps: np.ndarray  # (blocks, rows), or one block under softmax; shared by the shards
+    urgency: np.ndarray  # (blocks,) lanes: what a class's gap counts for in `row_gaps`
 
 
 @helper
@@ -77,7 +78,7 @@ def _logistic_epoch(
     shard, block = divmod(task, len(state.weights))
     weights, duals = (state.twin if shard else state.weights)[block], state.duals[block]
     order, shards = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], len(visit.cuts) - 1
-    row_gaps = sums.row_gaps[block]
+    row_gaps, urgency = sums.row_gaps[block], like(zeros(weights), load(sums.urgency, block))
     zero = zeros(weights)
     objective = gap = positives = negatives = zeros(sums.gap[shard])
     for position in range(len(order)):
@@ -104,7 +105,7 @@ def _logistic_epoch(
         row_gap = (loss + log_rest + old * (margin + logit)) * cost
         gap += row_gap
         if len(row_gaps):
-            row_gaps[i] = lane_sum(row_gap)
+            row_gaps[i] = lane_sum(row_gap * urgency)
         mass = (like(gap, new) - old) * cost
         positives += where(positive, mass, 0)
         negatives += where(positive, 0, mass)

@@ -54,6 +54,7 @@ class Hessian:
             self._grams = problem.data.total(
                 passes.grams, problem.job, self._at, np.argwhere(lanes)
             )
+        self._goal: np.ndarray | None = None
         self.iterations = 0
 
     @property
@@ -95,7 +96,7 @@ class Hessian:
         return precondition
 
     def solve(self, right: np.ndarray, free: np.ndarray, accuracy: np.ndarray) -> np.ndarray:
-        """A step in the `free` weights that leaves a share `accuracy` of the residual."""
+        """A step in the `free` weights that leaves a share `accuracy` of the first solve's residual."""
         problem, grams = self.problem, self._grams
         inverse = self._by_diagonal(free) if grams is None else self._by_cholesky(grams, free)
 
@@ -110,11 +111,12 @@ class Hessian:
 
         step, search = aligned_zeros(right.shape, float), aligned_zeros(right.shape, float)
         residual = right.copy()
-        previous = goal = np.zeros(self._lanes.shape)
-        for iteration in range(_MOST_ITERATIONS):
+        previous, goal = np.zeros(self._lanes.shape), self._goal
+        for _ in range(_MOST_ITERATIONS):
             solved = precondition(residual)
             size = dot(residual, solved)
-            goal = goal if iteration else size * accuracy**2
+            if goal is None:
+                goal = self._goal = size * accuracy**2
             going = size > goal
             if not going.any():
                 break

@@ -22,7 +22,7 @@ _NOISE = 1e-13  # a change of the objective below this share is rounding
 _MOST_BACKTRACKS = 20
 _PATIENCE = 5  # epochs without progress before a problem is given up
 _FEWEST_NEW_WEIGHTS = 100
-_MOST_CORRECTIONS = 4
+_MOST_CORRECTIONS = 8
 _LEAST_DAMPING = 1e-12
 
 
@@ -38,7 +38,7 @@ class Newton(Solver):
         self.flow = np.zeros((problem.wave.groups, *lanes))
         self.pull = np.zeros_like(self.weights)
         self.estimate = np.ones(lanes)
-        self.damping = np.full(lanes, 1e-2 if problem.options.l1 else _LEAST_DAMPING)
+        self.damping = np.full(lanes, 0.2 if problem.options.l1 else _LEAST_DAMPING)
         self.idle_epochs = np.zeros(lanes, int)
         self.expected_iterations = np.array(10.0)
         self.first_objective = np.zeros(lanes)
@@ -99,7 +99,7 @@ class Newton(Solver):
         weights, right = aligned(self.weights[kept]), np.ascontiguousarray(descent[kept])
         expected = float(self.expected_iterations)
         hessian = Hessian(problem, weights, columns, ~self.done, self.damping, expected)
-        accuracy = np.full(self.done.shape, 1e-3 if hessian.is_exact else 0.1)
+        accuracy = np.full(self.done.shape, 1e-3 if hessian.is_exact else 0.25)
         step = np.zeros_like(descent)
         if options.l1:
             step[kept] = _solve_in_orthant(hessian, weights, right, free[kept], accuracy)
@@ -126,9 +126,10 @@ class Newton(Solver):
             self._accept(trial, measure, accepted)
             searching &= ~accepted
             if attempt == 0 and problem.options.l1:
-                self.damping = (self.damping * np.where(searching, 8, 0.25)).clip(
-                    _LEAST_DAMPING, 10
-                )
+                # With no L2 the Hessian can be singular. Damping follows the success of full steps.
+                easing = np.where(self.damping > 1e-3, 0.5, 0.1)
+                self.damping *= np.where(searching, 8, easing)
+                self.damping = self.damping.clip(_LEAST_DAMPING, 10)
             if not searching.any():
                 return
             length *= 0.5 if attempt < 2 else 0.1
@@ -206,7 +207,7 @@ def _solve_in_orthant(
     accuracy: np.ndarray,
 ) -> np.ndarray:
     """Pin the weights that the step would carry across 0, and solve again for the others."""
-    step = hessian.solve(descent, free, accuracy)
+    step, allowed = hessian.solve(descent, free, accuracy), free
     for _ in range(_MOST_CORRECTIONS):
         crossing = _leaves_orthant(weights, weights + step, descent)
         crossing[:, -1] = False
@@ -214,17 +215,9 @@ def _solve_in_orthant(
             break
         free = free & ~crossing
         step[crossing] = -weights[crossing]
-        step += hessian.solve(descent - hessian.times(step), free, np.maximum(accuracy, 0.0))
-    uphill = dots(step, descent, with_intercept=True) <= 0
-    if uphill.any():
-        scale = np.where(free, hessian.diagonal, 0)
-        scaled = np.divide(descent, scale, out=np.zeros_like(scale), where=scale > 0)
-        np.copyto(
-            step,
-            scaled,
-            where=hessian.problem.wave.per_problem(dots(step, descent, with_intercept=True))[
-                :, None
-            ]
-            <= 0,
-        )
+        step += hessian.solve(descent - hessian.times(step), free, accuracy)
+    uphill = hessian.problem.wave.per_problem(dots(step, descent, with_intercept=True)) <= 0
+    if uphill.any():  # pinning can spoil the step; a scaled gradient never points uphill
+        scaled = np.divide(descent, hessian.diagonal, out=0 * step, where=hessian.diagonal > 0)
+        np.copyto(step, scaled * allowed, where=uphill[:, None])
     return step

@@ -19,7 +19,6 @@ from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import aligned
 
 _FLOAT32_TOL = 1e-6  # float32 state can prove no less than about this
-_PACE_EPOCHS = 4  # the pace of convergence is taken over this many
 # Shares of the gap that an epoch leaves: above the first, rows are revisited; above the second,
 # shards hinder more than they help.
 _SLOW, _VERY_SLOW = 0.33, 0.5
@@ -43,7 +42,8 @@ class Sdca(Solver):
         self.sizes = np.zeros(len(problem.local_data), np.int64)  # rows of each part
         self.duals = aligned_zeros((wave.blocks * problem.summary.rows * wave.width,), self.dtype)
         self.flow = np.zeros((wave.groups, *self.done.shape))
-        self.lagging_gaps = np.full((_PACE_EPOCHS + 1, *self.done.shape), np.inf)  # newest first
+        self.lagging_gaps = np.full((2, *self.done.shape), np.inf)  # newest first
+        self.worst_gaps = np.zeros(0)  # of each epoch so far
         self.optimism = np.ones(self.done.shape)  # how far the last estimate was below the proof
         self.proven = np.zeros(wave.blocks, bool)  # whether `objective` is exact for `weights`
         self.row_gaps = np.zeros(problem.summary.rows, np.float32)  # kept once progress is slow
@@ -97,7 +97,10 @@ class Sdca(Solver):
         arrays = as_lanes(self.weights), as_lanes(twin), as_lanes(duals)
         state = sdca.State(*arrays, batch.norms(threads), self._intercept_norm)
         totals, flow = np.zeros((2, shards, *self.done.shape)), np.zeros((shards, *self.flow.shape))
-        sums = sdca.Sums(as_lanes(totals[0]), as_lanes(totals[1]), as_lanes(flow), row_gaps)
+        urgency = np.divide(1, self.objective, out=np.zeros(self.done.shape), where=~self.done)
+        sums = sdca.Sums(
+            as_lanes(totals[0]), as_lanes(totals[1]), as_lanes(flow), row_gaps, as_lanes(urgency)
+        )
         if wave.softmax:
             epoch, tasks = sdca.softmax_epoch, np.arange(shards)
             scratch = aligned_zeros((shards, 8, wave.blocks, wave.width), self.dtype)
@@ -141,9 +144,9 @@ class Sdca(Solver):
     def _pass(self, epoch: int) -> np.ndarray:
         problem, wave = self.problem, self.problem.wave
         totals, edges = np.zeros((2, *self.done.shape)), offsets(self.sizes)
-        now, before = (gaps[~self.done].max(initial=0) for gaps in self.lagging_gaps[:2])
-        slow = epoch > 1 and now > _SLOW * before and problem.options.shuffle
-        self.serial |= epoch > 1 and now > _VERY_SLOW * before
+        left = self.worst_gaps[-1] / self.worst_gaps[-2] if epoch > 1 else 0.0
+        slow = left > _SLOW and problem.options.shuffle
+        self.serial |= left > _VERY_SLOW
         for index, batch, duals in self._parts(epoch_order(len(self.sizes), problem, epoch)):
             kept = self.row_gaps[edges[index] : edges[index + 1]]
             shape = 1 if wave.softmax else wave.blocks, len(batch) * bool(slow or kept.any())
@@ -166,6 +169,8 @@ class Sdca(Solver):
         self.objective[blocks] = objective[blocks]
         lagging = certificate.relative_gap(objective, objective - gap)
         self.lagging_gaps = np.concatenate([lagging[None], self.lagging_gaps[:-1]])
+        worst = (lagging * self.optimism)[~self.done].max(initial=1e-300)
+        self.worst_gaps = np.append(self.worst_gaps, worst)
 
         estimate, tol = self.estimated_gap, problem.options.tol
         promising = ((estimate <= tol) | self.done).all(axis=1) & ~self.proven
@@ -204,11 +209,11 @@ class Sdca(Solver):
 
     @property
     def is_stuck(self) -> bool:
-        """At the present pace, the epochs that remain cost more than Newton's method would."""
-        if self.problem.options.solver != "auto" or np.isinf(self.lagging_gaps[-1]).all():
+        """At the pace of the later half of the epochs, Newton's method would be done sooner."""
+        options, epochs = self.problem.options, len(self.worst_gaps)
+        patience, newton_epochs = (8, 150) if self.problem.wave.width == 1 else (20, 500)
+        if options.solver != "auto" or epochs < patience:
             return False
-        now, before = self.lagging_gaps[0][~self.done], self.lagging_gaps[-1][~self.done]
-        pace = np.log(before / now) / _PACE_EPOCHS
-        distance = np.log(now * self.optimism[~self.done] / max(self.problem.options.tol, 1e-7))
-        newton_epochs = 100 if self.problem.wave.width == 1 else 300
-        return not (np.maximum(distance, 1) < newton_epochs * pace).all()
+        now, before = self.worst_gaps.min(), self.worst_gaps[: epochs // 2].min()
+        pace = np.log(before / now) / (epochs - epochs // 2)
+        return not max(np.log(now / max(options.tol, 1e-7)), 1) < newton_epochs * pace

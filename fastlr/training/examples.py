@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.columns import Columns, occurring
+from fastlr.data.columns import Columns, column_sizes, occurring
 from fastlr.data.dataset import Dataset
 from fastlr.data.labels import label_text
 from fastlr.data.parts import Batch
@@ -77,11 +77,26 @@ def _compacted(examples: Examples, keep: np.ndarray | None) -> Examples:
     ids = np.zeros(0, np.int64) if keep is None else keep
     for found in examples.data.each(occurring):
         ids = np.union1d(ids, found) if len(ids) else found
+    return _restricted(examples, ids)
+
+
+def _restricted(examples: Examples, ids: np.ndarray) -> Examples:
+    """Only the columns `ids`, if that saves enough to pay for the copy."""
     if len(ids) > examples.width // 2:
         return examples
     columns = Columns(ids.astype(np.int32), examples.width)
-    data = examples.data.view(columns.select)
-    return replace(examples, data=data, width=len(columns), columns=columns)
+    data, earlier = examples.data.view(columns.select), examples.columns
+    origin = columns if earlier is None else Columns(earlier.ids[ids], earlier.width)
+    return replace(examples, data=data, width=len(columns), columns=origin)
+
+
+def screened(examples: Examples, options: Options) -> Examples:
+    """Without the columns that L1 is sure to leave at 0: no residual is above 1, so the loss pulls
+    on a weight with at most C·Σ sᵢ·|xᵢⱼ|. The optimum and its proof are those of all columns."""
+    if not options.l1 or options.solver not in ("auto", "newton"):
+        return examples
+    (sizes,) = examples.data.total(column_sizes)
+    return _restricted(examples, np.flatnonzero(sizes * options.cost > options.l1 * (1 - 1e-9)))
 
 
 def prepared(examples: Examples, options: Options, keep: np.ndarray | None = None) -> Examples:

@@ -11,7 +11,7 @@ from fastlr.model.weights import Weights
 from fastlr.options import Options
 from fastlr.training.calibration import HeldOut
 from fastlr.training.checkpoint import Checkpoint
-from fastlr.training.examples import Examples, prepared
+from fastlr.training.examples import Examples, prepared, screened
 from fastlr.training.fit import Progress, fit, silent
 from fastlr.training.search import plan_folds, search
 
@@ -36,10 +36,13 @@ def recorded(options: Options) -> dict[str, Any]:
 def final_fit(
     examples: Examples, options: Options, C: float, watch: Watch, start: Weights | None = None
 ) -> Model:
-    """`examples` are prepared, and `start` is over their columns."""
+    """`examples` are prepared."""
     chosen = replace(options, C=C)
     checkpoint = Checkpoint(watch.checkpoint, examples, chosen) if watch.checkpoint else None
-    result = fit(examples, chosen, start, watch.progress, checkpoint)
+    examples = screened(examples, chosen)
+    result = fit(
+        examples, chosen, start and start.over(examples.columns), watch.progress, checkpoint
+    )
     about = {
         "options": recorded(options),
         "rows": examples.summary.rows,
@@ -64,7 +67,7 @@ def train_matrix(
         C = search(splits, options, HeldOut.log_loss, watch.progress).C
     else:
         C = float(options.C)
-    return final_fit(examples, options, C, watch, start and start.over(examples.columns))
+    return final_fit(examples, options, C, watch, start)
 
 
 def shortfall(model: Model) -> str | None:
