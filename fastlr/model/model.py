@@ -21,7 +21,7 @@ class Decision:
     multilabel: bool = False
     softmax: bool = False  # otherwise many classes share normalised sigmoids
     probabilistic: bool = True
-    scale: float = 1.0  # probabilities come from scale · score + shift
+    scale: float = 1.0  # the calibration; see `log_probabilities`
     shift: float = 0.0
     threshold: float = 0.5  # multilabel: the probability that a label must pass
     at_least_one: bool = False  # multilabel: the best label is always given
@@ -46,26 +46,24 @@ class Model:
     def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
         return self.weights.apply(batch, predict.SCORES, threads)
 
-    def _calibrated(self, batch: Batch, link: int, threads: int) -> np.ndarray:
+    def _require_probabilities(self) -> None:
         if not self.decision.probabilistic:
             raise InputError("a perceptron has no probabilities")
-        return self.weights.apply(batch, link, threads, self.decision.scale, self.decision.shift)
 
     def probabilities(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        if self.binary:
+        rule = self.decision
+        if self.binary or (rule.scale, rule.shift) != (1, 0):
             return np.exp(self.log_probabilities(batch, threads))
-        if self.decision.multilabel:
-            return self._calibrated(batch, predict.SIGMOID, threads)
-        link = predict.SOFTMAX if self.decision.softmax else predict.NORMALISED_SIGMOID
-        return self._calibrated(batch, link, threads)
+        self._require_probabilities()
+        shared = predict.SOFTMAX if rule.softmax else predict.NORMALISED_SIGMOID
+        return self.weights.apply(batch, predict.SIGMOID if rule.multilabel else shared, threads)
 
     def log_probabilities(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        z = self._calibrated(batch, predict.SCORES, threads)
-        if self.binary:
-            return log_sigmoid(np.concatenate([-z, z], axis=1))
-        if self.decision.multilabel:
-            return log_sigmoid(z)
-        return log_softmax(z if self.decision.softmax else log_sigmoid(z))
+        self._require_probabilities()
+        rule, z = self.decision, self.class_scores(batch, threads)
+        if self.binary or rule.multilabel:
+            return log_sigmoid(z * rule.scale + rule.shift)
+        return log_softmax(rule.scale * (z if rule.softmax else log_sigmoid(z)))
 
     def slices(self, batch: Batch) -> Iterator[Batch]:
         """So few rows at a time that their scores are never a large matrix."""

@@ -1,6 +1,6 @@
 """A table of weights, dense or sparse, and the scores that it gives to rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -97,22 +97,18 @@ class Weights:
         return sp.csr_matrix((entries.data, (entries.col, columns)), (self.outputs, self.width))
 
     @cached_property
-    def _flat(self) -> tuple[np.ndarray, ...]:
+    def _flat(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         table = self.table
         if not sp.issparse(table):
             return _NOTHING, _NOTHING, read_only(table.reshape(-1))
-        return tuple(map(read_only, (table.indptr, table.indices, table.data)))
+        return read_only(table.indptr), read_only(table.indices), read_only(table.data)
 
-    def apply(
-        self, batch: Batch, link: int, threads: int = 1, scale: float = 1.0, shift: float = 0.0
-    ) -> np.ndarray:
-        """(rows, outputs): `link`, one of `kernels.predict`'s, of scale · score + shift."""
+    def apply(self, batch: Batch, link: int, threads: int = 1) -> np.ndarray:
+        """(rows, outputs): the scores, through one of the links of `kernels.predict`."""
         assert batch.width <= self.width
         if self.columns is not None:
             batch = self.columns.select(batch)
-        if scale != 1:
-            batch = replace(batch, values=batch.values * np.float64(scale))
-        table = predict.Table(*self._flat, self.intercept * np.float64(scale) + shift)  # type: ignore[call-arg]
+        table = predict.Table(*self._flat, self.intercept.astype(np.float64))
         out = np.empty((len(batch), self.outputs))
         chunks = batch.chunks(threads)
         work = batch.nonzeros + out.size

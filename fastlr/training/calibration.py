@@ -35,15 +35,18 @@ class HeldOut:
     def _mean(self, per_row: np.ndarray) -> float:
         return float(np.average(per_row, weights=self.weights))
 
+    @cached_property
+    def _logits(self) -> np.ndarray:
+        """What the calibration scales, as in `Model.log_probabilities`."""
+        return self.scores if self._independent or self.softmax else log_sigmoid(self.scores)
+
     def log_loss(self) -> float:
         """Of the model's own probabilities."""
-        if self._independent or self.softmax:
-            return self._loss(self.scores)
-        return self._loss(log_sigmoid(self.scores))
+        return self._loss(self._logits)
 
     def calibrated_loss(self) -> float:
         scale, shift = self.calibration
-        return self._loss(self.scores * scale + shift)
+        return self._loss(self._logits * scale + shift)
 
     def _loss(self, z: np.ndarray) -> float:
         if self._independent:
@@ -53,7 +56,7 @@ class HeldOut:
     def _derivatives(self, scale: float, shift: float) -> tuple[np.ndarray, np.ndarray]:
         """Of the mean loss, in scale and shift. Only multilabel models get a shift: it would move
         the boundary between two classes, and softmax ignores it."""
-        z = self.scores
+        z = self._logits
         p = np.exp((log_sigmoid if self._independent else log_softmax)(z * scale + shift))
 
         def mean(a: np.ndarray, b: np.ndarray | None = None) -> float:

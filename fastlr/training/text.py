@@ -87,7 +87,7 @@ def _calibrated(model: Model, held_out: HeldOut | None) -> Model:
     if held_out is None:
         return model
     scale, shift = held_out.calibration
-    decision = replace(model.decision, softmax=not held_out.multilabel, scale=scale, shift=shift)
+    decision = replace(model.decision, scale=scale, shift=shift)
     if held_out.multilabel:
         threshold = held_out.best_threshold()
         decision = replace(decision, threshold=threshold, at_least_one=held_out.always_labelled)
@@ -104,7 +104,9 @@ def train_text(corpus: Corpus, recipe: Recipe | None, options: Options, watch: W
 
     def naive_bayes(fold: Fold | None = None) -> Featuriser:
         ignored: Callable[[Batch], np.ndarray] | None = fold.holds_out if fold else None
-        return featuriser.with_naive_bayes(learnt, selected.data, len(corpus.classes), ignored)
+        # Its factors already weigh the kinds of feature against each other.
+        plain = replace(learnt, recipe=recipe or replace(learnt.recipe, norm="l2"))
+        return featuriser.with_naive_bayes(plain, selected.data, len(corpus.classes), ignored)
 
     def attempt(weighting: str) -> Trial:
         if weighting == "nb":  # it learns from the labels, so each fold has its own
