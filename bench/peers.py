@@ -189,6 +189,7 @@ def least_effort(task, name, optimum, patience, effort=4):
 
 def fastest(task):
     """(name, effort) of the fastest peer. The search is slow, so its result is kept."""
+    task = replace(task, dtype="float64")
     path = SCRATCH / f"peer-{task}-{'real' if DATA.is_dir() else 'generated'}.json"
     if not path.exists():
         sample = task if task.softmax else replace(task, classes=SAMPLED_CLASSES)

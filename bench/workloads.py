@@ -37,6 +37,11 @@ def has_texts(name):
 
 
 def texts(name, split="train"):
+    if not has_texts(name):
+        X, y = stand_in(name, 20_000, 50_000, 150)
+        return [
+            " ".join(f"w{j:x}" for j in row) for row in X.indices.reshape(len(y), -1)
+        ], y.tolist()
     with gzip.open(DATA / "text" / name / f"{split}.jsonl.gz", "rt", encoding="utf-8") as lines:
         rows = [json.loads(line) for line in lines]
     return [row["text"] for row in rows], [row["label"] for row in rows]

@@ -32,7 +32,7 @@ class Sums(NamedTuple):
     loss: np.ndarray  # (blocks,) lanes
     entropy: np.ndarray
     flow: np.ndarray  # (groups, blocks) lanes: Σ cᵢ·dualᵢ over the rows of a group
-    pull: np.ndarray  # (blocks, features + 1) lanes: Σ cᵢ·(±dualᵢ)·(xᵢ, 1)
+    pull: np.ndarray  # (blocks, features + 1) lanes: Σ cᵢ·(±dualᵢ)·(xᵢ, 1); or no features
 
 
 @kernel
@@ -54,7 +54,8 @@ def _logistic(
         dual *= where(positive, shrink_positive, shrink_negative)
         mass = dual * cost
         signed = where(positive, mass, -mass)
-        add_row(rows, i, pull, signed, signed)
+        if len(pull):
+            add_row(rows, i, pull, signed, signed)
         positives += where(positive, mass, 0)
         negatives += where(positive, 0, mass)
         loss -= log_sigmoid(margin) * cost
@@ -110,7 +111,8 @@ def _multinomial(
             dual = load(q, k)
             add_at(sums.flow[chunk, labels[i]], k, dual * cost)
             signed = where(own, wrong, -dual) * cost
-            add_row(rows, i, sums.pull[chunk, k], signed, signed)
+            if sums.pull.shape[2]:
+                add_row(rows, i, sums.pull[chunk, k], signed, signed)
             if point.with_entropy:
                 p = where(own, abs(1 - wrong), dual)
                 entropy -= p * log(p) * cost

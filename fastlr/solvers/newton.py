@@ -168,7 +168,8 @@ class Newton(Solver):
             self._prove(~self.done)
         if self._rounds:
             self.weights[...] = self.weights.astype(problem.dtype)
-            self._accept(self.weights, problem.measure(self.weights, problem.live), problem.live)
+            loss = problem.loss(self.weights, problem.live)
+            self.objective = problem.objective(loss, self.weights)
         return self.weights
 
     @property

@@ -78,12 +78,14 @@ def measure(
     weights: np.ndarray,
     shrink: np.ndarray | None,
     duals: np.ndarray | None = None,
+    *,
+    with_pull: bool = True,
 ) -> Measure:
     """The entropy is taken only where `shrink` is given, since only a certificate needs it."""
     wave = job.wave
     chunks, tasks = _plan(batch, wave, blocks)
     lanes, groups = (wave.blocks, wave.width), (wave.groups, wave.blocks, wave.width)
-    shapes = lanes, lanes, groups, weights.shape
+    shapes = lanes, lanes, groups, (wave.blocks, weights.shape[1] * with_pull, wave.width)
     sums = [aligned_zeros((len(chunks) - 1, *shape), np.float64) for shape in shapes]
     if duals is None:
         duals = np.empty((wave.blocks, 0, wave.width), weights.dtype)
@@ -98,6 +100,10 @@ def measure(
     else:
         _run(objective.logistic, tasks, batch, job, *arguments)
     return Measure(*map(_chunk_sum, sums))
+
+
+def loss(batch: Batch, job: Job, blocks: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray]:
+    return (measure(batch, job, blocks, weights, None, with_pull=False).loss,)
 
 
 class _Expanded(NamedTuple):

@@ -108,3 +108,7 @@ class Problem:
         """One pass over the blocks that hold any of `lanes`."""
         blocks = np.flatnonzero(lanes.any(axis=1))
         return passes.Measure(*self.data.total(passes.measure, self.job, blocks, weights, shrink))
+
+    def loss(self, weights: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        """The loss of `measure`, at half its cost."""
+        return self.data.total(passes.loss, self.job, np.flatnonzero(lanes.any(axis=1)), weights)[0]

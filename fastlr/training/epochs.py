@@ -77,7 +77,7 @@ class EarlyStopping:
     def update(self, solver: Solver, ran: np.ndarray) -> None:
         problem, options = self._held_out, self._held_out.options
         weights = solver.current_weights()
-        loss = problem.wave.per_problem(problem.measure(weights, ran).loss) / problem.total_cost
+        loss = problem.wave.per_problem(problem.loss(weights, ran)) / problem.total_cost
         ran = ran & (self.waited < options.n_iter_no_change)
         np.copyto(self.weights, weights, where=(ran & (loss < self.loss))[:, None])
         self.waited = np.where(ran & (loss < self.loss - options.tol), 0, self.waited + 1)

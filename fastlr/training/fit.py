@@ -186,7 +186,7 @@ def fit(
         intercepts.append(wave.collect(weights[:, -1]).copy())
         tables.add(wave.tables(weights))
         if tables.prunes:
-            objective = problem.objective(problem.measure(weights, problem.live).loss, weights)
+            objective = problem.objective(problem.loss(weights, problem.live), weights)
             pruned_gaps.append(relative_gap(objective, solver.bound)[problem.live].max(initial=0))
         elif solver.name == "sdca" and len(waves) <= 2:
             states[number] = arrays_of(solver)

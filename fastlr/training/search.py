@@ -22,6 +22,7 @@ _ENOUGH_ROWS = 10_000  # held out, over all folds
 _MOST_ROWS = 30_000
 _MOST_SCORES = 4_000_000
 _WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
+_FIRST_C = 3.0  # for rows of length 1
 _PATH_TOL = 1e-2
 _WORTHWHILE = 0.005  # a smaller gain in held-out loss does not earn a larger, slower C
 
@@ -96,7 +97,7 @@ def search(
     if options.C != "auto":
         return trial(float(options.C))
     scale = examples.summary.mean_norm * examples.summary.weight / examples.summary.rows
-    first = int(np.abs(np.log(np.array(GRID) * np.clip(scale, 0.01, 100))).argmin())
+    first = int(np.abs(np.log(np.array(GRID) * np.clip(scale / _FIRST_C, 0.01, 100))).argmin())
     best = trial(GRID[first])
     if best.held_out is None:
         return best

@@ -1,0 +1,53 @@
+"""Every benchmark is a race: fastlr under pytest-benchmark, and a peer in the same run."""
+
+import collections
+import statistics
+
+import pytest
+from timing import best_time
+
+_rows = collections.defaultdict(list)
+
+
+class Race:
+    def __init__(self, benchmark, name):
+        self._benchmark, self._name = benchmark, name
+
+    def ours(self, function, rounds=5, warmup_rounds=1):
+        result = self._benchmark.pedantic(function, rounds=rounds, warmup_rounds=warmup_rounds)
+        self.seconds = self._benchmark.stats.stats.min
+        return result
+
+    def against(self, measure, target, peer, function):
+        """Times the peer and returns its result. `target` is the speed-up wanted."""
+        seconds, result = best_time(function)
+        self.note(
+            measure,
+            f"{self.seconds:.3f} s against {seconds:.3f} s for {peer}",
+            seconds / self.seconds,
+            target,
+        )
+        return result
+
+    def note(self, measure, text, ratio=None, target=None):
+        self._benchmark.extra_info[measure] = {"figures": text, "ratio": ratio}
+        _rows[measure, target].append((self._name, text, ratio))
+
+
+@pytest.fixture
+def race(benchmark, request):
+    return Race(benchmark, request.node.name.partition("[")[2].rstrip("]"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for (measure, target), rows in _rows.items():
+        ratios = [ratio for _, _, ratio in rows if ratio is not None]
+        if ratios:
+            mean = statistics.geometric_mean(ratios)
+            measure += f": geometric mean {mean:.2f}x"
+            if target:
+                met = mean >= target and min(ratios) >= min(target, 1) * (target >= 1)
+                measure += f", target {target:.3g}x, {'met' if met else 'MISSED'}"
+        terminalreporter.section(measure, "-")
+        for name, text, ratio in rows:
+            terminalreporter.line(f"{name:36}{f'{ratio:.2f}x' if ratio else '':>9}  {text}")

@@ -1,0 +1,182 @@
+"""Files larger than the memory budget, thousands of classes, and a cluster."""
+
+import importlib.util
+import itertools
+import os
+import pickle
+import sys
+import time
+
+import distributed
+import numpy as np
+import processes
+import pytest
+from workloads import SCRATCH, generated
+
+import fastlr
+from fastlr import cluster
+
+GIGABYTES = float(os.environ.get("FASTLR_BENCH_GIGABYTES", 5))
+COLUMNS, PER_ROW, ROWS_AT_ONCE = 47_000, 80, 50_000
+ROW_BYTES = 3 + PER_ROW * 15
+
+
+def as_lines(X, y):
+    """Rows as bytes of one length, such as `+1 00012:0.123456 ...`, which is quick to write."""
+    digits = np.array([list(f"{k:06}".encode()) for k in range(1_000_000)], np.uint8)
+    pairs = np.empty((X.nnz, 15), np.uint8)
+    pairs[:, :5], pairs[:, 5:8] = digits[X.indices + 1, 1:], list(b":0.")
+    pairs[:, 8:14], pairs[:, 14] = digits[(X.data * 1e6).astype(int)], ord(" ")
+    lines = np.hstack(
+        [np.array([list(b"-1 "), list(b"+1 ")], np.uint8)[y], pairs.reshape(len(y), -1)]
+    )
+    lines[:, -1] = ord("\n")
+    return lines
+
+
+def svmlight_file(name, gigabytes, first_seed=1):
+    """(shuffled, sorted by label). They are kept, since writing them takes minutes."""
+    paths = [SCRATCH / f"{name}-{gigabytes:g}-{order}" for order in ("shuffled", "sorted")]
+    if not paths[1].exists():
+        SCRATCH.mkdir(parents=True, exist_ok=True)
+        count = int(np.ceil(gigabytes * 1e9 / ROW_BYTES / ROWS_AT_ONCE))
+        with open(paths[0], "wb") as file:
+            for seed in range(first_seed, first_seed + count):
+                file.write(as_lines(*generated(ROWS_AT_ONCE, COLUMNS, PER_ROW, seed=seed)))
+        lines = np.memmap(paths[0], np.uint8, "r").reshape(count, ROWS_AT_ONCE, ROW_BYTES)
+        with open(partial := paths[1].with_suffix(".partial"), "wb") as file:
+            for sign, some in itertools.product(b"-+", lines):
+                file.write(some[some[:, 0] == sign])
+        partial.rename(paths[1])
+    return paths
+
+
+def test_out_of_core(race, tmp_path):
+    _, path = svmlight_file("rows", GIGABYTES)
+    _, tenth = svmlight_file("rows", GIGABYTES / 10)
+    model, other = tmp_path / "model", tmp_path / "other"
+    peak = race.ours(lambda: processes.train(path, "-o", model, "--memory", "256M"), 3, 0)
+    facts = processes.report("info", model)
+    assert facts["gap"] <= 1e-4
+    size = f"{path.stat().st_size / 1e9:.2f} GB, {facts['rows']:,} rows"
+    race.note(
+        "sorted file under --memory 256M",
+        f"{size}: peak {peak:.0f} MiB, gap {facts['gap']:.1e}, {facts['epochs']} epochs",
+    )
+    race.against(
+        "disk against memory",
+        1 / 2.5,
+        "the run in memory",
+        lambda: processes.train(path, "-o", other, "--memory", "64G"),
+    )
+    race.against(
+        "ten times the rows",
+        1 / 12,
+        "a tenth of them",
+        lambda: processes.train(tenth, "-o", other, "--memory", "256M"),
+    )
+
+
+VOWPAL_WABBIT = "import sys, vowpalwabbit; vowpalwabbit.Workspace(sys.argv[1]).finish()"
+
+
+def as_vowpal_wabbit(path):
+    if not (converted := path.with_suffix(".vw")).exists():
+        with open(partial := path.with_suffix(".partial"), "wb") as file:
+            for some in np.memmap(path, np.uint8, "r").reshape(-1, ROWS_AT_ONCE, ROW_BYTES):
+                file.write(np.insert(some, [3, 3], list(b"| "), axis=1))
+        partial.rename(converted)
+    return converted
+
+
+def test_vowpal_wabbit(race, tmp_path):
+    """Its passes are tried in turn until its held-out loss stops falling by 0.1%."""
+    if importlib.util.find_spec("vowpalwabbit") is None:
+        pytest.skip("vowpalwabbit is not installed")
+    path, held_out = svmlight_file("rows", GIGABYTES)[0], svmlight_file("held", 0.1, 10**6)[0]
+    race.ours(lambda: processes.train(path, "-o", tmp_path / "model", "--memory", "256M"), 2, 0)
+    ours = processes.report("evaluate", tmp_path / "model", held_out)["log_loss"]
+    signs, model = fastlr.load_svmlight(held_out)[1], tmp_path / "vw"
+
+    def run(flags):
+        processes.output(
+            sys.executable, "-c", VOWPAL_WABBIT, f"--quiet --loss_function logistic {flags}"
+        )
+
+    learn = f"-d {as_vowpal_wabbit(path)} -k --cache_file {tmp_path}/cache --holdout_off -f {model}"
+    most, started = 4, time.time()
+    run(f"{learn} --passes {most} --save_per_pass")
+    losses = []
+    for number in range(most):
+        run(f"-t -i {model}.{number} -d {as_vowpal_wabbit(held_out)} -p {tmp_path}/scores")
+        losses.append(np.logaddexp(0, -signs * np.loadtxt(tmp_path / "scores")).mean())
+    best = next(k for k, loss in enumerate(losses) if loss <= min(losses) * 1.001)
+    seconds = (tmp_path / f"vw.{best}").stat().st_mtime - started
+    text = f"log loss {ours:.4f} in {race.seconds:.1f} s against {losses[best]:.4f} in {seconds:.1f} s, pass {best + 1} of {most}"
+    race.note(
+        "Vowpal Wabbit's best held-out loss",
+        text,
+        seconds / race.seconds * (ours <= losses[best]),
+        3,
+    )
+
+
+MANY_CLASSES = """
+import numpy as np, scipy.sparse as sp, fastlr, time
+rows, classes, columns, rng = 1_000_000, 2000, 100_000, np.random.default_rng(0)
+y = rng.integers(classes, size=rows)
+topical = rng.integers(columns, size=(classes, 30))[y[:, None], rng.integers(30, size=(rows, 3))]
+words = np.hstack([topical, columns ** rng.random((rows, 12)) - 1]).astype(np.int32)
+values = np.full(words.size, 15**-0.5, np.float32)
+X = sp.csr_matrix((values, words.ravel(), np.arange(rows + 1) * 15), (rows, columns))
+model = fastlr.LogisticRegression(max_weights=2_000_000).fit(X, y)
+top, _ = model.predict_top_k(X[:100_000], 5)
+status = dict(line.split(":") for line in open("/proc/self/status"))
+print(f"peak {int(status['VmHWM'].split()[0]) >> 10} MiB, {model.n_iter_} epochs, "
+      f"training accuracy {np.mean(top[:, 0] == y[:100_000]):.1%}")
+"""
+
+
+def test_two_thousand_classes(race):
+    figures = race.ours(lambda: processes.output(sys.executable, "-c", MANY_CLASSES), 1, 0)
+    race.note(
+        "1,000,000 rows and 2,000 classes (target 4 GB)", f"{race.seconds:.0f} s, {figures.strip()}"
+    )
+
+
+def local_cluster(workers):
+    return distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        memory_limit=0,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+    )
+
+
+def test_two_workers(race):
+    _, path = svmlight_file("rows", GIGABYTES / 5)
+    with local_cluster(2) as two, distributed.Client(two) as client:
+        race.ours(lambda: fastlr.fit_files(path, client=client), 3, 0)
+    with local_cluster(1) as one, distributed.Client(one) as client:
+        race.against("two workers", 1.5, "one", lambda: fastlr.fit_files(path, client=client))
+
+
+@pytest.mark.parametrize("workers", [1, 2, 4, 8])
+def test_rounds_and_bytes(race, workers, monkeypatch):
+    _, path = svmlight_file("rows", GIGABYTES / 20)
+    total, traffic = cluster.OnCluster.total, []
+
+    def counted(data, function, *arguments):
+        sums = total(data, function, *arguments)
+        traffic.append(len(data.shards) * len(pickle.dumps((arguments, sums))))
+        return sums
+
+    monkeypatch.setattr(cluster.OnCluster, "total", counted)
+    with local_cluster(workers) as local, distributed.Client(local) as client:
+        model = race.ours(lambda: fastlr.fit_files(path, client=client), 1, 0)
+    race.note(
+        "cluster traffic",
+        f"{len(traffic)} rounds of {np.mean(traffic) / 1e6:.2f} MB, gap {model.gap_:.1e}",
+    )

@@ -1,0 +1,93 @@
+"""Five epochs of SGD, validation included."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from peers import Task
+from scipy.special import expit
+from sklearn.linear_model import SGDClassifier
+from workloads import BINARY, MANY
+
+EPOCHS = 5
+FIVE_EPOCHS = {"solver": "sgd", "tol": 0, "max_iter": EPOCHS}
+
+
+def tasks(names):
+    return [Task(name, dtype=dtype) for name in names for dtype in ("float32", "float64")]
+
+
+def numpy_sgd(X, y):
+    """The same update, one row at a time, with L2 as one multiplier."""
+    w, b, scale, rng = np.zeros(X.shape[1], X.dtype), 0.0, 1.0, np.random.default_rng(0)
+    indptr, indices, data, rows = X.indptr, X.indices, X.data, len(y)
+    for t, i in enumerate(np.concatenate([rng.permutation(rows) for _ in range(EPOCHS)])):
+        columns, values = indices[indptr[i] : indptr[i + 1]], data[indptr[i] : indptr[i + 1]]
+        rate = 2 / (1 + 2 * t / rows)
+        step = rate * float(expit(scale * (w[columns] @ values) + b) - y[i])
+        scale *= 1 - rate / rows
+        w[columns] -= step / scale * values
+        b -= 0.05 * step
+    return w * scale, b
+
+
+def scipy_minibatches(X, y, size=256):
+    w, b, rng = np.zeros(X.shape[1], X.dtype), 0.0, np.random.default_rng(0)
+    for epoch in range(EPOCHS):
+        for rows in np.array_split(rng.permutation(len(y)), len(y) // size):
+            batch, rate = X[rows], 0.2 / (1 + epoch)
+            error = (expit(batch @ w + b) - y[rows]).astype(X.dtype)
+            w -= rate * (batch.T @ error + len(rows) / len(y) * w)
+            b -= rate * float(error.mean())
+    return w, b
+
+
+@pytest.mark.parametrize("task", tasks(BINARY + MANY), ids=str)
+def test_five_epochs(race, task):
+    X, y = task.data
+    ours = race.ours(lambda: task.fastlr(**FIVE_EPOCHS))
+    peer = SGDClassifier(
+        loss="log_loss", alpha=1 / len(y), max_iter=EPOCHS, tol=None, n_jobs=-1, random_state=0
+    )
+    binary = task.workload in BINARY
+    measure, target = ("5 SGD epochs, binary", 3) if binary else ("5 SGD epochs, many classes", 8)
+    race.against(measure, target, "SGDClassifier", lambda: peer.fit(X, y))
+    mine, theirs = (task.objective(m.coef_, m.intercept_) for m in (ours, peer))
+    race.note(
+        "objective after 5 epochs, theirs over ours",
+        f"{mine:.1f} against {theirs:.1f}",
+        theirs / mine,
+        1,
+    )
+    if binary:
+        w = ours.coef_[0]
+        race.against(
+            "5 epochs against their limit",
+            1 / 1.5,
+            "10 passes of X @ w",
+            lambda: [X @ w for _ in range(2 * EPOCHS)],
+        )
+
+
+@pytest.mark.parametrize("task", [Task(name, dtype="float32") for name in BINARY], ids=str)
+def test_numpy_baselines(race, task):
+    race.ours(lambda: task.fastlr(**FIVE_EPOCHS))
+    race.against("5 SGD epochs, NumPy", 30, "a per-example loop", lambda: numpy_sgd(*task.data))
+    race.against(
+        "5 SGD epochs, SciPy", None, "mini-batches of 256", lambda: scipy_minibatches(*task.data)
+    )
+
+
+@pytest.mark.parametrize("task", tasks(BINARY), ids=str)
+def test_memory_of_a_binary_fit(race, task):
+    X, _ = task.data
+    size = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
+    race.ours(task.fastlr, rounds=1)
+    for solver, options in {"sgd": FIVE_EPOCHS, "auto": {}}.items():
+        tracemalloc.start()  # sees everything, since kernels allocate nothing
+        task.fastlr(**options)
+        added = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        race.note(
+            f"memory added by a fit, {solver} (target: under 0.25 of X)", f"{added / size:.3f} of X"
+        )
