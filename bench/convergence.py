@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import peers
-from timing import best_time
 from matplotlib.figure import Figure
 from peers import Task
+from timing import best_time
 
 PEERS = [
     "scikit-learn liblinear dual",

@@ -112,7 +112,8 @@ def test_vowpal_wabbit(race, tmp_path):
         losses.append(np.logaddexp(0, -signs * np.loadtxt(tmp_path / "scores")).mean())
     best = next(k for k, loss in enumerate(losses) if loss <= min(losses) * 1.001)
     seconds = (tmp_path / f"vw.{best}").stat().st_mtime - started
-    text = f"log loss {ours:.4f} in {race.seconds:.1f} s against {losses[best]:.4f} in {seconds:.1f} s, pass {best + 1} of {most}"
+    text = f"log loss {ours:.4f} in {race.seconds:.1f} s against {losses[best]:.4f} "
+    text += f"in {seconds:.1f} s, pass {best + 1} of {most}"
     race.note(
         "Vowpal Wabbit's best held-out loss",
         text,

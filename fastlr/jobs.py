@@ -96,8 +96,8 @@ def batches(
         if files.first.is_text != (model.featuriser is not None):
             wanted = "text" if model.featuriser else "svmlight data"
             raise InputError(
-                f"{sources[0].name} reads as {files.first.layout.format}, but the model was trained "
-                f"on {wanted}; if that is wrong, name the --format"
+                f"{sources[0].name} reads as {files.first.layout.format}, but the model was "
+                f"trained on {wanted}; if that is wrong, name the --format"
             )
         if model.featuriser is not None:
             yield from in_threads(model.featuriser.transform, files, threads)

@@ -80,9 +80,7 @@ def _docstrings() -> dict[str, str]:
 def _real(rng: np.random.Generator) -> None:
     rows = list(_docstrings().items())
     if not rows:
-        print(
-            "This Python has no source of its standard library, so there are no docstrings to learn."
-        )
+        print("This Python lacks the source of its standard library, so it has no docstrings.")
         return
     texts, labels = zip(*(rows[k] for k in rng.permutation(len(rows))), strict=True)
     split, started = len(rows) * 4 // 5, time.perf_counter()

@@ -43,7 +43,8 @@ def _outcome(model: Model) -> str:
     about = model.about
     proof = "" if math.isnan(about["gap"]) else f", within {about['gap']:.1e} of the optimum"
     return (
-        f"{about['rows']:,} rows, {len(model.classes):,} classes, {model.weights.width:,} features; "
+        f"{about['rows']:,} rows, {len(model.classes):,} classes, "
+        f"{model.weights.width:,} features; "
         f"C={about['C']:g}, {len(about['history'])} epochs{proof}"
     )
 

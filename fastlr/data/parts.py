@@ -131,7 +131,7 @@ class Texts(Part):
 
 @dataclass(frozen=True, kw_only=True)
 class Batch(Part):
-    """Validated CSR rows: indices below `width`, finite values. Rows to train on repeat no index."""
+    """Validated CSR rows: indices below `width`, finite values, and for training no repeats."""
 
     RAGGED = ("indices", "values")
 

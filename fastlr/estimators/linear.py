@@ -190,7 +190,7 @@ class Linear(Classifier):
 
 
 class LogisticRegression(Linear, Probabilistic):
-    """Minimises  C · Σ sᵢ · cross_entropy(yᵢ, w·xᵢ + b) + (1 − l1_ratio)/2 · ‖w‖² + l1_ratio · ‖w‖₁.
+    """Minimises  C·Σ sᵢ·cross_entropy(yᵢ, w·xᵢ + b) + (1 − l1_ratio)/2·‖w‖² + l1_ratio·‖w‖₁.
 
     After `fit`, `gap_` is a proven bound on (objective − optimum) / objective.
     docs/library.md describes each parameter.
@@ -243,7 +243,7 @@ class LogisticRegression(Linear, Probabilistic):
 
     @classmethod
     def from_weights(cls, coef: Any, intercept: Any, classes: Any = None) -> Self:
-        """A fitted model with these weights: one row of `coef` for two classes, else one for each."""
+        """A fitted model with these weights: one row of `coef` for two classes, else one each."""
         weights = _checked_weights(coef, intercept)
         count = max(weights.outputs, 2)
         labels = np.arange(count) if classes is None else np.array(classes)

@@ -76,7 +76,7 @@ class TextClassifier(Probabilistic, TakesTexts):
         return vectorizer
 
     def predict(self, X: Any) -> Any:
-        """An array of labels or, for multilabel, a list of lists, each with its best label first."""
+        """An array of labels or, for multilabel, a list of lists, best label first."""
         model = self._fitted
         batch, threads = self._rows(X)
         if not model.decision.multilabel:

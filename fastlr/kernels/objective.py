@@ -27,7 +27,7 @@ class Point(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Each has a leading axis of chunks. A row's group is its class, or its side under one-vs-all."""
+    """Each has a leading axis of chunks. A row's group is its class, or its one-vs-all side."""
 
     loss: np.ndarray  # (blocks,) lanes
     entropy: np.ndarray

@@ -51,7 +51,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 @intrinsic
 def address_of(typing: Any, value: Any) -> Any:
-    """A pointer to a copy of `value`, which holds no bool. Nested tuples enter a prange no other way."""
+    """A pointer to a copy of `value`, which must hold no bool: prange takes no nested tuple."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return cgutils.alloca_once_value(builder, values[0])

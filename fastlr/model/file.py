@@ -1,4 +1,4 @@
-"""The model file: a NumPy .npz with JSON metadata and no pickle. docs/model-format.md defines it."""
+"""The model file: a NumPy .npz with JSON metadata and no pickle. See docs/model-format.md."""
 
 import io
 import json
@@ -192,6 +192,6 @@ def load(path: Location) -> Model:
             problem = "this model is cut or damaged" if ours else "this is not a fastlr model"
             raise InputError(f"{os.fspath(path)}: {problem}") from error
     raise InputError(
-        f"{os.fspath(path)}: this model has format version {version}, from a newer fastlr than this "
-        f"one, which reads up to {VERSION}; upgrade fastlr"
+        f"{os.fspath(path)}: this model has format version {version}, from a newer fastlr than "
+        f"this one, which reads up to {VERSION}; upgrade fastlr"
     )

@@ -1,4 +1,4 @@
-"""Which columns of a table hold the label and the text: found when it is plain, asked for when not."""
+"""Which columns hold the label and the text: found when it is plain, asked for when not."""
 
 import re
 from collections.abc import Sequence

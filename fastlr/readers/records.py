@@ -1,4 +1,4 @@
-"""What the readers of text share: a request, the records that they yield, and parts made of those."""
+"""What the readers of text share: a request, the records they yield, and parts made of those."""
 
 import collections
 import itertools

@@ -10,8 +10,8 @@ from fastlr.kernels.threads import LONGEST_CALL
 from fastlr.solvers.certificate import relative_gap
 from fastlr.solvers.problem import Problem
 
-_RUN = 8
-_STRATA = 64
+_RUN = 16
+_STRATA = 32
 
 
 class Solver(ABC):
@@ -56,7 +56,7 @@ def epoch_order(count: int, problem: Problem, *stream: int) -> np.ndarray:
     """The order in which to visit `count` rows, a function of the seed and `stream` alone.
 
     A jump to a random row costs as much as sixty nonzeros, mostly in address translation. So a
-    large matrix is shuffled in runs of 8 rows. 64 runs, one from each 64th of the matrix, take
+    large matrix is shuffled in runs of 16 rows. 32 runs, one from each 32nd of the matrix, take
     turns row by row, which mixes the classes of a sorted file better than chance does.
     """
     if not problem.options.shuffle:

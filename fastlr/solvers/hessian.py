@@ -96,7 +96,7 @@ class Hessian:
         return precondition
 
     def solve(self, right: np.ndarray, free: np.ndarray, accuracy: np.ndarray) -> np.ndarray:
-        """A step in the `free` weights that leaves a share `accuracy` of the first solve's residual."""
+        """A step in the `free` weights that leaves a share `accuracy` of the first residual."""
         problem, grams = self.problem, self._grams
         inverse = self._by_diagonal(free) if grams is None else self._by_cholesky(grams, free)
 

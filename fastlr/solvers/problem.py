@@ -70,6 +70,11 @@ class Problem:
         """C·Σs, which turns the objective into the mean objective."""
         return self.options.cost * self.summary.weight
 
+    @property
+    def fits_float32(self) -> bool:
+        """Whether a solver's state is far from float32's limits."""
+        return 1e-12 < self.summary.mean_norm < 1e12 and 1e-12 < self.options.cost < 1e12
+
     @cached_property
     def prior(self) -> np.ndarray:
         """The best intercept for zero weights. It is ±NEVER for a class that no row, or every

@@ -27,8 +27,8 @@ _MOST_MERGES = 16
 
 
 def state_dtype(problem: Problem) -> type:
-    in_range = 1e-12 < problem.summary.mean_norm < 1e12 and 1e-12 < problem.options.cost < 1e12
-    return np.float32 if in_range and not 0 < problem.options.tol < _FLOAT32_TOL else np.float64
+    tight = 0 < problem.options.tol < _FLOAT32_TOL
+    return np.float32 if problem.fits_float32 and not tight else np.float64
 
 
 class Sdca(Solver):

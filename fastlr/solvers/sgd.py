@@ -41,11 +41,14 @@ class Sgd(Descent):
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
         wave, options = problem.wave, problem.options
-        zero = wave.new_weights(problem.features, problem.dtype)
-        super().__init__(problem, zero if start is None else aligned(start, problem.dtype))
+        # The automatic steps are far noisier than float32. A given rate is followed to the digit.
+        exact = options.learning_rate != "auto" or options.perceptron or options.average
+        dtype = problem.dtype if exact or not problem.fits_float32 else np.float32
+        zero = wave.new_weights(problem.features, dtype)
+        super().__init__(problem, zero if start is None else aligned(start, dtype))
 
         def optional(features: int, wanted: object) -> np.ndarray:
-            return aligned_zeros((wave.blocks, features * bool(wanted), wave.width), problem.dtype)
+            return aligned_zeros((wave.blocks, features * bool(wanted), wave.width), dtype)
 
         self.totals = optional(problem.features + 1, options.average)
         self.shrunk = optional(problem.features, options.l1)
@@ -61,7 +64,7 @@ class Sgd(Descent):
         before = self.weights.copy() if problem.options.tol else None
         losses = np.zeros(self.done.shape)
         arrays = map(as_lanes, (self.weights, self.totals, self.shrunk))
-        scratch = passes.scratch(wave, wave.blocks, problem.dtype)
+        scratch = passes.scratch(wave, wave.blocks, self.weights.dtype)
         state = sgd.State(*arrays, self.owed, as_lanes(losses), scratch)  # type: ignore[call-arg]
         first_step = steps = int(self.steps[blocks[0]])
         unit = 1.0 if problem.options.perceptron else summary.rows / summary.weight

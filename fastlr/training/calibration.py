@@ -73,7 +73,7 @@ class HeldOut:
 
     @cached_property
     def calibration(self) -> tuple[float, float]:
-        """The (scale, shift) of the scores that minimises the loss: temperature or Platt scaling."""
+        """The (scale, shift) that minimises the loss: temperature or Platt scaling."""
         start = point = np.array([1.0, 0.0])
         prior = _PRIOR_ROWS / len(self.scores)
         for _ in range(_NEWTON_STEPS):

@@ -36,7 +36,7 @@ class Fold:
         return batch.with_targets(batch.labels, batch.row_weights * (self.holds_out(batch) == held))
 
     def side(self, examples: Examples, *, held: bool) -> Examples:
-        """One side of the split. Rows of the other weigh 0, which kernels skip: nothing is copied."""
+        """One side of the split. Rows of the other weigh 0 and are skipped: nothing is copied."""
         return replace(examples, data=examples.data.view(self._side, held))
 
 

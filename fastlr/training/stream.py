@@ -91,7 +91,7 @@ def advance(
                 lanes[block, :, : classes.shape[1]] = classes
     history = [] if model is None else model.about.get("history", [])
     solver.step(len(history))
-    table = _flat(solver.finish(), wave)
+    table = _flat(solver.finish(), wave).astype(dtype, copy=False)
 
     losses = wave.collect(solver.objective) / problem.total_cost
     seconds = time.perf_counter() - started + (history[-1]["seconds"] if history else 0)

@@ -57,9 +57,11 @@ def test_a_huge_index_and_several_labels(command):
     "flags",
     [
         "--solver perceptron",
-        "--solver sgd --average --learning-rate 0.5 --schedule constant --no-shuffle --early-stopping",
-        "--l1-ratio 0.5 -C 100 --multi-class multinomial --class-weight food=2 --seed 3 --threads 1",
-        "--weighting nb --char-ngrams 3-4 --min-df 2 --stem english --max-weights 300 --no-intercept",
+        "--solver sgd --average --learning-rate 0.5 --schedule constant --no-shuffle",
+        "--solver sgd --early-stopping --validation-fraction 0.3 --n-iter-no-change 3",
+        "--l1-ratio 0.5 -C 100 --multi-class multinomial --class-weight food=2 --seed 3",
+        "--weighting nb --char-ngrams 3-4 --min-df 2 --stem english --max-weights 300",
+        "--no-intercept --threads 1",
     ],
 )
 def test_options_reach_the_model(trained, flags):

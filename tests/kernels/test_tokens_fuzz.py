@@ -18,7 +18,8 @@ MIXER = 0x9E3779B97F4A7C15
 # One letter for each kind: Space, Word, Other (a token by itself), Mark, Joiner, Flag.
 TOKEN = re.compile(r"W[WMJ]*|(?:FM*F|[OMJF])(?:M|J[MJ]*O?)*")
 
-TRICKY = "aB_1 .'’\n\xa0éÉe\u0301\u0323ßİΣςﬁＡ中文かな한\u1112\u1161ㅋㅠกิ่हिन्दी👍🏽❤\ufe0f\u200d\u200c\u00ad🇩🇪"
+TRICKY = "aB_1 .'’\n\xa0éÉe\u0301\u0323ßİΣςﬁＡ中文かな한\u1112\u1161ㅋㅠ"
+TRICKY += "กิ่हिन्दी👍🏽❤\ufe0f\u200d\u200c\u00ad🇩🇪"
 texts = st.one_of(
     st.text(TRICKY, max_size=30),
     st.text(st.characters(max_codepoint=0x3000, codec="utf-8"), max_size=20),

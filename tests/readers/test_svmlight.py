@@ -40,9 +40,22 @@ def test_forms_of_one_file(read, content):
 
 @pytest.mark.parametrize(
     "line",
-    [b"1 4294967297:1", b"1 18446744073709551617:1", b"1 3:abc", b"1 3:nan", b"1 3:1e999", b"1 7:", b"1 7",
-     b"1 -2:1", b"1 2:1 2:1", b"1 2:1,5", b"cat 1:1", b"1, 1:1", b"1 2.5:1"],
-)  # fmt: skip
+    [
+        b"1 4294967297:1",
+        b"1 18446744073709551617:1",
+        b"1 3:abc",
+        b"1 3:nan",
+        b"1 3:1e999",
+        b"1 7:",
+        b"1 7",
+        b"1 -2:1",
+        b"1 2:1 2:1",
+        b"1 2:1,5",
+        b"cat 1:1",
+        b"1, 1:1",
+        b"1 2.5:1",
+    ],
+)
 def test_a_bad_line_is_named(read, line, monkeypatch):
     monkeypatch.setattr("fastlr.readers.load._PART_BYTES", 50)
     with pytest.raises(ValueError, match="rows, line 41: "):

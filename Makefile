@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint check-kernels fuzz bench bench-compare clean
+
+run: $(VENV)/.has-package
+	$(BIN)/fastlr demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# An index error inside prange is lost, so bounds are checked on one thread.
+CHECKED := NUMBA_BOUNDSCHECK=1 NUMBA_NUM_THREADS=1
+
+check-kernels: $(VENV)/.has-test
+	$(CHECKED) $(BIN)/pytest -q -n auto --maxprocesses 4 tests/kernels
+	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(BIN)/pytest -q -n auto --maxprocesses 4 tests/kernels
+
+fuzz: $(VENV)/.has-test
+	$(CHECKED) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n auto tests/kernels/*_fuzz.py
+
+bench: $(VENV)/.has-bench
+	$(BIN)/pytest -q bench --benchmark-autosave --benchmark-quiet $(ONLY)
+	$(BIN)/python bench/convergence.py
+
+bench-compare: $(VENV)/.has-bench
+	$(BIN)/pytest -q bench --benchmark-compare --benchmark-compare-fail=min:20% $(ONLY)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-package: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+# A peer that does not install is skipped by name when the benchmarks run.
+$(VENV)/.has-bench: $(VENV)/.has-test
+	$(BIN)/pip install -q -e ".[bench]" || for package in pytest-benchmark fasttext-numpy2 \
+		liblinear-official snapml vowpalwabbit; do $(BIN)/pip install -q $$package || true; done
+	touch $@
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@
+
+clean:
+	rm -rf $(VENV) build *.egg-info
