@@ -36,8 +36,7 @@ def _indicator(path: str, labels: Labels) -> Any:
 
 
 def _joined(parts: list[Batch], base: int, width: int, threads: int) -> Batch:
-    f"{path}: multilabel labels must be whole numbers from 0 "
-            f"to {limits.MOST_CLASSES - 1:,}"
+    """`Batch.concatenate` after `to_columns`, on all cores: the copy is a third of the time."""
     if any(part.width > width + base or (base and svmlight.has_index_zero(part)) for part in parts):
         parts, base = [svmlight.to_columns(part, base, width) for part in parts], 0
     edges = offsets(np.array([part.nonzeros for part in parts]))
