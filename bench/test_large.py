@@ -11,6 +11,7 @@ import distributed
 import numpy as np
 import processes
 import pytest
+from timing import SLOW_ROUNDS
 from workloads import SCRATCH, generated
 
 import fastlr
@@ -81,7 +82,7 @@ VOWPAL_WABBIT = "import sys, vowpalwabbit; vowpalwabbit.Workspace(sys.argv[1]).f
 
 
 def as_vowpal_wabbit(path):
-    if not (converted := path.with_suffix(".vw")).exists():
+    if not (converted := path.with_name(f"{path.name}.vw")).exists():
         with open(partial := path.with_suffix(".partial"), "wb") as file:
             for some in np.memmap(path, np.uint8, "r").reshape(-1, ROWS_AT_ONCE, ROW_BYTES):
                 file.write(np.insert(some, [3, 3], list(b"| "), axis=1))
@@ -89,37 +90,44 @@ def as_vowpal_wabbit(path):
     return converted
 
 
+def vowpal_wabbits_passes(path, held_out, folder, passes=5):
+    """(held-out log loss, seconds since its start) after each pass."""
+
+    def run(flags):
+        flags = f"--quiet --loss_function logistic {flags}"
+        processes.output(sys.executable, "-c", VOWPAL_WABBIT, flags)
+
+    signs, rows = fastlr.load_svmlight(held_out)[1], as_vowpal_wabbit(path)
+    cache, started = f"-k --cache_file {folder}/cache --holdout_off", time.time()
+    run(f"-d {rows} {cache} --passes {passes} --save_per_pass -f {folder}/vw")
+    (folder / "cache").unlink()
+    for model in (folder / f"vw.{number + 1}" for number in range(passes)):
+        run(f"-t -i {model} -d {as_vowpal_wabbit(held_out)} -p {folder}/scores")
+        loss = np.logaddexp(0, -signs * np.loadtxt(folder / "scores")).mean()
+        yield loss, model.stat().st_mtime - started
+
+
 def test_vowpal_wabbit(race, tmp_path):
-    """Its passes are tried in turn until its held-out loss stops falling by 0.1%."""
+    """Each side gets the fewest passes that reach the peer's best loss; the peer, to 0.1%."""
     if importlib.util.find_spec("vowpalwabbit") is None:
         pytest.skip("vowpalwabbit is not installed")
     path, held_out = svmlight_file("rows", GIGABYTES)[0], svmlight_file("held", 0.1, 10**6)[0]
-    race.ours(lambda: processes.train(path, "-o", tmp_path / "model", "--memory", "256M"), 2, 0)
-    ours = processes.report("evaluate", tmp_path / "model", held_out)["log_loss"]
-    signs, model = fastlr.load_svmlight(held_out)[1], tmp_path / "vw"
+    runs = [list(vowpal_wabbits_passes(path, held_out, tmp_path)) for _ in range(SLOW_ROUNDS)]
+    best = min(loss for loss, _ in runs[0])
+    seconds = min(seconds for run in runs for loss, seconds in run if loss <= best * 1.001)
 
-    def run(flags):
-        processes.output(
-            sys.executable, "-c", VOWPAL_WABBIT, f"--quiet --loss_function logistic {flags}"
-        )
+    def train():
+        processes.train(path, "-o", tmp_path / "model", "--memory", "256M", "--max-iter", epochs)
 
-    learn = f"-d {as_vowpal_wabbit(path)} -k --cache_file {tmp_path}/cache --holdout_off -f {model}"
-    most, started = 4, time.time()
-    run(f"{learn} --passes {most} --save_per_pass")
-    losses = []
-    for number in range(most):
-        run(f"-t -i {model}.{number} -d {as_vowpal_wabbit(held_out)} -p {tmp_path}/scores")
-        losses.append(np.logaddexp(0, -signs * np.loadtxt(tmp_path / "scores")).mean())
-    best = next(k for k, loss in enumerate(losses) if loss <= min(losses) * 1.001)
-    seconds = (tmp_path / f"vw.{best}").stat().st_mtime - started
-    text = f"log loss {ours:.4f} in {race.seconds:.1f} s against {losses[best]:.4f} "
-    text += f"in {seconds:.1f} s, pass {best + 1} of {most}"
-    race.note(
-        "Vowpal Wabbit's best held-out loss",
-        text,
-        seconds / race.seconds * (ours <= losses[best]),
-        3,
-    )
+    ours, epochs = np.inf, 0
+    while ours > best and epochs < 6:
+        epochs += 1
+        train()
+        ours = processes.report("evaluate", tmp_path / "model", held_out)["log_loss"]
+    race.ours(train, 3, 0)
+    text = f"log loss {ours:.4f} in {race.seconds:.1f} s and {epochs} epochs, against {best:.4f} "
+    text += f"in {seconds:.1f} s; its passes: {[f'{a:.4f} at {b:.0f} s' for a, b in runs[0]]}"
+    race.note("Vowpal Wabbit's best loss", text, seconds / race.seconds * (ours <= best), 3)
 
 
 MANY_CLASSES = """

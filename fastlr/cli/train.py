@@ -16,17 +16,13 @@ from fastlr.readers.layout import Layout
 from fastlr.text.recipe import Recipe
 from fastlr.training.matrix import Watch, shortfall
 
+_NOT_FOR_PERCEPTRON = {"C", "l1_ratio", "learning_rate", "multi_class", "early_stopping"}
+
 
 def _options(flags: Flags) -> Options:
     settings = given(flags, Options)
     if settings.get("solver") == "perceptron":
-        if extra := settings.keys() & {
-            "C",
-            "l1_ratio",
-            "learning_rate",
-            "multi_class",
-            "early_stopping",
-        }:
+        if extra := settings.keys() & _NOT_FOR_PERCEPTRON:
             raise InputError(f"the perceptron has no {min(extra)}; solver 'sgd' has")
         settings = {**PERCEPTRON, **settings, "solver": "sgd"}
     return Options(**settings)

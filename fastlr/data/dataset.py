@@ -8,11 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from fastlr.data.parts import Part
 
 P = TypeVar("P", bound=Part)
 Q = TypeVar("Q", bound=Part)
 Result = TypeVar("Result")
+Places = slice | np.ndarray
 
 
 def add_up(results: Iterable[Sequence[Any]]) -> list[Any]:
@@ -41,7 +44,7 @@ class Dataset(ABC, Generic[P]):
 
     @abstractmethod
     def view(self, function: Callable[..., Q], *arguments: Any) -> "Dataset[Q]":
-        """The changed parts, for a change cheap enough to repeat at every pass."""
+        """The changed parts, for a change that keeps the rows and is cheap to repeat."""
 
     @abstractmethod
     def mixed(self) -> "Dataset[P]":
@@ -55,8 +58,8 @@ class LocalDataset(Dataset[P]):
     """Its parts can be brought to this process, which per-example solvers need."""
 
     @abstractmethod
-    def __len__(self) -> int:
-        """The number of parts."""
+    def dealt(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
+        """All rows, a part at a time, with the places that they have in every deal.
 
-    @abstractmethod
-    def parts(self, order: Iterable[int]) -> Iterator[P]: ...
+        `rng` groups the rows anew. With the same groups in each epoch, SDCA takes twice the epochs.
+        """

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset, LocalDataset, P, Q, Result
+from fastlr.data.dataset import Dataset, LocalDataset, P, Places, Q, Result
 from fastlr.data.spill import Spill
 from fastlr.kernels.threads import in_threads
 
@@ -20,7 +21,7 @@ from fastlr.kernels.threads import in_threads
 _STAGES_HELD = 3
 _MIXED_PARTS_HELD = 6
 _LARGEST_MIXED_PART = 64 << 20
-_PIECES_A_MIXED_PART = 256
+_PIECES_A_MIXED_PART = 128
 _LARGEST_PLAIN_PART = 4 << 20
 
 
@@ -53,10 +54,14 @@ class _Local(LocalDataset[P]):
     threads: int
     is_mixed: bool
 
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of parts."""
+
     def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         # The kernels of a mixed part use all the threads themselves.
         threads = 1 if self.is_mixed else min(self.threads, len(self))
-        parts = self.parts(range(len(self)))
+        parts = (part for _, part in self.dealt())
         return in_threads(lambda part: function(part, *arguments), parts, max(threads, 1))
 
     def store(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
@@ -70,8 +75,10 @@ class InMemory(_Local[P]):
     def __len__(self) -> int:
         return len(self.held)
 
-    def parts(self, order: Iterable[int]) -> Iterator[P]:
-        return (self.held[index] for index in order)
+    def dealt(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
+        start = 0
+        for part in self.held:
+            yield slice(start, start := start + len(part)), part
 
     def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
         return InMemory(
@@ -91,23 +98,25 @@ class OnDisk(_Local[P]):
         size = _mixed_part_bytes(self.memory) if self.is_mixed else plain_part_bytes(self.memory, 4)
         return min(self.spill.pieces, -(-self.spill.nbytes // size))
 
-    def _read(self, index: int) -> P:
+    def _groups(self, rng: np.random.Generator | None) -> list[np.ndarray]:
+        """The pieces of each part. A mixed part gets one from each stretch of the file, which
+        makes a sorted file as good as a shuffled one."""
         count, pieces = len(self), self.spill.pieces
-        if (
-            self.is_mixed
-        ):  # every count-th piece, so that a sorted file is as good as a shuffled one
-            part = self.spill.read(np.arange(index, pieces, count))
-        else:
-            part = self.spill.read(
-                np.arange(index * pieces // count, (index + 1) * pieces // count)
-            )
+        if not self.is_mixed:
+            return np.array_split(np.arange(pieces), count)
+        stretches = np.arange(-(-pieces // count) * count).reshape(-1, count)
+        stretches = stretches if rng is None else rng.permuted(stretches, axis=1)
+        return [group[group < pieces] for group in stretches.T]
+
+    def _read(self, pieces: np.ndarray) -> tuple[Places, P]:
+        part = self.spill.read(pieces)
         for function, arguments in self.changes:
             part = function(part, *arguments)
-        return part
+        return self.spill.rows(pieces), part
 
-    def parts(self, order: Iterable[int]) -> Iterator[P]:
+    def dealt(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
         with ThreadPoolExecutor(1) as reader:
-            reads = (reader.submit(self._read, index) for index in order)
+            reads = (reader.submit(self._read, pieces) for pieces in self._groups(rng))
             current = next(reads, None)
             while current is not None:
                 following = next(reads, None)

@@ -42,15 +42,8 @@ def _checked_weights(coef: Any, intercept: Any) -> Weights:
 def _widened(target: Target, *known: Any) -> Target:
     """The target over its own classes and those of `known`."""
     lists = [np.asarray(labels) for labels in known if labels is not None]
-    if (
-        len(
-            {
-                labels.dtype.kind in "US" or isinstance(labels.flat[0], str)
-                for labels in (target.classes, *lists)
-            }
-        )
-        > 1
-    ):
+    kinds = {isinstance(labels.flat[0], str | bytes) for labels in (target.classes, *lists)}
+    if len(kinds) > 1:
         raise InputError("labels mix strings and numbers")
     classes = np.unique(np.concatenate([target.classes, *lists]))
     ids = np.searchsorted(classes, target.classes).astype(np.int32)[target.labels.ids]
@@ -67,10 +60,8 @@ class Linear(Classifier):
         settings = {**self.get_params(), **overrides}
         settings.pop("warm_start", None)
         settings.pop("verbose", None)
-        if settings["random_state"] is None or isinstance(
-            settings["random_state"], np.random.RandomState
-        ):
-            settings["random_state"] = check_random_state(settings["random_state"]).randint(2**31)
+        if isinstance(seed := settings["random_state"], np.random.RandomState | None):
+            settings["random_state"] = check_random_state(seed).randint(2**31)
         return Options(**settings)
 
     def _watch(self) -> Watch:
@@ -119,9 +110,7 @@ class Linear(Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """X is sparse, dense or a DataFrame; y is labels, or a 0/1 matrix for multilabel."""
         options = self._options()
-        earlier = (
-            self._model if getattr(self, "warm_start", False) and hasattr(self, "_model") else None
-        )
+        earlier = getattr(self, "_model", None) if getattr(self, "warm_start", False) else None
         batch = self._batch(X, training=True, reset=earlier is None)
         examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
         if earlier is not None and not (
@@ -251,11 +240,8 @@ class LogisticRegression(Linear, Probabilistic):
             raise InputError(f"these weights need {count} different classes, not {classes!r}")
         order = labels.argsort()
         if (order != np.arange(count)).any():
-            two = weights.outputs == 1
-            coef, intercept = weights.coef(), weights.intercept
-            weights = _checked_weights(
-                *((-coef, -intercept) if two else (coef[order], intercept[order]))
-            )
+            sides = weights.coef(), weights.intercept
+            weights = _checked_weights(*(x[order] if weights.outputs > 1 else -x for x in sides))
         return cls()._adopt(Model(weights, labels[order], Decision()))
 
 

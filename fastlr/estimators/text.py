@@ -35,16 +35,10 @@ class TextClassifier(Probabilistic, TakesTexts):
 
     def _settings(self) -> tuple[Recipe | None, Linear]:
         vectorizer, classifier = self.vectorizer, self.classifier
-        require(
-            isinstance(vectorizer, TextVectorizer | None),
-            "vectorizer",
-            vectorizer,
-            "a fastlr.TextVectorizer",
-        )
+        require(isinstance(vectorizer, TextVectorizer | None), "vectorizer", vectorizer, "fastlr's")
         require(isinstance(classifier, Linear | None), "classifier", classifier, "one of fastlr's")
-        return vectorizer._recipe() if vectorizer else None, classifier or LogisticRegression(
-            C="auto"
-        )
+        recipe = vectorizer._recipe() if vectorizer else None
+        return recipe, classifier or LogisticRegression(C="auto")
 
     def _threads(self) -> int:
         return thread_count(getattr(self.classifier, "n_jobs", None))

@@ -26,6 +26,7 @@ _SNIFFED_BYTES = 1 << 16
 _SVMLIGHT_ROW = re.compile(
     r"\s*([-+.\deE]+(,\s*[-+.\deE]+)*\s+)?((qid|-?\d+):\S*\s*)+", re.IGNORECASE
 )
+_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|$))')
 _LABEL_ALONE = re.compile(r"\s*[-+]?[.\d][-+.\deE]*\s*")
 
 
@@ -43,7 +44,7 @@ def _detect(source: Source, layout: Layout, request: Request) -> str:
     head = [line[:2000] for line in text.splitlines() if line.strip()][:50]
     if not head:
         return "fasttext" if request.labelled else "lines"  # either way, no rows
-    if re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', head[0]):
+    if _JSON.match(head[0]) or sum(1 for line in head if _JSON.match(line)) * 2 > len(head):
         return "jsonl"
     if sum(1 for line in head if lines.LABEL.search(line)) * 2 >= len(head):
         return "fasttext"

@@ -21,13 +21,9 @@ def _choose(
     """The layout, the label's key, the texts' keys, and whether the labels are lists."""
 
     def cell(value: Any) -> str:
-        return (
-            ""
-            if value is None
-            else "|".join(map(str, value))
-            if isinstance(value, list)
-            else str(value)
-        )
+        if isinstance(value, list):
+            return "|".join(map(str, value))
+        return "" if value is None else str(value)
 
     sample = Sample(source.name, names, [[cell(row.get(name)) for row in rows] for name in names])
     choice = sample.choose(request.given, request.remembered, labelled=request.labelled)

@@ -52,16 +52,21 @@ class Solver(ABC):
         return False
 
 
-def epoch_order(count: int, problem: Problem, *stream: int) -> np.ndarray:
-    """The order in which to visit `count` rows, a function of the seed and `stream` alone.
+def epoch_rng(problem: Problem, epoch: int) -> np.random.Generator | None:
+    """A function of the seed and the epoch alone, so that a resumed run repeats it."""
+    options = problem.options
+    return np.random.default_rng([options.random_state, epoch]) if options.shuffle else None
+
+
+def row_order(count: int, rng: np.random.Generator | None) -> np.ndarray:
+    """The order in which to visit `count` rows.
 
     A jump to a random row costs as much as sixty nonzeros, mostly in address translation. So a
     large matrix is shuffled in runs of 16 rows. 32 runs, one from each 32nd of the matrix, take
     turns row by row, which mixes the classes of a sorted file better than chance does.
     """
-    if not problem.options.shuffle:
+    if rng is None:
         return np.arange(count, dtype=np.uint32)
-    rng = np.random.default_rng([problem.options.random_state, *stream])
     if count < 16 * _RUN * _STRATA:
         return rng.permutation(count).astype(np.uint32)
     runs = np.arange(-(-count // (_RUN * _STRATA)) * _STRATA).reshape(_STRATA, -1)

@@ -4,17 +4,14 @@ The dual of an unpenalised intercept couples all rows, so the intercept is penal
 centre, which moves to it after each epoch (the method of multipliers). Stops on the certificate.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from fastlr.data.dataset import add_up
-from fastlr.data.labels import offsets
+from fastlr.data.dataset import Places, add_up
 from fastlr.data.parts import Batch
 from fastlr.kernels import sdca
 from fastlr.kernels.memory import aligned_zeros, as_lanes
 from fastlr.solvers import certificate, passes
-from fastlr.solvers.base import Solver, epoch_order, stretches
+from fastlr.solvers.base import Solver, epoch_rng, row_order, stretches
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import aligned
 
@@ -31,6 +28,15 @@ def state_dtype(problem: Problem) -> type:
     return np.float32 if problem.fits_float32 and not tight else np.float64
 
 
+def _revisits(row_gaps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rows drawn by their share of the gap. When SDCA is slow, most of the gap is often in a few
+    near-copies that undo each other's steps."""
+    shares = np.cumsum(row_gaps.clip(min=0) ** 0.75, dtype=np.float64)
+    draws = np.floor(shares * (len(shares) * 0.75 / (shares[-1] or 1)) + rng.random())
+    counts = np.diff(draws, prepend=0).astype(np.int64)
+    return rng.permutation(np.repeat(np.arange(len(shares), dtype=np.uint32), counts))
+
+
 class Sdca(Solver):
     name = "sdca"
     per_example = True
@@ -39,8 +45,7 @@ class Sdca(Solver):
         super().__init__(problem, problem.prior_weights(state_dtype(problem)))
         wave = problem.wave
         self.done = ~problem.live
-        self.sizes = np.zeros(len(problem.local_data), np.int64)  # rows of each part
-        self.duals = aligned_zeros((wave.blocks * problem.summary.rows * wave.width,), self.dtype)
+        self.duals = aligned_zeros((wave.blocks, problem.summary.rows, wave.width), self.dtype)
         self.flow = np.zeros((wave.groups, *self.done.shape))
         self.lagging_gaps = np.full((2, *self.done.shape), np.inf)  # newest first
         self.worst_gaps = np.zeros(0)  # of each epoch so far
@@ -49,10 +54,6 @@ class Sdca(Solver):
         self.row_gaps = np.zeros(problem.summary.rows, np.float32)  # kept once progress is slow
         self.serial = np.array(not problem.options.shuffle)
         self.cost = np.array(problem.options.cost)
-        if len(self.sizes) == 1:
-            self.sizes[0] = problem.summary.rows
-        else:
-            self.sizes[:] = list(problem.data.each(len))
 
     @property
     def dtype(self) -> np.dtype:
@@ -64,12 +65,9 @@ class Sdca(Solver):
         self.row_gaps = earlier["row_gaps"]
         np.multiply(earlier["duals"], earlier["cost"] / self.cost, self.duals, casting="same_kind")
 
-    def _parts(self, order: np.ndarray) -> Iterator[tuple[int, Batch, np.ndarray]]:
-        wave = self.problem.wave
-        edges = offsets(self.sizes) * wave.blocks * wave.width
-        for index, batch in zip(order, self.problem.local_data.parts(order), strict=True):
-            duals = self.duals[edges[index] : edges[index + 1]]
-            yield int(index), batch, duals.reshape(wave.blocks, len(batch), wave.width)
+    def _duals(self, places: Places) -> np.ndarray:
+        """A view if the rows are in memory, and otherwise a copy."""
+        return np.ascontiguousarray(self.duals[:, places])
 
     @property
     def _intercept_norm(self) -> float:
@@ -132,32 +130,23 @@ class Sdca(Solver):
         stretch = max(3 * batch.width * min(wave.width, 2), _SMALLEST_STRETCH)
         return min(batch.nonzeros // stretch, _MOST_MERGES)
 
-    def _revisits(self, row_gaps: np.ndarray, epoch: int, part: int) -> np.ndarray:
-        """Rows drawn by their share of the gap. When SDCA is slow, most of the gap
-        is often in a few near-copies that undo each other's steps."""
-        rng = np.random.default_rng([self.problem.options.random_state, epoch, part, 1])
-        shares = np.cumsum(row_gaps.clip(min=0) ** 0.75, dtype=np.float64)
-        draws = np.floor(shares * (len(shares) * 0.75 / (shares[-1] or 1)) + rng.random())
-        counts = np.diff(draws, prepend=0).astype(np.int64)
-        return rng.permutation(np.repeat(np.arange(len(shares), dtype=np.uint32), counts))
-
     def _pass(self, epoch: int) -> np.ndarray:
         problem, wave = self.problem, self.problem.wave
-        totals, edges = np.zeros((2, *self.done.shape)), offsets(self.sizes)
+        totals, rng = np.zeros((2, *self.done.shape)), epoch_rng(problem, epoch)
         left = self.worst_gaps[-1] / self.worst_gaps[-2] if epoch > 1 else 0.0
-        slow = left > _SLOW and problem.options.shuffle
+        revisiting = rng is not None and (left > _SLOW or bool(self.row_gaps.any()))
         self.serial |= left > _VERY_SLOW
-        for index, batch, duals in self._parts(epoch_order(len(self.sizes), problem, epoch)):
-            kept = self.row_gaps[edges[index] : edges[index + 1]]
-            shape = 1 if wave.softmax else wave.blocks, len(batch) * bool(slow or kept.any())
-            row_gaps = np.zeros(shape, np.float32)
-            if kept.any():
-                self._visit(
-                    batch, duals, self._revisits(kept, epoch, index), row_gaps[:, :0].copy(), 0
-                )
-            order = epoch_order(len(batch), problem, epoch, index + 1)
-            totals += self._visit(batch, duals, order, row_gaps, self._merges(batch))
-            kept[: shape[1]] = row_gaps.sum(axis=0)
+        for places, batch in problem.local_data.dealt(rng):
+            duals, problems = self._duals(places), 1 if wave.softmax else wave.blocks
+            row_gaps = np.zeros((problems, len(batch) * revisiting), np.float32)
+            if rng is not None and revisiting and (kept := self.row_gaps[places]).any():
+                self._visit(batch, duals, _revisits(kept, rng), row_gaps[:, :0].copy(), 0)
+            totals += self._visit(
+                batch, duals, row_order(len(batch), rng), row_gaps, self._merges(batch)
+            )
+            self.duals[:, places] = duals
+            if revisiting:
+                self.row_gaps[places] = row_gaps.sum(axis=0)
         return totals
 
     def step(self, epoch: int) -> None:
@@ -194,8 +183,8 @@ class Sdca(Solver):
         blocks = np.flatnonzero(wanted | problem.wave.softmax)
         shrink = certificate.balancing_shrink(problem, self.flow)
         measures = (
-            passes.measure(batch, problem.job, blocks, self.weights, shrink, duals)
-            for _, batch, duals in self._parts(np.arange(len(self.sizes)))
+            passes.measure(batch, problem.job, blocks, self.weights, shrink, self._duals(places))
+            for places, batch in problem.local_data.dealt()
         )
         measure = passes.Measure(*add_up(measures))
         self.objective[blocks] = problem.objective(measure.loss, self.weights)[blocks]

@@ -5,7 +5,7 @@ import numpy as np
 from fastlr.kernels import sgd
 from fastlr.kernels.memory import aligned_zeros, as_lanes
 from fastlr.solvers import passes
-from fastlr.solvers.base import epoch_order, stretches
+from fastlr.solvers.base import epoch_rng, row_order, stretches
 from fastlr.solvers.descent import Descent
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import aligned, dots
@@ -69,14 +69,11 @@ class Sgd(Descent):
         first_step = steps = int(self.steps[blocks[0]])
         unit = 1.0 if problem.options.perceptron else summary.rows / summary.weight
         tasks = blocks[:1] if wave.softmax else blocks
-        parts = epoch_order(len(data), problem, epoch)
-        for index, batch in zip(parts, data.parts(parts), strict=True):
-            rows, work = (
-                (batch.rows, passes.targets(batch, wave, unit)),
-                batch.nonzeros * len(tasks),
-            )
-            whole = epoch_order(len(batch), problem, epoch, int(index) + 1)
-            for order in stretches(whole, batch, problem):
+        rng = epoch_rng(problem, epoch)
+        for _, batch in data.dealt(rng):
+            rows = batch.rows, passes.targets(batch, wave, unit)
+            work = batch.nonzeros * len(tasks)
+            for order in stretches(row_order(len(batch), rng), batch, problem):
                 sgd.epoch.run(
                     tasks, *rows, order, steps, rule, state, threads=data.threads, work=work
                 )

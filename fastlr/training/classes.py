@@ -15,7 +15,8 @@ from fastlr.data.parts import Part
 from fastlr.errors import DataWarning, InputError
 
 _FEWEST_IDS = 50
-_MOST_LOOKALIKES = 5
+_MOST_NAMED = 5
+_WELL_FILLED = 10  # rows of a class
 
 
 def check_class_count(classes: int, rows: int) -> None:
@@ -35,21 +36,36 @@ def _warn_of_lookalikes(names: Sequence[str]) -> None:
             groups[repr(float(name))].append(name)
         except ValueError:
             groups[name.casefold()].append(name)
-    for group in [group for group in groups.values() if len(group) > 1][:_MOST_LOOKALIKES]:
+    for group in [group for group in groups.values() if len(group) > 1][:_MOST_NAMED]:
         listed = " and ".join(map(repr, group))
         message = f"the labels {listed} look alike, but are kept as different classes"
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
-def _census(part: Part) -> tuple[Sequence[Any], int, int, bool]:
+def _warn_of_strays(sizes: collections.Counter[Any]) -> None:
+    """Among well-filled classes, a class of one row is often a row of totals or units, or an
+    error value of a spreadsheet."""
+    strays = [label_text(name) for name, size in sizes.items() if size == 1]
+    others = [size for size in sizes.values() if size > 1]
+    if 0 < len(strays) <= _MOST_NAMED and others and np.median(others) >= _WELL_FILLED:
+        listed = " or ".join(map(repr, strays))
+        message = f"only one row has the label {listed}; it is kept as a class, so check that row"
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def _census(part: Part) -> tuple[dict[Any, int], int, int, bool]:
     labels = part.known_labels
+    sizes = np.bincount(labels.ids, minlength=len(labels.names)).tolist()
     unlabelled = int(np.count_nonzero(labels.per_row == 0))
-    return labels.names, len(part), unlabelled, bool(labels.per_row.max(initial=0) > 1)
+    several = bool(labels.per_row.max(initial=0) > 1)
+    return dict(zip(labels.names, sizes, strict=True)), len(part), unlabelled, several
+
+
+def _labelled(part: P) -> P:
+    return part.take(part.known_labels.per_row > 0)
 
 
 def _numbered(part: P, places: dict[Any, int], multilabel: bool) -> P:
-    if not multilabel and part.known_labels.per_row.min(initial=1) == 0:
-        part = part.take(part.known_labels.per_row > 0)
     labels = part.known_labels
     ids = np.array([places[name] for name in labels.names], np.int32)[labels.ids]
     numbered = Labels(ids, range(max(places.values()) + 1), labels.per_row if multilabel else None)
@@ -59,7 +75,7 @@ def _numbered(part: P, places: dict[Any, int], multilabel: bool) -> P:
 def number_classes(data: Dataset[P], *, lists: bool) -> tuple[Dataset[P], np.ndarray, bool]:
     """The data with label ids that point into the sorted classes, those, and whether it is
     multilabel: if the labels came as `lists`, or any row has several."""
-    names: set[Any] = set()
+    names: collections.Counter[Any] = collections.Counter()
     rows = unlabelled = 0
     multilabel = lists
     for found, count, missing, several in data.each(_census):
@@ -69,12 +85,15 @@ def number_classes(data: Dataset[P], *, lists: bool) -> tuple[Dataset[P], np.nda
         raise InputError("there are no labelled rows to train on")
     if unlabelled and not multilabel:
         warnings.warn(f"skipped {unlabelled:,} rows with no label", DataWarning, stacklevel=2)
+        data = data.store(_labelled)
     check_class_count(len(names), rows * (4 if multilabel else 1))
     has_text = any(isinstance(name, str) for name in names)
     keys = {name: label_text(name) if has_text else name for name in names}
     ordered = sorted(set(keys.values()))
     if has_text:
         _warn_of_lookalikes(ordered)
+    if not multilabel:
+        _warn_of_strays(names)
     numbers = {key: number for number, key in enumerate(ordered)}
     places = {name: numbers[key] for name, key in keys.items()}
     classes = np.array(ordered, object if has_text else None)

@@ -90,10 +90,11 @@ class Run:
 
     def __init__(self, solver: Solver, stopping: EarlyStopping | None) -> None:
         self.solver = solver
+        self.first_solver = solver.name
         self.stopping = stopping
         self.epochs: list[Epoch] = []
 
-    def to_the_end(self, after_epoch: Callable[[], None]) -> np.ndarray:
+    def to_the_end(self, after_epoch: Callable[["Run"], None]) -> np.ndarray:
         """Returns the final weights."""
         problem = self.solver.problem
         while len(self.epochs) < problem.options.max_iter and not self.solver.done.all():
@@ -102,7 +103,7 @@ class Run:
                     break
                 self.solver = Newton(problem, self.solver.weights)
             self._epoch()
-            after_epoch()
+            after_epoch(self)
         if self.stopping is None:
             return self.solver.finish()
         self.solver.bound[...] = np.nan

@@ -2,29 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from fastlr import limits
-from fastlr.errors import InputError
-from fastlr.kernels.threads import in_threads
 from fastlr.model.weights import Weights
 from fastlr.options import Options
 from fastlr.solvers.certificate import relative_gap
 from fastlr.solvers.problem import Problem
-from fastlr.solvers.wave import NEVER, Wave
+from fastlr.solvers.wave import Wave
 from fastlr.training.checkpoint import Checkpoint
 from fastlr.training.epochs import EarlyStopping, Epoch, Run, State, arrays_of, new_solver
 from fastlr.training.examples import Examples
 from fastlr.training.holdout import folds
+from fastlr.training.tables import Tables
 
 Progress = Callable[[str, Epoch], None]
 
 _WAVE_BYTES = 1 << 30
 _MOST_BLOCKS = 32
-_CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
 
 
 @dataclass
@@ -78,66 +74,42 @@ def _history(waves: list[list[Epoch]], problems: int) -> list[dict[str, float]]:
     return history
 
 
-def _prune(table: np.ndarray, keep: int) -> Any:
-    """Zero all but the `keep` largest weights, in place, and return those as a sparse table."""
-    sizes = np.abs(table).ravel()
-    if keep < len(sizes):
-        sizes.partition(len(sizes) - keep - 1)
-        table[np.abs(table) <= sizes[len(sizes) - keep - 1]] = 0
-    return sp.csr_array(table)
+def _begin(
+    problem: Problem, start: Weights | None, earlier: State | None, held_out: Examples | None
+) -> Run:
+    wave, weights, stopping = problem.wave, None, None
+    if start is not None and earlier is None:
+        first = wave.first * (start.outputs > 1)  # two classes have one output
+        weights = wave.pack(*start.classes(slice(first, first + wave.count)), np.float64)
+    if held_out is not None:
+        stopping = EarlyStopping(replace(problem, data=held_out.data, summary=held_out.summary))
+    return Run(new_solver(problem, weights, earlier), stopping)
 
 
-class _Tables:
-    """Collects the waves' weights into one (features, classes) table."""
+class _Outcome(NamedTuple):
+    """What is kept of a wave's run, whose arrays must go before the next wave makes its own."""
 
-    def __init__(self, examples: Examples, options: Options) -> None:
-        self._examples = examples
-        size = examples.width * examples.outputs
-        self._budget = options.max_weights
-        self.prunes = self._budget is not None and self._budget < size
-        if not self.prunes and size * np.dtype(examples.dtype).itemsize > limits.LARGEST_MODEL:
-            raise InputError(
-                f"{examples.width:,} features for {examples.outputs:,} classes are past the limit "
-                f"of {limits.LARGEST_MODEL >> 30} GiB of weights; set max_weights (--max-weights)"
-            )
-        self._pieces: list[Any] = []
-        self._dense: Any = None
-        self._filled = 0
-
-    def add(self, tables: list[np.ndarray]) -> None:
-        examples = self._examples
-        if self.prunes:
-            assert self._budget is not None
-            share = self._budget / examples.outputs
-            self._pieces += in_threads(
-                lambda table: _prune(table, int(share * table.shape[1])).astype(examples.dtype),
-                tables,
-                examples.data.threads,
-            )
-        elif examples.outputs == 1:
-            self._dense = tables[0].astype(examples.dtype, copy=False)
-        else:
-            if self._dense is None:
-                self._dense = np.empty((examples.width, examples.outputs), examples.dtype)
-            count = sum(table.shape[1] for table in tables)
-            out = self._dense[:, self._filled : self._filled + count]
-            self._filled += count
-
-            def fill(rows: slice) -> None:
-                np.concatenate([t[rows] for t in tables], 1, out[rows], casting="same_kind")
-
-            stripes = [slice(k, k + 4096) for k in range(0, examples.width, 4096)]
-            list(in_threads(fill, stripes, min(examples.data.threads, len(stripes) // 4 + 1)))
-
-    def table(self) -> Any:
-        return sp.hstack(self._pieces, format="csr") if self.prunes else self._dense
+    epochs: list[Epoch]
+    solvers: list[str]
+    converged: bool
+    gap: float
+    pruned_gap: float
+    sdca_state: State | None
 
 
-def _final_intercept(intercept: np.ndarray, *, softmax: bool, dtype: Any) -> np.ndarray:
-    constant = np.abs(intercept) == -NEVER
-    if softmax and dtype == np.float64:  # in float32 a shift would round, and void the proof
-        intercept = intercept - intercept[~constant].mean()
-    return np.where(constant, np.sign(intercept) * _CERTAIN, intercept).astype(dtype)
+def _run_wave(
+    run: Run, after_epoch: Callable[[Run], None], tables: Tables, *, keep_state: bool
+) -> _Outcome:
+    weights = run.to_the_end(after_epoch)
+    solver, problem = run.solver, run.solver.problem
+    gap = pruned_gap = solver.gap[problem.live].max(initial=0)
+    tables.add(problem.wave, weights)
+    if tables.prunes:
+        objective = problem.objective(problem.loss(weights, problem.live), weights)
+        pruned_gap = relative_gap(objective, solver.bound)[problem.live].max(initial=0)
+    state = arrays_of(solver) if keep_state and solver.name == "sdca" else None
+    solvers = [run.first_solver, solver.name]
+    return _Outcome(run.epochs, solvers, bool(solver.done.all()), gap, pruned_gap, state)
 
 
 def fit(
@@ -150,56 +122,31 @@ def fit(
     """`start` is weights to begin from, or a fit of the same examples at a smaller C."""
     examples, held_out = _held_out_split(examples, options)
     earlier = start.sdca_states if isinstance(start, Fit) else {}
-    start = start.weights if isinstance(start, Fit) else start
-    tables = _Tables(examples, options)
-    waves = list(_waves(examples, options))
-    runs: list[list[Epoch]] = []
-    intercepts, gaps, pruned_gaps, solvers, states, converged = [], [], [], [], {}, True
-    for number, wave in enumerate(waves):
-        problem = Problem(
-            examples.data, examples.summary, examples.width, examples.dtype, wave, options
-        )
-        weights = None
-        if start is not None and number not in earlier:
-            first = wave.first - examples.binary
-            weights = wave.pack(*start.classes(slice(first, first + wave.count)), np.float64)
-        stopping = None
-        if held_out is not None:
-            stopping = EarlyStopping(replace(problem, data=held_out.data, summary=held_out.summary))
-        run = Run(new_solver(problem, weights, earlier.pop(number, None)), stopping)
-        solvers.append(run.solver.name)
+    weights = start.weights if isinstance(start, Fit) else start
+    tables, waves = Tables(examples, options), list(_waves(examples, options))
+    rows = examples.data, examples.summary, examples.width, examples.dtype
+
+    def train(number: int) -> _Outcome:
+        problem = Problem(*rows, waves[number], options)
+        run = _begin(problem, weights, earlier.pop(number, None), held_out)
         if checkpoint is not None and (state := checkpoint.load(number)) is not None:
             run.restore(state)
-        stage = f"C={options.C:g}" + (f", classes {number + 1}/{len(waves)}" * (len(waves) > 1))
+        stage = f"C={options.C:g}" + f", classes {number + 1}/{len(waves)}" * (len(waves) > 1)
 
-        def after_epoch(run: Run = run, number: int = number, stage: str = stage) -> None:
+        def after_epoch(run: Run) -> None:
             if checkpoint is not None:
                 checkpoint.save(number, run.state())
             progress(stage, run.epochs[-1])
 
-        weights = run.to_the_end(after_epoch)
-        solver = run.solver
-        runs.append(run.epochs)
-        solvers.append(solver.name)
-        converged &= bool(solver.done.all())
-        gaps.append(solver.gap[problem.live].max(initial=0))
-        intercepts.append(wave.collect(weights[:, -1]).copy())
-        tables.add(wave.tables(weights))
-        if tables.prunes:
-            objective = problem.objective(problem.loss(weights, problem.live), weights)
-            pruned_gaps.append(relative_gap(objective, solver.bound)[problem.live].max(initial=0))
-        elif solver.name == "sdca" and len(waves) <= 2:
-            states[number] = arrays_of(solver)
-        del run, solver, weights, after_epoch  # before the next wave allocates its own
-    softmax = waves[0].softmax
-    intercept = np.concatenate(intercepts).astype(np.float64)
-    intercept = _final_intercept(intercept, softmax=softmax, dtype=examples.dtype)
+        return _run_wave(run, after_epoch, tables, keep_state=len(waves) <= 2 and not tables.prunes)
+
+    ends = [train(number) for number in range(len(waves))]
     return Fit(
-        Weights(tables.table(), intercept),
-        _history(runs, 1 if softmax else examples.outputs),
-        float(np.max(gaps)),
-        float(np.max(pruned_gaps)) if pruned_gaps else None,
-        converged or not options.tol,
-        list(dict.fromkeys(solvers)),
-        states,
+        tables.weights(),
+        _history([end.epochs for end in ends], 1 if waves[0].softmax else examples.outputs),
+        float(np.max([end.gap for end in ends])),
+        float(np.max([end.pruned_gap for end in ends])) if tables.prunes else None,
+        all(end.converged for end in ends) or not options.tol,
+        list(dict.fromkeys(name for end in ends for name in end.solvers)),
+        {number: end.sdca_state for number, end in enumerate(ends) if end.sdca_state},
     )

@@ -1,5 +1,6 @@
 """From labelled texts to a calibrated model. docs/method.md states the rule for the defaults."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from fastlr.data.columns import Columns
 from fastlr.data.dataset import Dataset
 from fastlr.data.parts import Batch, Texts
+from fastlr.errors import DataWarning
 from fastlr.model.explain import strongest
 from fastlr.model.model import Model
 from fastlr.options import Options
@@ -64,6 +66,9 @@ def _select(corpus: Corpus, recipe: Recipe) -> tuple[Featuriser, Examples]:
         learnt = featuriser.with_vocabulary(recipe, frequencies, rows)
         counts = counts.store(learnt.select)
     selected = Examples(counts.mixed(), corpus.classes, corpus.multilabel, learnt.width, np.float32)
+    if not selected.summary.nonzeros:
+        message = "no text has a feature, so the model only knows how common each class is"
+        warnings.warn(f"{message}: is the text column empty?", DataWarning, stacklevel=2)
     return learnt, selected
 
 

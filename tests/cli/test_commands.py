@@ -221,3 +221,12 @@ def test_demo(command):
     assert "rows a second" in out
     assert out.count("held-out accuracy") == 2
     assert "= score" in out
+
+
+def test_rows_and_columns_that_look_wrong_are_named(command):
+    write_csv("totals.csv", [*zip(LABELS, TEXTS, strict=True), ("34", "")])
+    assert "only one row has the label '34'" in command("train", "totals.csv", "-o", "m").err
+    write_csv("blank.csv", [(label, "") for label in LABELS])
+    assert "is the text column empty?" in command("train", "blank.csv", "-o", "m").err
+    write_csv("clean.csv", zip(LABELS, TEXTS, strict=True))
+    assert command("train", "clean.csv", "-o", "m", "-q").err == ""

@@ -142,6 +142,7 @@ def test_rows_with_no_label_are_counted(read):
         ("label,a,b\n" + "".join(f"x,text {k},more {k}\n" for k in range(9)), "--text-column"),
         ('{"label": "a", "text": "b"}\n{"label": "a", "te', "line 2: this is not a JSON object"),
         ('{"label": "a", "text": "b"}\n{"label": "a"}', "line 2: the key 'text' is missing"),
+        ("# export\n" + '{"label": "a", "text": "b"}\n' * 3, "line 1: this is not a JSON object"),
         ("just some words\nand more\n", "no columns"),
         (parquet()[:-20], "cut or damaged"),
         (b"PK\x03\x04", "workbook"),

@@ -240,7 +240,7 @@ def test_a_killed_command_goes_on(folder, command):
     [
         ("os.fsync", []),
         ("os.fsync", ["--checkpoint", "saved"]),
-        ("fastlr.data.spill._Column.append", ["--memory", "1M"]),
+        ("fastlr.data.spill.Spill._write", ["--memory", "1M"]),
     ],
 )
 def test_a_full_disk_harms_no_earlier_model(folder, command, monkeypatch, fails, flags):
