@@ -43,7 +43,7 @@ def pytest_terminal_summary(terminalreporter):
     for (measure, target), rows in _rows.items():
         ratios = [ratio for _, _, ratio in rows if ratio is not None]
         if ratios:
-            mean = statistics.geometric_mean(ratios)
+            mean = statistics.geometric_mean(ratios) if all(ratios) else 0.0
             measure += f": geometric mean {mean:.2f}x"
             if target:
                 met = mean >= target and min(ratios) >= min(target, 1) * (target >= 1)

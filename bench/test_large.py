@@ -81,6 +81,11 @@ def test_out_of_core(race, tmp_path):
 VOWPAL_WABBIT = "import sys, vowpalwabbit; vowpalwabbit.Workspace(sys.argv[1]).finish()"
 
 
+def shuffled_files():
+    """(to train on, held out)."""
+    return svmlight_file("rows", GIGABYTES)[0], svmlight_file("held", 0.1, 10**6)[0]
+
+
 def as_vowpal_wabbit(path):
     if not (converted := path.with_name(f"{path.name}.vw")).exists():
         with open(partial := path.with_suffix(".partial"), "wb") as file:
@@ -90,7 +95,7 @@ def as_vowpal_wabbit(path):
     return converted
 
 
-def vowpal_wabbits_passes(path, held_out, folder, passes=5):
+def vowpal_wabbits_passes(path, held_out, folder, passes=16):
     """(held-out log loss, seconds since its start) after each pass."""
 
     def run(flags):
@@ -107,27 +112,28 @@ def vowpal_wabbits_passes(path, held_out, folder, passes=5):
         yield loss, model.stat().st_mtime - started
 
 
-def test_vowpal_wabbit(race, tmp_path):
-    """Each side gets the fewest passes that reach the peer's best loss; the peer, to 0.1%."""
+@pytest.fixture(scope="module")
+def vowpal_wabbit(tmp_path_factory):
+    """Its best held-out loss, and the seconds to the first pass that is within 0.1% of it."""
     if importlib.util.find_spec("vowpalwabbit") is None:
         pytest.skip("vowpalwabbit is not installed")
-    path, held_out = svmlight_file("rows", GIGABYTES)[0], svmlight_file("held", 0.1, 10**6)[0]
-    runs = [list(vowpal_wabbits_passes(path, held_out, tmp_path)) for _ in range(SLOW_ROUNDS)]
+    folder = tmp_path_factory.mktemp("vw")
+    runs = [list(vowpal_wabbits_passes(*shuffled_files(), folder)) for _ in range(SLOW_ROUNDS)]
+    print("\nVowpal Wabbit:", ", ".join(f"{loss:.4f} at {at:.0f} s" for loss, at in runs[0]))
     best = min(loss for loss, _ in runs[0])
-    seconds = min(seconds for run in runs for loss, seconds in run if loss <= best * 1.001)
+    return best, min(seconds for run in runs for loss, seconds in run if loss <= best * 1.001)
 
-    def train():
-        processes.train(path, "-o", tmp_path / "model", "--memory", "256M", "--max-iter", epochs)
 
-    ours, epochs = np.inf, 0
-    while ours > best and epochs < 6:
-        epochs += 1
-        train()
-        ours = processes.report("evaluate", tmp_path / "model", held_out)["log_loss"]
-    race.ours(train, 3, 0)
-    text = f"log loss {ours:.4f} in {race.seconds:.1f} s and {epochs} epochs, against {best:.4f} "
-    text += f"in {seconds:.1f} s; its passes: {[f'{a:.4f} at {b:.0f} s' for a, b in runs[0]]}"
-    race.note("Vowpal Wabbit's best loss", text, seconds / race.seconds * (ours <= best), 3)
+@pytest.mark.parametrize("C", ["10", "auto"])
+def test_vowpal_wabbit(race, C, vowpal_wabbit, tmp_path):
+    """fastlr stops at a gap of 1%, and has the same 0.1% of slack."""
+    (path, held_out), (best, seconds), model = shuffled_files(), vowpal_wabbit, tmp_path / "model"
+    flags = "--memory", "256M", "-C", C, "--tol", "0.01"
+    race.ours(lambda: processes.train(path, "-o", model, *flags), 3, 0)
+    ours = processes.report("evaluate", model, held_out)["log_loss"]
+    text = f"log loss {ours:.4f} in {race.seconds:.1f} s against {best:.4f} in {seconds:.1f} s"
+    ratio = seconds / race.seconds * (ours <= best * 1.001)
+    race.note(f"Vowpal Wabbit's best loss, -C {C}", text, ratio, 3)
 
 
 MANY_CLASSES = """
@@ -165,7 +171,7 @@ def local_cluster(workers):
 
 
 def test_two_workers(race):
-    _, path = svmlight_file("rows", GIGABYTES / 5)
+    _, path = svmlight_file("rows", GIGABYTES)
     with local_cluster(2) as two, distributed.Client(two) as client:
         race.ours(lambda: fastlr.fit_files(path, client=client), 3, 0)
     with local_cluster(1) as one, distributed.Client(one) as client:

@@ -63,7 +63,7 @@ def race_fasttext(race, name, path):
 @pytest.mark.parametrize("name", TARGETS)
 def test_no_options(race, name, tmp_path):
     model, (metric, target) = tmp_path / "model", TARGETS[name]
-    rounds = 3 if name == "imdb" else 2
+    rounds = 3 if name in FASTTEXT_DIMENSIONS else 1
     peak = race.ours(
         lambda: processes.train(split(name, "train"), "-o", model), rounds, warmup_rounds=0
     )

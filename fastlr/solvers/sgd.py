@@ -12,6 +12,7 @@ from fastlr.solvers.wave import aligned, dots
 
 _FIRST_STEP = 2.0  # over the mean ‖x‖²
 _INTERCEPT_RATE = 0.05  # times the mean ‖x‖²: the intercept is in every row, so it is the noisiest
+_INTERCEPT_ROWS = 40_000  # enough to settle it; more rows only earn it smaller steps
 
 
 def _step_size(rule: sgd.Rule, t: float) -> float:
@@ -27,6 +28,7 @@ def _rule(problem: Problem) -> sgd.Rule:
     if options.learning_rate == "auto":
         rate = 1 / max(summary.mean_norm / _FIRST_STEP, 2 * l2)
         intercept_rate = _INTERCEPT_RATE * _FIRST_STEP / rate
+        intercept_rate *= min(1.0, _INTERCEPT_ROWS / summary.rows)
     else:
         rate, intercept_rate = float(options.learning_rate), 1.0
     # 1/(λt) suits a strong penalty. Where rows far outnumber features, noise calls for 1/√t.

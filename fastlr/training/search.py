@@ -98,21 +98,24 @@ def search(
         return trial(float(options.C))
     scale = examples.summary.mean_norm * examples.summary.weight / examples.summary.rows
     first = int(np.abs(np.log(np.array(GRID) * np.clip(scale / _FIRST_C, 0.01, 100))).argmin())
-    best = trial(GRID[first])
-    if best.held_out is None:
-        return best
-    best = _walk(best, GRID[first + 1 :], trial)
-    if GRID[first] != best.C:
+    start = trial(GRID[first])
+    if start.held_out is None:
+        return start
+    best, least_loss = _walk(start, GRID[first + 1 :], trial)
+    if least_loss < start.loss:  # the loss falls toward larger C, so no smaller one is better
         return best
     for path in paths:
         path.last = None
-    return _walk(best, GRID[first - 1 :: -1], trial)
+    return _walk(start, GRID[first - 1 :: -1], trial)[0]
 
 
-def _walk(best: Trial, grid: Sequence[float], trial: Callable[[float], Trial]) -> Trial:
+def _walk(
+    best: Trial, grid: Sequence[float], trial: Callable[[float], Trial]
+) -> tuple[Trial, float]:
+    """The last trial with a worthwhile gain, and the least loss of any."""
     for C in grid:
         latest = trial(C)
         if not latest.loss < best.loss * (1 - _WORTHWHILE):
-            break
+            return best, min(best.loss, latest.loss)
         best = latest
-    return best
+    return best, best.loss
