@@ -1,0 +1,85 @@
+"""The examples in the manual run, and the manual knows every parameter, flag and page."""
+
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import distributed
+import numpy as np
+import pytest
+
+import fastlr
+from fastlr.cli.main import cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = {p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+EXAMPLES = {
+    name: blocks
+    for name, text in sorted(PAGES.items())
+    if (blocks := re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL))
+}
+SCHEDULER = "tcp://127.0.0.1:8786"
+
+
+def write_the_files_of_the_examples():
+    rng = np.random.default_rng(0)
+    words = {"good": ["funny", "warm", "wise", "film"], "bad": ["dull", "long", "flat", "film"]}
+    rows = [(label, " ".join(rng.choice(words[label], 5))) for label in list(words) * 40]
+    numbers = "".join(f"{k % 2} {k % 3 + 1}:1 {k % 7 + 4}:{k % 2 + 0.5}\n" for k in range(99))
+    Path("parts").mkdir()
+    for name in "train.svm", "test.svm", "parts/1.svm", "parts/2.svm":
+        Path(name).write_text(numbers)
+    forms = {
+        "reviews.csv": ("label,text\n", "{0},{1}\n"),
+        "test.csv": ("label,text\n", "{0},{1}\n"),
+        "issues.tsv": ("Area\tTitle\tBody\n", "{0}\t{1}\t{1}\n"),
+        "cooking.txt": ("", "__label__{0} __label__food {1}\n"),
+    }
+    for name, (header, form) in forms.items():
+        Path(name).write_text(header + "".join(form.format(*row) for row in rows))
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, worker_dashboard_address="127.0.0.1:0", **loopback
+    ) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_examples(page, command, request):
+    write_the_files_of_the_examples()
+    names = {}
+    for language, code in EXAMPLES[page]:
+        if SCHEDULER in code:
+            code = code.replace(SCHEDULER, request.getfixturevalue("scheduler"))
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^fastlr (.*)", code, re.MULTILINE):
+            result = command(*shlex.split(line, comments=True))
+            assert result.status == 0, result.err
+
+
+def test_every_parameter_is_described():
+    for name in set(fastlr.__all__) - {"DataWarning"}:
+        for parameter in inspect.signature(getattr(fastlr, name)).parameters:
+            assert re.search(rf"[`(* ]{parameter}[`=,)]", PAGES["library.md"]), (name, parameter)
+
+
+def test_every_flag_is_described():
+    text = PAGES["command.md"] + PAGES["inputs.md"]
+    for name, command in cli.commands.items():
+        for parameter in command.params:
+            flags = [flag for flag in parameter.opts if flag.startswith("-")]
+            assert not flags or any(flag in text for flag in flags), (name, flags)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    assert page == "README.md" or f"docs/{page}" in PAGES["README.md"]
+    for target in re.findall(r"\]\(([^)#]+)", PAGES[page]):
+        assert (folder / target).exists(), target
