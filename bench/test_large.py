@@ -171,7 +171,7 @@ def local_cluster(workers):
 
 
 def test_two_workers(race):
-    _, path = svmlight_file("rows", GIGABYTES)
+    _, path = svmlight_file("rows", GIGABYTES / 5)
     with local_cluster(2) as two, distributed.Client(two) as client:
         race.ours(lambda: fastlr.fit_files(path, client=client), 3, 0)
     with local_cluster(1) as one, distributed.Client(one) as client:

@@ -1,4 +1,4 @@
-from fastlr.cli.main import main
+from fastlr.cli.main import process
 
 if __name__ == "__main__":
-    main()
+    process()

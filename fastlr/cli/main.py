@@ -1,5 +1,6 @@
 """The commands and their flags, and how a mistake ends the process."""
 
+import gc
 import os
 import sys
 import warnings
@@ -248,3 +249,9 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
     except MemoryError:
         _fail("out of memory; set --memory lower, or --max-weights")
+
+
+def process() -> None:
+    """`main` as a whole process, which would spend a tenth of a short run collecting garbage."""
+    gc.set_threshold(100_000)
+    main()

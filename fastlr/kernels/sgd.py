@@ -26,7 +26,10 @@ _SMALLEST_AVERAGED_SCALE = 1e-2
 
 
 class Rule(NamedTuple):
-    """Step t has the size rate / (1 + max(linear_decay · t, √(root_decay · t)))."""
+    """Step t has the size rate / (1 + max(linear_decay · t, √(root_decay · t))).
+
+    If `taper` is not 0, that many steps before step `end` shrink linearly toward 0.
+    """
 
     loss: int
     rate: float
@@ -35,6 +38,8 @@ class Rule(NamedTuple):
     intercept_rate: float  # relative to the step
     l2: float
     l1: float
+    taper: float = 0.0
+    end: int = 0
 
 
 class State(NamedTuple):
@@ -105,6 +110,8 @@ def _epoch(
         i = order[position]
         t = steps + position
         rate = rule.rate / (1 + max(rule.linear_decay * t, math.sqrt(rule.root_decay * t)))
+        if rule.end - t < rule.taper and rule.taper > 0:
+            rate *= (rule.end - t) / rule.taper
         weight = targets.cost * targets.weights[i]
 
         for k in range(span):

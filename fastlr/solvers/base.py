@@ -65,7 +65,7 @@ def row_order(count: int, rng: np.random.Generator | None) -> np.ndarray:
     A jump to a random row costs as much as sixty nonzeros, mostly in address translation. So a
     large matrix is shuffled in runs of 16 rows. 32 runs, one from each 32nd of the matrix, take
     turns row by row, which mixes the classes of a sorted file better than chance does. The
-    last rows weigh most in the result, and neighbours are often alike, so those go singly.
+    last rows weigh most in the result, and neighbours are often alike, so those are drawn singly.
     """
     if rng is None:
         return np.arange(count, dtype=np.uint32)
@@ -74,9 +74,11 @@ def row_order(count: int, rng: np.random.Generator | None) -> np.ndarray:
     runs = np.arange(-(-count // (_RUN * _STRATA)) * _STRATA).reshape(_STRATA, -1)
     starts = rng.permuted(rng.permuted(runs, axis=1).T, axis=1).astype(np.uint32) * _RUN
     order = (starts[:, None, :] + np.arange(_RUN, dtype=np.uint32)[:, None]).ravel()
-    order = order[order < count]
-    rng.shuffle(order[-min(count // 16, _LONGEST_TAIL) :])
-    return order
+    stride = max(_RUN, count // _LONGEST_TAIL)
+    tail = rng.permutation(count // stride) * stride + rng.integers(stride, size=count // stride)
+    early = np.ones(len(order), bool)
+    early[count:] = early[tail] = False
+    return np.concatenate([order[early[order]], tail.astype(np.uint32)])
 
 
 def stretches(

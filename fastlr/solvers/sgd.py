@@ -12,7 +12,7 @@ from fastlr.solvers.wave import aligned, dots
 
 _FIRST_STEP = 2.0  # over the mean ‖x‖²
 _INTERCEPT_RATE = 0.05  # times the mean ‖x‖²: the intercept is in every row, so it is the noisiest
-_INTERCEPT_ROWS = 40_000  # enough to settle it; more rows only earn it smaller steps
+_TAPER = 1 / 64  # of an epoch: fading steps at its end take the noise out of frequent features
 
 
 def _step_size(rule: sgd.Rule, t: float) -> float:
@@ -28,13 +28,15 @@ def _rule(problem: Problem) -> sgd.Rule:
     if options.learning_rate == "auto":
         rate = 1 / max(summary.mean_norm / _FIRST_STEP, 2 * l2)
         intercept_rate = _INTERCEPT_RATE * _FIRST_STEP / rate
-        intercept_rate *= min(1.0, _INTERCEPT_ROWS / summary.rows)
     else:
         rate, intercept_rate = float(options.learning_rate), 1.0
     # 1/(λt) suits a strong penalty. Where rows far outnumber features, noise calls for 1/√t.
     decays = (rate * l2, 1 / (problem.features + 1)) if options.schedule == "decay" else (0.0, 0.0)
     loss = sgd.SOFTMAX if problem.wave.softmax else sgd.LOGISTIC
-    return sgd.Rule(loss, rate, *decays, intercept_rate * options.fit_intercept, l2, l1)
+    taper = (
+        _TAPER * summary.rows * (options.learning_rate == "auto" and options.schedule == "decay")
+    )
+    return sgd.Rule(loss, rate, *decays, intercept_rate * options.fit_intercept, l2, l1, taper)
 
 
 class Sgd(Descent):
@@ -69,6 +71,7 @@ class Sgd(Descent):
         scratch = passes.scratch(wave, wave.blocks, self.weights.dtype)
         state = sgd.State(*arrays, self.owed, as_lanes(losses), scratch)  # type: ignore[call-arg]
         first_step = steps = int(self.steps[blocks[0]])
+        rule = rule._replace(end=first_step + summary.rows)
         unit = 1.0 if problem.options.perceptron else summary.rows / summary.weight
         tasks = blocks[:1] if wave.softmax else blocks
         rng = epoch_rng(problem, epoch)
