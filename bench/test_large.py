@@ -124,11 +124,11 @@ def vowpal_wabbit(tmp_path_factory):
     return best, min(seconds for run in runs for loss, seconds in run if loss <= best * 1.001)
 
 
-@pytest.mark.parametrize("C", ["10", "auto"])
-def test_vowpal_wabbit(race, C, vowpal_wabbit, tmp_path):
-    """fastlr stops at a gap of 1%, and has the same 0.1% of slack."""
+@pytest.mark.parametrize(("C", "tol"), [("10", "0.001"), ("auto", "0.01")])
+def test_vowpal_wabbit(race, C, tol, vowpal_wabbit, tmp_path):
+    """fastlr has the same 0.1% of slack. A run that ends above the loss gets a ratio of 0."""
     (path, held_out), (best, seconds), model = shuffled_files(), vowpal_wabbit, tmp_path / "model"
-    flags = "--memory", "256M", "-C", C, "--tol", "0.01"
+    flags = "--memory", "256M", "-C", C, "--tol", tol
     race.ours(lambda: processes.train(path, "-o", model, *flags), 3, 0)
     ours = processes.report("evaluate", model, held_out)["log_loss"]
     text = f"log loss {ours:.4f} in {race.seconds:.1f} s against {best:.4f} in {seconds:.1f} s"

@@ -60,9 +60,9 @@ class Sdca(Solver):
         return self.weights.dtype
 
     def continue_from(self, earlier: dict[str, np.ndarray]) -> None:
-        """Take over the state reached at a smaller C. Keeping cᵢ·dualᵢ keeps the weights."""
-        self.weights, self.flow = aligned(earlier["weights"], self.dtype), earlier["flow"]
-        self.row_gaps = earlier["row_gaps"]
+        """Take over, in place, the state at a smaller C. Keeping cᵢ·dualᵢ keeps the weights."""
+        self.weights = earlier["weights"].astype(self.dtype, copy=False)
+        self.flow, self.row_gaps = earlier["flow"], earlier["row_gaps"]
         np.multiply(earlier["duals"], earlier["cost"] / self.cost, self.duals, casting="same_kind")
 
     def _duals(self, places: Places) -> np.ndarray:
