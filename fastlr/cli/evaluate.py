@@ -63,10 +63,10 @@ def run(flags: Flags) -> None:
             f"{unknown.total():,} labels, such as {next(iter(unknown))!r}, are unknown to the model"
         )
         warnings.warn(f"{message} and count as mistakes", DataWarning, stacklevel=1)
+    if flags["plot"]:  # first, since a closed pipe ends the command
+        plot.draw(evaluation, flags["plot"])
     report = evaluation.report()
     if flags["as_json"]:
         print(printable(json.dumps(report, default=str)))
     else:
         print(_readable(report, multilabel=model.decision.multilabel))
-    if flags["plot"]:
-        plot.draw(evaluation, flags["plot"])
