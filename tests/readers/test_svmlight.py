@@ -21,19 +21,22 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"+1 qid:72048431380967004 1:.5 3:1e-3\n-1.0 qid:1 2:+1\n",
-        b"# title\n\n1\t1:0.5\t3:0.001 # note 4:4\n  \n-1 2:1.",
-        b"\xef\xbb\xbf1 3:0.001 1:0.5 \r\n-1 2:1\r\n",
-        CLEAN.replace(b"\n", b"\r"),
-        *(compress(CLEAN) for compress in (gzip.compress, bz2.compress, lzma.compress)),
-        pa.compress(CLEAN, "zstd", asbytes=True),
-    ],
-)
-def test_forms_of_one_file(read, content):
-    X, y = read(content)
+FORMS = {
+    "signs and qid": b"+1 qid:72048431380967004 1:.5 3:1e-3\n-1.0 qid:1 2:+1\n",
+    "comments and tabs": b"# title\n\n1\t1:0.5\t3:0.001 # note 4:4\n  \n-1 2:1.",
+    "BOM and CRLF": b"\xef\xbb\xbf1 3:0.001 1:0.5 \r\n-1 2:1\r\n",
+    "CR": CLEAN.replace(b"\n", b"\r"),
+    "gzip": gzip.compress(CLEAN),
+    "bzip2": bz2.compress(CLEAN),
+    "xz": lzma.compress(CLEAN),
+    "zstd": pa.compress(CLEAN, "zstd", asbytes=True),
+}
+
+
+# By name: gzip's bytes hold the time, and parallel test workers must agree on every test's id.
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_of_one_file(read, form):
+    X, y = read(FORMS[form])
     assert X.toarray().tolist() == [[0.5, 0, 0.001], [0, 1, 0]]
     assert y.tolist() == [1, -1]
 
