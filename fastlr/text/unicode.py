@@ -23,12 +23,13 @@ _UNSPACED = (
 )
 _ZERO_WIDTH_JOINER = 0x200D
 _INVISIBLE = (0xAD, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2060, 0x206A), 0xFEFF)
-_REPLACED = {0x2019: "'", 0x0130: "i", **dict.fromkeys(_INVISIBLE, "")}
+_REPLACED = {0x2019: "'", **dict.fromkeys(_INVISIBLE, "")}
 
 TABLE = np.zeros(0x110000, np.uint32)
 
 
 def fold(text: str) -> str:
+    # Turkish İ becomes a plain i only once composed, so that all its spellings fold alike.
     composed = unicodedata.normalize("NFKC", text.translate(_REPLACED)).replace("\u0130", "i")
     return unicodedata.normalize("NFKC", composed.casefold())
 

@@ -4,7 +4,7 @@ import collections
 import re
 import unicodedata
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastlr import TextVectorizer
@@ -65,6 +65,7 @@ def plain_counts(text, buckets):
 
 
 @given(texts)
+@example("\u0130\u0323")  # decomposing moves the dot below in between the I and its own dot
 def test_tokens(text):
     assert hashing.tokenize(text) == plain_tokens(text)
     assert hashing.tokenize(unicodedata.normalize("NFD", text)) == plain_tokens(text)
