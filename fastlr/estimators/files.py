@@ -40,9 +40,8 @@ def load(path: Path) -> Any:
     linear = _linear(model)
     if model.featuriser is None:
         return linear._adopt(model)
-    vectorizer = (
-        TextVectorizer(**asdict(model.featuriser.recipe)) if model.about["given_recipe"] else None
-    )
+    recipe = asdict(model.featuriser.recipe)
+    vectorizer = TextVectorizer(**recipe) if model.about.get("given_recipe") else None
     is_default = linear.get_params() == LogisticRegression(C="auto").get_params()
     return TextClassifier(vectorizer, None if is_default else linear)._adopt(model)
 

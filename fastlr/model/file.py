@@ -162,8 +162,9 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     weights = _weights(arrays, width)
     listed = metadata["classes"]
     classes = arrays["classes"] if listed is None else np.array(listed, object)
-    featuriser = metadata["recipe"] and _featuriser(metadata["recipe"], arrays, width)
-    about = metadata["about"]
+    recipe, about = metadata["recipe"], metadata["about"]
+    featuriser = None if recipe is None else _featuriser(recipe, arrays, width)
+    _check(all(isinstance(about.get(key, {}), dict) for key in ("options", "layout")), "about")
     about["history"] = [{**epoch, "seconds": math.nan} for epoch in about["history"]]
     model = Model(weights, classes, decision, featuriser, dict(metadata["names"]), about)
     _check(classes.shape == (2 if model.binary else weights.outputs,) and len(classes), "classes")

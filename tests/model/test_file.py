@@ -70,3 +70,33 @@ def test_other_files_are_refused(tmp_path):
     }.items():
         with pytest.raises(ValueError, match=message):
             fastlr.load(tmp_path / name)
+
+
+def edited(path, change):
+    """A saved model whose metadata was changed by hand, so that its checksums hold."""
+    with zipfile.ZipFile(SAVED / "v1-text.fastlr") as source, zipfile.ZipFile(path, "w") as copy:
+        members = {name: source.read(name) for name in source.namelist()}
+        metadata = json.loads(members["fastlr.json"])
+        change(metadata)
+        for name, content in {**members, "fastlr.json": json.dumps(metadata)}.items():
+            copy.writestr(name, content)
+    return path
+
+
+def test_a_model_predicts_without_the_account_of_its_training(tmp_path):
+    bare = fastlr.load(edited(tmp_path / "bare", lambda m: m.update(about={"history": []})))
+    whole = fastlr.load(SAVED / "v1-text.fastlr")
+    np.testing.assert_array_equal(bare.predict_proba(TEXTS), whole.predict_proba(TEXTS))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"recipe": []},
+        {"about": {"history": [], "options": 1}},
+        {"about": {"history": [], "layout": "csv"}},
+    ],
+)
+def test_metadata_of_the_wrong_shape_is_refused(fields, tmp_path):
+    with pytest.raises(ValueError, match="damaged"):
+        fastlr.load(edited(tmp_path / "model", lambda metadata: metadata.update(fields)))
