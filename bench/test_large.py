@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import json
 import os
 import pickle
 import sys
@@ -12,7 +13,7 @@ import numpy as np
 import processes
 import pytest
 from timing import SLOW_ROUNDS
-from workloads import SCRATCH, generated
+from workloads import SCRATCH, generated, texts
 
 import fastlr
 from fastlr import cluster
@@ -76,6 +77,26 @@ def test_out_of_core(race, tmp_path):
         "a tenth of them",
         lambda: processes.train(tenth, "-o", other, "--memory", "256M"),
     )
+
+
+def test_text_out_of_core(race, tmp_path):
+    """The imdb training texts, over and over."""
+    path, model = tmp_path / "texts.jsonl", tmp_path / "model"
+    rows = (
+        json.dumps({"text": text, "label": label})
+        for text, label in zip(*texts("imdb"), strict=True)
+    )
+    lines = "\n".join(rows).encode() + b"\n"
+    with open(path, "wb") as file:
+        file.writelines([lines] * max(round(GIGABYTES / 5 * 1e9 / len(lines)), 1))
+    peak = race.ours(lambda: processes.train(path, "-o", model, "--memory", "256M"), 1, 0)
+    facts = processes.report("info", model)
+    race.note(
+        "text under --memory 256M",
+        f"{path.stat().st_size / 1e9:.2f} GB, {facts['features']:,} features: "
+        f"{race.seconds:.0f} s, peak {peak:.0f} MiB, gap {facts['gap']:.1e}",
+    )
+    path.unlink()
 
 
 VOWPAL_WABBIT = "import sys, vowpalwabbit; vowpalwabbit.Workspace(sys.argv[1]).finish()"
