@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from fastlr.errors import InputError
 from fastlr.estimators.inputs import as_strings, text_target
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
-from fastlr.text.cleaning import cleaner
-from fastlr.text.hashing import tokenize
-from fastlr.text.unicode import fold
+from fastlr.featurisers.tokeniser.cleaning import cleaner
+from fastlr.featurisers.tokeniser.hashing import tokenize
+from fastlr.featurisers.tokeniser.unicode import fold
 
 __all__ = ["ClassFrequencies", "LexiconFeatures"]
 

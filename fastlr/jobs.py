@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.data.classes import number_classes
 from fastlr.data.dataset import Dataset
 from fastlr.data.local import default_memory, gather, plain_part_bytes
-from fastlr.data.parts import Batch
 from fastlr.errors import InputError
-from fastlr.kernels.threads import in_threads, thread_count
-from fastlr.model.model import Model
-from fastlr.options import Options
-from fastlr.readers import svmlight
-from fastlr.readers.files import Files
-from fastlr.readers.layout import Layout
-from fastlr.readers.records import Request
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.readers.formats import svmlight
+from fastlr.readers.opening import Files
+from fastlr.readers.request import Request
 from fastlr.readers.source import opened
-from fastlr.text.recipe import Recipe
-from fastlr.training.classes import number_classes
+from fastlr.runtime.tasks import in_threads, thread_count
+from fastlr.spec.layout import Layout
+from fastlr.spec.options import Options
+from fastlr.spec.recipe import Recipe
 from fastlr.training.examples import Examples
-from fastlr.training.matrix import Watch, train_matrix
-from fastlr.training.text import Corpus, train_text
+from fastlr.training.pipeline import Watch, train_matrix
+from fastlr.training.text_defaults import Corpus, train_text
 
 _STREAMED_PART_BYTES = 1 << 20
 
@@ -48,7 +48,7 @@ def load_files(
     request = Request(layout)
     with contextlib.ExitStack() as stack:
         if client is not None:
-            from fastlr import cluster
+            from fastlr.data import cluster
 
             loaded = Loaded(
                 *cluster.read(stack.enter_context(cluster.connected(client)), patterns, request)

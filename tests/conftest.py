@@ -48,7 +48,7 @@ class Result(NamedTuple):
 def command(capsys, tmp_path, monkeypatch):
     """Runs `fastlr` in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fastlr.kernels.jit.on_first_compilation", lambda notify: None)
+    monkeypatch.setattr("fastlr.runtime.jit.on_first_compilation", lambda notify: None)
 
     def run(*arguments):
         status, streams = 0, (sys.stdout, sys.stderr)

@@ -148,7 +148,7 @@ def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
     (cached,) = tmp_path.rglob("*.kernel")
     cached.write_bytes(cached.read_bytes()[:100])
     assert run() == "6.0 0"
-    callee = package / "kernels" / "lanes.py"
+    callee = package / "kernels" / "simd" / "lanes.py"
     callee.write_text(callee.read_text("utf-8").replace('"mul": "fmul"', '"mul": "fadd"'), "utf-8")
     assert run() == "5.0 0"
     for blocked in tmp_path / "file", package / "kernels" / "__pycache__":

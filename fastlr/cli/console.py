@@ -29,7 +29,7 @@ def table(rows: Sequence[Sequence[Any]], align: str) -> str:
 
 
 def announce_compilation() -> None:
-    from fastlr.kernels.jit import on_first_compilation
+    from fastlr.runtime.jit import on_first_compilation
 
     on_first_compilation(lambda: say("compiling kernels for this machine; this happens once"))
 

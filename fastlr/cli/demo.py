@@ -10,17 +10,17 @@ import scipy.sparse as sp
 
 from fastlr.cli.console import announce_compilation
 from fastlr.cli.explain import readable
-from fastlr.data.labels import Labels
+from fastlr.data.classes import number_classes
 from fastlr.data.local import in_memory
-from fastlr.data.matrix import validated
-from fastlr.data.parts import Texts
-from fastlr.kernels.threads import thread_count
+from fastlr.data.validation import validated
 from fastlr.model.explain import explain
-from fastlr.options import Options
-from fastlr.training.classes import number_classes
+from fastlr.parts.batch import Texts
+from fastlr.parts.labels import Labels
+from fastlr.runtime.tasks import thread_count
+from fastlr.spec.options import Options
 from fastlr.training.examples import Examples
-from fastlr.training.matrix import Watch, train_matrix
-from fastlr.training.text import Corpus, train_text
+from fastlr.training.pipeline import Watch, train_matrix
+from fastlr.training.text_defaults import Corpus, train_text
 
 _ROWS, _COLUMNS, _WORDS_A_ROW = 125_000, 50_000, 60
 _PACKAGES = (

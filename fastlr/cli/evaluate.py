@@ -7,7 +7,7 @@ from typing import Any
 from fastlr.cli.console import printable, table
 from fastlr.cli.flags import Flags, batches, check_output
 from fastlr.errors import DataWarning, InputError
-from fastlr.model import file
+from fastlr.model import storage
 from fastlr.model.metrics import Evaluation
 
 _MOST_CLASSES_SHOWN = 100
@@ -47,7 +47,7 @@ def _readable(report: dict[str, Any], *, multilabel: bool) -> str:
 
 
 def run(flags: Flags) -> None:
-    model = file.load(flags["model"])
+    model = storage.load(flags["model"])
     if flags["plot"]:
         from fastlr.cli import plot
 

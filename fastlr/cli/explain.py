@@ -4,9 +4,9 @@ import json
 import sys
 
 from fastlr.cli.console import printable, table
-from fastlr.data.labels import label_text, plain_label
-from fastlr.model import file
+from fastlr.model import storage
 from fastlr.model.explain import Explanation, explain, top_features
+from fastlr.parts.labels import label_text, plain_label
 
 
 def readable(explanation: Explanation, top: int) -> str:
@@ -20,7 +20,7 @@ def readable(explanation: Explanation, top: int) -> str:
 
 
 def run(path: str, text: str | None, top: int, *, as_json: bool) -> None:
-    model = file.load(path)
+    model = storage.load(path)
     if text is not None:
         explanation = explain(model, sys.stdin.read() if text == "-" else text)
         as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()

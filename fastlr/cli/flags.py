@@ -7,11 +7,11 @@ from typing import Any
 
 from fastlr import jobs
 from fastlr.cli.console import announce_compilation
-from fastlr.data.parts import Batch
 from fastlr.errors import InputError
-from fastlr.model.model import Model
-from fastlr.readers.layout import Layout
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
 from fastlr.readers.source import expand
+from fastlr.spec.layout import Layout
 
 Flags = dict[str, Any]
 

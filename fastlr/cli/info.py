@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 from fastlr.cli.console import table
-from fastlr.data.labels import plain_label
-from fastlr.model import file
-from fastlr.model.model import Model
+from fastlr.model import storage
+from fastlr.model.trained import Model
+from fastlr.parts.labels import plain_label
 
 _MOST_CLASSES_SHOWN = 12
 
@@ -60,7 +60,7 @@ def _in_words(value: Any) -> str:
 
 
 def run(path: str, *, as_json: bool) -> None:
-    facts = _strict(_facts(file.load(path)))
+    facts = _strict(_facts(storage.load(path)))
     if as_json:
         print(json.dumps(facts, default=str))
     else:

@@ -12,8 +12,8 @@ import click
 from fastlr import __version__
 from fastlr.cli.console import say
 from fastlr.errors import InputError
-from fastlr.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
-from fastlr.readers.layout import FORMATS
+from fastlr.spec.layout import FORMATS
+from fastlr.spec.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
 
 Command = Callable[..., Any]
 option = click.option

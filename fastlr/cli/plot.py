@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.atomic import replacing
 from fastlr.cli.console import printable
-from fastlr.data.labels import label_text
 from fastlr.errors import InputError, missing_extra
 from fastlr.model.metrics import Evaluation
+from fastlr.parts.labels import label_text
+from fastlr.runtime.atomic import replacing
 
 try:
     import matplotlib as mpl

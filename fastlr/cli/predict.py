@@ -8,13 +8,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from fastlr.atomic import replacing
 from fastlr.cli.console import printable
 from fastlr.cli.flags import Flags, batches, check_output
-from fastlr.data.labels import plain_label
-from fastlr.data.parts import Batch
-from fastlr.model import file
-from fastlr.model.model import Model
+from fastlr.model import storage
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import plain_label
+from fastlr.runtime.atomic import replacing
 
 # The numbers of a row's classes, best first, and their probabilities (None for a perceptron).
 Prediction = tuple[list[int], list[Any]]
@@ -80,7 +80,7 @@ def _write_csv(out: TextIO, model: Model, rows: Iterable[Prediction], top: int |
 
 
 def run(flags: Flags) -> None:
-    model, path, top = file.load(flags["model"]), flags["output"], flags["top"]
+    model, path, top = storage.load(flags["model"]), flags["output"], flags["top"]
     rows = _predictions(model, batches(model, flags, labelled=False), top)
     if path in (None, "-"):
         _write_json(sys.stdout, model, rows, top)

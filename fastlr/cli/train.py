@@ -9,12 +9,12 @@ from fastlr import jobs
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.flags import Flags, check_output, given
 from fastlr.errors import InputError
-from fastlr.model import file
-from fastlr.model.model import Model
-from fastlr.options import PERCEPTRON, Options, parse_size
-from fastlr.readers.layout import Layout
-from fastlr.text.recipe import Recipe
-from fastlr.training.matrix import Watch, shortfall
+from fastlr.model import storage
+from fastlr.model.trained import Model
+from fastlr.spec.layout import Layout
+from fastlr.spec.options import PERCEPTRON, Options, parse_size
+from fastlr.spec.recipe import Recipe
+from fastlr.training.pipeline import Watch, shortfall
 
 _NOT_FOR_PERCEPTRON = {"C", "l1_ratio", "learning_rate", "multi_class", "early_stopping"}
 
@@ -68,6 +68,6 @@ def run(flags: Flags) -> None:
             model = jobs.train(loaded, options, recipe, Watch(progress, flags["checkpoint"]))
     if message := shortfall(model):
         warnings.warn(message, stacklevel=1)
-    file.save(model, flags["output"])
+    storage.save(model, flags["output"])
     if not quiet:
         say(f"{_outcome(model)}; saved {flags['output']} in {time.perf_counter() - started:.1f} s")

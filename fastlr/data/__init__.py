@@ -1,1 +1,1 @@
-"""Rows, labels and texts, and the data sets that hold them in memory or on disk."""
+"""Data sets: parts in memory, on disk or on a cluster, and the passes that prepare them."""

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastlr.data.parts import Part
+from fastlr.parts.batch import Part
 
 P = TypeVar("P", bound=Part)
 Q = TypeVar("Q", bound=Part)

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset, P, Places, Q, Result
 from fastlr.data.spill import Spill
-from fastlr.kernels.threads import in_threads
+from fastlr.runtime.tasks import in_threads
 
 # Shares of the memory budget. Text exists as strings, counts and weighted rows at one time; a
 # mixed part is trained on while the next is read.

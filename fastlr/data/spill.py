@@ -14,10 +14,10 @@ from typing import Any, Generic
 import numpy as np
 
 from fastlr.data.dataset import P
-from fastlr.data.labels import Labels, offsets
 from fastlr.data.packing import Packing, pack
-from fastlr.data.parts import Batch
 from fastlr.errors import InputError
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Labels, offsets
 
 # What a piece is measured in. A column has one element for each of the first three.
 _ROWS, _ENTRIES, _LABELS, _BYTES = range(4)

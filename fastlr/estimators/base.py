@@ -9,12 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from fastlr.data.parts import Batch
-from fastlr.model import file
-from fastlr.model.model import Model
-from fastlr.options import is_count, require
-from fastlr.training.epochs import Epoch
-from fastlr.training.matrix import shortfall
+from fastlr.model import storage
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.spec.options import is_count, require
+from fastlr.training.learners.flat.epochs import Epoch
+from fastlr.training.pipeline import shortfall
 
 
 def print_progress(stage: str, epoch: Epoch) -> None:
@@ -79,7 +79,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `fastlr.load` and the command read."""
-        file.save(self._fitted, path)
+        storage.save(self._fitted, path)
 
 
 class Probabilistic(Classifier):

@@ -14,10 +14,10 @@ from fastlr.estimators.base import Classifier
 from fastlr.estimators.linear import Linear, LogisticRegression, Perceptron
 from fastlr.estimators.text import TextClassifier
 from fastlr.estimators.vectorizer import TextVectorizer
-from fastlr.model import file
-from fastlr.model.model import Model
-from fastlr.options import parse_size, require
-from fastlr.readers.layout import Layout
+from fastlr.model import storage
+from fastlr.model.trained import Model
+from fastlr.spec.layout import Layout
+from fastlr.spec.options import parse_size, require
 
 Path = str | os.PathLike[str]
 
@@ -36,7 +36,7 @@ def _linear(model: Model) -> Linear:
 
 def load(path: Path) -> Any:
     """The estimator that `save` or `fastlr train` wrote to `path`."""
-    model = file.load(path)
+    model = storage.load(path)
     linear = _linear(model)
     if model.featuriser is None:
         return linear._adopt(model)

@@ -7,12 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_array, column_or_1d
 
-from fastlr import limits
-from fastlr.data.labels import Labels
-from fastlr.data.matrix import validated
-from fastlr.data.parts import Batch, Texts
+from fastlr.data.classes import check_class_count
+from fastlr.data.validation import validated
 from fastlr.errors import InputError
-from fastlr.training.classes import check_class_count
+from fastlr.parts.batch import Batch, Texts
+from fastlr.parts.labels import Labels
+from fastlr.spec import limits
 
 _PART_CHARACTERS = 1 << 20
 

@@ -9,20 +9,20 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from fastlr.data.labels import Labels
 from fastlr.data.local import in_memory
-from fastlr.data.matrix import validated
-from fastlr.data.parts import Batch
+from fastlr.data.validation import validated
 from fastlr.errors import InputError
 from fastlr.estimators.base import Classifier, Probabilistic, print_progress
 from fastlr.estimators.inputs import Target, as_matrix, as_target, as_weights
-from fastlr.kernels.threads import thread_count
-from fastlr.model.model import Decision, Model
-from fastlr.model.weights import Weights
-from fastlr.options import PERCEPTRON, Options
-from fastlr.training import stream
+from fastlr.model.scorers.flat import Weights
+from fastlr.model.trained import Decision, Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Labels
+from fastlr.runtime.tasks import thread_count
+from fastlr.spec.options import PERCEPTRON, Options
 from fastlr.training.examples import Examples
-from fastlr.training.matrix import Watch, train_matrix
+from fastlr.training.learners.flat import online
+from fastlr.training.pipeline import Watch, train_matrix
 
 
 def _checked_weights(coef: Any, intercept: Any) -> Weights:
@@ -54,7 +54,7 @@ def _widened(target: Target, *known: Any) -> Target:
 
 class Linear(Classifier):
     n_jobs: int | None
-    _stream: stream.Stream | None = None
+    _stream: online.Stream | None = None
 
     def _options(self, **overrides: Any) -> Options:
         settings = {**self.get_params(), **overrides}
@@ -137,7 +137,7 @@ class Linear(Classifier):
         if options.C == "auto" and model is not None:
             options = replace(options, C=self.C_)
         examples = self._examples(batch, target, sample_weight)
-        model, carried = stream.advance(model, self._stream, examples, options)
+        model, carried = online.advance(model, self._stream, examples, options)
         self._adopt(self._described(model, y))._stream = carried
         return self
 

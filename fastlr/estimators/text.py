@@ -6,18 +6,18 @@ from typing import Any, Self
 import numpy as np
 
 from fastlr.data.local import in_memory
-from fastlr.data.parts import Batch
 from fastlr.errors import InputError
 from fastlr.estimators.base import Probabilistic
 from fastlr.estimators.inputs import as_list, as_strings, labelled_parts, text_target
 from fastlr.estimators.linear import Linear, LogisticRegression
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer, featurise
-from fastlr.kernels.threads import thread_count
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
-from fastlr.options import is_count, require
-from fastlr.text.recipe import Recipe
-from fastlr.training.text import Corpus, train_text
+from fastlr.parts.batch import Batch
+from fastlr.runtime.tasks import thread_count
+from fastlr.spec.options import is_count, require
+from fastlr.spec.recipe import Recipe
+from fastlr.training.text_defaults import Corpus, train_text
 
 
 class TextClassifier(Probabilistic, TakesTexts):

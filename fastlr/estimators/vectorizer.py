@@ -6,15 +6,16 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from fastlr.data.local import in_memory
-from fastlr.data.matrix import to_csr
-from fastlr.data.parts import Batch, Texts
+from fastlr.data.validation import to_csr
 from fastlr.errors import InputError
 from fastlr.estimators.inputs import as_strings, labelled_parts, runs_of, text_target
-from fastlr.kernels.threads import in_threads, thread_count
-from fastlr.text import featuriser, hashing
-from fastlr.text.cleaning import cleaner
-from fastlr.text.featuriser import Featuriser
-from fastlr.text.recipe import Recipe
+from fastlr.featurisers import ngrams
+from fastlr.featurisers.ngrams import Featuriser
+from fastlr.featurisers.tokeniser import hashing
+from fastlr.featurisers.tokeniser.cleaning import cleaner
+from fastlr.parts.batch import Batch, Texts
+from fastlr.runtime.tasks import in_threads, thread_count
+from fastlr.spec.recipe import Recipe
 
 
 class TakesTexts(BaseEstimator):
@@ -95,15 +96,13 @@ class TextVectorizer(TransformerMixin, TakesTexts):
             parts = labelled_parts(strings, target.labels)
         else:
             parts = [Texts.of(strings[run]) for run in runs_of(strings)]
-        counts = in_memory(parts, thread_count(self.n_jobs)).view(featuriser.count, recipe)
-        learnt = featuriser.with_vocabulary(
-            recipe, *featuriser.document_frequencies(counts, recipe)
-        )
+        counts = in_memory(parts, thread_count(self.n_jobs)).view(ngrams.count, recipe)
+        learnt = ngrams.with_vocabulary(recipe, *ngrams.document_frequencies(counts, recipe))
         if not learnt.width:
             raise InputError(f"no feature occurs in at least min_df={recipe.min_df} texts")
         selected = counts.view(learnt.select)
         if recipe.weighting == "nb":
-            learnt = featuriser.with_naive_bayes(learnt, selected.mixed(), len(target.classes))
+            learnt = ngrams.with_naive_bayes(learnt, selected.mixed(), len(target.classes))
         self._featuriser = learnt
         return to_csr(Batch.concatenate(list(selected.each(learnt.weigh))))
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from fastlr.kernels.jit import helper, kernel, parallel
-from fastlr.kernels.lanes import WIDTH, lane_sum, like
-from fastlr.kernels.memory import load_run
 from fastlr.kernels.rows import Rows
-from fastlr.kernels.threads import Tasks, address_of
+from fastlr.kernels.simd.access import load_run
+from fastlr.kernels.simd.lanes import WIDTH, lane_sum, like
+from fastlr.runtime.jit import helper, kernel, parallel
+from fastlr.runtime.tasks import Tasks, address_of
 
 FINE, BAD_INDEX, UNSORTED, DUPLICATES = range(4)
 

@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from fastlr.kernels.jit import helper, kernel
-from fastlr.kernels.lanes import WIDTH, lane_sum, like
-from fastlr.kernels.memory import load, load_run, store, zeros
+from fastlr.kernels.simd.access import load, load_run, store, zeros
+from fastlr.kernels.simd.lanes import WIDTH, lane_sum, like
+from fastlr.runtime.jit import helper, kernel
 
 _SMALLEST_PIVOT = 1e-13  # relative to the diagonal
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastlr.kernels.elementary import exp, log, log1p
-from fastlr.kernels.jit import helper
-from fastlr.kernels.lanes import Lanes, lane_max, lane_sum, like, maximum, minimum, where
-from fastlr.kernels.memory import load, store, zeros
+from fastlr.kernels.simd.access import load, store, zeros
+from fastlr.kernels.simd.elementary import exp, log, log1p
+from fastlr.kernels.simd.lanes import Lanes, lane_max, lane_sum, like, maximum, minimum, where
+from fastlr.runtime.jit import helper
 
 
 @helper

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from fastlr.kernels.elementary import log
-from fastlr.kernels.jit import kernel, parallel
-from fastlr.kernels.lanes import lane_sum, like, mask_of, where
 from fastlr.kernels.loss import binary_entropy, log_sigmoid, sigmoid, softmax
-from fastlr.kernels.memory import load, store, zeros
 from fastlr.kernels.rows import Rows, Targets, add_at, add_row, score
-from fastlr.kernels.threads import Tasks, address_of
+from fastlr.kernels.simd.access import load, store, zeros
+from fastlr.kernels.simd.elementary import log
+from fastlr.kernels.simd.lanes import lane_sum, like, mask_of, where
+from fastlr.runtime.jit import kernel, parallel
+from fastlr.runtime.tasks import Tasks, address_of
 
 
 class Point(NamedTuple):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.jit import helper
-from fastlr.kernels.lanes import Lanes, like
-from fastlr.kernels.memory import CACHE_LINE, load, prefetch, store
+from fastlr.kernels.simd.access import CACHE_LINE, load, prefetch, store
+from fastlr.kernels.simd.lanes import Lanes, like
+from fastlr.runtime.jit import helper
 
 _ROWS_AHEAD = 3
 _SCALARS_AHEAD = 16

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.jit import helper, kernel
 from fastlr.kernels.rows import Rows
+from fastlr.runtime.jit import helper, kernel
 
 # A SINGLE is a token by itself, a MARK extends a token, a JOINER also ties the next SINGLE to it,
 # and FLAGs (regional indicators) go in pairs.

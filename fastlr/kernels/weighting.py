@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from fastlr.kernels.jit import helper, kernel
 from fastlr.kernels.rows import Rows
+from fastlr.runtime.jit import helper, kernel
 
 COUNT, PRESENCE, LOGARITHM = range(3)
 

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.data.columns import Columns
-from fastlr.data.parts import Texts
+from fastlr.data.subset import Columns
 from fastlr.errors import InputError
-from fastlr.model.model import Model
-from fastlr.model.weights import Weights
-from fastlr.text import featuriser, hashing
+from fastlr.featurisers import ngrams
+from fastlr.featurisers.tokeniser import hashing
+from fastlr.model.scorers.flat import Weights
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Texts
 
 INTERCEPT = "(intercept)"
 
@@ -82,7 +83,7 @@ def explain(model: Model, text: str, label: Any = None) -> Explanation:
         rows if weights.columns is None else weights.columns.ids[rows]
     )
     recipe = model.featuriser.recipe
-    spelled, _ = featuriser.spell(texts, recipe, Columns(buckets, recipe.grams.buckets))
+    spelled, _ = ngrams.spell(texts, recipe, Columns(buckets, recipe.grams.buckets))
     names = hashing.readable(spelled, buckets, recipe.grams)
     contributions = [pair for pair in zip(names, shares.tolist(), strict=True) if pair[1]]
     contributions.append((INTERCEPT, sign * float(weights.intercept[output])))

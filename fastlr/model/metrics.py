@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.labels import Labels, label_text, plain_label
-from fastlr.data.parts import Batch
-from fastlr.model.model import Model
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Labels, label_text, plain_label
 
 BINS = 15
 

@@ -1,1 +1,1 @@
-"""From files to parts. `layout` says how a file is read; `files.read` reads it."""
+"""From files to parts. `sniffing` decides how a file is read, and `formats` reads it."""

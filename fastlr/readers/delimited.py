@@ -8,8 +8,8 @@ import collections
 import csv
 from collections.abc import Iterable, Iterator
 
-from fastlr import limits
 from fastlr.readers.source import Source
+from fastlr.spec import limits
 
 Row = tuple[int, list[str]]
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr import limits
-from fastlr.data.labels import Labels, offsets
-from fastlr.data.matrix import to_csr
-from fastlr.data.parts import Batch
+from fastlr.data.validation import to_csr
 from fastlr.errors import DataWarning, InputError
-from fastlr.kernels.threads import in_threads, thread_count
-from fastlr.options import is_count, is_flag, require
-from fastlr.readers import svmlight
-from fastlr.readers.layout import Layout
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Labels, offsets
+from fastlr.readers.formats import svmlight
 from fastlr.readers.source import opened
+from fastlr.runtime.tasks import in_threads, thread_count
+from fastlr.spec import limits
+from fastlr.spec.layout import Layout
+from fastlr.spec.options import is_count, is_flag, require
 
 _PART_BYTES = 1 << 21
 

@@ -18,9 +18,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastlr import limits
 from fastlr.errors import InputError
-from fastlr.readers.layout import Layout
+from fastlr.spec import limits
+from fastlr.spec.layout import Layout
 
 
 def _zstandard(path: str) -> Any:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.solvers.base import Solver
 from fastlr.solvers.problem import Problem
+from fastlr.solvers.solver import Solver
 
 _DIVERGED = 100.0  # a mean loss this high is no model; guessing scores below 12
 

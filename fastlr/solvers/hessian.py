@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastlr.data.columns import Columns
+from fastlr.data.subset import Columns
 from fastlr.kernels import dense
-from fastlr.kernels.memory import aligned_zeros
+from fastlr.kernels.simd.access import aligned_zeros
 from fastlr.solvers import passes
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import combine, dots

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.columns import Columns
+from fastlr.data.subset import Columns
 from fastlr.solvers import certificate
-from fastlr.solvers.base import Solver
 from fastlr.solvers.hessian import Hessian, centre_classes
 from fastlr.solvers.passes import Measure
 from fastlr.solvers.problem import Problem
+from fastlr.solvers.solver import Solver
 from fastlr.solvers.wave import aligned, combine, dots
 
 _SUFFICIENT_DECREASE = 1e-4

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.columns import Columns
-from fastlr.data.parts import Batch
-from fastlr.kernels import hessian, objective
-from fastlr.kernels.memory import aligned_zeros, as_lanes
+from fastlr.data.subset import Columns
+from fastlr.kernels import objective, second_order
 from fastlr.kernels.rows import Targets
+from fastlr.kernels.simd.access import aligned_zeros, as_lanes
+from fastlr.parts.batch import Batch
 from fastlr.solvers.wave import Wave
 
 _MOST_CHUNKS = 16
@@ -109,7 +109,7 @@ def loss(batch: Batch, job: Job, blocks: np.ndarray, weights: np.ndarray) -> tup
 class _Expanded(NamedTuple):
     batch: Batch
     tasks: np.ndarray
-    state: hessian.Pass
+    state: second_order.Pass
     diagonal: np.ndarray
 
 
@@ -120,10 +120,18 @@ def _expand(batch: Batch, job: Job, at: Expansion, *, with_diagonal: bool = Fals
         chunks, tasks = _plan(narrow, wave, at.blocks)
         curvature = aligned_zeros((wave.blocks, len(batch), wave.width), np.float64)
         room = scratch(wave, tasks[-1] + 1)
-        state = hessian.Pass(chunks, int(wave.softmax), as_lanes(curvature), room)
+        state = second_order.Pass(chunks, int(wave.softmax), as_lanes(curvature), room)
         shape = len(chunks) - 1, wave.blocks, (narrow.width + 1) * with_diagonal, wave.width
         diagonal = aligned_zeros(shape, np.float64)
-        _run(hessian.curvature, tasks, narrow, job, state, as_lanes(at.weights), as_lanes(diagonal))
+        _run(
+            second_order.curvature,
+            tasks,
+            narrow,
+            job,
+            state,
+            as_lanes(at.weights),
+            as_lanes(diagonal),
+        )
         return _Expanded(narrow, tasks, state, _chunk_sum(diagonal))
 
     return batch.remember("expansion", at.key, compute)
@@ -140,7 +148,7 @@ def diagonal(batch: Batch, job: Job, at: Expansion) -> tuple[np.ndarray, int, fl
 def product(batch: Batch, job: Job, at: Expansion, vector: np.ndarray) -> tuple[np.ndarray]:
     narrow, tasks, state, _ = _expand(batch, job, at)
     out = aligned_zeros((len(state.chunks) - 1, *vector.shape), np.float64)
-    _run(hessian.product, tasks, narrow, job, state, as_lanes(vector), as_lanes(out))
+    _run(second_order.product, tasks, narrow, job, state, as_lanes(vector), as_lanes(out))
     return (_chunk_sum(out),)
 
 
@@ -156,7 +164,9 @@ def grams(batch: Batch, job: Job, at: Expansion, lanes: np.ndarray) -> list[np.n
         slope = slope * (1 - slope) if job.wave.softmax else slope
         halves = np.zeros((len(chunks) - 1, size, size))
         arguments = narrow.rows, chunks, slope * batch.row_weights * job.cost, halves
-        hessian.gram.run(range(len(halves)), *arguments, threads=job.threads, work=narrow.nonzeros)
+        second_order.gram.run(
+            range(len(halves)), *arguments, threads=job.threads, work=narrow.nonzeros
+        )
         half = _chunk_sum(halves)
         results.append(half + half.T - np.diag(half.diagonal()))
     return results

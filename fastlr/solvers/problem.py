@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset
-from fastlr.data.parts import Batch
-from fastlr.options import Options
+from fastlr.parts.batch import Batch
 from fastlr.solvers import passes
 from fastlr.solvers.wave import NEVER, Wave, dots
+from fastlr.spec.options import Options
 
 
 class Summary(NamedTuple):

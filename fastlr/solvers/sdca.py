@@ -7,12 +7,12 @@ centre, which moves to it after each epoch (the method of multipliers). Stops on
 import numpy as np
 
 from fastlr.data.dataset import Places, add_up
-from fastlr.data.parts import Batch
-from fastlr.kernels import sdca
-from fastlr.kernels.memory import aligned_zeros, as_lanes
+from fastlr.kernels import sdca_epoch
+from fastlr.kernels.simd.access import aligned_zeros, as_lanes
+from fastlr.parts.batch import Batch
 from fastlr.solvers import certificate, passes
-from fastlr.solvers.base import Solver, epoch_rng, row_order, stretches
 from fastlr.solvers.problem import Problem
+from fastlr.solvers.solver import Solver, epoch_rng, row_order, stretches
 from fastlr.solvers.wave import aligned
 
 _FLOAT32_TOL = 1e-6  # float32 state can prove no less than about this
@@ -93,27 +93,27 @@ class Sdca(Solver):
         shards = 2 if merges else 1
         twin = aligned(self.weights, self.dtype) if merges else self.weights
         arrays = as_lanes(self.weights), as_lanes(twin), as_lanes(duals)
-        state = sdca.State(*arrays, batch.norms(threads), self._intercept_norm)
+        state = sdca_epoch.State(*arrays, batch.norms(threads), self._intercept_norm)
         totals, flow = np.zeros((2, shards, *self.done.shape)), np.zeros((shards, *self.flow.shape))
         urgency = np.divide(1, self.objective, out=np.zeros(self.done.shape), where=~self.done)
-        sums = sdca.Sums(
+        sums = sdca_epoch.Sums(
             as_lanes(totals[0]), as_lanes(totals[1]), as_lanes(flow), row_gaps, as_lanes(urgency)
         )
         if wave.softmax:
-            epoch, tasks = sdca.softmax_epoch, np.arange(shards)
+            epoch, tasks = sdca_epoch.softmax_epoch, np.arange(shards)
             scratch = aligned_zeros((shards, 8, wave.blocks, wave.width), self.dtype)
             extra: tuple[np.ndarray, ...] = batch.known_labels.ids, scratch
         else:
-            epoch, extra = sdca.logistic_epoch, ()
+            epoch, extra = sdca_epoch.logistic_epoch, ()
             tasks = (np.arange(shards)[:, None] * wave.blocks + self._open_blocks).ravel()
         rows = batch.rows, passes.targets(batch, wave, cost)
         work = batch.nonzeros * len(order) // max(len(batch), 1) * len(self._open_blocks)
         for stretch in stretches(order, batch, self.problem, merges):
-            visit = sdca.Visit(stretch, np.arange(shards + 1) * len(stretch) // shards)
+            visit = sdca_epoch.Visit(stretch, np.arange(shards + 1) * len(stretch) // shards)
             epoch.run(tasks, *rows, visit, state, sums, *extra, threads=threads, work=work)
             if merges:
                 flat = self.weights.reshape(-1), twin.reshape(-1)
-                sdca.merge.run(range(2), *flat, threads=threads, work=work)
+                sdca_epoch.merge.run(range(2), *flat, threads=threads, work=work)
         self.flow += flow.sum(axis=0)
         return totals.sum(axis=1)
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fastlr.kernels import sgd
-from fastlr.kernels.memory import aligned_zeros, as_lanes
+from fastlr.kernels import sgd_epoch
+from fastlr.kernels.simd.access import aligned_zeros, as_lanes
 from fastlr.solvers import passes
-from fastlr.solvers.base import epoch_rng, row_order, stretches
 from fastlr.solvers.descent import Descent
 from fastlr.solvers.problem import Problem
+from fastlr.solvers.solver import epoch_rng, row_order, stretches
 from fastlr.solvers.wave import aligned, dots
 
 _FIRST_STEP = 2.0  # over the mean ‖x‖²
@@ -15,15 +15,17 @@ _INTERCEPT_RATE = 0.05  # times the mean ‖x‖²: the intercept is in every ro
 _TAPER = 1 / 64  # of an epoch: fading steps at its end take the noise out of frequent features
 
 
-def _step_size(rule: sgd.Rule, t: float) -> float:
+def _step_size(rule: sgd_epoch.Rule, t: float) -> float:
     return rule.rate / (1 + max(rule.linear_decay * t, (rule.root_decay * t) ** 0.5))
 
 
-def _rule(problem: Problem) -> sgd.Rule:
+def _rule(problem: Problem) -> sgd_epoch.Rule:
     """The rate depends on the rows alone, never on the labels, so all classes share it."""
     options, summary = problem.options, problem.summary
     if options.perceptron:
-        return sgd.Rule(sgd.PERCEPTRON, 1.0, 0.0, 0.0, float(options.fit_intercept), 0.0, 0.0)
+        return sgd_epoch.Rule(
+            sgd_epoch.PERCEPTRON, 1.0, 0.0, 0.0, float(options.fit_intercept), 0.0, 0.0
+        )
     l2, l1 = options.l2 / problem.total_cost, options.l1 / problem.total_cost
     if options.learning_rate == "auto":
         rate = 1 / max(summary.mean_norm / _FIRST_STEP, 2 * l2)
@@ -32,11 +34,13 @@ def _rule(problem: Problem) -> sgd.Rule:
         rate, intercept_rate = float(options.learning_rate), 1.0
     # 1/(λt) suits a strong penalty. Where rows far outnumber features, noise calls for 1/√t.
     decays = (rate * l2, 1 / (problem.features + 1)) if options.schedule == "decay" else (0.0, 0.0)
-    loss = sgd.SOFTMAX if problem.wave.softmax else sgd.LOGISTIC
+    loss = sgd_epoch.SOFTMAX if problem.wave.softmax else sgd_epoch.LOGISTIC
     taper = (
         _TAPER * summary.rows * (options.learning_rate == "auto" and options.schedule == "decay")
     )
-    return sgd.Rule(loss, rate, *decays, intercept_rate * options.fit_intercept, l2, l1, taper)
+    return sgd_epoch.Rule(
+        loss, rate, *decays, intercept_rate * options.fit_intercept, l2, l1, taper
+    )
 
 
 class Sgd(Descent):
@@ -69,7 +73,7 @@ class Sgd(Descent):
         losses = np.zeros(self.done.shape)
         arrays = map(as_lanes, (self.weights, self.totals, self.shrunk))
         scratch = passes.scratch(wave, wave.blocks, self.weights.dtype)
-        state = sgd.State(*arrays, self.owed, as_lanes(losses), scratch)  # type: ignore[call-arg]
+        state = sgd_epoch.State(*arrays, self.owed, as_lanes(losses), scratch)  # type: ignore[call-arg]
         first_step = steps = int(self.steps[blocks[0]])
         rule = rule._replace(end=first_step + summary.rows)
         unit = 1.0 if problem.options.perceptron else summary.rows / summary.weight
@@ -79,7 +83,7 @@ class Sgd(Descent):
             rows = batch.rows, passes.targets(batch, wave, unit)
             work = batch.nonzeros * len(tasks)
             for order in stretches(row_order(len(batch), rng), batch, problem):
-                sgd.epoch.run(
+                sgd_epoch.epoch.run(
                     tasks, *rows, order, steps, rule, state, threads=data.threads, work=work
                 )
                 steps += len(order)

@@ -1,1 +1,1 @@
-"""The Python around the solvers: classes, epochs, one-vs-all, stopping and the choice of C."""
+"""From labelled rows to a model: `pipeline` has the steps."""

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.columns import Columns, column_sizes, occurring
 from fastlr.data.dataset import Dataset
-from fastlr.data.labels import label_text
-from fastlr.data.parts import Batch
+from fastlr.data.subset import Columns, column_sizes, occurring
 from fastlr.errors import InputError
-from fastlr.options import Options
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import label_text
 from fastlr.solvers.problem import Summary, summarise
+from fastlr.spec.options import Options
 
 
 @dataclass(frozen=True)

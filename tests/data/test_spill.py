@@ -4,10 +4,10 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastlr.data.labels import Labels
 from fastlr.data.local import gather
-from fastlr.data.matrix import from_csr, to_csr
 from fastlr.data.packing import pack
+from fastlr.data.validation import from_csr, to_csr
+from fastlr.parts.labels import Labels
 
 decimals = st.builds(
     lambda m, k: float(f"{m}e-{k}"), st.integers(-(2**32), 2**32), st.integers(0, 9)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import reference
 
-from fastlr.data.labels import Labels
-from fastlr.data.matrix import validated
+from fastlr.data.validation import validated
 from fastlr.kernels import dense
+from fastlr.parts.labels import Labels
 from fastlr.solvers import passes
 from fastlr.solvers.wave import Wave
 

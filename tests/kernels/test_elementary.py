@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fastlr.kernels import elementary, loss
-from fastlr.kernels.memory import load, store
+from fastlr.kernels import loss
+from fastlr.kernels.simd import elementary
+from fastlr.kernels.simd.access import load, store
 
 MARGINS = np.r_[np.linspace(-55, 55, 1594), -1000, 1000, 0, 1e-20, -1e-20, 1e30]
 UNIT = np.r_[np.linspace(0, 1, 1500), np.logspace(-30, 0, 100)]

@@ -8,10 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastlr import TextVectorizer
-from fastlr.data.parts import Texts
-from fastlr.text import hashing
-from fastlr.text.recipe import Recipe
-from fastlr.text.unicode import fold, kind_of
+from fastlr.featurisers.tokeniser import hashing
+from fastlr.featurisers.tokeniser.unicode import fold, kind_of
+from fastlr.parts.batch import Texts
+from fastlr.spec.recipe import Recipe
 
 MASK = 2**64 - 1
 MIXER = 0x9E3779B97F4A7C15

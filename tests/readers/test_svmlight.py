@@ -72,7 +72,7 @@ def test_other_refusals(read, monkeypatch):
         read(gzip.compress(CLEAN)[:-9])
     with pytest.raises(ValueError, match="no rows"):
         read(b"# nothing\n")
-    monkeypatch.setattr("fastlr.limits.LONGEST_LINE", 1000)
+    monkeypatch.setattr("fastlr.spec.limits.LONGEST_LINE", 1000)
     with pytest.raises(ValueError, match="line 1: longer than the limit"):
         read(b"1" + b" 1:1" * 1000)
 

@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastlr.errors import InputError
-from fastlr.readers.files import open_file
-from fastlr.readers.layout import Layout
-from fastlr.readers.records import Request
+from fastlr.readers.opening import open_file
+from fastlr.readers.request import Request
 from fastlr.readers.source import Source
+from fastlr.spec.layout import Layout
 
 ROWS = [
     ("NA", "it is fine"),

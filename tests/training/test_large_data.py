@@ -19,9 +19,9 @@ from sklearn.datasets import dump_svmlight_file
 from fastlr import LogisticRegression, fit_files, jobs, load
 from fastlr.data.local import OnDisk
 from fastlr.errors import InputError
-from fastlr.options import Options
-from fastlr.readers.layout import Layout
-from fastlr.training.matrix import Watch
+from fastlr.spec.layout import Layout
+from fastlr.spec.options import Options
+from fastlr.training.pipeline import Watch
 
 TIGHT = {"tol": 1e-8}
 KINDS = {
@@ -172,7 +172,7 @@ def test_the_command_reaches_a_scheduler(folder, client, command, monkeypatch):
         == 0
     )
     assert command("info", "m", "--json").json["gap"] <= 1e-4
-    monkeypatch.setattr("fastlr.cluster._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("fastlr.data.cluster._CONNECT_SECONDS", 0.5)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"

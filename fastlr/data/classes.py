@@ -1,0 +1,102 @@
+"""From labels as they were typed to numbered classes, with a word on those that look wrong."""
+
+import collections
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastlr.data.dataset import Dataset, P
+from fastlr.errors import DataWarning, InputError
+from fastlr.parts.batch import Part
+from fastlr.parts.labels import Labels, label_text
+from fastlr.spec import limits
+
+_FEWEST_IDS = 50
+_MOST_NAMED = 5
+_WELL_FILLED = 10  # rows of a class
+
+
+def check_class_count(classes: int, rows: int) -> None:
+    doubt = f"{rows:,} rows have {classes:,} different labels"
+    if classes > limits.MOST_CLASSES:
+        raise InputError(
+            f"{doubt}, past the limit of {limits.MOST_CLASSES:,}: is the label a column of ids?"
+        )
+    if classes > max(_FEWEST_IDS, rows / 2):
+        warnings.warn(f"{doubt}: is the label a column of ids?", DataWarning, stacklevel=2)
+
+
+def _warn_of_lookalikes(names: Sequence[str]) -> None:
+    groups = collections.defaultdict(list)
+    for name in names:
+        try:
+            groups[repr(float(name))].append(name)
+        except ValueError:
+            groups[name.casefold()].append(name)
+    for group in [group for group in groups.values() if len(group) > 1][:_MOST_NAMED]:
+        listed = " and ".join(map(repr, group))
+        message = f"the labels {listed} look alike, but are kept as different classes"
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def _warn_of_strays(sizes: collections.Counter[Any]) -> None:
+    """Among well-filled classes, a class of one row is often a row of totals or units, or an
+    error value of a spreadsheet."""
+    strays = [label_text(name) for name, size in sizes.items() if size == 1]
+    others = [size for size in sizes.values() if size > 1]
+    if 0 < len(strays) <= _MOST_NAMED and others and np.median(others) >= _WELL_FILLED:
+        listed = " or ".join(map(repr, strays))
+        message = f"only one row has the label {listed}; it is kept as a class, so check that row"
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def _census(part: Part) -> tuple[dict[Any, int], int, int, bool]:
+    labels = part.known_labels
+    sizes = np.bincount(labels.ids, minlength=len(labels.names)).tolist()
+    unlabelled = int(np.count_nonzero(labels.per_row == 0))
+    several = bool(labels.per_row.max(initial=0) > 1)
+    return dict(zip(labels.names, sizes, strict=True)), len(part), unlabelled, several
+
+
+def _labelled(part: P) -> P:
+    return part.take(part.known_labels.per_row > 0)
+
+
+def _numbered(part: P, places: dict[Any, int], multilabel: bool) -> P:
+    labels = part.known_labels
+    ids = np.array([places[name] for name in labels.names], np.int32)[labels.ids]
+    numbered = Labels(ids, range(max(places.values()) + 1), labels.per_row if multilabel else None)
+    return replace(part, labels=numbered)
+
+
+def number_classes(data: Dataset[P], *, lists: bool) -> tuple[Dataset[P], np.ndarray, bool]:
+    """The data with label ids that point into the sorted classes, those, and whether it is
+    multilabel: if the labels came as `lists`, or any row has several."""
+    names: collections.Counter[Any] = collections.Counter()
+    rows = unlabelled = 0
+    multilabel = lists
+    for found, count, missing, several in data.each(_census):
+        names.update(found)
+        rows, unlabelled, multilabel = rows + count, unlabelled + missing, multilabel or several
+    if not names:
+        raise InputError("there are no labelled rows to train on")
+    if unlabelled and not multilabel:
+        warnings.warn(f"skipped {unlabelled:,} rows with no label", DataWarning, stacklevel=2)
+        data = data.store(_labelled)
+    check_class_count(len(names), rows * (4 if multilabel else 1))
+    has_text = any(isinstance(name, str) for name in names)
+    keys = {name: label_text(name) if has_text else name for name in names}
+    ordered = sorted(set(keys.values()))
+    if has_text:
+        _warn_of_lookalikes(ordered)
+    if not multilabel:
+        _warn_of_strays(names)
+    numbers = {key: number for number, key in enumerate(ordered)}
+    places = {name: numbers[key] for name, key in keys.items()}
+    classes = np.array(ordered, object if has_text else None)
+    if classes.ndim > 1:
+        raise InputError("a label must be a string or a number")
+    return data.view(_numbered, places, multilabel), classes, multilabel

@@ -1,0 +1,1 @@
+"""The Python side of the tokeniser: Unicode, cleaning and hashing."""

@@ -1,0 +1,64 @@
+"""Optional cleaning before features are taken: handles, URLs, stop words and stems."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastlr.errors import InputError, missing_extra
+from fastlr.featurisers.tokeniser.hashing import tokenize
+from fastlr.featurisers.tokeniser.unicode import fold
+from fastlr.parts.batch import Texts
+from fastlr.spec.recipe import Recipe
+
+_URL = re.compile(r"\b(?:https?://|www\.)\S+", re.IGNORECASE)
+_HANDLE = re.compile(r"(?<!\w)@\w+")
+
+# Function words. Negations are left out on purpose: they carry sentiment.
+_ENGLISH = """
+    a an the this that these those some any each such
+    i me my mine myself we us our ours ourselves you your yours yourself yourselves
+    he him his himself she her hers herself it its itself they them their theirs themselves
+    am is are was were be been being have has had having do does did doing
+    will would shall should can could may might
+    and or as if because while than then so also
+    at by for from in into of on onto to with about through during between
+    what which who whom whose when where why how here there
+"""
+
+
+def _stemmer(language: str) -> Any:
+    try:
+        import Stemmer
+    except ImportError as error:
+        raise missing_extra("stemming", "stem") from error
+    if language not in Stemmer.algorithms():
+        raise InputError(f"stem must be one of {', '.join(Stemmer.algorithms())}, not {language!r}")
+    return Stemmer.Stemmer(language)
+
+
+def cleaner(recipe: Recipe) -> Callable[[str], str] | None:
+    """None if the recipe cleans nothing. The function is for one thread."""
+    if not (recipe.drop_urls or recipe.drop_handles or recipe.stop_words or recipe.stem):
+        return None
+    listed = _ENGLISH.split() if recipe.stop_words == "english" else recipe.stop_words or ()
+    stop_words = set(map(fold, listed))
+    stemmer = _stemmer(recipe.stem) if recipe.stem else None
+
+    def clean(text: str) -> str:
+        text = _URL.sub(" ", text) if recipe.drop_urls else text
+        text = _HANDLE.sub(" ", text) if recipe.drop_handles else text
+        if not stop_words and stemmer is None:
+            return text
+        words = [word for word in tokenize(text) if word not in stop_words]
+        return " ".join(words if stemmer is None else stemmer.stemWords(words))
+
+    return clean
+
+
+def cleaned(texts: Texts, recipe: Recipe) -> Texts:
+    if (clean := cleaner(recipe)) is None:
+        return texts
+    strings = [clean(texts.text(row)) for row in range(len(texts))]
+    return texts.with_rows_replaced(np.arange(len(texts)), strings)

@@ -1,0 +1,258 @@
+"""Dual coordinate ascent for  Σ cᵢ·loss(xᵢ·w + b) + ½‖w‖²  (Shalev-Shwartz and Zhang 2013).
+
+Row i keeps a dual variable for each class: at the optimum, the probability that the model gives
+to the wrong side. Throughout, w = Σ cᵢ·(±dualᵢ)·xᵢ. A step maximises the dual objective over one
+row's variables by Newton's method on their logarithms, so there is no step size.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+
+from fastlr.kernels.loss import log_sigmoid, sigmoid, softmax
+from fastlr.kernels.rows import Rows, Targets, add_at, add_row, look_ahead, score
+from fastlr.kernels.simd.access import load, prefetch, store, zeros
+from fastlr.kernels.simd.elementary import exp, log
+from fastlr.kernels.simd.lanes import (
+    Lanes,
+    any_lane,
+    lane_sum,
+    like,
+    mask_of,
+    maximum,
+    minimum,
+    where,
+)
+from fastlr.runtime.jit import helper, kernel, parallel
+from fastlr.runtime.tasks import Tasks, address_of
+
+_MOST_NEWTON_STEPS = 50
+_LINEAR_STEP = 0.3  # below this, the last Newton step needs no exp
+_NEGLIGIBLE_LOG = -25.0
+
+
+class State(NamedTuple):
+    weights: np.ndarray  # (blocks, features + 1) lanes
+    twin: np.ndarray  # the second shard's copy of them
+    duals: np.ndarray  # (blocks, rows) lanes
+    norms: np.ndarray  # (rows,): ‖xᵢ‖²
+    intercept_norm: float  # the square of the constant feature that carries the intercept
+
+
+class Visit(NamedTuple):
+    """Shard s visits `order[cuts[s]:cuts[s + 1]]`.
+
+    With two shards, each moves its own copy of the weights twice as far, as if the other made the
+    same moves, and `merge` then takes the mean. That is the sum of both shards' steps.
+    """
+
+    order: np.ndarray
+    cuts: np.ndarray
+
+
+class Sums(NamedTuple):
+    """What a visit adds up, for each shard. `objective` and `gap` lag, being taken as it goes."""
+
+    objective: np.ndarray  # (blocks,) lanes
+    gap: np.ndarray
+    flow: np.ndarray  # the change of kernels.objective.Sums.flow
+    row_gaps: np.ndarray  # (blocks, rows), or one block under softmax; shared by the shards
+    urgency: np.ndarray  # (blocks,) lanes: what a class's gap counts for in `row_gaps`
+
+
+@helper
+def _maximise(dual: Lanes, logit: Lanes, margin: Lanes, stiffness: float) -> Lanes:
+    """The σ(t) that solves  t + margin + stiffness · (σ(t) − dual) = 0, from t = `logit`.
+
+    The left side is convex below 0 and concave above, so Newton's method converges as long as no
+    step crosses 0.
+    """
+    p = dual
+    for _ in range(_MOST_NEWTON_STEPS):
+        slope = p * (1 - p)
+        step = (stiffness * (dual - p) - logit - margin) / (1 + stiffness * slope)
+        if not any_lane(abs(step) > _LINEAR_STEP):
+            return p + slope * step * (1 + (0.5 - p) * step)
+        moved = logit + step
+        logit = where(moved * logit < 0, 0, moved)
+        p = sigmoid(logit)
+    return p
+
+
+@kernel
+def _logistic_epoch(
+    task: int, rows: Rows, targets: Targets, visit: Visit, state: State, sums: Sums
+) -> None:
+    shard, block = divmod(task, len(state.weights))
+    weights, duals = (state.twin if shard else state.weights)[block], state.duals[block]
+    order, shards = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], len(visit.cuts) - 1
+    row_gaps, urgency = sums.row_gaps[block], like(zeros(weights), load(sums.urgency, block))
+    zero = zeros(weights)
+    objective = gap = positives = negatives = zeros(sums.gap[shard])
+    for position in range(len(order)):
+        far = look_ahead(rows, targets, block, order, position)
+        prefetch(duals, far)
+        prefetch(state.norms, far)
+        i = order[position]
+        cost = targets.cost * targets.weights[i]
+        if cost == 0:
+            continue
+        positive = mask_of(zero, targets.bits[block, i])
+        old = load(duals, i)
+        log_rest = log(1 - old)
+        logit = log(old) - log_rest
+        z = score(rows, i, weights, zero)
+        margin = where(positive, z, -z)
+        new = _maximise(old, logit, margin, cost * (state.norms[i] + state.intercept_norm))
+        store(duals, i, new)
+        step = where(positive, new - old, old - new) * (cost * shards)
+        add_row(rows, i, weights, step, step * state.intercept_norm)
+
+        loss = -log_sigmoid(margin)
+        objective += (loss + 0.5 * old * margin) * cost
+        row_gap = (loss + log_rest + old * (margin + logit)) * cost
+        gap += row_gap
+        if len(row_gaps):
+            row_gaps[i] = lane_sum(row_gap * urgency)
+        mass = (like(gap, new) - old) * cost
+        positives += where(positive, mass, 0)
+        negatives += where(positive, 0, mass)
+    add_at(sums.objective[shard], block, objective)
+    add_at(sums.gap[shard], block, gap)
+    add_at(sums.flow[shard, 0], block, negatives)
+    add_at(sums.flow[shard, 1], block, positives)
+
+
+@parallel
+def _logistic_epochs(tasks: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(tasks)):
+        _logistic_epoch(tasks[k], *shared[0])
+
+
+logistic_epoch = Tasks(_logistic_epoch, _logistic_epochs)
+
+
+@helper
+def _maximise_on_simplex(q: np.ndarray, u: np.ndarray, goal: np.ndarray, stiffness: float) -> None:
+    """Solve  uₖ + stiffness · qₖ = goalₖ − μ  for q = eᵘ that sums to 1, starting from q, u."""
+    for _ in range(_MOST_NEWTON_STEPS):
+        excess = give = zeros(q)
+        for k in range(len(q)):
+            p = load(q, k)
+            share = p / (1 + stiffness * p)
+            excess += p + share * (load(goal, k) - stiffness * p - load(u, k))
+            give += share
+        mu = (lane_sum(excess) - 1) / lane_sum(give)
+        largest = zeros(q)
+        for k in range(len(q)):
+            p, before = load(q, k), load(u, k)
+            step = (load(goal, k) - stiffness * p - before - mu) / (1 + stiffness * p)
+            after = minimum(before + step, 0)
+            matters = maximum(before, after) > _NEGLIGIBLE_LOG
+            largest = maximum(largest, where(matters, abs(step), 0))
+            store(u, k, after)
+            store(q, k, exp(after))
+        if not any_lane(largest > _LINEAR_STEP):
+            return
+
+
+@kernel
+def _softmax_epoch(
+    shard: int,
+    rows: Rows,
+    targets: Targets,
+    visit: Visit,
+    state: State,
+    sums: Sums,
+    labels: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """A row's duals are its probabilities of the wrong classes; the lane of its own class is 0."""
+    weights, blocks = state.twin if shard else state.weights, len(state.weights)
+    order, shards = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], len(visit.cuts) - 1
+    room, row_gaps = scratch[shard], sums.row_gaps[0]
+    old, q, u, goal, scores = room[0], room[1], room[2], room[3], room[4]
+    zero = zeros(q)
+    objective = gap = zeros(sums.gap[shard])
+    for position in range(len(order)):
+        far = look_ahead(rows, targets, 0, order, position)
+        i = order[position]
+        cost = targets.cost * targets.weights[i]
+        if cost == 0:
+            continue
+        stiffness = cost * (state.norms[i] + state.intercept_norm)
+        wrong = zero
+        for k in range(blocks):
+            prefetch(state.duals[k], far)
+            wrong += load(state.duals[k], i)
+        was_wrong = lane_sum(wrong)
+        own_score = mean_score = entropy = zero
+        for k in range(blocks):
+            own = mask_of(zero, targets.bits[k, i])
+            p = where(own, max(1 - was_wrong, 0), load(state.duals[k], i))
+            z = score(rows, i, weights[k], zero)
+            store(old, k, where(own, -was_wrong, p))
+            store(q, k, p)
+            store(u, k, log(p))
+            store(goal, k, z + stiffness * p)
+            store(scores, k, z)
+            own_score += where(own, z, 0)
+            mean_score += p * z
+            entropy -= p * load(u, k)
+        normaliser = where(mask_of(zero, 1), softmax(scores, blocks), 0)
+        objective += (normaliser - 0.5 * (own_score + mean_score)) * cost
+        row_gap = (normaliser - mean_score - entropy) * cost
+        gap += row_gap
+        if len(row_gaps):
+            row_gaps[i] = lane_sum(row_gap)
+
+        _maximise_on_simplex(q, u, goal, stiffness)
+        total = wrong = zero
+        for k in range(blocks):
+            total += load(q, k)
+            wrong += where(mask_of(zero, targets.bits[k, i]), 0, load(q, k))
+        inverse = (1 - 8 * np.finfo(q.dtype).eps) / lane_sum(total)  # stays inside the simplex
+        for k in range(blocks):
+            own = mask_of(zero, targets.bits[k, i])
+            new = where(own, 0, load(q, k) * inverse)
+            store(state.duals[k], i, new)
+            add_at(
+                sums.flow[shard, labels[i]],
+                k,
+                (like(gap, new) - where(own, 0, load(old, k))) * cost,
+            )
+            step = (load(old, k) - where(own, -lane_sum(wrong) * inverse, new)) * (cost * shards)
+            add_row(rows, i, weights[k], step, step * state.intercept_norm)
+    add_at(sums.objective[shard], 0, objective)
+    add_at(sums.gap[shard], 0, gap)
+
+
+@parallel
+def _softmax_epochs(shards: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(shards)):
+        _softmax_epoch(shards[k], *shared[0])
+
+
+softmax_epoch = Tasks(_softmax_epoch, _softmax_epochs)
+
+
+@kernel
+def _merge(half: int, weights: np.ndarray, twin: np.ndarray) -> None:
+    """Set half of each flat array to the mean of the two."""
+    part = slice(half * len(twin) // 2, (half + 1) * len(twin) // 2)
+    ours, theirs = weights[part], twin[part]
+    for j in range(len(ours)):
+        ours[j] = theirs[j] = (ours[j] + theirs[j]) * np.float32(0.5)
+
+
+@parallel
+def _merges(halves: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(halves)):
+        _merge(halves[k], *shared[0])
+
+
+merge = Tasks(_merge, _merges)

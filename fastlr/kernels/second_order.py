@@ -1,0 +1,122 @@
+"""Second derivatives of the loss, for Newton's method. Tasks are as in `objective`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+
+from fastlr.kernels.loss import softmax
+from fastlr.kernels.rows import Rows, Targets, add_at, add_row, score
+from fastlr.kernels.simd.access import load, store, zeros
+from fastlr.kernels.simd.elementary import exp
+from fastlr.kernels.simd.lanes import lane_sum, maximum
+from fastlr.runtime.jit import kernel, parallel
+from fastlr.runtime.tasks import Tasks, address_of
+
+_FLATTEST = 1e-14  # keeps a Newton step finite where every probability is 0 or 1
+
+
+class Pass(NamedTuple):
+    chunks: np.ndarray
+    is_softmax: int
+    curvature: np.ndarray  # (blocks, rows) lanes: p·(1 − p), or p under softmax
+    scratch: np.ndarray  # (tasks, at least the blocks of a task) lanes
+
+
+@kernel
+def _curvature(
+    task: int, rows: Rows, targets: Targets, at: Pass, weights: np.ndarray, diagonal: np.ndarray
+) -> None:
+    """Fill `at.curvature` and, if it has any features, add up the Hessian's diagonal."""
+    chunk, first = divmod(task, len(weights))
+    span = len(weights) if at.is_softmax else 1
+    scores = at.scratch[task]
+    zero = zeros(scores)
+    for i in range(at.chunks[chunk], at.chunks[chunk + 1]):
+        cost = targets.cost * targets.weights[i]
+        for k in range(span):
+            store(scores, k, score(rows, i, weights[first + k], zero))
+        if at.is_softmax:
+            softmax(scores, span)
+        for k in range(span):
+            if at.is_softmax:
+                kept = load(scores, k)
+                slope = maximum(kept * (1 - kept), _FLATTEST)
+            else:
+                small = exp(-abs(load(scores, k)))
+                kept = slope = maximum(small / ((1 + small) * (1 + small)), _FLATTEST)
+            store(at.curvature[first + k], i, kept)
+            out = diagonal[chunk, first + k]
+            if len(out):
+                slope *= cost
+                for j in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
+                    add_at(out, rows.indices[j], slope * rows.values[j] * rows.values[j])
+                add_at(out, len(out) - 1, slope)
+
+
+@kernel
+def _product(
+    task: int, rows: Rows, targets: Targets, at: Pass, vector: np.ndarray, out: np.ndarray
+) -> None:
+    """out += Hessian · vector."""
+    chunk, first = divmod(task, len(vector))
+    span = len(vector) if at.is_softmax else 1
+    scores = at.scratch[task]
+    zero = zeros(scores)
+    for i in range(at.chunks[chunk], at.chunks[chunk + 1]):
+        cost = targets.cost * targets.weights[i]
+        if cost == 0:
+            continue
+        expected = zero
+        for k in range(span):
+            z = score(rows, i, vector[first + k], zero)
+            store(scores, k, z)
+            expected += z * load(at.curvature[first + k], i)
+        centre = lane_sum(expected) if at.is_softmax else 0.0
+        for k in range(span):
+            step = (load(scores, k) - centre) * (load(at.curvature[first + k], i) * cost)
+            add_row(rows, i, out[chunk, first + k], step, step)
+
+
+@kernel
+def _gram(chunk: int, rows: Rows, chunks: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """Add up Σ weightᵢ·(xᵢ, 1)(xᵢ, 1)ᵀ, each pair of features on one side of the diagonal."""
+    gram = out[chunk]
+    last = len(gram) - 1
+    for i in range(chunks[chunk], chunks[chunk + 1]):
+        start, stop = np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])
+        for a in range(start, stop):
+            line = gram[rows.indices[a]]
+            scaled = weights[i] * rows.values[a]
+            b = np.uint64(a)
+            while b < stop:
+                line[rows.indices[b]] += scaled * rows.values[b]
+                b += np.uint64(1)
+            line[last] += scaled
+        gram[last, last] += weights[i]
+
+
+@parallel
+def _curvatures(tasks: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(tasks)):
+        _curvature(tasks[k], *shared[0])
+
+
+@parallel
+def _products(tasks: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(tasks)):
+        _product(tasks[k], *shared[0])
+
+
+@parallel
+def _grams(chunks: np.ndarray, arguments: Any) -> None:
+    shared = address_of(arguments)
+    for k in prange(len(chunks)):
+        _gram(chunks[k], *shared[0])
+
+
+curvature = Tasks(_curvature, _curvatures)
+product = Tasks(_product, _products)
+gram = Tasks(_gram, _grams)

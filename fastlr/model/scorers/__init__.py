@@ -1,0 +1,1 @@
+"""From features to scores. Each kind of scorer is a module of its name."""

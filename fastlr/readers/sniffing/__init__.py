@@ -1,0 +1,1 @@
+"""Telling from the start of a file how to read it."""

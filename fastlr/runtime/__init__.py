@@ -1,0 +1,1 @@
+"""How things run: compiling and caching kernels, threads, and writing files safely."""

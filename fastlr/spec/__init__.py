@@ -1,0 +1,1 @@
+"""Descriptions: what the user asked for, and what a model knows. Nothing here computes."""

@@ -1,0 +1,1 @@
+"""A weight for each feature and class, fitted by the solvers."""

@@ -1,0 +1,62 @@
+"""A folder from which a killed run goes on: a file for each wave, replaced after each epoch."""
+
+import hashlib
+import os
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastlr.errors import InputError
+from fastlr.parts.batch import Batch
+from fastlr.runtime.atomic import replacing
+from fastlr.spec.options import Options
+from fastlr.training.examples import Examples
+from fastlr.training.learners.flat.epochs import State
+
+_LAYOUT = 1  # raise it when a solver's state changes
+
+
+def _digest(batch: Batch) -> str:
+    labels, digest = batch.known_labels, hashlib.sha256()
+    for array in *batch.rows, batch.row_weights, labels.ids, labels.per_row:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+class Checkpoint:
+    def __init__(
+        self, folder: str | os.PathLike[str], examples: Examples, options: Options
+    ) -> None:
+        self._folder = Path(folder)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        settings = {**asdict(options), "n_jobs": None}
+        described = _LAYOUT, settings, examples.classes.tolist(), list(examples.data.each(_digest))
+        fingerprint = hashlib.sha256(repr(described).encode()).hexdigest().encode()
+        stamp = self._folder / "fingerprint"
+        if not stamp.exists() and not any(self._folder.glob("wave-*.npz")):
+            with replacing(stamp) as file:
+                file.write(fingerprint)
+        elif not stamp.exists() or stamp.read_bytes() != fingerprint:
+            raise InputError(
+                f"{folder}: this checkpoint is from other data, options or memory budget; "
+                "delete it or name another folder"
+            )
+        for abandoned in self._folder.glob(".wave-*.partial"):
+            abandoned.unlink()
+
+    def save(self, wave: int, state: dict[str, Any]) -> None:
+        with replacing(self._folder / f"wave-{wave}.npz") as file:
+            np.savez(file, **state)
+
+    def load(self, wave: int) -> State | None:
+        path = self._folder / f"wave-{wave}.npz"
+        if not path.exists():
+            return None
+        try:
+            with open(path, "rb") as file, np.load(file, allow_pickle=False) as saved:
+                return dict(saved)
+        except (zipfile.BadZipFile, ValueError, EOFError) as error:
+            raise InputError(f"{path}: this checkpoint is damaged; delete its folder") from error

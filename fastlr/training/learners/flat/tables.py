@@ -1,0 +1,80 @@
+"""Collecting the weights of the waves into one table, pruned if there is a budget."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlr.errors import InputError
+from fastlr.model.scorers.flat import Weights
+from fastlr.runtime.tasks import in_threads
+from fastlr.solvers.wave import NEVER, Wave
+from fastlr.spec import limits
+from fastlr.spec.options import Options
+from fastlr.training.examples import Examples
+
+_CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
+_STRIPE = 4096  # rows of the table that one thread fills at a time
+
+
+def _prune(table: np.ndarray, keep: int) -> Any:
+    """Zero all but the `keep` largest weights, in place, and return those as a sparse table."""
+    sizes = np.abs(table).ravel()
+    if keep < len(sizes):
+        sizes.partition(len(sizes) - keep - 1)
+        table[np.abs(table) <= sizes[len(sizes) - keep - 1]] = 0
+    return sp.csr_array(table)
+
+
+class Tables:
+    def __init__(self, examples: Examples, options: Options) -> None:
+        self._examples = examples
+        self._softmax = examples.is_softmax(options)
+        size = examples.width * examples.outputs
+        self._budget = options.max_weights or size
+        self.prunes = self._budget < size
+        if not self.prunes and size * np.dtype(examples.dtype).itemsize > limits.LARGEST_MODEL:
+            raise InputError(
+                f"{examples.width:,} features for {examples.outputs:,} classes are past the limit "
+                f"of {limits.LARGEST_MODEL >> 30} GiB of weights; set max_weights (--max-weights)"
+            )
+        self._pruned: list[Any] = []
+        self._dense: Any = None
+        self._intercepts: list[np.ndarray] = []
+
+    def add(self, wave: Wave, weights: np.ndarray) -> None:
+        """Pruning changes `weights` too."""
+        examples, tables = self._examples, wave.tables(weights)
+        self._intercepts.append(wave.collect(weights[:, -1]).astype(np.float64))
+        if self.prunes:
+            share = self._budget / examples.outputs
+            self._pruned += in_threads(
+                lambda table: _prune(table, int(share * table.shape[1])).astype(examples.dtype),
+                tables,
+                examples.data.threads,
+            )
+        elif examples.outputs == 1:
+            self._dense = tables[0].astype(examples.dtype, copy=False)
+        else:
+            self._fill(slice(wave.first, wave.first + wave.count), tables)
+
+    def _fill(self, classes: slice, tables: list[np.ndarray]) -> None:
+        examples = self._examples
+        if self._dense is None:
+            self._dense = np.empty((examples.width, examples.outputs), examples.dtype)
+
+        def fill(rows: slice) -> None:
+            pieces = [table[rows] for table in tables]
+            np.concatenate(pieces, 1, self._dense[rows, classes], casting="same_kind")
+
+        stripes = [slice(k, k + _STRIPE) for k in range(0, examples.width, _STRIPE)]
+        list(in_threads(fill, stripes, min(examples.data.threads, len(stripes) // 4 + 1)))
+
+    def weights(self) -> Weights:
+        dtype, intercept = self._examples.dtype, np.concatenate(self._intercepts)
+        constant = np.abs(intercept) == -NEVER
+        if self._softmax and dtype == np.float64:  # a shift would round float32, and void the proof
+            intercept = intercept - intercept[~constant].mean()
+        intercept = np.where(constant, np.sign(intercept) * _CERTAIN, intercept).astype(dtype)
+        table = sp.hstack(self._pruned, format="csr") if self.prunes else self._dense
+        return Weights(table, intercept)

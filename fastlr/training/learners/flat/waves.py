@@ -1,0 +1,159 @@
+"""Training at one value of C: all classes, a wave of blocks at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.model.scorers.flat import Weights
+from fastlr.solvers.certificate import relative_gap
+from fastlr.solvers.problem import Problem
+from fastlr.solvers.wave import Wave
+from fastlr.spec.options import Options
+from fastlr.training.examples import Examples
+from fastlr.training.learners.flat.checkpoint import Checkpoint
+from fastlr.training.learners.flat.epochs import (
+    EarlyStopping,
+    Epoch,
+    Run,
+    State,
+    arrays_of,
+    new_solver,
+)
+from fastlr.training.learners.flat.tables import Tables
+from fastlr.training.selection.holdout import folds
+
+Progress = Callable[[str, Epoch], None]
+
+_WAVE_BYTES = 1 << 30
+_MOST_BLOCKS = 32
+
+
+@dataclass
+class Fit:
+    weights: Weights  # over the columns of the examples
+    history: list[dict[str, float]]
+    gap: float  # before any pruning
+    pruned_gap: float | None
+    converged: bool
+    solvers: list[str]
+    sdca_states: dict[int, State] = field(default_factory=dict)  # to go on at a larger C
+
+
+def silent(stage: str, epoch: Epoch) -> None:
+    pass
+
+
+def _waves(examples: Examples, options: Options) -> Iterator[Wave]:
+    """As many blocks at a time as fit in memory, so that it does not grow with the classes."""
+    whole = Wave.of(examples.outputs, binary=examples.binary, softmax=examples.is_softmax(options))
+    block_bytes = whole.width * (examples.width * 12 + examples.summary.rows * 4)
+    if options.l2 != 1 or options.solver == "newton":
+        block_bytes *= 4
+    affordable = min(_WAVE_BYTES, examples.data.memory // 2) // block_bytes
+    blocks = whole.blocks if whole.softmax else int(np.clip(affordable // 2 * 2, 1, _MOST_BLOCKS))
+    for first in range(0, whole.count, blocks * whole.width):
+        count = min(blocks * whole.width, whole.count - first)
+        yield replace(whole, first=whole.first + first, count=count)
+
+
+def _held_out_split(examples: Examples, options: Options) -> tuple[Examples, Examples | None]:
+    share = options.validation_fraction
+    while options.early_stopping and share < 1:
+        (fold,) = folds(examples.data, len(examples.classes), share, 1, options.random_state)
+        held = fold.side(examples, held=True)
+        if held.summary.weight > 0:
+            return fold.side(examples, held=False), held
+        share *= 2  # so few rows that none was drawn
+    return examples, None
+
+
+def _history(waves: list[list[Epoch]], problems: int) -> list[dict[str, float]]:
+    """A wave that has ended keeps its last loss and takes no more time."""
+    history, seconds = [], 0.0
+    for number in range(max(map(len, waves))):
+        latest = [epochs[min(number, len(epochs) - 1)] for epochs in waves if epochs]
+        seconds += sum(epochs[number].seconds for epochs in waves if number < len(epochs))
+        loss, gap = sum(e.loss for e in latest) / problems, max(e.gap for e in latest)
+        entry = {"epoch": number + 1, "loss": loss, "seconds": seconds}
+        history.append(entry if np.isnan(gap) else {**entry, "gap": gap})
+    return history
+
+
+def _begin(
+    problem: Problem, start: Weights | None, earlier: State | None, held_out: Examples | None
+) -> Run:
+    wave, weights, stopping = problem.wave, None, None
+    if start is not None and earlier is None:
+        first = wave.first * (start.outputs > 1)  # two classes have one output
+        weights = wave.pack(*start.classes(slice(first, first + wave.count)), np.float64)
+    if held_out is not None:
+        stopping = EarlyStopping(replace(problem, data=held_out.data, summary=held_out.summary))
+    return Run(new_solver(problem, weights, earlier), stopping)
+
+
+class _Outcome(NamedTuple):
+    """What is kept of a wave's run, whose arrays must go before the next wave makes its own."""
+
+    epochs: list[Epoch]
+    solvers: list[str]
+    converged: bool
+    gap: float
+    pruned_gap: float
+    sdca_state: State | None
+
+
+def _run_wave(
+    run: Run, after_epoch: Callable[[Run], None], tables: Tables, *, keep_state: bool
+) -> _Outcome:
+    weights = run.to_the_end(after_epoch)
+    solver, problem = run.solver, run.solver.problem
+    gap = pruned_gap = solver.gap[problem.live].max(initial=0)
+    tables.add(problem.wave, weights)
+    if tables.prunes:
+        objective = problem.objective(problem.loss(weights, problem.live), weights)
+        pruned_gap = relative_gap(objective, solver.bound)[problem.live].max(initial=0)
+    state = arrays_of(solver) if keep_state and solver.name == "sdca" else None
+    solvers = [run.first_solver, solver.name]
+    return _Outcome(run.epochs, solvers, bool(solver.done.all()), gap, pruned_gap, state)
+
+
+def fit(
+    examples: Examples,
+    options: Options,
+    start: Fit | Weights | None = None,
+    progress: Progress = silent,
+    checkpoint: Checkpoint | None = None,
+) -> Fit:
+    """`start` is weights to begin from, or a fit of the same examples at a smaller C."""
+    examples, held_out = _held_out_split(examples, options)
+    earlier = start.sdca_states if isinstance(start, Fit) else {}
+    weights = start.weights if isinstance(start, Fit) else start
+    tables, waves = Tables(examples, options), list(_waves(examples, options))
+    rows = examples.data, examples.summary, examples.width, examples.dtype
+
+    def train(number: int) -> _Outcome:
+        problem = Problem(*rows, waves[number], options)
+        run = _begin(problem, weights, earlier.pop(number, None), held_out)
+        if checkpoint is not None and (state := checkpoint.load(number)) is not None:
+            run.restore(state)
+        stage = f"C={options.C:g}" + f", classes {number + 1}/{len(waves)}" * (len(waves) > 1)
+
+        def after_epoch(run: Run) -> None:
+            if checkpoint is not None:
+                checkpoint.save(number, run.state())
+            progress(stage, run.epochs[-1])
+
+        return _run_wave(run, after_epoch, tables, keep_state=len(waves) <= 2 and not tables.prunes)
+
+    ends = [train(number) for number in range(len(waves))]
+    return Fit(
+        tables.weights(),
+        _history([end.epochs for end in ends], 1 if waves[0].softmax else examples.outputs),
+        float(np.max([end.gap for end in ends])),
+        float(np.max([end.pruned_gap for end in ends])) if tables.prunes else None,
+        all(end.converged for end in ends) or not options.tol,
+        list(dict.fromkeys(name for end in ends for name in end.solvers)),
+        {number: end.sdca_state for number, end in enumerate(ends) if end.sdca_state},
+    )

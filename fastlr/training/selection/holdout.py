@@ -1,0 +1,46 @@
+"""Holding rows out by their keys, which picks the same rows wherever the data lives."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastlr.data.dataset import Dataset
+from fastlr.parts.batch import Batch
+from fastlr.training.examples import Examples
+
+_KEYS = 1 << 32
+
+
+def _smallest_keys(batch: Batch, classes: int) -> np.ndarray:
+    labels = batch.known_labels
+    keys = np.where(batch.row_weights > 0, batch.row_keys, np.int64(_KEYS))
+    smallest = np.full(classes, _KEYS, np.int64)
+    np.minimum.at(smallest, labels.ids, keys[labels.rows])
+    return smallest
+
+
+@dataclass(frozen=True)
+class Fold:
+    start: int
+    share: float
+    anchors: np.ndarray  # for each class, the key of a row that always stays in training
+
+    def holds_out(self, batch: Batch) -> np.ndarray:
+        keys, labels = batch.row_keys, batch.known_labels
+        held = keys - np.uint32(self.start) < self.share * _KEYS
+        rows = labels.rows
+        held[rows[keys[rows] == self.anchors[labels.ids]]] = False
+        return held
+
+    def _side(self, batch: Batch, held: bool) -> Batch:
+        return batch.with_targets(batch.labels, batch.row_weights * (self.holds_out(batch) == held))
+
+    def side(self, examples: Examples, *, held: bool) -> Examples:
+        """One side of the split. Rows of the other weigh 0 and are skipped: nothing is copied."""
+        return replace(examples, data=examples.data.view(self._side, held))
+
+
+def folds(data: Dataset[Batch], classes: int, share: float, count: int, seed: int) -> list[Fold]:
+    anchors = np.min(list(data.each(_smallest_keys, classes)), axis=0)
+    first = int(np.random.default_rng(seed).integers(_KEYS))
+    return [Fold(int(first + k * share * _KEYS) % _KEYS, share, anchors) for k in range(count)]
