@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,14 @@ from fastlr.readers.formats import svmlight
 from fastlr.readers.opening import Files
 from fastlr.readers.request import Request
 from fastlr.readers.source import opened
-from fastlr.runtime.tasks import in_threads, thread_count
+from fastlr.runtime.tasks import thread_count
+from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
-from fastlr.spec.options import Options
-from fastlr.spec.recipe import Recipe
+from fastlr.spec.plan import Plan
 from fastlr.training.examples import Examples
-from fastlr.training.pipeline import Watch, train_matrix
-from fastlr.training.text_defaults import Corpus, train_text
+from fastlr.training.pipeline import Corpus, train_matrix
+from fastlr.training.progress import Watch
+from fastlr.training.text_defaults import train_text
 
 _STREAMED_PART_BYTES = 1 << 20
 
@@ -36,25 +37,18 @@ class Loaded:
     layout: Layout
     lists: bool
 
-    @property
-    def is_text(self) -> bool:
-        return self.layout.format != "svmlight"
-
 
 @contextlib.contextmanager
-def load_files(
-    patterns: Sequence[str], layout: Layout, n_jobs: int | None, memory: int | None, client: Any
-) -> Iterator[Loaded]:
-    request = Request(layout)
+def load_files(patterns: Sequence[str], plan: Plan, client: Any = None) -> Iterator[Loaded]:
+    request = Request(plan.layout)
     with contextlib.ExitStack() as stack:
         if client is not None:
-            from fastlr.data import cluster
+            from fastlr.data.cluster import connected
+            from fastlr.readers import shards
 
-            loaded = Loaded(
-                *cluster.read(stack.enter_context(cluster.connected(client)), patterns, request)
-            )
+            loaded = Loaded(*shards.read(stack.enter_context(connected(client)), patterns, request))
         else:
-            memory, threads = memory or default_memory(), thread_count(n_jobs)
+            memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
             with opened(patterns) as sources:
                 files = Files(sources, request, plain_part_bytes(memory, threads), threads)
                 loaded = Loaded(
@@ -64,36 +58,30 @@ def load_files(
         yield loaded
 
 
-def _extent(batch: Batch) -> tuple[int, bool]:
-    return batch.width, svmlight.has_index_zero(batch)
-
-
-def train(loaded: Loaded, options: Options, recipe: Recipe | None, watch: Watch) -> Model:
+def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
     data, classes, multilabel = number_classes(loaded.data, lists=loaded.lists)
-    if loaded.is_text:
-        model = train_text(Corpus(data, classes, multilabel), recipe, options, watch)
-        return model.described(layout=asdict(loaded.layout))
-    widths, zeros = zip(*data.each(_extent), strict=True)
-    base = 0 if any(zeros) else 1 if loaded.layout.index_base is None else loaded.layout.index_base
-    width = max(max(widths) - base, 1)
-    examples = Examples(
-        data.view(svmlight.to_columns, base, width), classes, multilabel, width, np.float64
-    )
-    model = train_matrix(examples, options, watch)
-    return model.described(layout=asdict(replace(loaded.layout, index_base=base)))
+    layout = loaded.layout
+    if layout.is_text:
+        return train_text(Corpus(data, classes, multilabel), plan, watch).with_schema(layout=layout)
+    extent = svmlight.Extent.over(data.each(svmlight.Extent.of))
+    base, _ = extent.index_base(None if extent.has_zero else layout.index_base)  # loses no value
+    n_features = extent.n_features(base)
+    rows = data.view(svmlight.to_features, base, n_features)
+    model = train_matrix(Examples(rows, classes, multilabel, n_features, np.float64), plan, watch)
+    return model.with_schema(layout=replace(layout, index_base=base))
 
 
 def batches(
     model: Model, patterns: Sequence[str], layout: Layout, n_jobs: int | None, *, labelled: bool
 ) -> Iterator[Batch]:
     """The files' rows as the model's features, a few at a time."""
-    remembered = Layout(**model.about.get("layout", {}))
+    remembered = model.schema.layout or Layout()
     if model.featuriser is None and layout.format is None:
         remembered = replace(remembered, format="svmlight")
     request, threads = Request(layout, remembered, labelled), thread_count(n_jobs)
     with opened(patterns) as sources:
         files = Files(sources, request, _STREAMED_PART_BYTES, threads)
-        if files.first.is_text != (model.featuriser is not None):
+        if files.first.layout.is_text != (model.featuriser is not None):
             wanted = "text" if model.featuriser else "svmlight data"
             raise InputError(
                 f"{sources[0].name} reads as {files.first.layout.format}, but the model was "
@@ -102,18 +90,17 @@ def batches(
         if model.featuriser is not None:
             yield from in_threads(model.featuriser.transform, files, threads)
         else:
-            yield from _known_columns(model, files, request)
+            yield from _known_features(model, files, request)
     request.notes.warn()
 
 
-def _known_columns(model: Model, files: Files, request: Request) -> Iterator[Batch]:
-    base = request.setting("index_base")
+def _known_features(model: Model, files: Files, request: Request) -> Iterator[Batch]:
+    base, n_features = request.setting("index_base"), model.scorer.n_features
     for raw in files:
-        if base is None:  # a model fitted on a matrix knows no base; `load_svmlight` has this rule
-            base = 0 if svmlight.has_index_zero(raw) else 1
-            if base and raw.width <= model.weights.width:
-                request.notes["took indices to start at {}; if not, use --index-base 0"] = base
-        batch = svmlight.to_columns(raw, base, model.weights.width)
+        if base is None:  # a model fitted on a matrix knows none, so the first part settles it
+            base, in_doubt = svmlight.Extent.of(raw).index_base(None, n_features)
+            request.notes["took indices to start at {}; if not, use --index-base 0"] = int(in_doubt)
+        batch = svmlight.to_features(raw, base, n_features)
         request.notes["ignored {} values of features that training never saw"] += (
             raw.nonzeros - batch.nonzeros
         )

@@ -10,6 +10,11 @@ from hypothesis import HealthCheck, settings
 
 from fastlr.cli.main import main
 
+# Test workers, and the processes that they start, share the cores. A thread that spins while it
+# waits takes them from those that have work.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 DATA = Path(os.environ.get("FASTLR_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

@@ -80,9 +80,23 @@ def test_what_the_command_imports(rows):
         light = "numpy" not in sys.modules
         main(["train", "{rows}", "-o", "{rows}.m"])
         main(["evaluate", "{rows}.m", "{rows}"])
-        print(light, "sklearn" in sys.modules)
+        arrow = "pyarrow" in sys.modules
+        main(["train", "saved/7b2e3e3/rows.jsonl", "-o", "{rows}.m"])
+        print(light, arrow, {{"sklearn", "pandas"}} & set(sys.modules))
     """
-    assert python(script).endswith("True False")
+    assert python(script).endswith("True False set()")
+
+
+def test_a_model_is_described_without_numba():
+    script = """
+        import sys
+        sys.modules.update(numba=None, pyarrow=None, sklearn=None)
+        import fastlr.parts.batch, fastlr.parts.records, fastlr.spec.plan
+        from fastlr.cli.main import main
+        main(["explain", "saved/v1-text.fastlr"])
+        main(["info", "saved/v1-text.fastlr", "--json"])
+    """
+    assert '"classes": ["food", "sport", "travel"]' in python(script)
 
 
 def test_a_closed_pipe_leaves_no_traceback(rows, command):

@@ -14,13 +14,14 @@ from fastlr.data.classes import number_classes
 from fastlr.data.local import in_memory
 from fastlr.data.validation import validated
 from fastlr.model.explain import explain
-from fastlr.parts.batch import Texts
 from fastlr.parts.labels import Labels
+from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
-from fastlr.spec.options import Options
+from fastlr.spec.plan import make_plan
 from fastlr.training.examples import Examples
-from fastlr.training.pipeline import Watch, train_matrix
-from fastlr.training.text_defaults import Corpus, train_text
+from fastlr.training.pipeline import Corpus, train_matrix
+from fastlr.training.progress import Watch
+from fastlr.training.text_defaults import train_text
 
 _ROWS, _COLUMNS, _WORDS_A_ROW = 125_000, 50_000, 60
 _PACKAGES = (
@@ -52,13 +53,13 @@ def _generated(rng: np.random.Generator) -> None:
             Labels(y[:split], range(2)), None
         )
         examples = Examples(in_memory([batch], threads), np.arange(2), False, _COLUMNS, np.float32)
-        model = train_matrix(examples, Options(), Watch())
+        model = train_matrix(examples, make_plan({}), Watch())
         seconds = time.perf_counter() - started
-    epochs = len(model.about["history"])
+    epochs = len(model.report.history)
     accuracy = np.mean(model.best(validated(testing, threads, training=False)) == y[split:])
     print(f"A generated corpus: {split:,} rows, {_COLUMNS:,} features, 2 classes")
     print(f"  {epochs} epochs in {seconds:.2f} s: {split * epochs / seconds:,.0f} rows a second")
-    print(f"  proven to be within {model.about['gap']:.1e} of the optimum")
+    print(f"  proven to be within {model.report.gap:.1e} of the optimum")
     print(f"  held-out accuracy {accuracy:.1%}\n", flush=True)
 
 
@@ -84,16 +85,18 @@ def _real(rng: np.random.Generator) -> None:
         return
     texts, labels = zip(*(rows[k] for k in rng.permutation(len(rows))), strict=True)
     split, started = len(rows) * 4 // 5, time.perf_counter()
-    data = in_memory([Texts.of(texts[:split], Labels.of(labels[:split]))], thread_count(None))
-    model = train_text(Corpus(*number_classes(data, lists=False)), None, Options(C="auto"), Watch())
+    data = in_memory([Records.of(texts[:split], Labels.of(labels[:split]))], thread_count(None))
+    model = train_text(
+        Corpus(*number_classes(data, lists=False)), make_plan({}, text=True), Watch()
+    )
     seconds = time.perf_counter() - started
     assert model.featuriser is not None
-    predicted = model.classes[model.best(model.featuriser.transform(Texts.of(texts[split:])))]
+    predicted = model.classes[model.best(model.featuriser.transform(Records.of(texts[split:])))]
     print(f"Python's standard library: {split:,} docstrings from {len(model.classes)} packages")
-    print(f"  chose its features and C={model.about['C']:g}, and trained, in {seconds:.1f} s")
+    print(f"  chose its features and C={model.report.C:g}, and trained, in {seconds:.1f} s")
     print(f"  held-out accuracy {np.mean(predicted == labels[split:]):.1%}\n")
     print(f'Which package would say "{_QUESTION}"?')
-    print(readable(explain(model, _QUESTION), 6))
+    print(readable(explain(model, Records.of([_QUESTION])), 6))
 
 
 def run() -> None:

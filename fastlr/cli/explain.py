@@ -7,6 +7,7 @@ from fastlr.cli.console import printable, table
 from fastlr.model import storage
 from fastlr.model.explain import Explanation, explain, top_features
 from fastlr.parts.labels import label_text, plain_label
+from fastlr.parts.records import Records
 
 
 def readable(explanation: Explanation, top: int) -> str:
@@ -22,7 +23,7 @@ def readable(explanation: Explanation, top: int) -> str:
 def run(path: str, text: str | None, top: int, *, as_json: bool) -> None:
     model = storage.load(path)
     if text is not None:
-        explanation = explain(model, sys.stdin.read() if text == "-" else text)
+        explanation = explain(model, Records.of([sys.stdin.read() if text == "-" else text]))
         as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()
         print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top))
         return

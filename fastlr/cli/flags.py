@@ -1,6 +1,5 @@
 """From parsed flags to settings."""
 
-import dataclasses
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -12,14 +11,15 @@ from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.readers.source import expand
 from fastlr.spec.layout import Layout
+from fastlr.spec.plan import settings_of
 
 Flags = dict[str, Any]
 
 
-def given(flags: Flags, settings: type) -> dict[str, Any]:
-    """The flags that were set and that the dataclass `settings` has a field for."""
-    names = [field.name for field in dataclasses.fields(settings)]
-    return {name: flags[name] for name in names if flags.get(name) is not None}
+def given(flags: Flags) -> dict[str, Any]:
+    """The flags that were set, as `make_plan` takes them."""
+    settings = {name: value for name, value in flags.items() if value is not None}
+    return {**settings, "perceptron": settings.get("solver") == "perceptron"}
 
 
 def check_output(path: str, inputs: list[str]) -> None:
@@ -38,5 +38,5 @@ def check_output(path: str, inputs: list[str]) -> None:
 def batches(model: Model, flags: Flags, *, labelled: bool) -> Iterator[Batch]:
     if not flags["quiet"]:
         announce_compilation()
-    layout = Layout(**given(flags, Layout))
+    layout = Layout(**settings_of(Layout, given(flags)))
     return jobs.batches(model, flags["data"], layout, flags["n_jobs"], labelled=labelled)

@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import asdict
 from typing import Any
 
 from fastlr.cli.console import table
@@ -23,24 +22,24 @@ def _strict(value: Any) -> Any:
 
 
 def _facts(model: Model) -> dict[str, Any]:
-    about, decision = model.about, model.decision
+    report, decision, layout = model.report, model.decision, model.schema.layout
     return {
         "model": "logistic regression" if decision.probabilistic else "perceptron",
-        "rows": about.get("rows"),
+        "rows": report.rows,
         "classes": [plain_label(label) for label in model.classes.tolist()],
         "multilabel": decision.multilabel,
-        "features": model.weights.width,
-        "nonzero_weights": model.weights.nonzeros,
-        "C": about.get("C"),
-        "solvers": about.get("solvers"),
-        "epochs": len(about["history"]),
-        "gap": about.get("gap"),
-        "gap_after_pruning": about.get("pruned_gap"),
+        "features": model.scorer.n_features,
+        "nonzero_weights": model.scorer.nonzeros,
+        "C": report.C,
+        "solvers": list(report.solvers) or None,
+        "epochs": len(report.history),
+        "gap": report.gap,
+        "gap_after_pruning": report.pruned_gap,
         "threshold": decision.threshold if decision.multilabel else None,
         "calibration": model.featuriser and {"scale": decision.scale, "shift": decision.shift},
-        "vectorizer": model.featuriser and asdict(model.featuriser.recipe),
-        "input": about.get("layout"),
-        "options": about.get("options"),
+        "vectorizer": model.featuriser and model.featuriser.settings(),
+        "input": layout and layout.to_json(),
+        "options": report.options and report.options.to_json(),
     }
 
 

@@ -84,7 +84,7 @@ def _reliability(axes: Any, evaluation: Evaluation) -> None:
 
 
 def _training(axes: Any, evaluation: Evaluation) -> None:
-    history = evaluation.model.about.get("history", [])
+    history = evaluation.model.report.history
     axes.plot([epoch["epoch"] for epoch in history], [epoch["loss"] for epoch in history], ".-")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(title="Training", xlabel="epoch", ylabel="mean objective")

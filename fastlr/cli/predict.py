@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 import sys
@@ -19,22 +20,23 @@ from fastlr.runtime.atomic import replacing
 # The numbers of a row's classes, best first, and their probabilities (None for a perceptron).
 Prediction = tuple[list[int], list[Any]]
 
+_ANSWERS_AT_ONCE = 1 << 18
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def _predictions(model: Model, data: Iterable[Batch], top: int | None) -> Iterator[Prediction]:
+    rows = max(1, _ANSWERS_AT_ONCE // min(top or 1, len(model.classes)))
     for batch in data:
-        for part in model.slices(batch):
-            if top or not model.decision.multilabel:
-                ranked: Any = model.ranked(part, top or 1)
-            else:
-                ranked = model.label_sets(part)
-            if not model.decision.probabilistic:
-                yield from ((ids.tolist(), [None] * len(ids)) for ids in ranked)
-                continue
-            for ids, probabilities in zip(ranked, model.probabilities(part), strict=True):
-                yield ids.tolist(), probabilities[ids].tolist()
+        for start in range(0, len(batch), rows):
+            part = batch.run(start, start + rows)
+            found = model.answers(part, top, probabilities=model.decision.probabilistic)
+            ids = found.ids.tolist()
+            shares = (
+                [None] * len(ids) if found.probabilities is None else found.probabilities.tolist()
+            )
+            for first, last in itertools.pairwise(found.indptr.tolist()):
+                yield ids[first:last], shares[first:last]
 
 
 def _write_json(out: TextIO, model: Model, rows: Iterable[Prediction], top: int | None) -> None:
@@ -66,7 +68,8 @@ def _write_csv(out: TextIO, model: Model, rows: Iterable[Prediction], top: int |
     names = [str(plain_label(name)) for name in model.classes.tolist()]
     writer = csv.writer(out)
     if model.decision.multilabel and not top:
-        separator = model.about.get("layout", {}).get("label_separator") or "|"
+        layout = model.schema.layout
+        separator = (layout and layout.label_separator) or "|"
         writer.writerow(["labels", "probabilities"])
         for ids, probabilities in rows:
             numbers = separator.join(repr(p) for p in probabilities if p is not None)

@@ -10,22 +10,36 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, P
 from fastlr.errors import DataWarning, InputError
-from fastlr.parts.batch import Part
-from fastlr.parts.labels import Labels, label_text
+from fastlr.parts.labels import label_text
+from fastlr.parts.part import Part
 from fastlr.spec import limits
 
 _FEWEST_IDS = 50
+_LABELS_A_ROW = 4  # allowed for in multilabel data, before its labels look like ids
 _MOST_NAMED = 5
 _WELL_FILLED = 10  # rows of a class
 
 
-def check_class_count(classes: int, rows: int) -> None:
+def sort_classes(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct names in order, and the number of each name among them."""
+    if names.dtype.kind in "biuf":  # two classes, the commonest case, need no sort
+        ends = np.array([names.min(), names.max()])
+        high = names == ends[1]
+        if ends[0] != ends[1] and (high | (names == ends[0])).all():
+            return ends, high
+    try:
+        return np.unique(names, return_inverse=True)
+    except TypeError as error:
+        raise InputError("Unknown label type: labels must all be of one sortable type") from error
+
+
+def check_class_count(classes: int, rows: int, *, multilabel: bool = False) -> None:
     doubt = f"{rows:,} rows have {classes:,} different labels"
     if classes > limits.MOST_CLASSES:
         raise InputError(
             f"{doubt}, past the limit of {limits.MOST_CLASSES:,}: is the label a column of ids?"
         )
-    if classes > max(_FEWEST_IDS, rows / 2):
+    if classes > max(_FEWEST_IDS, rows * (_LABELS_A_ROW if multilabel else 1) / 2):
         warnings.warn(f"{doubt}: is the label a column of ids?", DataWarning, stacklevel=2)
 
 
@@ -65,11 +79,10 @@ def _labelled(part: P) -> P:
     return part.take(part.known_labels.per_row > 0)
 
 
-def _numbered(part: P, places: dict[Any, int], multilabel: bool) -> P:
+def _numbered(part: P, places: dict[Any, int], classes: int, multilabel: bool) -> P:
     labels = part.known_labels
-    ids = np.array([places[name] for name in labels.names], np.int32)[labels.ids]
-    numbered = Labels(ids, range(max(places.values()) + 1), labels.per_row if multilabel else None)
-    return replace(part, labels=numbered)
+    labels = labels.renumbered(np.array([places[name] for name in labels.names]), classes)
+    return replace(part, labels=replace(labels, counts=labels.per_row if multilabel else None))
 
 
 def number_classes(data: Dataset[P], *, lists: bool) -> tuple[Dataset[P], np.ndarray, bool]:
@@ -86,17 +99,16 @@ def number_classes(data: Dataset[P], *, lists: bool) -> tuple[Dataset[P], np.nda
     if unlabelled and not multilabel:
         warnings.warn(f"skipped {unlabelled:,} rows with no label", DataWarning, stacklevel=2)
         data = data.store(_labelled)
-    check_class_count(len(names), rows * (4 if multilabel else 1))
+    check_class_count(len(names), rows, multilabel=multilabel)
     has_text = any(isinstance(name, str) for name in names)
-    keys = {name: label_text(name) if has_text else name for name in names}
-    ordered = sorted(set(keys.values()))
+    classes, numbers = sort_classes(
+        np.array(list(map(label_text, names) if has_text else names), object)
+    )
     if has_text:
-        _warn_of_lookalikes(ordered)
+        _warn_of_lookalikes(classes.tolist())
+    else:
+        classes = np.array(classes.tolist())
     if not multilabel:
         _warn_of_strays(names)
-    numbers = {key: number for number, key in enumerate(ordered)}
-    places = {name: numbers[key] for name, key in keys.items()}
-    classes = np.array(ordered, object if has_text else None)
-    if classes.ndim > 1:
-        raise InputError("a label must be a string or a number")
-    return data.view(_numbered, places, multilabel), classes, multilabel
+    places = dict(zip(names, numbers.tolist(), strict=True))
+    return data.view(_numbered, places, len(classes), multilabel), classes, multilabel

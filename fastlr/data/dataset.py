@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastlr.parts.batch import Part
+from fastlr.parts.part import Part
 
 P = TypeVar("P", bound=Part)
 Q = TypeVar("Q", bound=Part)

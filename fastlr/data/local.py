@@ -14,7 +14,7 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset, P, Places, Q, Result
 from fastlr.data.spill import Spill
-from fastlr.runtime.tasks import in_threads
+from fastlr.runtime.threads import in_threads
 
 # Shares of the memory budget. Text exists as strings, counts and weighted rows at one time; a
 # mixed part is trained on while the next is read.
@@ -131,9 +131,9 @@ class OnDisk(_Local[P]):
         return replace(self, is_mixed=True)
 
 
-def in_memory(parts: Sequence[P], threads: int) -> Dataset[P]:
+def in_memory(parts: Sequence[P], threads: int, memory: int | None = None) -> Dataset[P]:
     """For parts that the caller already holds."""
-    return InMemory(default_memory(), threads, False, parts)
+    return InMemory(memory or default_memory(), threads, False, parts)
 
 
 def gather(parts: Iterable[P], memory: int, threads: int) -> Dataset[P]:

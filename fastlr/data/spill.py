@@ -5,6 +5,7 @@ can never be stale. Rows are written in short pieces, and any list of pieces can
 one part.
 """
 
+import itertools
 import tempfile
 import threading
 import weakref
@@ -17,10 +18,13 @@ from fastlr.data.dataset import P
 from fastlr.data.packing import Packing, pack
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels, offsets
+from fastlr.parts.columns import Columns
+from fastlr.parts.labels import Labels
+from fastlr.parts.part import NUMBERS
+from fastlr.spec.arrays import offsets
 
-# What a piece is measured in. A column has one element for each of the first three.
-_ROWS, _ENTRIES, _LABELS, _BYTES = range(4)
+# What a piece is measured in. A flat array has an element for each of one of the first four.
+_UNITS = _ROWS, _LABELS, _NONZEROS, _ARROW_BYTES, _BYTES = range(5)
 
 
 class Spill(Generic[P]):
@@ -28,8 +32,9 @@ class Spill(Generic[P]):
         self._piece_bytes = piece_bytes
         self._template = first.take(np.zeros(len(first), bool))
         self._names: dict[Any, int] = {}
-        self._edges = [np.zeros((1, 4), np.int64)]  # how much comes before each piece
-        self._packings: list[list[Packing]] = []  # of each column of each piece
+        self._edges = [np.zeros((1, len(_UNITS)), np.int64)]  # how much comes before each piece
+        self._packings: list[list[Packing]] = []  # of each flat array of each piece
+        self._given = {"keys"}  # the numbers that are not just their defaults
         self._one_label_each = True
         self._file = tempfile.TemporaryFile(prefix="fastlr-", buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
@@ -40,14 +45,29 @@ class Spill(Generic[P]):
     def pieces(self) -> int:
         return len(self._packings)
 
-    def _columns(self, part: P) -> list[tuple[np.ndarray, int]]:
+    def _flat(self, part: P, arrow: np.ndarray) -> dict[str, tuple[np.ndarray, int]]:
+        """The part as flat arrays, each with its unit."""
         labels = part.known_labels
-        per_row = np.diff(part.indptr), part.row_keys, labels.per_row
-        return [
-            *((array, _ROWS) for array in per_row),
-            (labels.ids_in(self._names), _LABELS),
-            *((getattr(part, name), _ENTRIES) for name in part.RAGGED),
-        ]
+        flat = {name: (getattr(part, filled), _ROWS) for name, filled in NUMBERS.items()}
+        flat.update(counts=(labels.per_row, _ROWS), ids=(labels.ids_in(self._names), _LABELS))
+        if part.columns is not None:
+            flat.update(arrow=(arrow, _ARROW_BYTES))
+        if isinstance(part, Batch):
+            flat.update(lengths=(np.diff(part.indptr), _ROWS))
+            flat.update(indices=(part.indices, _NONZEROS), values=(part.values, _NONZEROS))
+        return flat
+
+    def _rebuilt(self, flat: dict[str, np.ndarray], arrow_edges: np.ndarray) -> P:
+        fields: dict[str, Any] = {name: flat[name] for name in self._given}
+        counts = None if self._one_label_each else flat["counts"]
+        fields["labels"] = Labels(flat["ids"], list(self._names), counts)
+        if (columns := self._template.columns) is not None:
+            pieces = np.split(flat["arrow"], arrow_edges[1:])
+            fields["columns"] = Columns.concatenate(list(map(columns.from_bytes, pieces)))
+        if isinstance(self._template, Batch):
+            fields["indptr"] = offsets(flat["lengths"])
+            fields.update(indices=flat["indices"], values=flat["values"])
+        return replace(self._template, **fields)
 
     def _write(self, content: bytes) -> None:
         rest = memoryview(content)
@@ -58,10 +78,19 @@ class Spill(Generic[P]):
         if not len(part):
             return
         count = min(len(part), -(-part.nbytes // self._piece_bytes))
-        rows = np.arange(count + 1) * len(part) // count
-        edges = [rows, part.indptr[rows], offsets(part.known_labels.per_row)[rows]]
-        columns = [(*pack(array), edges[unit]) for array, unit in self._columns(part)]
-        runs = [array[cuts[k] : cuts[k + 1]] for k in range(count) for array, _, cuts in columns]
+        edges = np.zeros((len(_UNITS), count + 1), np.int64)
+        rows = edges[_ROWS] = np.arange(count + 1) * len(part) // count
+        edges[_LABELS] = offsets(part.known_labels.per_row)[rows]
+        arrow = np.zeros(0, np.uint8)
+        if part.columns is not None:
+            blobs = [part.columns[a:b].to_bytes() for a, b in itertools.pairwise(rows.tolist())]
+            arrow, edges[_ARROW_BYTES, 1:] = np.concatenate(blobs), np.cumsum(list(map(len, blobs)))
+        if isinstance(part, Batch) and isinstance(self._template, Batch):
+            edges[_NONZEROS] = part.indptr[rows]
+            n_features = max(part.n_features, self._template.n_features)
+            self._template = replace(self._template, n_features=n_features)
+        packed = [(*pack(array), edges[unit]) for array, unit in self._flat(part, arrow).values()]
+        runs = [array[cuts[k] : cuts[k + 1]] for k in range(count) for array, _, cuts in packed]
         try:
             self._write(b"".join(np.ascontiguousarray(run).data for run in runs))
         except OSError as error:
@@ -69,13 +98,12 @@ class Spill(Generic[P]):
                 f"cannot write the cache in {tempfile.gettempdir()}: {error.strerror}; "
                 "free some disk space or point TMPDIR to another disk"
             ) from error
-        edges.append(np.sum([array.itemsize * cuts for array, _, cuts in columns], axis=0))
-        self._edges.append(self._edges[-1][-1] + np.stack(edges, axis=1)[1:])
-        self._packings += [[packing for _, packing, _ in columns]] * count
+        edges[_BYTES] = np.sum([array.itemsize * cuts for array, _, cuts in packed], axis=0)
+        self._edges.append(self._edges[-1][-1] + edges.T[1:])
+        self._packings += [[packing for _, packing, _ in packed]] * count
+        self._given |= {name for name in NUMBERS if getattr(part, name) is not None}
         self._one_label_each &= part.known_labels.counts is None
         self.nbytes += part.nbytes
-        if isinstance(part, Batch) and isinstance(self._template, Batch):
-            self._template = replace(self._template, width=max(part.width, self._template.width))
 
     def _extents(self, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The starts and the sizes of the pieces, in each unit."""
@@ -95,20 +123,19 @@ class Spill(Generic[P]):
 
     def read(self, pieces: np.ndarray) -> P:
         starts, sizes = self._extents(pieces)
-        places = (np.cumsum(sizes, axis=0) - sizes).tolist()
-        columns = [
-            (np.empty(sizes[:, unit].sum(), empty.dtype), unit)
-            for empty, unit in self._columns(self._template)
-        ]
+        places = np.cumsum(sizes, axis=0) - sizes
+        empty = self._flat(self._template, np.zeros(0, np.uint8))
+        flat = {k: np.empty(sizes[:, unit].sum(), x.dtype) for k, (x, unit) in empty.items()}
         buffer = np.empty(sizes[:, _BYTES].max(), np.uint8)
-        for k, (piece, size) in enumerate(zip(pieces.tolist(), sizes.tolist(), strict=True)):
-            self._fetch(starts[k, _BYTES], buffer[: size[_BYTES]])
+        for piece, start, size, place in zip(
+            *(array.tolist() for array in (pieces, starts, sizes, places)), strict=True
+        ):
+            self._fetch(start[_BYTES], buffer[: size[_BYTES]])
             at = 0
-            for (out, unit), packing in zip(columns, self._packings[piece], strict=True):
+            for (name, (_, unit)), packing in zip(
+                empty.items(), self._packings[piece], strict=True
+            ):
                 packed = np.frombuffer(buffer, packing.dtype, size[unit], at)
-                packing.unpack(packed, out[places[k][unit] :][: size[unit]])
+                packing.unpack(packed, flat[name][place[unit] :][: size[unit]])
                 at += packed.nbytes
-        lengths, keys, counts, ids, *ragged = (out for out, _ in columns)
-        arrays: dict[str, Any] = dict(zip(self._template.RAGGED, ragged, strict=True))
-        labels = Labels(ids, list(self._names), None if self._one_label_each else counts)
-        return replace(self._template, indptr=offsets(lengths), keys=keys, labels=labels, **arrays)
+        return self._rebuilt(flat, places[:, _ARROW_BYTES])

@@ -1,40 +1,55 @@
-"""Working on a subset of the columns, so that cost follows the features that occur."""
+"""Working on a subset of the features, so that cost follows those that occur."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fastlr.kernels import csr
-from fastlr.kernels.rows import Rows
 from fastlr.parts.batch import Batch
+from fastlr.runtime import archive
+from fastlr.spec.arrays import Rows
 
-_WIDEST_TABLE = 1 << 24
+LONGEST_LOOKUP = 1 << 24  # a table with an entry for each feature takes 64 MiB here
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Sorted `ids` out of `width` columns."""
+class Subset:
+    """Sorted `ids` out of `n_features`."""
 
     ids: np.ndarray
-    width: int
+    n_features: int
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, int]]:
-        return Columns, (self.ids, self.width)
+        return Subset, (self.ids, self.n_features)  # a worker makes `places` for itself
+
+    def gaps(self) -> np.ndarray:
+        """The ids as differences, which compress."""
+        return archive.narrowest(np.diff(self.ids, prepend=0))
+
+    @staticmethod
+    def from_gaps(arrays: archive.Arrays, name: str, n_features: int) -> "Subset | None":
+        if name not in arrays:
+            return None
+        gaps = archive.counts(arrays, name)
+        ids = np.cumsum(gaps, dtype=np.int64)
+        archive.check(gaps[1:].all() and (ids[-1:] < n_features).all(), name)
+        return Subset(ids.astype(np.int32), n_features)
 
     @cached_property
     def places(self) -> np.ndarray:
-        places = np.zeros(self.width, np.int32)
+        places = np.zeros(self.n_features, np.int32)
         places[self.ids] = np.arange(1, len(self) + 1, dtype=np.int32)
         return places
 
     def select(self, batch: Batch) -> Batch:
-        """These columns of `batch`, renumbered from 0. The batch is at most `width` wide."""
-        assert batch.width <= self.width
-        if self.width <= _WIDEST_TABLE:
+        """These features of `batch`, renumbered from 0."""
+        from fastlr.kernels import csr
+
+        assert batch.n_features <= self.n_features
+        if self.n_features <= LONGEST_LOOKUP:
             rows, places = batch.rows, self.places
         else:
             present, inverse = np.unique(batch.indices, return_inverse=True)
@@ -44,28 +59,8 @@ class Columns:
         room = batch.nonzeros + 1
         indptr, indices = np.empty_like(batch.indptr), np.empty(room, np.int32)
         values = np.empty(room, batch.values.dtype)
-        csr.select_columns(rows, places, Rows(indptr, indices, values))
+        csr.select_features(rows, places, Rows(indptr, indices, values))
         kept = indptr[-1]
         return replace(
-            batch, indptr=indptr, indices=indices[:kept], values=values[:kept], width=len(self)
+            batch, indptr=indptr, indices=indices[:kept], values=values[:kept], n_features=len(self)
         )
-
-
-def row_counts(batch: Batch, wanted: np.ndarray | None = None) -> np.ndarray:
-    """How many of the wanted rows have each column."""
-    counts = np.zeros(batch.width, np.int32)
-    csr.count_columns(batch.rows, np.ones(len(batch), bool) if wanted is None else wanted, counts)
-    return counts
-
-
-def occurring(batch: Batch) -> np.ndarray:
-    if batch.width > min(_WIDEST_TABLE, 16 * batch.nonzeros):
-        return np.unique(batch.indices)
-    return np.flatnonzero(row_counts(batch))
-
-
-def column_sizes(batch: Batch) -> tuple[np.ndarray]:
-    """The weighted sum of each column's absolute values."""
-    sizes = np.zeros(batch.width)
-    csr.add_column_sizes(batch.rows, batch.row_weights, sizes)
-    return (sizes,)

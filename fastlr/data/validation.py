@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from fastlr.errors import InputError
 from fastlr.kernels import csr
-from fastlr.parts.batch import Batch
+from fastlr.parts.batch import NORMS, Batch
 from fastlr.spec import limits
 
 # Sorting a copy this small is free, and gives the very bits that the clean matrix gives.
@@ -71,12 +71,12 @@ def _sparse_as_csr(X: Any) -> Any:
 
 def _dense_as_batch(X: np.ndarray) -> Batch:
     values = _floats(X)
-    rows, width = values.shape
+    rows, n_features = values.shape
     if np.count_nonzero(values) < values.size:
         return from_csr(sp.csr_array(values))
-    indices = np.tile(np.arange(width, dtype=np.int32), rows)
-    indptr = np.arange(rows + 1, dtype=np.int64) * width
-    return Batch(indptr=indptr, indices=indices, values=values.reshape(-1), width=width)
+    indices = np.tile(np.arange(n_features, dtype=np.int32), rows)
+    indptr = np.arange(rows + 1, dtype=np.int64) * n_features
+    return Batch(indptr=indptr, indices=indices, values=values.reshape(-1), n_features=n_features)
 
 
 def from_csr(X: Any) -> Batch:
@@ -84,19 +84,35 @@ def from_csr(X: Any) -> Batch:
     kind = np.int32 if X.indices.dtype == np.int32 else np.int64
     indices = np.ascontiguousarray(X.indices[: indptr[-1]], kind)
     values = _floats(X.data[: indptr[-1]])
-    return Batch(indptr=indptr, indices=indices, values=values, width=int(X.shape[1]))
+    return Batch(indptr=indptr, indices=indices, values=values, n_features=int(X.shape[1]))
 
 
 def to_csr(batch: Batch) -> Any:
     """Shares the batch's arrays."""
-    small = max(batch.nonzeros, batch.width) <= np.iinfo(np.int32).max
+    small = max(batch.nonzeros, batch.n_features) <= np.iinfo(np.int32).max
     kind = np.int32 if small else np.int64
     arrays = batch.values, batch.indices.astype(kind, copy=False), batch.indptr.astype(kind)
-    return sp.csr_matrix(arrays, shape=(len(batch), batch.width))
+    return sp.csr_matrix(arrays, shape=(len(batch), batch.n_features))
+
+
+def _inspect(batch: Batch, threads: int, *, find_duplicates: bool) -> tuple[np.ndarray, int]:
+    """The norms, and one of the verdicts of `kernels.csr`."""
+    chunks = batch.chunks(threads)
+    tasks = range(len(chunks) - 1)
+    seen = np.empty((len(tasks), batch.n_features if find_duplicates else 0), np.uint16)
+    norms, verdicts = np.empty(len(batch)), np.empty(len(tasks), np.int64)
+    arguments = batch.rows, chunks, batch.n_features, seen, norms, verdicts
+    csr.inspect.run(tasks, *arguments, threads=threads, work=batch.nonzeros)
+    return norms, csr.BAD_INDEX if csr.BAD_INDEX in verdicts else int(verdicts.max())
+
+
+def row_norms(batch: Batch, threads: int = 1) -> np.ndarray:
+    """‖xᵢ‖² for each row."""
+    return batch.remember(NORMS, None, lambda: _inspect(batch, threads, find_duplicates=False)[0])
 
 
 def _check_values(batch: Batch) -> None:
-    finite = np.isfinite(batch.norms())
+    finite = np.isfinite(row_norms(batch))
     if not finite.all():
         row = int(finite.argmin())
         values = batch.values[batch.indptr[row] : batch.indptr[row + 1]]
@@ -110,10 +126,11 @@ def validated(X: Any, threads: int, *, training: bool) -> Batch:
     if X.shape[1] > limits.LARGEST_INDEX + 1 or X.shape[0] > limits.MOST_ROWS_IN_MEMORY:
         raise InputError(f"the shape {X.shape} is past the limit of {limits.LARGEST_INDEX + 1:,}")
     batch = from_csr(_sparse_as_csr(X)) if sp.issparse(X) else _dense_as_batch(X)
-    large = batch.nonzeros > max(_ALWAYS_SORTED, batch.width)
-    verdict = batch.inspect(threads, find_duplicates=training and large)
+    large = batch.nonzeros > max(_ALWAYS_SORTED, batch.n_features)
+    norms, verdict = _inspect(batch, threads, find_duplicates=training and large)
+    batch.remember(NORMS, None, lambda: norms)
     if verdict == csr.BAD_INDEX:
-        _check_indices(batch.indptr, batch.indices, batch.width, "row")
+        _check_indices(batch.indptr, batch.indices, batch.n_features, "row")
     if verdict != csr.FINE and training:
         canonical = to_csr(batch).copy()
         canonical.sum_duplicates()

@@ -9,12 +9,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from fastlr.estimators import pickling
 from fastlr.model import storage
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.spec.options import is_count, require
-from fastlr.training.learners.flat.epochs import Epoch
-from fastlr.training.pipeline import shortfall
+from fastlr.spec.checks import is_count, require
+from fastlr.spec.report import EpochRecord
+from fastlr.training.progress import Epoch
 
 
 def print_progress(stage: str, epoch: Epoch) -> None:
@@ -27,6 +28,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_model" in state:
+            state["_model"] = pickling.pack_model(self._model)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_model" in state:
+            state = {**state, "_model": pickling.unpack_model(state["_model"])}
+        super().__setstate__(state)
+
+    def _given(self) -> dict[str, Any]:
+        """Its parameters, as `make_plan` takes them."""
+        raise NotImplementedError
 
     @property
     def _fitted(self) -> Model:
@@ -42,7 +58,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _finish_fit(self, model: Model) -> Self:
-        if message := shortfall(model):
+        if message := model.report.shortfall:
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self._adopt(model)
 
@@ -55,8 +71,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self._fitted.classes
 
     @property
-    def history_(self) -> list[dict[str, float]]:
-        return self._fitted.about.get("history", [])
+    def history_(self) -> list[EpochRecord]:
+        return self._fitted.report.history
 
     @property
     def n_iter_(self) -> int:
@@ -64,18 +80,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @property
     def C_(self) -> float:
-        return self._fitted.about.get("C", np.nan)
+        return self._fitted.report.C
 
     @property
     def gap_(self) -> float:
-        about = self._fitted.about
-        return about.get("pruned_gap") or about.get("gap", np.nan)
+        report = self._fitted.report
+        return report.pruned_gap or report.gap
 
     def decision_function(self, X: Any) -> np.ndarray:
         """w·x + b: one number a row for two classes, and otherwise one for each class."""
         model = self._fitted
-        scores = model.scores(*self._rows(X))
-        return scores[:, 0] if model.binary else scores
+        scores = model.scorer.scores(*self._rows(X))
+        return scores[:, 0] if model.decision.binary else scores
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `fastlr.load` and the command read."""
@@ -88,12 +104,14 @@ class Probabilistic(Classifier):
         return self._fitted.probabilities(*self._rows(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        return self._fitted.log_probabilities(*self._rows(X))
+        return self._fitted.probabilities(*self._rows(X), log=True)
 
     def predict_top_k(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's k best labels and their probabilities, with no rows × classes matrix."""
         model = self._fitted
         require(is_count(k), "k", k, "a positive integer")
         batch, threads = self._rows(X)
-        ids, probabilities = model.top(batch, k, threads)
-        return model.classes[ids], probabilities
+        _, ids, probabilities = model.answers(batch, k, threads, probabilities=True)
+        assert probabilities is not None
+        shape = len(batch), min(k, len(model.classes))
+        return model.classes[ids.reshape(shape)], probabilities.reshape(shape)

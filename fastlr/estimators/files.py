@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import clone
@@ -15,21 +15,19 @@ from fastlr.estimators.linear import Linear, LogisticRegression, Perceptron
 from fastlr.estimators.text import TextClassifier
 from fastlr.estimators.vectorizer import TextVectorizer
 from fastlr.model import storage
-from fastlr.model.trained import Model
+from fastlr.spec.checks import require
 from fastlr.spec.layout import Layout
-from fastlr.spec.options import parse_size, require
+from fastlr.spec.options import Options
+from fastlr.spec.plan import make_plan
+from fastlr.spec.report import TrainingReport
 
 Path = str | os.PathLike[str]
 
 
-def _linear(model: Model) -> Linear:
-    settings = {
-        **model.about.get("options", {}),
-        "warm_start": model.about.get("warm_start", False),
-    }
-    if isinstance(settings.get("class_weight"), list):
-        settings["class_weight"] = dict(settings["class_weight"])
-    kind = Perceptron if settings.get("perceptron") else LogisticRegression
+def _linear(report: TrainingReport) -> Linear:
+    options = report.options or Options()
+    settings = {**vars(options), "warm_start": report.warm_start}
+    kind = Perceptron if options.perceptron else LogisticRegression
     parameters = inspect.signature(kind).parameters
     return kind(**{name: value for name, value in settings.items() if name in parameters})
 
@@ -37,12 +35,11 @@ def _linear(model: Model) -> Linear:
 def load(path: Path) -> Any:
     """The estimator that `save` or `fastlr train` wrote to `path`."""
     model = storage.load(path)
-    linear = _linear(model)
+    report, linear = model.report, _linear(model.report)
     if model.featuriser is None:
         return linear._adopt(model)
-    recipe = asdict(model.featuriser.recipe)
-    vectorizer = TextVectorizer(**recipe) if model.about.get("given_recipe") else None
-    is_default = linear.get_params() == LogisticRegression(C="auto").get_params()
+    vectorizer = TextVectorizer(**model.featuriser.settings()) if report.given_recipe else None
+    is_default = report.options == make_plan({}, text=True).options
     return TextClassifier(vectorizer, None if is_default else linear)._adopt(model)
 
 
@@ -71,15 +68,13 @@ def fit_files(
     )
     patterns = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     require(bool(patterns), "paths", paths, "at least one file")
-    given = None if estimator is None else clone(estimator)
-    text = given if isinstance(given, TextClassifier) else TextClassifier(classifier=given)
-    recipe, linear = text._settings()
-    linear._options()  # a mistake in them should not wait for the files to be read
-    budget = None if memory is None else parse_size(memory)
-    with jobs.load_files(patterns, Layout(**layout), linear.n_jobs, budget, client) as loaded:
-        if not loaded.is_text and given is text:
+    copy = None if estimator is None else clone(estimator)
+    of_text = copy if isinstance(copy, TextClassifier) else TextClassifier(classifier=copy)
+    given = {**of_text._given(), **vars(Layout(**layout)), "memory": memory}
+    with jobs.load_files(patterns, make_plan(given), client) as loaded:
+        is_text = loaded.layout.is_text
+        if not is_text and copy is of_text:
             raise InputError(f"{patterns[0]} is svmlight data, which a TextClassifier cannot read")
-        linear = linear if loaded.is_text else given or LogisticRegression()
-        watch = replace(linear._watch(), checkpoint=checkpoint)
-        model = jobs.train(loaded, linear._options(), recipe, watch)
-    return (text if loaded.is_text else linear)._finish_fit(model)
+        watch = replace(of_text._watch(), checkpoint=checkpoint)
+        model = jobs.train(loaded, make_plan(given, text=is_text), watch)
+    return (of_text if is_text else copy or LogisticRegression())._finish_fit(model)

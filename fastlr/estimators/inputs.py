@@ -1,17 +1,18 @@
 """From what users pass to an estimator to parts, labels and weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_array, column_or_1d
 
-from fastlr.data.classes import check_class_count
+from fastlr.data.classes import check_class_count, sort_classes
 from fastlr.data.validation import validated
 from fastlr.errors import InputError
-from fastlr.parts.batch import Batch, Texts
+from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
+from fastlr.parts.records import Records
 from fastlr.spec import limits
 
 _PART_CHARACTERS = 1 << 20
@@ -43,9 +44,9 @@ def _indicator(y: Any) -> Target:
         raise InputError("Unknown label type: a y of several columns must hold only 0 and 1")
     on = batch.values == 1
     counts = np.diff(np.concatenate([[0], np.cumsum(on)])[batch.indptr]).astype(np.int32)
-    classes = np.arange(batch.width)
+    classes = np.arange(batch.n_features)
     return Target(
-        Labels(batch.indices[on].astype(np.int32), range(batch.width), counts), classes, True
+        Labels(batch.indices[on].astype(np.int32), range(batch.n_features), counts), classes, True
     )
 
 
@@ -62,13 +63,26 @@ def _refuse_non_labels(y: np.ndarray) -> None:
         )
 
 
-def _numbered(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if y.dtype.kind in "biuf":  # two classes, the commonest case, need no sort
-        ends = np.array([y.min(), y.max()])
-        high = y == ends[1]
-        if ends[0] != ends[1] and (high | (y == ends[0])).all():
-            return ends, high
-    return np.unique(y, return_inverse=True)
+def _target(names: np.ndarray, rows: int, lists: Labels | None = None) -> Target:
+    """From a name for each row or, for multilabel, from the names that `lists` point to."""
+    try:
+        _refuse_non_labels(names)
+    except TypeError as error:  # pandas' NA is neither equal nor unequal to itself
+        raise InputError("Unknown label type: labels must all be present") from error
+    classes, places = sort_classes(names)
+    check_class_count(len(classes), rows, multilabel=lists is not None)
+    if lists is None:
+        return Target(Labels(places.astype(np.int32), range(len(classes))), classes, False)
+    return Target(lists.renumbered(places, len(classes)), classes, True)
+
+
+def widened(target: Target, *known: Any) -> Target:
+    """The target over its own classes and those of `known`."""
+    lists = [target.classes, *(np.asarray(labels) for labels in known if labels is not None)]
+    if len({isinstance(labels.flat[0], str | bytes) for labels in lists}) > 1:
+        raise InputError("labels mix strings and numbers")
+    classes, places = sort_classes(np.concatenate(lists))
+    return Target(target.labels.renumbered(places, len(classes)), classes, target.multilabel)
 
 
 def as_target(y: Any, rows: int) -> Target:
@@ -83,19 +97,10 @@ def as_target(y: Any, rows: int) -> Target:
         if y.shape[1] > limits.MOST_CLASSES:
             check_class_count(y.shape[1], rows)
         return _indicator(y)
-    y = column_or_1d(y.toarray() if sp.issparse(y) else y, warn=True)
-    try:
-        _refuse_non_labels(y)
-        classes, ids = _numbered(y)
-    except TypeError as error:
-        raise InputError(
-            "Unknown label type: labels must all be present and of one sortable type"
-        ) from error
-    check_class_count(len(classes), rows)
-    return Target(Labels(ids.astype(np.int32), range(len(classes))), classes, False)
+    return _target(column_or_1d(y.toarray() if sp.issparse(y) else y, warn=True), rows)
 
 
-def as_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+def as_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     weights = np.array(sample_weight, np.float64)
@@ -144,8 +149,15 @@ def runs_of(strings: list[str]) -> Iterator[slice]:
     yield slice(start, len(strings))
 
 
-def labelled_parts(strings: list[str], labels: Labels) -> list[Texts]:
-    return [Texts.of(strings[run], labels.run(run.start, run.stop)) for run in runs_of(strings)]
+def as_records(strings: list[str], labels: Labels | None) -> list[Records]:
+    runs = runs_of(strings)
+    return [Records.of(strings[run], None if labels is None else labels[run]) for run in runs]
+
+
+def _as_names(labels: Sequence[Any]) -> np.ndarray:
+    """NumPy would turn numbers among strings into strings."""
+    mixed = len({isinstance(label, str) for label in labels}) > 1
+    return np.array(labels, object if mixed else None)
 
 
 def text_target(labels: Any, rows: int) -> Target:
@@ -159,8 +171,7 @@ def text_target(labels: Any, rows: int) -> Target:
     listed = as_list(labels, "label")
     several = [isinstance(label, list | tuple | set | frozenset | np.ndarray) for label in listed]
     if not any(several):
-        mixed = len({isinstance(label, str) for label in listed}) > 1
-        return as_target(np.array(listed, object if mixed else None), rows)
+        return as_target(_as_names(listed), rows)
     if len(listed) != rows:
         raise InputError(f"inconsistent numbers of samples: {rows} texts and {len(listed)} labels")
     lists = Labels.from_lists(
@@ -168,14 +179,4 @@ def text_target(labels: Any, rows: int) -> Target:
     )
     if not len(lists.names):
         raise InputError("no text has a label")
-    mixed = len({isinstance(label, str) for label in lists.names}) > 1
-    names = np.array(lists.names, object if mixed else None)
-    _refuse_non_labels(names)
-    try:
-        classes, places = np.unique(names, return_inverse=True)
-    except TypeError as error:
-        raise InputError("Unknown label type: labels must all be of one sortable type") from error
-    check_class_count(len(classes), 4 * rows)
-    return Target(
-        Labels(places.astype(np.int32)[lists.ids], range(len(classes)), lists.counts), classes, True
-    )
+    return _target(_as_names(lists.names), rows, lists)

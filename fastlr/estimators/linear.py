@@ -5,27 +5,29 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
 from fastlr.data.local import in_memory
 from fastlr.data.validation import validated
 from fastlr.errors import InputError
+from fastlr.estimators import first_pickles
 from fastlr.estimators.base import Classifier, Probabilistic, print_progress
-from fastlr.estimators.inputs import Target, as_matrix, as_target, as_weights
-from fastlr.model.scorers.flat import Weights
-from fastlr.model.trained import Decision, Model
+from fastlr.estimators.inputs import Target, as_matrix, as_sample_weight, as_target, widened
+from fastlr.model.decision import Decision
+from fastlr.model.scorers.flat import Flat
+from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels
 from fastlr.runtime.tasks import thread_count
-from fastlr.spec.options import PERCEPTRON, Options
+from fastlr.spec.options import Options
+from fastlr.spec.plan import PERCEPTRON, make_plan
 from fastlr.training.examples import Examples
 from fastlr.training.learners.flat import online
-from fastlr.training.pipeline import Watch, train_matrix
+from fastlr.training.pipeline import train_matrix
+from fastlr.training.progress import Watch
 
 
-def _checked_weights(coef: Any, intercept: Any) -> Weights:
+def _checked_scorer(coef: Any, intercept: Any) -> Flat:
     coef = as_matrix(coef if sp.issparse(coef) else np.atleast_2d(coef)).copy()
     intercept = np.array(intercept, np.float64, ndmin=1)
     if intercept.shape not in ((1,), coef.shape[:1]):
@@ -36,33 +38,25 @@ def _checked_weights(coef: Any, intercept: Any) -> Weights:
     if not np.isfinite(intercept).all():
         raise InputError("intercept contains NaN or infinity")
     coef = coef if coef.dtype == np.float32 else coef.astype(np.float64)
-    return Weights.from_coef(coef, np.broadcast_to(intercept, coef.shape[:1]).copy())
-
-
-def _widened(target: Target, *known: Any) -> Target:
-    """The target over its own classes and those of `known`."""
-    lists = [np.asarray(labels) for labels in known if labels is not None]
-    kinds = {isinstance(labels.flat[0], str | bytes) for labels in (target.classes, *lists)}
-    if len(kinds) > 1:
-        raise InputError("labels mix strings and numbers")
-    classes = np.unique(np.concatenate([target.classes, *lists]))
-    ids = np.searchsorted(classes, target.classes).astype(np.int32)[target.labels.ids]
-    return Target(
-        Labels(ids, range(len(classes)), target.labels.counts), classes, target.multilabel
-    )
+    return Flat.from_coef(coef, np.broadcast_to(intercept, coef.shape[:1]).copy())
 
 
 class Linear(Classifier):
     n_jobs: int | None
     _stream: online.Stream | None = None
 
-    def _options(self, **overrides: Any) -> Options:
-        settings = {**self.get_params(), **overrides}
-        settings.pop("warm_start", None)
-        settings.pop("verbose", None)
-        if isinstance(seed := settings["random_state"], np.random.RandomState | None):
-            settings["random_state"] = check_random_state(seed).randint(2**31)
-        return Options(**settings)
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state if self._stream is None else {**state, "_stream": vars(self._stream)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if (stream := state.get("_stream")) is not None:
+            fields = stream if isinstance(stream, dict) else first_pickles.stream(stream)
+            self._stream = online.Stream(**fields)
+
+    def _given(self) -> dict[str, Any]:
+        return self.get_params()
 
     def _watch(self) -> Watch:
         return Watch(print_progress) if getattr(self, "verbose", 0) else Watch()
@@ -75,10 +69,10 @@ class Linear(Classifier):
 
     def _adopt(self, model: Model) -> Self:
         self._stream = None
-        self.n_features_in_ = model.weights.width
-        if names := model.about.get("feature_names"):
+        self.n_features_in_ = model.scorer.n_features
+        if names := model.schema.feature_names:
             self.feature_names_in_ = np.array(names, object)
-        return super()._adopt(replace(model, weights=model.weights.expanded()))
+        return super()._adopt(replace(model, scorer=model.scorer.expanded()))
 
     def _batch(self, X: Any, *, training: bool, reset: bool = False) -> Batch:
         matrix = as_matrix(X)
@@ -89,49 +83,51 @@ class Linear(Classifier):
         return batch
 
     def _rows(self, X: Any) -> tuple[Batch, int]:
-        batch, width = self._batch(X, training=False), self._model.weights.width
-        if batch.width != width:  # n_features_in_ is that of a later fit, which failed
-            raise InputError(f"X has {batch.width} features, but the model has {width}")
+        batch, n_features = self._batch(X, training=False), self._model.scorer.n_features
+        if batch.n_features != n_features:  # n_features_in_ is that of a later fit, which failed
+            raise InputError(f"X has {batch.n_features} features, but the model has {n_features}")
         return batch, thread_count(self.n_jobs)
 
     def _examples(self, batch: Batch, target: Target, sample_weight: Any) -> Examples:
-        batch = batch.with_targets(target.labels, as_weights(sample_weight, len(batch)))
+        batch = batch.with_targets(target.labels, as_sample_weight(sample_weight, len(batch)))
         data = in_memory([batch], thread_count(self.n_jobs)).mixed()
-        return Examples(data, target.classes, target.multilabel, batch.width, batch.values.dtype)
+        return Examples(
+            data, target.classes, target.multilabel, batch.n_features, batch.values.dtype
+        )
 
     def _described(self, model: Model, y: Any) -> Model:
         names = getattr(self, "feature_names_in_", None)
-        return model.described(
+        return model.with_schema(
             feature_names=None if names is None else names.tolist(),
             sparse_labels=bool(sp.issparse(y)),
-            warm_start=bool(getattr(self, "warm_start", False)),
-        )
+        ).with_report(warm_start=bool(getattr(self, "warm_start", False)))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """X is sparse, dense or a DataFrame; y is labels, or a 0/1 matrix for multilabel."""
-        options = self._options()
+        plan = make_plan(self._given())
         earlier = getattr(self, "_model", None) if getattr(self, "warm_start", False) else None
         batch = self._batch(X, training=True, reset=earlier is None)
         examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
         if earlier is not None and not (
             np.array_equal(earlier.classes, examples.classes)
-            and earlier.weights.outputs == examples.outputs
+            and earlier.scorer.outputs == examples.outputs
         ):
             raise InputError(
                 "warm_start needs the classes of the earlier fit; partial_fit can add some"
             )
-        model = train_matrix(examples, options, self._watch(), earlier.weights if earlier else None)
+        model = train_matrix(examples, plan, self._watch(), earlier)
         return self._finish_fit(self._described(model, y))
 
     @available_if(lambda self: getattr(self, "solver", "sgd") in ("auto", "sgd"))
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One epoch of SGD on these rows. A batch may lack classes, or bring new ones."""
-        options, model = self._options(solver="sgd"), getattr(self, "_model", None)
+        options = make_plan({**self._given(), "solver": "sgd"}).options
+        model = getattr(self, "_model", None)
         batch = self._batch(X, training=True, reset=model is None)
         target = as_target(y, len(batch))
         if model is not None and model.decision.multilabel != target.multilabel:
             raise InputError("y must be a 0/1 matrix in every batch or in none")
-        target = _widened(target, None if target.multilabel else classes, model and model.classes)
+        target = widened(target, None if target.multilabel else classes, model and model.classes)
         if len(target.classes) < 2:
             raise InputError("the first batch has only one class: pass all of them as classes=")
         if options.C == "auto" and model is not None:
@@ -144,7 +140,7 @@ class Linear(Classifier):
     @property
     def coef_(self) -> Any:
         """(1, features) for two classes, else (classes, features). Sparse if it was pruned."""
-        return self._fitted.weights.coef()
+        return self._fitted.flat.coef()
 
     @coef_.setter
     def coef_(self, coef: Any) -> None:
@@ -152,17 +148,17 @@ class Linear(Classifier):
 
     @property
     def intercept_(self) -> np.ndarray:
-        return self._fitted.weights.intercept
+        return self._fitted.flat.intercept
 
     @intercept_.setter
     def intercept_(self, intercept: Any) -> None:
         self._set_weights(self.coef_, intercept)
 
     def _set_weights(self, coef: Any, intercept: Any) -> None:
-        weights, model = _checked_weights(coef, intercept), self._fitted
-        if weights.outputs != model.weights.outputs:
-            raise InputError(f"coef_ must have {model.weights.outputs} rows")
-        self._adopt(replace(model, weights=weights).described(gap=np.nan, pruned_gap=None))
+        scorer, model = _checked_scorer(coef, intercept), self._fitted
+        if scorer.outputs != model.flat.outputs:
+            raise InputError(f"coef_ must have {model.flat.outputs} rows")
+        self._adopt(replace(model, scorer=scorer).with_report(gap=np.nan, pruned_gap=None))
 
     def predict(self, X: Any) -> Any:
         """Labels or, for multilabel, a 0/1 matrix that is sparse if y was."""
@@ -170,12 +166,11 @@ class Linear(Classifier):
         batch, threads = self._rows(X)
         if not model.decision.multilabel:
             return model.classes[model.best(batch, threads)]
-        masks = (
-            model.chosen(model.scores(part, threads)).astype(int) for part in model.slices(batch)
+        indptr, ids, _ = model.answers(batch, None, threads)
+        ones = sp.csr_matrix(
+            (np.ones(len(ids), int), ids, indptr), (len(batch), len(model.classes))
         )
-        if model.about.get("sparse_labels"):
-            return sp.vstack([sp.csr_matrix(mask) for mask in masks], format="csr")
-        return np.concatenate(list(masks))
+        return ones.sorted_indices() if model.schema.sparse_labels else ones.toarray()
 
 
 class LogisticRegression(Linear, Probabilistic):
@@ -233,16 +228,16 @@ class LogisticRegression(Linear, Probabilistic):
     @classmethod
     def from_weights(cls, coef: Any, intercept: Any, classes: Any = None) -> Self:
         """A fitted model with these weights: one row of `coef` for two classes, else one each."""
-        weights = _checked_weights(coef, intercept)
-        count = max(weights.outputs, 2)
+        scorer = _checked_scorer(coef, intercept)
+        count = max(scorer.outputs, 2)
         labels = np.arange(count) if classes is None else np.array(classes)
         if labels.shape != (count,) or len(np.unique(labels)) < count:
             raise InputError(f"these weights need {count} different classes, not {classes!r}")
         order = labels.argsort()
         if (order != np.arange(count)).any():
-            sides = weights.coef(), weights.intercept
-            weights = _checked_weights(*(x[order] if weights.outputs > 1 else -x for x in sides))
-        return cls()._adopt(Model(weights, labels[order], Decision()))
+            sides = scorer.coef(), scorer.intercept
+            scorer = _checked_scorer(*(x[order] if scorer.outputs > 1 else -x for x in sides))
+        return cls()._adopt(Model(scorer, labels[order], Decision(binary=scorer.outputs == 1)))
 
 
 class Perceptron(Linear):
@@ -263,5 +258,5 @@ class Perceptron(Linear):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _options(self, **overrides: Any) -> Options:
-        return super()._options(**{**PERCEPTRON, **self.get_params(), **overrides})
+    def _given(self) -> dict[str, Any]:
+        return {**self.get_params(), "perceptron": True}

@@ -1,6 +1,6 @@
 """`TextClassifier`: from labelled strings to a model that explains itself."""
 
-from dataclasses import asdict
+import itertools
 from typing import Any, Self
 
 import numpy as np
@@ -8,16 +8,19 @@ import numpy as np
 from fastlr.data.local import in_memory
 from fastlr.errors import InputError
 from fastlr.estimators.base import Probabilistic
-from fastlr.estimators.inputs import as_list, as_strings, labelled_parts, text_target
-from fastlr.estimators.linear import Linear, LogisticRegression
+from fastlr.estimators.inputs import as_list, as_records, as_strings, text_target
+from fastlr.estimators.linear import Linear
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer, featurise
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
 from fastlr.parts.batch import Batch
+from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
-from fastlr.spec.options import is_count, require
-from fastlr.spec.recipe import Recipe
-from fastlr.training.text_defaults import Corpus, train_text
+from fastlr.spec.checks import is_count, require
+from fastlr.spec.plan import make_plan
+from fastlr.training.pipeline import Corpus
+from fastlr.training.progress import Watch
+from fastlr.training.text_defaults import train_text
 
 
 class TextClassifier(Probabilistic, TakesTexts):
@@ -33,27 +36,29 @@ class TextClassifier(Probabilistic, TakesTexts):
         self.vectorizer = vectorizer
         self.classifier = classifier
 
-    def _settings(self) -> tuple[Recipe | None, Linear]:
+    def _given(self) -> dict[str, Any]:
         vectorizer, classifier = self.vectorizer, self.classifier
         require(isinstance(vectorizer, TextVectorizer | None), "vectorizer", vectorizer, "fastlr's")
         require(isinstance(classifier, Linear | None), "classifier", classifier, "one of fastlr's")
-        recipe = vectorizer._recipe() if vectorizer else None
-        return recipe, classifier or LogisticRegression(C="auto")
+        halves = (half._given() for half in (vectorizer, classifier) if half is not None)
+        return {name: value for given in halves for name, value in given.items()}
+
+    def _watch(self) -> Watch:
+        return Watch() if self.classifier is None else self.classifier._watch()
 
     def _threads(self) -> int:
         return thread_count(getattr(self.classifier, "n_jobs", None))
 
     def fit(self, X: Any, y: Any) -> Self:
         """X is texts. y has a label for each or, for multilabel, a list of labels."""
-        recipe, classifier = self._settings()
-        options, strings = classifier._options(), as_strings(X)
+        plan, strings = make_plan(self._given(), text=True), as_strings(X)
         if not strings:
             raise InputError("there are no rows to train on")
         labels, classes, multilabel = text_target(y, len(strings))
         corpus = Corpus(
-            in_memory(labelled_parts(strings, labels), self._threads()), classes, multilabel
+            in_memory(as_records(strings, labels), self._threads()), classes, multilabel
         )
-        return self._finish_fit(train_text(corpus, recipe, options, classifier._watch()))
+        return self._finish_fit(train_text(corpus, plan, self._watch()))
 
     def _rows(self, X: Any) -> tuple[Batch, int]:
         learnt, threads = self._fitted.featuriser, self._threads()
@@ -65,7 +70,7 @@ class TextClassifier(Probabilistic, TakesTexts):
         """The fitted vectoriser, whose parameters show what was chosen."""
         learnt = self._fitted.featuriser
         assert learnt is not None
-        vectorizer = TextVectorizer(**asdict(learnt.recipe))
+        vectorizer = TextVectorizer(**learnt.settings())
         vectorizer._featuriser = learnt
         return vectorizer
 
@@ -75,8 +80,9 @@ class TextClassifier(Probabilistic, TakesTexts):
         batch, threads = self._rows(X)
         if not model.decision.multilabel:
             return model.classes[model.best(batch, threads)]
-        parts = (model.label_sets(part, threads) for part in model.slices(batch))
-        return [model.classes[ids].tolist() for sets in parts for ids in sets]
+        indptr, ids, _ = model.answers(batch, None, threads)
+        labels = model.classes[ids].tolist()
+        return [labels[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. A multilabel row counts only if its whole set of labels is right."""
@@ -95,4 +101,4 @@ class TextClassifier(Probabilistic, TakesTexts):
 
     def explain(self, text: str, label: Any = None) -> Explanation:
         """The contributions that add up to the text's score for its best label, or for `label`."""
-        return explain.explain(self._fitted, as_strings([text])[0], label)
+        return explain.explain(self._fitted, Records.of(as_strings([text])), label)

@@ -1,5 +1,6 @@
 """`TextVectorizer`: from strings to CSR."""
 
+import sys
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -8,13 +9,18 @@ from sklearn.exceptions import NotFittedError
 from fastlr.data.local import in_memory
 from fastlr.data.validation import to_csr
 from fastlr.errors import InputError
-from fastlr.estimators.inputs import as_strings, labelled_parts, runs_of, text_target
-from fastlr.featurisers import ngrams
-from fastlr.featurisers.ngrams import Featuriser
+from fastlr.estimators import pickling
+from fastlr.estimators.inputs import as_records, as_strings, runs_of, text_target
+from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tokeniser import hashing
 from fastlr.featurisers.tokeniser.cleaning import cleaner
-from fastlr.parts.batch import Batch, Texts
-from fastlr.runtime.tasks import in_threads, thread_count
+from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
+from fastlr.parts.batch import Batch
+from fastlr.parts.records import Records
+from fastlr.runtime.tasks import thread_count
+from fastlr.runtime.threads import in_threads
+from fastlr.spec.plan import settings_of
 from fastlr.spec.recipe import Recipe
 
 
@@ -30,13 +36,15 @@ def featurise(learnt: Featuriser, texts: Any, threads: int) -> Batch:
     strings = as_strings(texts)
     runs = list(runs_of(strings))
     parts = in_threads(
-        lambda run: learnt.transform(Texts.of(strings[run])), runs, min(threads, len(runs))
+        lambda run: learnt.transform(Records.of(strings[run])), runs, min(threads, len(runs))
     )
     return Batch.concatenate(list(parts))
 
 
 class TextVectorizer(TransformerMixin, TakesTexts):
     """Hashed word and character n-grams. docs/library.md describes each parameter."""
+
+    _featuriser: Featuriser
 
     def __init__(
         self,
@@ -65,10 +73,22 @@ class TextVectorizer(TransformerMixin, TakesTexts):
         self.stem = stem
         self.n_jobs = n_jobs
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_featuriser" in state:
+            state["_featuriser"] = pickling.pack_featuriser(self._featuriser)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_featuriser" in state:
+            state = {**state, "_featuriser": pickling.unpack_featuriser(state["_featuriser"])}
+        super().__setstate__(state)
+
+    def _given(self) -> dict[str, Any]:
+        return settings_of(Recipe, self.get_params())
+
     def _recipe(self) -> Recipe:
-        return Recipe(
-            **{name: value for name, value in self.get_params().items() if name != "n_jobs"}
-        )
+        return Recipe(**self._given())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_featuriser") or not self._recipe().learns
@@ -82,7 +102,7 @@ class TextVectorizer(TransformerMixin, TakesTexts):
         if self._recipe().learns:
             self.fit_transform(X, y)
         else:
-            self._featuriser = Featuriser(self._recipe())
+            self._featuriser = Ngrams(self._recipe())
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -91,23 +111,20 @@ class TextVectorizer(TransformerMixin, TakesTexts):
             return self.fit(strings).transform(strings)
         if not strings:
             raise InputError("there are no texts to fit")
-        if recipe.weighting == "nb":
-            target = text_target(y, len(strings))
-            parts = labelled_parts(strings, target.labels)
-        else:
-            parts = [Texts.of(strings[run]) for run in runs_of(strings)]
-        counts = in_memory(parts, thread_count(self.n_jobs)).view(ngrams.count, recipe)
-        learnt = ngrams.with_vocabulary(recipe, *ngrams.document_frequencies(counts, recipe))
-        if not learnt.width:
+        target = text_target(y, len(strings)) if recipe.weighting == "nb" else None
+        parts = as_records(strings, target.labels if target else None)
+        # The matrix has to fit in memory, so nothing on the way to it goes to disk.
+        records = in_memory(parts, thread_count(self.n_jobs), sys.maxsize)
+        ngrams, counts = learn_vocabulary(records, recipe)
+        if not ngrams.n_features:
             raise InputError(f"no feature occurs in at least min_df={recipe.min_df} texts")
-        selected = counts.view(learnt.select)
-        if recipe.weighting == "nb":
-            learnt = ngrams.with_naive_bayes(learnt, selected.mixed(), len(target.classes))
-        self._featuriser = learnt
-        return to_csr(Batch.concatenate(list(selected.each(learnt.weigh))))
+        if target:
+            ngrams = with_naive_bayes(ngrams, counts.mixed(), len(target.classes))
+        self._featuriser = ngrams
+        return to_csr(Batch.concatenate(list(counts.each(ngrams.weigh))))
 
     def transform(self, X: Any) -> Any:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("This TextVectorizer learns from texts: call fit first")
-        learnt = getattr(self, "_featuriser", None) or Featuriser(self._recipe())
+        learnt = getattr(self, "_featuriser", None) or Ngrams(self._recipe())
         return to_csr(featurise(learnt, X, thread_count(self.n_jobs)))

@@ -1,53 +1,40 @@
-"""A recipe together with what it has learnt: which buckets to keep, and a factor for each."""
+"""Hashed n-grams of a text: a recipe, the buckets that it keeps, and a factor for each.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+Kernels are imported on first use, so that a model can be opened and described without Numba.
+"""
+
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from fastlr.data.dataset import Dataset
-from fastlr.data.subset import Columns, row_counts
-from fastlr.featurisers.tokeniser import hashing
-from fastlr.featurisers.tokeniser.cleaning import cleaned
-from fastlr.kernels import weighting
-from fastlr.parts.batch import Batch, Texts, read_only
+from fastlr.data.subset import Subset
+from fastlr.featurisers.featuriser import Featuriser
+from fastlr.parts.batch import Batch
+from fastlr.parts.records import Records
+from fastlr.runtime import archive
+from fastlr.spec.arrays import read_only
 from fastlr.spec.recipe import Recipe
-
-RowFilter = Callable[[Batch], np.ndarray]
-
-_FREQUENCIES = {
-    "count": weighting.COUNT,
-    "binary": weighting.PRESENCE,
-    "tfidf": weighting.LOGARITHM,
-    "nb": weighting.PRESENCE,
-}
-
-
-def count(texts: Texts, recipe: Recipe) -> Batch:
-    return hashing.count(cleaned(texts, recipe), recipe.grams)
-
-
-def spell(texts: Texts, recipe: Recipe, wanted: Columns) -> tuple[np.ndarray, np.ndarray]:
-    return hashing.spell(cleaned(texts, recipe), recipe.grams, wanted)
+from fastlr.spec.typed_json import fields_of
 
 
 @dataclass(frozen=True)
-class Featuriser:
+class Ngrams(Featuriser):
+    kind = "ngrams"
+
     recipe: Recipe
-    vocabulary: Columns | None = None  # None keeps every bucket
+    vocabulary: Subset | None = None  # None keeps every bucket
     factors: np.ndarray | None = None
 
     @property
-    def width(self) -> int:
+    def n_features(self) -> int:
         return self.recipe.grams.buckets if self.vocabulary is None else len(self.vocabulary)
-
-    def buckets(self, columns: np.ndarray) -> np.ndarray:
-        return columns if self.vocabulary is None else self.vocabulary.ids[columns]
 
     @cached_property
     def _norm_ends(self) -> np.ndarray:
-        """The ends of the ranges of columns that share a row's length equally."""
+        """The ends of the ranges of features that share a row's length equally."""
         grams = self.recipe.grams
         kinds = [grams.unigram_end, grams.word_end, grams.buckets]
         ends = np.array({None: [], "l2": kinds[-1:], "balanced": kinds}[self.recipe.norm], np.int64)
@@ -57,7 +44,9 @@ class Featuriser:
         return counts if self.vocabulary is None else self.vocabulary.select(counts)
 
     def weigh(self, selected: Batch) -> Batch:
-        frequency = _FREQUENCIES[self.recipe.weighting]
+        from fastlr.kernels import weighting
+
+        frequency = weighting.FREQUENCIES[self.recipe.weighting]
         if frequency == weighting.COUNT and self.recipe.norm is None:
             return selected
         factors = read_only(np.zeros(0, np.float32) if self.factors is None else self.factors)
@@ -65,49 +54,30 @@ class Featuriser:
         weighting.weigh(selected.rows, frequency, factors, self._norm_ends, values)
         return replace(selected, values=values)
 
-    def transform(self, texts: Texts) -> Batch:
-        return self.weigh(self.select(count(texts, self.recipe)))
+    def transform(self, records: Records) -> Batch:
+        from fastlr.featurisers.tokeniser import counting
 
+        return self.weigh(self.select(counting.count(records, self.recipe)))
 
-def _sparse_frequencies(counts: Batch) -> tuple[np.ndarray, np.ndarray, int]:
-    ids, frequencies = np.unique(counts.indices, return_counts=True)
-    return ids, frequencies.astype(np.int32), len(counts)
+    def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:
+        from fastlr.featurisers.tokeniser import counting
 
+        buckets = features if self.vocabulary is None else self.vocabulary.ids[features]
+        return counting.spellings(records, self.recipe, buckets)
 
-def document_frequencies(counts: Dataset[Batch], recipe: Recipe) -> tuple[np.ndarray, int]:
-    """How many texts fill each bucket, and how many texts there are."""
-    frequencies, texts = np.zeros(recipe.grams.buckets, np.int32), 0
-    for ids, found, rows in counts.each(_sparse_frequencies):
-        frequencies[ids] += found
-        texts += rows
-    return frequencies, texts
+    def settings(self) -> dict[str, Any]:
+        return asdict(self.recipe)
 
+    def stored(self) -> archive.Arrays:
+        arrays = {} if self.vocabulary is None else {"vocabulary": self.vocabulary.gaps()}
+        if self.factors is not None:
+            arrays["factors"] = self.factors
+        return arrays
 
-def with_vocabulary(recipe: Recipe, frequencies: np.ndarray, texts: int) -> Featuriser:
-    """Complete, except for naive-Bayes weighting."""
-    ids = np.flatnonzero(frequencies >= recipe.min_df)
-    idf = (1 + np.log((1 + texts) / (1 + frequencies[ids]))).astype(np.float32)
-    vocabulary = Columns(ids.astype(np.int32), len(frequencies))
-    return Featuriser(recipe, vocabulary, idf if recipe.weighting == "tfidf" else None)
-
-
-def _class_frequencies(selected: Batch, label: int, ignored: RowFilter | None) -> list[np.ndarray]:
-    labels = selected.known_labels
-    used = np.ones(len(selected), bool) if ignored is None else ~ignored(selected)
-    inside = np.zeros(len(selected), bool)
-    inside[labels.rows[labels.ids == label]] = True
-    return [row_counts(selected, used & inside), row_counts(selected, used & ~inside)]
-
-
-def with_naive_bayes(
-    featuriser: Featuriser, selected: Dataset[Batch], classes: int, ignored: RowFilter | None = None
-) -> Featuriser:
-    """Weigh each feature by its log-count ratio (Wang and Manning 2012), for the class where
-    that is largest."""
-    factors = np.zeros(featuriser.width)
-    for label in range(1 if classes == 2 else classes):
-        inside, outside = (n + 1.0 for n in selected.total(_class_frequencies, label, ignored))
-        ratio = np.log(inside / inside.sum()) - np.log(outside / outside.sum())
-        factors = np.maximum(factors, np.abs(ratio))
-    recipe = replace(featuriser.recipe, weighting="nb")
-    return Featuriser(recipe, featuriser.vocabulary, factors.astype(np.float32))
+    @classmethod
+    def restored(cls, settings: Any, arrays: archive.Arrays) -> Self:
+        recipe = Recipe(**fields_of(Recipe, settings, "recipe"))
+        factors = archive.finite(arrays, "factors") if recipe.has_factors else None
+        ngrams = cls(recipe, Subset.from_gaps(arrays, "vocabulary", recipe.grams.buckets), factors)
+        archive.check(factors is None or factors.shape == (ngrams.n_features,), "factors")
+        return ngrams

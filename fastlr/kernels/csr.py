@@ -1,15 +1,15 @@
-"""Checking CSR arrays and selecting their columns."""
+"""Checking CSR arrays and selecting their features."""
 
 from typing import Any
 
 import numpy as np
 from numba import prange
 
-from fastlr.kernels.rows import Rows
 from fastlr.kernels.simd.access import load_run
 from fastlr.kernels.simd.lanes import WIDTH, lane_sum, like
 from fastlr.runtime.jit import helper, kernel, parallel
 from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.spec.arrays import Rows
 
 FINE, BAD_INDEX, UNSORTED, DUPLICATES = range(4)
 
@@ -17,7 +17,7 @@ _STAMPS = np.iinfo(np.uint16).max
 
 
 @helper
-def _order(rows: Rows, first: int, last: int, width: int) -> int:
+def _order(rows: Rows, first: int, last: int, n_features: int) -> int:
     """Flat loops over all the rows at once, because they vectorise."""
     indices = rows.indices[rows.indptr[first] : rows.indptr[last]]
     if len(indices) == 0:
@@ -27,7 +27,7 @@ def _order(rows: Rows, first: int, last: int, width: int) -> int:
     for k in range(len(following)):
         largest = max(largest, following[k])
         descents += following[k] <= indices[k]
-    if largest >= np.uint64(width):
+    if largest >= np.uint64(n_features):
         return BAD_INDEX
     for i in range(first, last):
         start = rows.indptr[i]
@@ -56,18 +56,18 @@ def _inspect(
     chunk: int,
     rows: Rows,
     chunks: np.ndarray,
-    width: int,
+    n_features: int,
     seen: np.ndarray,
     norms: np.ndarray,
     verdicts: np.ndarray,
 ) -> None:
     """Fill `norms` with ‖xᵢ‖² and judge the indices. `indptr` must already be sound.
 
-    If `seen` has room for every column, unsorted rows without duplicates count as fine.
+    If `seen` has room for every feature, unsorted rows without duplicates count as fine.
     """
     first, last = chunks[chunk], chunks[chunk + 1]
-    verdict = _order(rows, first, last, width)
-    if verdict == UNSORTED and seen.shape[1] == width:
+    verdict = _order(rows, first, last, n_features)
+    if verdict == UNSORTED and seen.shape[1] == n_features:
         verdict = DUPLICATES if _has_duplicates(rows, first, last, seen[chunk]) else FINE
     verdicts[chunk] = verdict
     for i in range(first, last):
@@ -91,8 +91,8 @@ inspect = Tasks(_inspect, _inspect_all)
 
 
 @kernel
-def select_columns(rows: Rows, places: np.ndarray, out: Rows) -> None:
-    """Move column j to `places[j] − 1`, or drop it if that is 0. `out` needs one spare entry."""
+def select_features(rows: Rows, places: np.ndarray, out: Rows) -> None:
+    """Move feature j to `places[j] − 1`, or drop it if that is 0. `out` needs one spare entry."""
     kept = np.uint64(0)
     out.indptr[0] = 0
     for i in range(len(rows.indptr) - 1):
@@ -105,8 +105,8 @@ def select_columns(rows: Rows, places: np.ndarray, out: Rows) -> None:
 
 
 @kernel
-def count_columns(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
-    """Add to `counts` how many of the wanted rows have each column."""
+def count_features(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
+    """Add to `counts` how many of the wanted rows have each feature."""
     for i in range(len(wanted)):
         if wanted[i]:
             for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
@@ -114,8 +114,8 @@ def count_columns(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
 
 
 @kernel
-def add_column_sizes(rows: Rows, weights: np.ndarray, sizes: np.ndarray) -> None:
-    """Add Σ weightᵢ·|xᵢⱼ| to `sizes[j]`."""
-    for i in range(len(weights)):
+def add_feature_sizes(rows: Rows, sample_weight: np.ndarray, sizes: np.ndarray) -> None:
+    """Add Σ sᵢ·|xᵢⱼ| to `sizes[j]`."""
+    for i in range(len(sample_weight)):
         for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-            sizes[rows.indices[k]] += weights[i] * abs(rows.values[k])
+            sizes[rows.indices[k]] += sample_weight[i] * abs(rows.values[k])

@@ -1,8 +1,10 @@
-"""The loss at fixed weights, and the dual objective's terms at a dual point, in float64.
+"""`fun` and `grad` at fixed weights, and the dual objective's terms at a dual point, in float64.
 
-The dual point is SDCA's if one is given, and otherwise the model's own probabilities, in which
-case `pull` is minus the gradient of the loss. A task is one chunk of rows for one block, or for
-all blocks under softmax.
+    fun = Σ cᵢ·loss(xᵢ·w + b)        neg_grad = Σ cᵢ·yᵢ·αᵢ·(xᵢ, 1)
+
+The duals α are SDCA's if they are given, and `neg_grad` is then the v(α) of Shalev-Shwartz and
+Zhang. Otherwise they are the model's own probabilities of the wrong side, which makes it minus the
+gradient of `fun`. A task is one chunk of rows for one block, or for all blocks under softmax.
 """
 
 from typing import Any, NamedTuple
@@ -11,40 +13,42 @@ import numpy as np
 from numba import prange
 
 from fastlr.kernels.loss import binary_entropy, log_sigmoid, sigmoid, softmax
-from fastlr.kernels.rows import Rows, Targets, add_at, add_row, score
+from fastlr.kernels.rows import Targets, add_at, add_row, row_cost, score
 from fastlr.kernels.simd.access import load, store, zeros
 from fastlr.kernels.simd.elementary import log
 from fastlr.kernels.simd.lanes import lane_sum, like, mask_of, where
 from fastlr.runtime.jit import kernel, parallel
 from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.spec.arrays import Rows
 
 
 class Point(NamedTuple):
     weights: np.ndarray  # (blocks, features + 1) lanes
     duals: np.ndarray  # (blocks, rows) lanes, or no rows
-    shrink: np.ndarray  # like `flow`: what the duals of each group of rows are multiplied by
+    shrink: np.ndarray  # like `dual_sums`: what the duals of each group of rows are multiplied by
     with_entropy: int
 
 
 class Sums(NamedTuple):
     """Each has a leading axis of chunks. A row's group is its class, or its one-vs-all side."""
 
-    loss: np.ndarray  # (blocks,) lanes
-    entropy: np.ndarray
-    flow: np.ndarray  # (groups, blocks) lanes: Σ cᵢ·dualᵢ over the rows of a group
-    pull: np.ndarray  # (blocks, features + 1) lanes: Σ cᵢ·(±dualᵢ)·(xᵢ, 1); or no features
+    fun: np.ndarray  # (blocks,) lanes
+    entropy: np.ndarray  # Σ cᵢ·entropy(αᵢ)
+    dual_sums: np.ndarray  # (groups, blocks) lanes: Σ cᵢ·αᵢ over the rows of a group
+    neg_grad: np.ndarray  # (blocks, features + 1) lanes, or no features
 
 
 @kernel
 def _logistic(
     task: int, rows: Rows, targets: Targets, chunks: np.ndarray, point: Point, sums: Sums
 ) -> None:
+    """loss = −ln σ(yᵢ·z), and αᵢ = σ(−yᵢ·z)."""
     chunk, block = divmod(task, len(point.weights))
-    weights, duals, pull = point.weights[block], point.duals[block], sums.pull[chunk, block]
-    loss = entropy = positives = negatives = zero = zeros(pull)
+    weights, duals, neg_grad = point.weights[block], point.duals[block], sums.neg_grad[chunk, block]
+    loss = entropy = positives = negatives = zero = zeros(neg_grad)
     shrink_negative, shrink_positive = load(point.shrink[0], block), load(point.shrink[1], block)
     for i in range(chunks[chunk], chunks[chunk + 1]):
-        cost = targets.cost * targets.weights[i]
+        cost = row_cost(targets, i)
         if cost == 0:
             continue
         positive = mask_of(zero, targets.bits[block, i])
@@ -54,17 +58,17 @@ def _logistic(
         dual *= where(positive, shrink_positive, shrink_negative)
         mass = dual * cost
         signed = where(positive, mass, -mass)
-        if len(pull):
-            add_row(rows, i, pull, signed, signed)
+        if len(neg_grad):
+            add_row(rows, i, neg_grad, signed, signed)
         positives += where(positive, mass, 0)
         negatives += where(positive, 0, mass)
         loss -= log_sigmoid(margin) * cost
         if point.with_entropy:
             entropy += binary_entropy(dual) * cost
-    store(sums.loss[chunk], block, loss)
+    store(sums.fun[chunk], block, loss)
     store(sums.entropy[chunk], block, entropy)
-    store(sums.flow[chunk, 0], block, negatives)
-    store(sums.flow[chunk, 1], block, positives)
+    store(sums.dual_sums[chunk, 0], block, negatives)
+    store(sums.dual_sums[chunk, 1], block, positives)
 
 
 @parallel
@@ -88,11 +92,12 @@ def _multinomial(
     labels: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
+    """loss = ln Σₖ exp(zₖ) − z of the row's class, and αᵢₖ = softmax(z)ₖ for the other classes."""
     blocks = len(point.weights)
     q = scratch[chunk]
     loss = entropy = zero = zeros(q)
     for i in range(chunks[chunk], chunks[chunk + 1]):
-        cost = targets.cost * targets.weights[i]
+        cost = row_cost(targets, i)
         if cost == 0:
             continue
         own_score = wrong = zero
@@ -109,14 +114,14 @@ def _multinomial(
         for k in range(blocks):
             own = mask_of(zero, targets.bits[k, i])
             dual = load(q, k)
-            add_at(sums.flow[chunk, labels[i]], k, dual * cost)
+            add_at(sums.dual_sums[chunk, labels[i]], k, dual * cost)
             signed = where(own, wrong, -dual) * cost
-            if sums.pull.shape[2]:
-                add_row(rows, i, sums.pull[chunk, k], signed, signed)
+            if sums.neg_grad.shape[2]:
+                add_row(rows, i, sums.neg_grad[chunk, k], signed, signed)
             if point.with_entropy:
                 p = where(own, abs(1 - wrong), dual)
                 entropy -= p * log(p) * cost
-    store(sums.loss[chunk], 0, loss)
+    store(sums.fun[chunk], 0, loss)
     store(sums.entropy[chunk], 0, entropy)
 
 

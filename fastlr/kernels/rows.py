@@ -10,21 +10,24 @@ import numpy as np
 from fastlr.kernels.simd.access import CACHE_LINE, load, prefetch, store
 from fastlr.kernels.simd.lanes import Lanes, like
 from fastlr.runtime.jit import helper
+from fastlr.spec.arrays import Rows
 
+# A row takes about as long as a fetch from memory, so a few rows of notice are enough. Its offset
+# must have arrived by then, so the numbers of a row are asked for much earlier.
 _ROWS_AHEAD = 3
 _SCALARS_AHEAD = 16
 
 
-class Rows(NamedTuple):
-    indptr: np.ndarray  # int64
-    indices: np.ndarray  # unsigned, which spares a test for negative indices at every nonzero
-    values: np.ndarray
-
-
 class Targets(NamedTuple):
     bits: np.ndarray  # (blocks, rows): bit k is set if the row belongs to the class in lane k
-    weights: np.ndarray  # (rows,)
-    cost: float  # multiplies every weight
+    sample_weight: np.ndarray  # sᵢ
+    C: float
+
+
+@helper
+def row_cost(targets: Targets, i: int) -> float:
+    """cᵢ = C·sᵢ."""
+    return targets.C * targets.sample_weight[i]
 
 
 @helper
@@ -93,6 +96,6 @@ def look_ahead(rows: Rows, targets: Targets, block: int, order: np.ndarray, posi
     _prefetch_run(rows.values, rows.indptr[near], rows.indptr[near + 1])
     far = order[min(position + _SCALARS_AHEAD, last)]
     prefetch(rows.indptr, far)
-    prefetch(targets.weights, far)
+    prefetch(targets.sample_weight, far)
     prefetch(targets.bits[block], far)
     return far

@@ -1,7 +1,7 @@
 """Dual coordinate ascent for  Σ cᵢ·loss(xᵢ·w + b) + ½‖w‖²  (Shalev-Shwartz and Zhang 2013).
 
-Row i keeps a dual variable for each class: at the optimum, the probability that the model gives
-to the wrong side. Throughout, w = Σ cᵢ·(±dualᵢ)·xᵢ. A step maximises the dual objective over one
+Row i keeps a dual variable αᵢ for each class: at the optimum, the probability that the model gives
+to the wrong side. Throughout, w = Σ cᵢ·yᵢ·αᵢ·xᵢ. A step maximises the dual objective over one
 row's variables by Newton's method on their logarithms, so there is no step size.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from numba import prange
 
 from fastlr.kernels.loss import log_sigmoid, sigmoid, softmax
-from fastlr.kernels.rows import Rows, Targets, add_at, add_row, look_ahead, score
+from fastlr.kernels.rows import Targets, add_at, add_row, look_ahead, row_cost, score
 from fastlr.kernels.simd.access import load, prefetch, store, zeros
 from fastlr.kernels.simd.elementary import exp, log
 from fastlr.kernels.simd.lanes import (
@@ -26,10 +26,11 @@ from fastlr.kernels.simd.lanes import (
 )
 from fastlr.runtime.jit import helper, kernel, parallel
 from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.spec.arrays import Rows
 
-_MOST_NEWTON_STEPS = 50
+_MOST_NEWTON_STEPS = 50  # only a guard: a step that is not converging must not hang the kernel
 _LINEAR_STEP = 0.3  # below this, the last Newton step needs no exp
-_NEGLIGIBLE_LOG = -25.0
+_NEGLIGIBLE_LOG = -25.0  # a dual below e to this moves no weight, so it need not converge
 
 
 class State(NamedTuple):
@@ -56,7 +57,7 @@ class Sums(NamedTuple):
 
     objective: np.ndarray  # (blocks,) lanes
     gap: np.ndarray
-    flow: np.ndarray  # the change of kernels.objective.Sums.flow
+    dual_sums: np.ndarray  # the change of kernels.objective.Sums.dual_sums
     row_gaps: np.ndarray  # (blocks, rows), or one block under softmax; shared by the shards
     urgency: np.ndarray  # (blocks,) lanes: what a class's gap counts for in `row_gaps`
 
@@ -84,6 +85,7 @@ def _maximise(dual: Lanes, logit: Lanes, margin: Lanes, stiffness: float) -> Lan
 def _logistic_epoch(
     task: int, rows: Rows, targets: Targets, visit: Visit, state: State, sums: Sums
 ) -> None:
+    """For each row, αᵢ ← its best value with the others fixed, and w ← w + cᵢ·yᵢ·Δαᵢ·xᵢ."""
     shard, block = divmod(task, len(state.weights))
     weights, duals = (state.twin if shard else state.weights)[block], state.duals[block]
     order, shards = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], len(visit.cuts) - 1
@@ -95,7 +97,7 @@ def _logistic_epoch(
         prefetch(duals, far)
         prefetch(state.norms, far)
         i = order[position]
-        cost = targets.cost * targets.weights[i]
+        cost = row_cost(targets, i)
         if cost == 0:
             continue
         positive = mask_of(zero, targets.bits[block, i])
@@ -120,8 +122,8 @@ def _logistic_epoch(
         negatives += where(positive, 0, mass)
     add_at(sums.objective[shard], block, objective)
     add_at(sums.gap[shard], block, gap)
-    add_at(sums.flow[shard, 0], block, negatives)
-    add_at(sums.flow[shard, 1], block, positives)
+    add_at(sums.dual_sums[shard, 0], block, negatives)
+    add_at(sums.dual_sums[shard, 1], block, positives)
 
 
 @parallel
@@ -179,7 +181,7 @@ def _softmax_epoch(
     for position in range(len(order)):
         far = look_ahead(rows, targets, 0, order, position)
         i = order[position]
-        cost = targets.cost * targets.weights[i]
+        cost = row_cost(targets, i)
         if cost == 0:
             continue
         stiffness = cost * (state.norms[i] + state.intercept_norm)
@@ -219,7 +221,7 @@ def _softmax_epoch(
             new = where(own, 0, load(q, k) * inverse)
             store(state.duals[k], i, new)
             add_at(
-                sums.flow[shard, labels[i]],
+                sums.dual_sums[shard, labels[i]],
                 k,
                 (like(gap, new) - where(own, 0, load(old, k))) * cost,
             )

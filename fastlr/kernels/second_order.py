@@ -1,4 +1,8 @@
-"""Second derivatives of the loss, for Newton's method. Tasks are as in `objective`."""
+"""Second derivatives of the loss, for Newton's method. Tasks are as in `objective`.
+
+As in LIBLINEAR (Lin, Weng and Keerthi 2008), the Hessian Xᵀ·D·X is not formed: the curvatures D
+are found once for each step, and `Hv` then takes one pass over the rows.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,12 +10,13 @@ import numpy as np
 from numba import prange
 
 from fastlr.kernels.loss import softmax
-from fastlr.kernels.rows import Rows, Targets, add_at, add_row, score
+from fastlr.kernels.rows import Targets, add_at, add_row, row_cost, score
 from fastlr.kernels.simd.access import load, store, zeros
 from fastlr.kernels.simd.elementary import exp
 from fastlr.kernels.simd.lanes import lane_sum, maximum
 from fastlr.runtime.jit import kernel, parallel
 from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.spec.arrays import Rows
 
 _FLATTEST = 1e-14  # keeps a Newton step finite where every probability is 0 or 1
 
@@ -33,7 +38,7 @@ def _curvature(
     scores = at.scratch[task]
     zero = zeros(scores)
     for i in range(at.chunks[chunk], at.chunks[chunk + 1]):
-        cost = targets.cost * targets.weights[i]
+        cost = row_cost(targets, i)
         for k in range(span):
             store(scores, k, score(rows, i, weights[first + k], zero))
         if at.is_softmax:
@@ -55,21 +60,19 @@ def _curvature(
 
 
 @kernel
-def _product(
-    task: int, rows: Rows, targets: Targets, at: Pass, vector: np.ndarray, out: np.ndarray
-) -> None:
-    """out += Hessian · vector."""
-    chunk, first = divmod(task, len(vector))
-    span = len(vector) if at.is_softmax else 1
+def _Hv(task: int, rows: Rows, targets: Targets, at: Pass, v: np.ndarray, out: np.ndarray) -> None:
+    """out += Xᵀ·D·X·v. Under softmax a row's D is diag(p) − p·pᵀ."""
+    chunk, first = divmod(task, len(v))
+    span = len(v) if at.is_softmax else 1
     scores = at.scratch[task]
     zero = zeros(scores)
     for i in range(at.chunks[chunk], at.chunks[chunk + 1]):
-        cost = targets.cost * targets.weights[i]
+        cost = row_cost(targets, i)
         if cost == 0:
             continue
         expected = zero
         for k in range(span):
-            z = score(rows, i, vector[first + k], zero)
+            z = score(rows, i, v[first + k], zero)
             store(scores, k, z)
             expected += z * load(at.curvature[first + k], i)
         centre = lane_sum(expected) if at.is_softmax else 0.0
@@ -79,21 +82,21 @@ def _product(
 
 
 @kernel
-def _gram(chunk: int, rows: Rows, chunks: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """Add up Σ weightᵢ·(xᵢ, 1)(xᵢ, 1)ᵀ, each pair of features on one side of the diagonal."""
+def _gram(chunk: int, rows: Rows, chunks: np.ndarray, D: np.ndarray, out: np.ndarray) -> None:
+    """Add up Σ Dᵢ·(xᵢ, 1)(xᵢ, 1)ᵀ, each pair of features on one side of the diagonal."""
     gram = out[chunk]
     last = len(gram) - 1
     for i in range(chunks[chunk], chunks[chunk + 1]):
         start, stop = np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])
         for a in range(start, stop):
             line = gram[rows.indices[a]]
-            scaled = weights[i] * rows.values[a]
+            scaled = D[i] * rows.values[a]
             b = np.uint64(a)
             while b < stop:
                 line[rows.indices[b]] += scaled * rows.values[b]
                 b += np.uint64(1)
             line[last] += scaled
-        gram[last, last] += weights[i]
+        gram[last, last] += D[i]
 
 
 @parallel
@@ -104,10 +107,10 @@ def _curvatures(tasks: np.ndarray, arguments: Any) -> None:
 
 
 @parallel
-def _products(tasks: np.ndarray, arguments: Any) -> None:
+def _Hvs(tasks: np.ndarray, arguments: Any) -> None:
     shared = address_of(arguments)
     for k in prange(len(tasks)):
-        _product(tasks[k], *shared[0])
+        _Hv(tasks[k], *shared[0])
 
 
 @parallel
@@ -118,5 +121,5 @@ def _grams(chunks: np.ndarray, arguments: Any) -> None:
 
 
 curvature = Tasks(_curvature, _curvatures)
-product = Tasks(_product, _products)
+Hv = Tasks(_Hv, _Hvs)
 gram = Tasks(_gram, _grams)

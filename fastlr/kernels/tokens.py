@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.rows import Rows
 from fastlr.runtime.jit import helper, kernel
+from fastlr.spec.arrays import Grams, Rows
 
 # A SINGLE is a token by itself, a MARK extends a token, a JOINER also ties the next SINGLE to it,
 # and FLAGs (regional indicators) go in pairs.
@@ -24,17 +24,7 @@ _PRIME = np.uint64(0x100000001B3)
 _CHARACTER_SEED = np.uint64(0x2545F4914F6CDD1D)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
-_SAFE_LEAD = 20
-
-
-class Grams(NamedTuple):
-    words: int  # word n-grams of 1 to this many tokens
-    shortest: int  # character n-grams; there are none if `longest` is 0
-    longest: int
-    # Single words, longer word n-grams and character n-grams each have their own buckets.
-    unigram_end: int
-    word_end: int
-    buckets: int
+_SAFE_LEAD = 20  # votes; a spelling this far ahead is not compared again, which saves time
 
 
 class Work(NamedTuple):

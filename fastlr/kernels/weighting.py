@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from fastlr.kernels.rows import Rows
 from fastlr.runtime.jit import helper, kernel
+from fastlr.spec.arrays import Rows
 
 COUNT, PRESENCE, LOGARITHM = range(3)
+FREQUENCIES = {"count": COUNT, "binary": PRESENCE, "tfidf": LOGARITHM, "nb": PRESENCE}
 
 _ONE_PLUS_LOG = 1 + np.log(np.arange(64).clip(1))
 
@@ -23,7 +24,7 @@ def weigh(
     rows: Rows, frequency: int, factors: np.ndarray, ends: np.ndarray, out: np.ndarray
 ) -> None:
     """out = f(count) · factor. If there are `ends`, each row gets length 1, shared equally among
-    the ranges of columns that they end. A row lists its columns range by range."""
+    the ranges of features that they end. A row lists its features range by range."""
     for i in range(len(rows.indptr) - 1):
         start = k = rows.indptr[i]
         stop, filled = rows.indptr[i + 1], 0

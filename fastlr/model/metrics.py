@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels, label_text, plain_label
 
 BINS = 15
 
-_LEAST_LIKELY = np.log(1e-15)  # for a label that the model has never seen
+_LEAST_LIKELY = np.log(1e-15)  # for a label that the model never saw, or did not shortlist
 _RELEVANT = 0.05  # multilabel: the countless labels near 0 would flatter the calibration
 _CONFUSIONS = 10
 
@@ -43,43 +44,50 @@ class Evaluation:
         return self._places.get(text, -1)
 
     def add(self, batch: Batch) -> None:
-        for part in self.model.slices(batch):
-            self._add(part, part.known_labels)
+        for part, found in self.model.shortlists(batch, 1, self._threads):
+            self._add(part.known_labels, found)
 
-    def _add(self, batch: Batch, labels: Labels) -> None:
-        model, rows = self.model, labels.rows
+    def _add(self, labels: Labels, found: Shortlist) -> None:
+        decision, rows, classes = self.model.decision, labels.rows, len(self.model.classes)
         ids = np.array([self._place(name) for name in labels.names], int)[labels.ids]
-        known = ids >= 0
+        known, places = ids >= 0, found.places_of(rows, ids)
+        listed = places >= 0
         self.unknown.update(plain_label(labels.names[k]) for k in labels.ids[~known].tolist())
-        scores = model.class_scores(batch, self._threads)
-        truth = np.zeros(scores.shape, bool)
-        truth[rows[known], ids[known]] = True
-        chosen, best = model.chosen(scores), scores.argmax(axis=1)
+        truth = np.zeros(found.scores.shape, bool)
+        truth[rows[listed], places[listed]] = True
+        chosen = decision.chosen(found.scores)
         exact = (chosen == truth).all(axis=1)
-        exact[rows[~known]] = False
-        first_right = truth[np.arange(len(batch)), best]
+        exact[rows[~listed]] = False
+        first_right = truth[np.arange(len(labels)), found.scores.argmax(axis=1)]
 
-        self.rows += len(batch)
+        self.rows += len(labels)
         self._exact += int(exact.sum())
         self._first_right += int(first_right.sum())
-        self._hits += (chosen & truth).sum(axis=0)
-        self._given += chosen.sum(axis=0)
-        self._support += truth.sum(axis=0)
-        if not model.decision.multilabel:
-            pairs, counts = np.unique(
-                ids[known] * len(model.classes) + best[rows[known]], return_counts=True
-            )
+        answers = np.nonzero(chosen)
+        given = found.classes_at(*answers)
+        self._hits += np.bincount(given[truth[answers]], minlength=classes)
+        self._given += np.bincount(given, minlength=classes)
+        # Two spellings of one label, on one row, count once.
+        supported = np.unique(rows[known] * classes + ids[known]) % classes
+        self._support += np.bincount(supported, minlength=classes)
+        if not decision.multilabel:
+            pairs = ids[known] * classes + found.best_class()[rows[known]]
+            pairs, counts = np.unique(pairs, return_counts=True)
             for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-                self.confusions[divmod(pair, len(model.classes))] += count
-        if model.decision.probabilistic:
-            log_p = model.log_probabilities(batch, self._threads)
-            self._loss -= log_p[truth].sum() + _LEAST_LIKELY * np.count_nonzero(~known)
-            if model.decision.multilabel:
-                self._loss -= np.log(-np.expm1(log_p[~truth].clip(max=-1e-15))).sum()
-                relevant = log_p > np.log(_RELEVANT)
-                self._bin(np.exp(log_p[relevant]), truth[relevant])
-            else:
-                self._bin(np.exp(log_p.max(axis=1)), first_right)
+                self.confusions[divmod(pair, classes)] += count
+        if decision.probabilistic:
+            self._loss -= _LEAST_LIKELY * np.count_nonzero(~listed)
+            self._add_probabilities(found, truth, first_right)
+
+    def _add_probabilities(self, found: Shortlist, truth: np.ndarray, right: np.ndarray) -> None:
+        log_p = self.model.decision.probabilities(found.scores, self._threads, log=True)
+        self._loss -= log_p[truth].sum()
+        if self.model.decision.multilabel:
+            self._loss -= np.log(-np.expm1(log_p[~truth].clip(max=-1e-15))).sum()
+            relevant = log_p > np.log(_RELEVANT)
+            self._bin(np.exp(log_p[relevant]), truth[relevant])
+        else:
+            self._bin(np.exp(log_p.max(axis=1)), right)
 
     def _bin(self, confidence: np.ndarray, right: np.ndarray) -> None:
         bins = np.minimum((confidence * BINS).astype(int), BINS - 1)

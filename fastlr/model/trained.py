@@ -1,118 +1,105 @@
-"""Weights, classes and the rules that turn scores into labels and probabilities."""
+"""`Model`: a featuriser, a scorer and a decision, one after another, and what they know."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.featurisers.ngrams import Featuriser
-from fastlr.kernels import scoring
-from fastlr.model.probabilities import log_sigmoid, log_softmax
-from fastlr.model.scorers.flat import Weights
+from fastlr.featurisers.featuriser import Featuriser
+from fastlr.model.decision import Decision
+from fastlr.model.scorers.flat import Flat
+from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms
 from fastlr.parts.batch import Batch
+from fastlr.spec.arrays import offsets
+from fastlr.spec.report import InputSchema, TrainingReport
 
 _SCORES_AT_ONCE = 1 << 20
 
 
-@dataclass(frozen=True)
-class Decision:
-    multilabel: bool = False
-    softmax: bool = False  # otherwise many classes share normalised sigmoids
-    probabilistic: bool = True
-    scale: float = 1.0  # the calibration; see `log_probabilities`
-    shift: float = 0.0
-    threshold: float = 0.5  # multilabel: the probability that a label must pass
-    at_least_one: bool = False  # multilabel: the best label is always given
+class Answers(NamedTuple):
+    """The numbers of each row's classes, best first. `indptr` cuts the others into rows."""
+
+    indptr: np.ndarray
+    ids: np.ndarray
+    probabilities: np.ndarray | None
 
 
 @dataclass(frozen=True)
 class Model:
-    weights: Weights
+    scorer: Scorer
     classes: np.ndarray
-    decision: Decision = Decision()
-    featuriser: Featuriser | None = None
-    names: dict[int, str] = field(default_factory=dict)  # of the strongest columns, for text
-    about: dict[str, Any] = field(default_factory=dict)  # how it was trained, as JSON values
+    decision: Decision
+    featuriser: Featuriser | None = None  # None for a model of matrices
+    names: dict[int, str] = field(default_factory=dict)  # of the featuriser's strongest features
+    schema: InputSchema = field(default_factory=InputSchema)
+    report: TrainingReport = field(default_factory=TrainingReport)
 
     @property
-    def binary(self) -> bool:
-        return self.weights.outputs == 1 and not self.decision.multilabel
+    def flat(self) -> Flat:
+        if not isinstance(self.scorer, Flat):
+            raise InputError(f"a {self.scorer.kind} model has no single table of weights")
+        return self.scorer
 
-    def described(self, **facts: Any) -> "Model":
-        return replace(self, about={**self.about, **facts})
+    def with_schema(self, **facts: Any) -> "Model":
+        return replace(self, schema=replace(self.schema, **facts))
 
-    def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        return self.weights.apply(batch, scoring.SCORES, threads)
+    def with_report(self, **facts: Any) -> "Model":
+        return replace(self, report=replace(self.report, **facts))
 
-    def _require_probabilities(self) -> None:
-        if not self.decision.probabilistic:
-            raise InputError("a perceptron has no probabilities")
+    def side(self, number: int) -> tuple[int, int]:
+        """The output that scores a class, and its sign."""
+        return (0, 1 if number else -1) if self.decision.binary else (number, 1)
 
-    def probabilities(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        rule = self.decision
-        if self.binary or (rule.scale, rule.shift) != (1, 0):
-            return np.exp(self.log_probabilities(batch, threads))
-        self._require_probabilities()
-        shared = scoring.SOFTMAX if rule.softmax else scoring.NORMALISED_SIGMOID
-        return self.weights.apply(batch, scoring.SIGMOID if rule.multilabel else shared, threads)
+    def strongest(self, count: int) -> list[Terms]:
+        """For each class, the features that speak most for it."""
+        return self.scorer.strongest(count, list(map(self.side, range(len(self.classes)))))
 
-    def log_probabilities(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        self._require_probabilities()
-        rule, z = self.decision, self.class_scores(batch, threads)
-        if self.binary or rule.multilabel:
-            return log_sigmoid(z * rule.scale + rule.shift)
-        return log_softmax(rule.scale * (z if rule.softmax else log_sigmoid(z)))
-
-    def slices(self, batch: Batch) -> Iterator[Batch]:
-        """So few rows at a time that their scores are never a large matrix."""
-        size = max(1, _SCORES_AT_ONCE // self.weights.outputs)
-        if len(batch) <= size:
-            yield batch
-        else:
-            yield from (batch.run(at, at + size) for at in range(0, len(batch), size))
+    def _by_class(self, scores: np.ndarray) -> np.ndarray:
+        return np.concatenate([-scores, scores], axis=1) if self.decision.binary else scores
 
     def class_scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
         """A column for every class, for two classes too."""
-        scores = self.scores(batch, threads)
-        return np.concatenate([-scores, scores], axis=1) if self.binary else scores
+        return self._by_class(self.scorer.scores(batch, threads))
+
+    def probabilities(self, batch: Batch, threads: int = 1, *, log: bool = False) -> np.ndarray:
+        scores = self.class_scores(batch, threads)
+        return self.decision.probabilities(scores, threads, log=log, overwrite=True)
+
+    def shortlists(
+        self, batch: Batch, k: int = 1, threads: int = 1
+    ) -> Iterator[tuple[Batch, Shortlist]]:
+        """For so few rows at a time that their scores are never a large matrix."""
+        size = max(1, _SCORES_AT_ONCE // self.scorer.listed(k))
+        for start in range(0, max(len(batch), 1), size):
+            part = batch if len(batch) <= size else batch.run(start, start + size)
+            scores, ids = self.scorer.top(part, k, threads)
+            yield part, Shortlist(self._by_class(scores), ids)
 
     def best(self, batch: Batch, threads: int = 1) -> np.ndarray:
         """The number of each row's class."""
-        parts = [self.class_scores(part, threads).argmax(axis=1) for part in self.slices(batch)]
+        parts = [found.best_class() for _, found in self.shortlists(batch, 1, threads)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def chosen(self, scores: np.ndarray) -> np.ndarray:
-        """A mask of the labels that each row gets, from its `class_scores`."""
-        rule = self.decision
-        if rule.multilabel:
-            mask = scores * rule.scale + rule.shift > np.log(rule.threshold / (1 - rule.threshold))
-        else:
-            mask = np.zeros(scores.shape, bool)
-        if rule.at_least_one or not rule.multilabel:
-            mask[np.arange(len(scores)), scores.argmax(axis=1)] = True
-        return mask
+    def _places(self, found: Shortlist, k: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the place of each answer, row by row and best first."""
+        if k is None and self.decision.multilabel:
+            rows, places = np.nonzero(self.decision.chosen(found.scores))
+            return rows, places[np.lexsort((-found.scores[rows, places], rows))]
+        best = found.best_places(k or 1)
+        return np.repeat(np.arange(len(best)), best.shape[1]), best.ravel()
 
-    def label_sets(self, batch: Batch, threads: int = 1) -> list[np.ndarray]:
-        """The numbers of each row's chosen classes, best first."""
-        scores = self.class_scores(batch, threads)
-        rows, ids = np.nonzero(self.chosen(scores))
-        ranked = ids[np.lexsort((-scores[rows, ids], rows))]
-        return np.split(ranked, np.searchsorted(rows, np.arange(1, len(scores))))[: len(scores)]
-
-    def ranked(self, batch: Batch, k: int, threads: int = 1) -> np.ndarray:
-        """The numbers of each row's k best classes, best first."""
-        costs = -self.class_scores(batch, threads)
-        if k == 1:
-            return costs.argmin(axis=1)[:, None]
-        best = np.sort(np.argpartition(costs, min(k, costs.shape[1]) - 1, axis=1)[:, :k], axis=1)
-        return np.take_along_axis(best, np.take_along_axis(costs, best, 1).argsort(1, "stable"), 1)
-
-    def top(self, batch: Batch, k: int, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """`ranked`, and the probabilities of those classes."""
-        ids, probabilities = [], []
-        for part in self.slices(batch):
-            ids.append(self.ranked(part, k, threads))
-            probabilities.append(np.take_along_axis(self.probabilities(part, threads), ids[-1], 1))
-        return np.concatenate(ids), np.concatenate(probabilities)
+    def answers(
+        self, batch: Batch, k: int | None = None, threads: int = 1, *, probabilities: bool = False
+    ) -> Answers:
+        """Each row's k best classes or, with no k, those that the decision chooses."""
+        counts, ids, shares = [], [], []
+        for part, found in self.shortlists(batch, k or 1, threads):
+            rows, places = self._places(found, k)
+            counts.append(np.bincount(rows, minlength=len(part)))
+            ids.append(found.classes_at(rows, places))
+            if probabilities:
+                shares.append(self.decision.probabilities(found.scores, threads)[rows, places])
+        joined = np.concatenate(shares) if probabilities else None
+        return Answers(offsets(np.concatenate(counts)), np.concatenate(ids), joined)

@@ -7,13 +7,6 @@ from typing import Any
 import numpy as np
 
 
-def offsets(lengths: np.ndarray) -> np.ndarray:
-    """Where each of a series of runs starts, and where the last one ends."""
-    result = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=result[1:])
-    return result
-
-
 def plain_label(name: Any) -> Any:
     """A whole number as an int, so that the svmlight label 1.0 is written as 1."""
     return int(name) if isinstance(name, float) and name.is_integer() else name
@@ -69,16 +62,19 @@ class Labels:
         table = [places.setdefault(name, len(places)) for name in self.names]
         return np.array(table, np.int32)[self.ids]
 
-    def run(self, start: int, stop: int) -> "Labels":
-        if self.counts is None:
-            return Labels(self.ids[start:stop], self.names)
-        first, counts = self.counts[:start].sum(), self.counts[start:stop]
-        return Labels(self.ids[first : first + counts.sum()], self.names, counts)
+    def renumbered(self, places: np.ndarray, classes: int) -> "Labels":
+        """With name k as class number `places[k]`."""
+        return Labels(places.astype(np.int32)[self.ids], range(classes), self.counts)
 
-    def take(self, wanted: np.ndarray) -> "Labels":
+    def __getitem__(self, rows: slice | np.ndarray) -> "Labels":
+        """A run of rows, or those where a mask is set."""
         if self.counts is None:
-            return Labels(self.ids[wanted], self.names)
-        return Labels(self.ids[np.repeat(wanted, self.counts)], self.names, self.counts[wanted])
+            return Labels(self.ids[rows], self.names)
+        counts = self.counts[rows]
+        if isinstance(rows, slice):
+            first = self.counts[: rows.start or 0].sum()
+            return Labels(self.ids[first : first + counts.sum()], self.names, counts)
+        return Labels(self.ids[np.repeat(rows, self.counts)], self.names, counts)
 
     def bits(self, first: int, blocks: int, width: int) -> np.ndarray:
         """(blocks, rows) masks: bit k of block b is set for class first + b·width + k."""

@@ -10,13 +10,15 @@ import scipy.sparse as sp
 from fastlr.data.validation import to_csr
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels, offsets
+from fastlr.parts.labels import Labels
 from fastlr.readers.formats import svmlight
 from fastlr.readers.source import opened
-from fastlr.runtime.tasks import in_threads, thread_count
+from fastlr.runtime.tasks import thread_count
+from fastlr.runtime.threads import in_threads
 from fastlr.spec import limits
+from fastlr.spec.arrays import offsets
+from fastlr.spec.checks import is_count, is_flag, require
 from fastlr.spec.layout import Layout
-from fastlr.spec.options import is_count, is_flag, require
 
 _PART_BYTES = 1 << 21
 
@@ -35,10 +37,10 @@ def _indicator(path: str, labels: Labels) -> Any:
     return sp.csr_matrix(arrays, (len(labels), int(names.max()) + 1))
 
 
-def _joined(parts: list[Batch], base: int, width: int, threads: int) -> Batch:
-    """`Batch.concatenate` after `to_columns`, on all cores: the copy is a third of the time."""
-    if any(part.width > width + base or (base and svmlight.has_index_zero(part)) for part in parts):
-        parts, base = [svmlight.to_columns(part, base, width) for part in parts], 0
+def _joined(parts: list[Batch], base: int, n_features: int, threads: int) -> Batch:
+    """`Batch.concatenate` after `to_features`, on all cores: the copy is a third of the time."""
+    if not all(svmlight.fits(part, base, n_features) for part in parts):
+        parts, base = [svmlight.to_features(part, base, n_features) for part in parts], 0
     edges = offsets(np.array([part.nonzeros for part in parts]))
     indices, values = np.empty(edges[-1], np.int32), np.empty(edges[-1], parts[0].values.dtype)
 
@@ -49,7 +51,9 @@ def _joined(parts: list[Batch], base: int, width: int, threads: int) -> Batch:
     list(in_threads(copy, range(len(parts)), threads))
     indptr = offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
     labels = Labels.concatenate([part.known_labels for part in parts])
-    return Batch(indptr=indptr, indices=indices, values=values, width=width, labels=labels)
+    return Batch(
+        indptr=indptr, indices=indices, values=values, n_features=n_features, labels=labels
+    )
 
 
 def load_svmlight(
@@ -87,15 +91,14 @@ def load_svmlight(
     def warn(message: str) -> None:
         warnings.warn(f"{name}: {message}", DataWarning, stacklevel=3)
 
-    widest = max(part.width for part in parts)
-    base = int(
-        not (any(map(svmlight.has_index_zero, parts)) if zero_based == "auto" else zero_based)
-    )
-    if zero_based == "auto" and base and widest <= (n_features or 0):
+    extent = svmlight.Extent.over(map(svmlight.Extent.of, parts))
+    given = None if zero_based == "auto" else int(not zero_based)
+    base, in_doubt = extent.index_base(given, n_features or 0)
+    if in_doubt:
         warn("took indices to start at 1, though 0 would fit too; set zero_based")
-    batch = _joined(parts, base, n_features or max(widest - base, 1), threads)
+    batch = _joined(parts, base, n_features or extent.n_features(base), threads)
     if ignored := sum(part.nonzeros for part in parts) - batch.nonzeros:
-        warn(f"ignored {ignored:,} values outside the {batch.width:,} features")
+        warn(f"ignored {ignored:,} values outside the {batch.n_features:,} features")
     labels = batch.known_labels
     if labels.per_row.max() > 1:
         return to_csr(batch), _indicator(name, labels)

@@ -1,4 +1,4 @@
-"""How kernels are compiled: the three decorators that the other files use."""
+"""How kernels are compiled: the three decorators that `kernels` uses."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +27,7 @@ def kernel(function: Function) -> Function:
 
 
 def parallel(function: Function) -> Function:
-    """A `prange` around a kernel. Enter it only through `threads.Tasks`."""
+    """A `prange` around a kernel. Enter it only through `tasks.Tasks`."""
     return _cached(function, parallel=True, no_cfunc_wrapper=True)
 
 

@@ -4,12 +4,10 @@ Work is always cut into tasks by the shape of the data, never by the number of t
 partial results are added in task order. That is why the thread count changes no bit.
 """
 
-import collections
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 import numba
 import numpy as np
@@ -17,9 +15,6 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from fastlr.runtime.jit import Function
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Below this many nonzeros, waking threads (and compiling the prange wrapper) costs more than it
 # saves.
@@ -88,20 +83,3 @@ class Tasks:
                 self._spread(todo[first : first + at_once], arguments)
         finally:
             numba.set_num_threads(previous)
-
-
-def in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
-) -> Iterator[Result]:
-    """`map`, in order, for steps that mix Python and kernels. It reads `threads` items ahead."""
-    if threads == 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        running: collections.deque[Future[Result]] = collections.deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()

@@ -1,48 +1,51 @@
 """The proof behind `gap_`: any feasible dual point gives a lower bound on the optimum.
 
-With duals q, pull v = Σ cᵢ·(±qᵢ)·xᵢ and the penalty's conjugate R*,
+With duals α, v(α) = Σ cᵢ·yᵢ·αᵢ·xᵢ and the penalty's conjugate R*,
 
-    optimum ≥ Σ cᵢ·entropy(qᵢ) − R*(v),    provided that Σ cᵢ·(±qᵢ) = 0,
+    optimum ≥ Σ cᵢ·entropy(αᵢ) − R*(v),    provided that Σ cᵢ·yᵢ·αᵢ = 0,
 
 the last being the price of an intercept with no penalty.
 """
 
 import numpy as np
 
-from fastlr.solvers.passes import Measure
+from fastlr.solvers.passes import Sums
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import dots
 
 _ROUNDING = 1e-13  # of float64 sums, relative
-_BALANCED = 1e-10  # an imbalance above this share of the flow is no rounding error
+_BALANCED = 1e-10  # an imbalance above this share of Σ cᵢ·αᵢ is no rounding error
 
 
-def balancing_shrink(problem: Problem, flow: np.ndarray) -> np.ndarray:
-    """A factor in [0, 1] for the duals of each group of rows, after which Σ cᵢ·(±qᵢ) = 0."""
+def balancing_shrink(problem: Problem, dual_sums: np.ndarray) -> np.ndarray:
+    """A factor in [0, 1] for the duals of each group of rows, after which Σ cᵢ·yᵢ·αᵢ = 0."""
     if not problem.options.fit_intercept:
-        return np.ones_like(flow)
+        return np.ones_like(dual_sums)
     if not problem.wave.softmax:
-        return np.divide(flow.min(axis=0), flow, out=np.ones_like(flow), where=flow > 0)
+        return np.divide(
+            dual_sums.min(axis=0), dual_sums, out=np.ones_like(dual_sums), where=dual_sums > 0
+        )
     # As much must flow out of each class as into it: a Markov chain's stationary distribution.
     live = np.flatnonzero(problem.live)
-    rates = flow.reshape(len(flow), -1)[np.ix_(live, live)]
+    rates = dual_sums.reshape(len(dual_sums), -1)[np.ix_(live, live)]
     rates = rates / (rates.max() or 1.0)
-    factors = np.ones(len(flow))
+    factors = np.ones(len(dual_sums))
     try:
         solved = np.linalg.solve(np.diag(rates.sum(axis=1)) - rates.T + 1, factors[live])
         factors[live] = np.clip(solved / solved.max(), 0, 1)
     except np.linalg.LinAlgError:
         pass  # `lower_bound` sees the imbalance
-    return np.ones_like(flow) * factors[:, None, None]
+    return np.ones_like(dual_sums) * factors[:, None, None]
 
 
-def dual_objective(problem: Problem, entropy: np.ndarray, pull: np.ndarray) -> np.ndarray:
+def dual_objective(problem: Problem, entropy: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """entropy − R*(v), where R*(v) = ‖max(|v| − l1, 0)‖² / (2·l2)."""
     wave, l1, l2 = problem.wave, problem.options.l1, problem.options.l2
     if not l1:
-        return wave.per_problem(entropy - dots(pull, pull) / (2 * l2))
+        return wave.per_problem(entropy - dots(v, v) / (2 * l2))
     # R*(v) is 0 once every |vⱼ| ≤ l1. Scaling the duals by t ≤ 1 scales v by t and, since the
     # entropy is concave and 0 at 0, leaves at least t times the entropy.
-    size = np.abs(pull)
+    size = np.abs(v)
     largest = size[:, :-1].max(axis=1, initial=l1)
     bound = wave.per_problem(entropy) * l1 / (largest.max() if wave.softmax else largest)
     if l2:
@@ -51,15 +54,15 @@ def dual_objective(problem: Problem, entropy: np.ndarray, pull: np.ndarray) -> n
     return bound
 
 
-def lower_bound(problem: Problem, measure: Measure, weights: np.ndarray) -> np.ndarray:
+def lower_bound(problem: Problem, sums: Sums, weights: np.ndarray) -> np.ndarray:
     """For each lane, a number that its problem's optimum is not below."""
     wave = problem.wave
-    bound = dual_objective(problem, measure.entropy, measure.pull)
+    bound = dual_objective(problem, sums.entropy, sums.neg_grad)
     if problem.options.fit_intercept:
-        imbalance = np.abs(measure.pull[:, -1])
+        imbalance = np.abs(sums.neg_grad[:, -1])
         bound -= wave.per_problem(imbalance * (1 + 2 * np.abs(weights[:, -1])))
-        flow = wave.per_problem(measure.flow.sum(axis=0))
-        bound[wave.per_problem(imbalance) > _BALANCED * flow] = 0
+        total = wave.per_problem(sums.dual_sums.sum(axis=0))
+        bound[wave.per_problem(imbalance) > _BALANCED * total] = 0
     return np.nan_to_num(bound, nan=0.0).clip(min=0)
 
 

@@ -4,12 +4,14 @@ import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.solvers.problem import Problem
-from fastlr.solvers.solver import Solver
+from fastlr.solvers.solver import Solver, stored_as
 
 _DIVERGED = 100.0  # a mean loss this high is no model; guessing scores below 12
 
 
 class Descent(Solver):
+    STATE = Solver.STATE | stored_as("best", "stalled_epochs")
+
     def __init__(self, problem: Problem, weights: np.ndarray) -> None:
         super().__init__(problem, weights)
         self.best = np.full(self.done.shape, np.inf)

@@ -8,29 +8,32 @@ import numpy as np
 
 from fastlr.solvers.descent import Descent
 from fastlr.solvers.problem import Problem
+from fastlr.solvers.solver import stored_as
 from fastlr.solvers.wave import aligned, combine, dots
 
-_MOST_HALVINGS = 60
+_MOST_HALVINGS = 60  # by then a step is below float64's precision
 
 
 class GradientDescent(Descent):
     name = "gd"
     per_example = False
+    STATE = Descent.STATE | stored_as("gradient", "rate")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
-        zero = problem.wave.new_weights(problem.features, np.float64)
+        zero = problem.wave.new_weights(problem.n_features, np.float64)
         super().__init__(problem, zero if start is None else aligned(start))
         self.gradient = np.zeros_like(zero)
+        # One over the largest curvature of a typical row, ¼·‖(x, 1)‖².
         self.rate = np.full(self.done.shape, 4 / (problem.summary.mean_norm + 1))
 
     def _evaluate(self, weights: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The objective, and the gradient of the smooth part of the mean objective."""
         problem = self.problem
-        measure = problem.measure(weights, lanes)
-        gradient = -measure.pull
+        sums = problem.fun_grad(weights, lanes)
+        gradient = -sums.neg_grad
         gradient[:, :-1] += problem.options.l2 * weights[:, :-1]
         gradient[:, -1] *= problem.options.fit_intercept
-        return problem.objective(measure.loss, weights), gradient / problem.total_cost
+        return problem.objective(sums.fun, weights), gradient / problem.total_cost
 
     def _moved(self, rate: np.ndarray) -> np.ndarray:
         weights = aligned(self.weights)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastlr.data.subset import Columns
+from fastlr.data.subset import Subset
 from fastlr.kernels import dense
 from fastlr.kernels.simd.access import aligned_zeros
 from fastlr.solvers import passes
@@ -14,7 +14,7 @@ from fastlr.solvers.wave import combine, dots
 
 Preconditioner = Callable[[np.ndarray], np.ndarray]
 
-_MOST_ITERATIONS = 250
+_MOST_ITERATIONS = 250  # past this a new Hessian is worth more than a better step for the old one
 _GRAM_BYTES = 256 << 20
 _FREE_WORK = 200_000  # nonzeros that take no longer than the Python around a pass
 # The full diagonal undoes the clustering of eigenvalues at the penalty that CG feeds on.
@@ -22,7 +22,11 @@ _DIAGONAL_SHARE = 0.1
 
 
 def gram_cost(lanes: int, size: int, nonzeros: float, pairs: float) -> float:
-    """What exact Hessians of `size` weights cost, in passes over the rows."""
+    """What exact Hessians of `size` weights cost, in passes over the rows.
+
+    A pass visits each nonzero twice, and a block costs about three single classes. A Hessian visits
+    each pair of nonzeros in a row; then come its Cholesky factor, and the copies made of it.
+    """
     if lanes * size * size * 8 > _GRAM_BYTES:
         return np.inf
     one_pass = (2 * nonzeros + _FREE_WORK) * (1 if lanes == 1 else 3 * -(-lanes // 16))
@@ -30,13 +34,13 @@ def gram_cost(lanes: int, size: int, nonzeros: float, pairs: float) -> float:
 
 
 class Hessian:
-    """Of the smooth part of the objective, at `weights`, over `columns` and the intercept."""
+    """Of the smooth part of the objective, at `weights`, over `subset` and the intercept."""
 
     def __init__(
         self,
         problem: Problem,
         weights: np.ndarray,
-        columns: Columns | None,
+        subset: Subset | None,
         lanes: np.ndarray,
         damping: np.ndarray,
         expected_iterations: float,
@@ -44,7 +48,7 @@ class Hessian:
         self.problem = problem
         self._lanes = lanes
         blocks = np.flatnonzero(lanes.any(axis=1))
-        self._at = passes.Expansion(uuid.uuid4().hex, weights, columns, blocks)
+        self._at = passes.Expansion(uuid.uuid4().hex, weights, subset, blocks)
         self.diagonal, nonzeros, pairs = problem.data.total(passes.diagonal, problem.job, self._at)
         self._ridge = self.diagonal * damping[:, None]
         self._ridge[:, :-1] += problem.options.l2
@@ -61,15 +65,15 @@ class Hessian:
     def is_exact(self) -> bool:
         return self._grams is not None
 
-    def times(self, vector: np.ndarray) -> np.ndarray:
+    def Hv(self, v: np.ndarray) -> np.ndarray:
         problem = self.problem
         if self._grams is None or problem.wave.softmax:
-            (product,) = problem.data.total(passes.product, problem.job, self._at, vector)
+            (product,) = problem.data.total(passes.Hv, problem.job, self._at, v)
         else:
-            product = np.zeros_like(vector)
+            product = np.zeros_like(v)
             for (block, lane), gram in zip(np.argwhere(self._lanes), self._grams, strict=True):
-                product[block, :, lane] = np.einsum("ij,j", gram, vector[block, :, lane])
-        product += self._ridge * vector
+                product[block, :, lane] = np.einsum("ij,j", gram, v[block, :, lane])
+        product += self._ridge * v
         return product
 
     def _by_diagonal(self, free: np.ndarray) -> Preconditioner:
@@ -121,7 +125,7 @@ class Hessian:
             if not going.any():
                 break
             combine(_ratio(size, previous, going), search, 1.0, solved)
-            product = self.times(search)
+            product = self.Hv(search)
             length = _ratio(size, dot(search, product), going)
             combine(1.0, step, length, search)
             combine(1.0, residual, -length, product)

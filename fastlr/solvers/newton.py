@@ -9,45 +9,60 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.subset import Columns
+from fastlr.data.subset import Subset
 from fastlr.solvers import certificate
 from fastlr.solvers.hessian import Hessian, centre_classes
-from fastlr.solvers.passes import Measure
+from fastlr.solvers.passes import Sums
 from fastlr.solvers.problem import Problem
-from fastlr.solvers.solver import Solver
+from fastlr.solvers.solver import Solver, stored_as
 from fastlr.solvers.wave import aligned, combine, dots
 
-_SUFFICIENT_DECREASE = 1e-4
+_SUFFICIENT_DECREASE = 1e-4  # Armijo's usual share of the decrease that the gradient promises
 _NOISE = 1e-13  # a change of the objective below this share is rounding
-_MOST_BACKTRACKS = 20
+_MOST_BACKTRACKS = 20  # by then a step is below float64's precision
 _PATIENCE = 5  # epochs without progress before a problem is given up
-_FEWEST_NEW_WEIGHTS = 100
-_MOST_CORRECTIONS = 8
-_LEAST_DAMPING = 1e-12
+# The share of its residual that a step may leave. Each iteration of CG costs a pass, so a rough
+# step is cheaper than a good one; with an exact Hessian they cost none.
+_ROUGH, _FINE = 0.25, 1e-3
+_STALLED = 1e-2  # with no penalty: stop once a step gains this times `tol` of the first objective
+_ROUNDING_ROOM = 0.999  # of `tol`, so that the proof still holds for weights rounded to float32
+
+# Under L1.
+_FEWEST_NEW_WEIGHTS = 100  # so that a start from zero does not take a step for each doubling
+_MOST_CORRECTIONS = 8  # each is another solve, and the line search clips what still crosses 0
+# With no L2 the Hessian can be singular, so a share of its diagonal is added (Levenberg and
+# Marquardt). That rises fast when a full step fails, and falls gently until it is negligible.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING, _NEGLIGIBLE_DAMPING = 0.2, 1e-12, 10, 1e-3
+_STIFFEN, _EASE, _DROP = 8, 0.5, 0.1
 
 
 class Newton(Solver):
     name = "newton"
     per_example = False
+    STATE = (
+        Solver.STATE
+        | stored_as("estimate", "damping", "idle_epochs", "expected_iterations", "first_objective")
+        | stored_as(loss="fun", flow="dual_sums", pull="neg_grad")
+    )
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
         super().__init__(problem, problem.prior_weights(np.float64))
         lanes = self.done.shape
         self.done = ~problem.live
-        self.loss = np.zeros(lanes)
-        self.flow = np.zeros((problem.wave.groups, *lanes))
-        self.pull = np.zeros_like(self.weights)
+        self.fun = np.zeros(lanes)
+        self.dual_sums = np.zeros((problem.wave.groups, *lanes))
+        self.neg_grad = np.zeros_like(self.weights)
         self.estimate = np.ones(lanes)
-        self.damping = np.full(lanes, 0.2 if problem.options.l1 else _LEAST_DAMPING)
+        self.damping = np.full(lanes, _FIRST_DAMPING if problem.options.l1 else _LEAST_DAMPING)
         self.idle_epochs = np.zeros(lanes, int)
-        self.expected_iterations = np.array(10.0)
+        self.expected_iterations = np.array(10.0)  # of CG; a guess until it has run
         self.first_objective = np.zeros(lanes)
         self._start = None if start is None else (start,)
 
     def _begin(self) -> None:
         """Start each problem from the given weights, unless zero weights are better."""
         problem = self.problem
-        self._accept(self.weights, problem.measure(self.weights, problem.live), problem.live)
+        self._accept(self.weights, problem.fun_grad(self.weights, problem.live), problem.live)
         self.first_objective = self.objective.copy()
         if self._start is not None:
             start = aligned(np.nan_to_num(self._start[0], posinf=0, neginf=0))
@@ -55,16 +70,16 @@ class Newton(Solver):
             np.copyto(start, self.weights, where=~problem.live[:, None])
             if problem.wave.softmax and not problem.options.l1:
                 centre_classes(problem, start)
-            measure = problem.measure(start, problem.live)
-            self._accept(start, measure, problem.objective(measure.loss, start) < self.objective)
+            sums = problem.fun_grad(start, problem.live)
+            self._accept(start, sums, problem.objective(sums.fun, start) < self.objective)
         self._start = None
         self._assess()
 
-    def _accept(self, weights: np.ndarray, measure: Measure, lanes: np.ndarray) -> None:
-        np.copyto(self.objective, self.problem.objective(measure.loss, weights), where=lanes)
-        np.copyto(self.loss, measure.loss, where=lanes)
-        np.copyto(self.flow, measure.flow, where=lanes)
-        np.copyto(self.pull, measure.pull, where=lanes[:, None])
+    def _accept(self, weights: np.ndarray, sums: Sums, lanes: np.ndarray) -> None:
+        np.copyto(self.objective, self.problem.objective(sums.fun, weights), where=lanes)
+        np.copyto(self.fun, sums.fun, where=lanes)
+        np.copyto(self.dual_sums, sums.dual_sums, where=lanes)
+        np.copyto(self.neg_grad, sums.neg_grad, where=lanes[:, None])
         np.copyto(self.weights, weights, where=lanes[:, None])
 
     def step(self, epoch: int) -> None:
@@ -80,26 +95,26 @@ class Newton(Solver):
         progress = (gain > _NOISE * before) | (self.estimate < 0.5 * estimate)
         self.idle_epochs = np.where(progress, 0, self.idle_epochs + 1)
         if options.tol and not options.penalised:
-            self.done |= gain <= options.tol * 1e-2 * self.first_objective
+            self.done |= gain <= options.tol * _STALLED * self.first_objective
 
     def _direction(self) -> tuple[np.ndarray, np.ndarray]:
         """The step, and the direction of steepest descent."""
         problem, options = self.problem, self.problem.options
-        descent = self.pull.copy()
+        descent = self.neg_grad.copy()
         descent[:, :-1] -= options.l2 * self.weights[:, :-1]
         free = np.broadcast_to(~self.done[:, None], descent.shape).copy()
         free[:, -1] &= bool(options.fit_intercept)
-        columns = None
+        subset = None
         kept: Any = np.s_[:]
         if options.l1:
             free[:, :-1] &= _add_l1(self.weights[:, :-1], descent[:, :-1], options.l1)
             in_use = (free | (self.weights != 0))[:, :-1].any(axis=2).any(axis=0)
-            columns = Columns(np.flatnonzero(in_use), problem.features)
-            kept = np.s_[:, np.append(columns.ids, problem.features)]
+            subset = Subset(np.flatnonzero(in_use), problem.n_features)
+            kept = np.s_[:, np.append(subset.ids, problem.n_features)]
         weights, right = aligned(self.weights[kept]), np.ascontiguousarray(descent[kept])
         expected = float(self.expected_iterations)
-        hessian = Hessian(problem, weights, columns, ~self.done, self.damping, expected)
-        accuracy = np.full(self.done.shape, 1e-3 if hessian.is_exact else 0.25)
+        hessian = Hessian(problem, weights, subset, ~self.done, self.damping, expected)
+        accuracy = np.full(self.done.shape, _FINE if hessian.is_exact else _ROUGH)
         step = np.zeros_like(descent)
         if options.l1:
             step[kept] = _solve_in_orthant(hessian, weights, right, free[kept], accuracy)
@@ -118,43 +133,42 @@ class Newton(Solver):
             combine(1.0, trial, length * searching, step)
             if problem.options.l1:
                 trial[:, :-1] *= ~_leaves_orthant(self.weights, trial, descent)[:, :-1]
-            measure = problem.measure(trial, searching)
+            sums = problem.fun_grad(trial, searching)
             promised = dots(trial - self.weights, descent, with_intercept=True)
             promised = problem.wave.per_problem(promised).clip(min=0)
             allowed = self.objective * (1 + _NOISE) - _SUFFICIENT_DECREASE * promised
-            accepted = searching & (problem.objective(measure.loss, trial) <= allowed)
-            self._accept(trial, measure, accepted)
+            accepted = searching & (problem.objective(sums.fun, trial) <= allowed)
+            self._accept(trial, sums, accepted)
             searching &= ~accepted
             if attempt == 0 and problem.options.l1:
-                # With no L2 the Hessian can be singular. Damping follows the success of full steps.
-                easing = np.where(self.damping > 1e-3, 0.5, 0.1)
-                self.damping *= np.where(searching, 8, easing)
-                self.damping = self.damping.clip(_LEAST_DAMPING, 10)
+                easing = np.where(self.damping > _NEGLIGIBLE_DAMPING, _EASE, _DROP)
+                self.damping *= np.where(searching, _STIFFEN, easing)
+                self.damping = self.damping.clip(_LEAST_DAMPING, _MOST_DAMPING)
             if not searching.any():
                 return
-            length *= 0.5 if attempt < 2 else 0.1
+            length *= 0.5 if attempt < 2 else 0.1  # a step that fails thrice is far too long
 
     def _assess(self) -> None:
         """Estimate the gap for nothing, and pay for the proof only where it should succeed."""
         problem, tol = self.problem, self.problem.options.tol
         if not problem.options.penalised:
             return
-        entropy = self.loss + dots(self.weights, self.pull)
-        guess = certificate.dual_objective(problem, entropy, self.pull)
+        entropy = self.fun + dots(self.weights, self.neg_grad)
+        guess = certificate.dual_objective(problem, entropy, self.neg_grad)
         # The intercept's share: its gradient squared, over about its curvature.
-        imbalance = self.pull[:, -1] ** 2 / self.flow.sum(axis=0).clip(min=1e-300)
+        imbalance = self.neg_grad[:, -1] ** 2 / self.dual_sums.sum(axis=0).clip(min=1e-300)
         guess -= problem.wave.per_problem(imbalance) * problem.options.fit_intercept
         self.estimate = certificate.relative_gap(np.where(problem.live, self.objective, 0), guess)
         promising = ~self.done & (self.estimate <= tol)
         if promising.any():
             self._prove(promising)
-            self.done |= promising & (self.gap <= tol * (0.999 if self._rounds else 1))
+            self.done |= promising & (self.gap <= tol * (_ROUNDING_ROOM if self._rounds else 1))
 
     def _prove(self, lanes: np.ndarray) -> None:
         problem = self.problem
-        shrink = certificate.balancing_shrink(problem, self.flow)
+        shrink = certificate.balancing_shrink(problem, self.dual_sums)
         bound = certificate.lower_bound(
-            problem, problem.measure(self.weights, lanes, shrink), self.weights
+            problem, problem.fun_grad(self.weights, lanes, shrink), self.weights
         )
         self.bound[lanes] = np.fmax(self.bound, bound)[lanes]
 
@@ -168,7 +182,7 @@ class Newton(Solver):
             self._prove(~self.done)
         if self._rounds:
             self.weights[...] = self.weights.astype(problem.dtype)
-            loss = problem.loss(self.weights, problem.live)
+            loss = problem.fun(self.weights, problem.live)
             self.objective = problem.objective(loss, self.weights)
         return self.weights
 
@@ -216,7 +230,7 @@ def _solve_in_orthant(
             break
         free = free & ~crossing
         step[crossing] = -weights[crossing]
-        step += hessian.solve(descent - hessian.times(step), free, accuracy)
+        step += hessian.solve(descent - hessian.Hv(step), free, accuracy)
     uphill = hessian.problem.wave.per_problem(dots(step, descent, with_intercept=True)) <= 0
     if uphill.any():  # pinning can spoil the step; a scaled gradient never points uphill
         scaled = np.divide(descent, hessian.diagonal, out=0 * step, where=hessian.diagonal > 0)

@@ -4,14 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.subset import Columns
+from fastlr.data.subset import Subset
 from fastlr.kernels import objective, second_order
 from fastlr.kernels.rows import Targets
 from fastlr.kernels.simd.access import aligned_zeros, as_lanes
 from fastlr.parts.batch import Batch
 from fastlr.solvers.wave import Wave
 
-_MOST_CHUNKS = 16
+_MOST_CHUNKS = 16  # work for as many cores
+_NONZEROS_A_SUM = 16  # so that clearing and adding a chunk's sums is a small part of its time
+_LANES_COST = 4  # a block of sums costs about as much as this many single ones
 _SPARE_SCRATCH = 32  # keeps two threads' scratch out of one cache line
 
 
@@ -21,13 +23,13 @@ class Job(NamedTuple):
     threads: int
 
 
-class Measure(NamedTuple):
+class Sums(NamedTuple):
     """See `kernels.objective.Sums`."""
 
-    loss: np.ndarray
+    fun: np.ndarray
     entropy: np.ndarray
-    flow: np.ndarray
-    pull: np.ndarray
+    dual_sums: np.ndarray
+    neg_grad: np.ndarray
 
 
 class Expansion(NamedTuple):
@@ -35,7 +37,7 @@ class Expansion(NamedTuple):
 
     key: Any
     weights: np.ndarray
-    columns: Columns | None
+    subset: Subset | None
     blocks: np.ndarray
 
 
@@ -53,11 +55,13 @@ def scratch(wave: Wave, tasks: int, dtype: Any = np.float64) -> np.ndarray:
 def _plan(batch: Batch, wave: Wave, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Chunks of rows, and the tasks that cover them. Each chunk needs sums of its own, so there
     are only as many as the nonzeros pay for."""
-    affordable = batch.nonzeros // ((batch.width + 1) * 16)
+    affordable = batch.nonzeros // ((batch.n_features + 1) * _NONZEROS_A_SUM)
     if wave.softmax:
-        chunks = batch.chunks(min(_MOST_CHUNKS, max(2, affordable // 4)))
+        chunks = batch.chunks(min(_MOST_CHUNKS, max(2, affordable // _LANES_COST)))
         return chunks, np.arange(len(chunks) - 1) * wave.blocks
-    chunks = batch.chunks(min(_MOST_CHUNKS // wave.blocks, affordable // min(wave.width, 4)))
+    chunks = batch.chunks(
+        min(_MOST_CHUNKS // wave.blocks, affordable // min(wave.width, _LANES_COST))
+    )
     return chunks, (np.arange(len(chunks) - 1)[:, None] * wave.blocks + blocks).ravel()
 
 
@@ -71,7 +75,7 @@ def _chunk_sum(sums: np.ndarray) -> np.ndarray:
     return sums[0] if len(sums) == 1 else sums.sum(axis=0)
 
 
-def measure(
+def fun_grad(
     batch: Batch,
     job: Job,
     blocks: np.ndarray,
@@ -79,13 +83,16 @@ def measure(
     shrink: np.ndarray | None,
     duals: np.ndarray | None = None,
     *,
-    with_pull: bool = True,
-) -> Measure:
-    """The entropy is taken only where `shrink` is given, since only a certificate needs it."""
+    with_grad: bool = True,
+) -> Sums:
+    """The loss and its gradient, for `weights` of shape (blocks, features + 1, width).
+
+    The entropy is taken only where `shrink` is given, since only a certificate needs it.
+    """
     wave = job.wave
     chunks, tasks = _plan(batch, wave, blocks)
     lanes, groups = (wave.blocks, wave.width), (wave.groups, wave.blocks, wave.width)
-    shapes = lanes, lanes, groups, (wave.blocks, weights.shape[1] * with_pull, wave.width)
+    shapes = lanes, lanes, groups, (wave.blocks, weights.shape[1] * with_grad, wave.width)
     sums = [aligned_zeros((len(chunks) - 1, *shape), np.float64) for shape in shapes]
     if duals is None:
         duals = np.empty((wave.blocks, 0, wave.width), weights.dtype)
@@ -99,11 +106,11 @@ def measure(
         _run(objective.multinomial, tasks // wave.blocks, batch, job, *arguments, *extra)
     else:
         _run(objective.logistic, tasks, batch, job, *arguments)
-    return Measure(*map(_chunk_sum, sums))
+    return Sums(*map(_chunk_sum, sums))
 
 
-def loss(batch: Batch, job: Job, blocks: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray]:
-    return (measure(batch, job, blocks, weights, None, with_pull=False).loss,)
+def fun(batch: Batch, job: Job, blocks: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray]:
+    return (fun_grad(batch, job, blocks, weights, None, with_grad=False).fun,)
 
 
 class _Expanded(NamedTuple):
@@ -116,12 +123,12 @@ class _Expanded(NamedTuple):
 def _expand(batch: Batch, job: Job, at: Expansion, *, with_diagonal: bool = False) -> _Expanded:
     def compute() -> _Expanded:
         wave = job.wave
-        narrow = batch if at.columns is None else at.columns.select(batch)
+        narrow = batch if at.subset is None else at.subset.select(batch)
         chunks, tasks = _plan(narrow, wave, at.blocks)
         curvature = aligned_zeros((wave.blocks, len(batch), wave.width), np.float64)
         room = scratch(wave, tasks[-1] + 1)
         state = second_order.Pass(chunks, int(wave.softmax), as_lanes(curvature), room)
-        shape = len(chunks) - 1, wave.blocks, (narrow.width + 1) * with_diagonal, wave.width
+        shape = len(chunks) - 1, wave.blocks, (narrow.n_features + 1) * with_diagonal, wave.width
         diagonal = aligned_zeros(shape, np.float64)
         _run(
             second_order.curvature,
@@ -138,17 +145,18 @@ def _expand(batch: Batch, job: Job, at: Expansion, *, with_diagonal: bool = Fals
 
 
 def diagonal(batch: Batch, job: Job, at: Expansion) -> tuple[np.ndarray, int, float]:
-    """The Hessian's diagonal, and the nonzeros and pairs of them in its columns. Call it first."""
+    """The Hessian's diagonal, and the nonzeros and pairs of them in its features. Call it first."""
     expanded = _expand(batch, job, at, with_diagonal=True)
     lengths = np.diff(expanded.batch.indptr)
     pairs = float(np.einsum("i,i", lengths, lengths)) / 2
     return expanded.diagonal.copy(), expanded.batch.nonzeros, pairs
 
 
-def product(batch: Batch, job: Job, at: Expansion, vector: np.ndarray) -> tuple[np.ndarray]:
+def Hv(batch: Batch, job: Job, at: Expansion, v: np.ndarray) -> tuple[np.ndarray]:
+    """The Hessian of the loss times v."""
     narrow, tasks, state, _ = _expand(batch, job, at)
-    out = aligned_zeros((len(state.chunks) - 1, *vector.shape), np.float64)
-    _run(second_order.product, tasks, narrow, job, state, as_lanes(vector), as_lanes(out))
+    out = aligned_zeros((len(state.chunks) - 1, *v.shape), np.float64)
+    _run(second_order.Hv, tasks, narrow, job, state, as_lanes(v), as_lanes(out))
     return (_chunk_sum(out),)
 
 
@@ -156,7 +164,7 @@ def grams(batch: Batch, job: Job, at: Expansion, lanes: np.ndarray) -> list[np.n
     """For each (block, lane), the Hessian of the loss in that class's own weights."""
     narrow, _, state, _ = _expand(batch, job, at)
     curvature = state.curvature.reshape(job.wave.blocks, len(batch), job.wave.width)
-    size = narrow.width + 1
+    size = narrow.n_features + 1
     chunks = narrow.chunks(min(_MOST_CHUNKS, max(2, narrow.nonzeros // size**2)))
     results = []
     for block, lane in lanes:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset
+from fastlr.data.validation import row_norms
 from fastlr.parts.batch import Batch
 from fastlr.solvers import passes
 from fastlr.solvers.wave import NEVER, Wave, dots
@@ -19,31 +20,33 @@ class Summary(NamedTuple):
     rows: int
     nonzeros: int
     pairs: float  # of nonzeros within a row: the cost of a Gram matrix
-    weight: float
+    total_weight: float  # Σ sᵢ
     weighted_norms: float
-    class_weights: np.ndarray
+    class_totals: np.ndarray  # Σ sᵢ over each class
     class_complements: np.ndarray  # rows of positive weight outside each class
 
     @property
     def mean_norm(self) -> float:
         """The mean of ‖x‖², or 1 if every row is empty."""
-        return self.weighted_norms / self.weight or 1.0
+        return self.weighted_norms / self.total_weight or 1.0
 
 
 def summarise(batch: Batch, classes: int, threads: int) -> Summary:
-    labels, weights = batch.known_labels, batch.row_weights
+    labels, s = batch.known_labels, batch.row_weights
     lengths = np.diff(batch.indptr)
-    label_weights = weights if labels.counts is None else np.repeat(weights, labels.counts)
-    members = labels.ids if batch.weights is None else labels.ids[label_weights > 0]
+    label_weights = s if labels.counts is None else np.repeat(s, labels.counts)
+    members = labels.ids if batch.sample_weight is None else labels.ids[label_weights > 0]
     counts = np.bincount(members, minlength=classes)
     return Summary(
         len(batch),
         batch.nonzeros,
         float(np.einsum("i,i", lengths, lengths)) / 2,
-        float(weights.sum()),
-        float(np.einsum("i,i", weights, batch.norms(threads))),
-        counts * 1.0 if batch.weights is None else np.bincount(labels.ids, label_weights, classes),
-        (len(batch) if batch.weights is None else np.count_nonzero(weights)) - counts,
+        float(s.sum()),
+        float(np.einsum("i,i", s, row_norms(batch, threads))),
+        counts * 1.0
+        if batch.sample_weight is None
+        else np.bincount(labels.ids, label_weights, classes),
+        (len(batch) if batch.sample_weight is None else np.count_nonzero(s)) - counts,
     )
 
 
@@ -51,7 +54,7 @@ def summarise(batch: Batch, classes: int, threads: int) -> Summary:
 class Problem:
     data: Dataset[Batch]
     summary: Summary
-    features: int
+    n_features: int
     dtype: Any  # of the rows, and so of the weights returned
     wave: Wave
     options: Options
@@ -68,7 +71,7 @@ class Problem:
     @property
     def total_cost(self) -> float:
         """C·Σs, which turns the objective into the mean objective."""
-        return self.options.cost * self.summary.weight
+        return self.options.cost * self.summary.total_weight
 
     @property
     def fits_float32(self) -> bool:
@@ -83,10 +86,10 @@ class Problem:
         if not self.options.fit_intercept:
             return wave.spread(0.0, NEVER)
         classes = slice(wave.first, wave.first + wave.count)
-        inside = self.summary.class_weights[classes]
-        rest = np.maximum(self.summary.weight - inside, self.summary.weight * 1e-16)
+        inside = self.summary.class_totals[classes]
+        rest = np.maximum(self.summary.total_weight - inside, self.summary.total_weight * 1e-16)
         with np.errstate(divide="ignore"):
-            odds = np.log(inside / (self.summary.weight if wave.softmax else rest))
+            odds = np.log(inside / (self.summary.total_weight if wave.softmax else rest))
         odds[self.summary.class_complements[classes] == 0] = -NEVER
         return wave.spread(np.maximum(odds, NEVER), NEVER)
 
@@ -96,7 +99,7 @@ class Problem:
         return np.abs(self.prior) < -NEVER
 
     def prior_weights(self, dtype: Any) -> np.ndarray:
-        weights = self.wave.new_weights(self.features, dtype)
+        weights = self.wave.new_weights(self.n_features, dtype)
         weights[:, -1] = self.prior
         return weights
 
@@ -107,13 +110,13 @@ class Problem:
             total += self.options.l1 * dots(weights, np.sign(weights))
         return self.wave.per_problem(total)
 
-    def measure(
+    def fun_grad(
         self, weights: np.ndarray, lanes: np.ndarray, shrink: np.ndarray | None = None
-    ) -> passes.Measure:
+    ) -> passes.Sums:
         """One pass over the blocks that hold any of `lanes`."""
         blocks = np.flatnonzero(lanes.any(axis=1))
-        return passes.Measure(*self.data.total(passes.measure, self.job, blocks, weights, shrink))
+        return passes.Sums(*self.data.total(passes.fun_grad, self.job, blocks, weights, shrink))
 
-    def loss(self, weights: np.ndarray, lanes: np.ndarray) -> np.ndarray:
-        """The loss of `measure`, at half its cost."""
-        return self.data.total(passes.loss, self.job, np.flatnonzero(lanes.any(axis=1)), weights)[0]
+    def fun(self, weights: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        """The loss alone, at half the cost of `fun_grad`."""
+        return self.data.total(passes.fun, self.job, np.flatnonzero(lanes.any(axis=1)), weights)[0]

@@ -1,4 +1,4 @@
-"""The classes that are trained together, and their layout in blocks of lanes.
+"""A wave: the classes that are trained together, and their layout in blocks of lanes.
 
 Weights have the shape (blocks, features + 1, width); the last feature is the intercept. A number
 for each class, such as its loss, has the shape (blocks, width).
@@ -50,8 +50,8 @@ class Wave:
         """Under softmax the lanes are one problem, so each gets the sum of all."""
         return np.full_like(lanes, lanes.sum()) if self.softmax else lanes
 
-    def new_weights(self, features: int, dtype: Any) -> np.ndarray:
-        weights = aligned_zeros((self.blocks, features + 1, self.width), dtype)
+    def new_weights(self, n_features: int, dtype: Any) -> np.ndarray:
+        weights = aligned_zeros((self.blocks, n_features + 1, self.width), dtype)
         weights[:, -1] = self.spread(0.0, NEVER)
         return weights
 

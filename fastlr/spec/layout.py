@@ -2,9 +2,11 @@
 
 import codecs
 from dataclasses import dataclass
+from typing import Any
 
 from fastlr.errors import InputError
-from fastlr.spec.options import require
+from fastlr.spec import limits
+from fastlr.spec.checks import require
 
 FORMATS = ("svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines")
 
@@ -21,7 +23,7 @@ class Layout:
     delimiter: str | None = None
     quotechar: str | None = None  # the empty string turns quoting off
     encoding: str | None = None
-    index_base: int | None = None  # of svmlight; found in training
+    index_base: int | bool | None = None  # of svmlight; found in training
 
     def __post_init__(self) -> None:
         columns = self.text_columns
@@ -39,12 +41,26 @@ class Layout:
         )
         require(usable, "delimiter", delimiter, "one character other than the quote, or 'tab'")
         require(len(quote or "") <= 1, "quotechar", quote, "one character, or 'none'")
+        base = self.index_base
+        require(
+            not isinstance(base, int) or abs(base) < limits.LARGEST_INDEX,
+            "index_base",
+            base,
+            "0 or 1",
+        )
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError as error:
             raise InputError(
                 f"unknown encoding {self.encoding!r}: try latin-1 or utf-16"
             ) from error
+
+    def to_json(self) -> dict[str, Any]:
+        return {**dict(sorted(vars(self).items())), "text_columns": list(self.text_columns)}
+
+    @property
+    def is_text(self) -> bool:
+        return self.format != "svmlight"
 
     @property
     def is_utf8(self) -> bool:

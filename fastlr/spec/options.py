@@ -1,45 +1,19 @@
-"""Training options: every default and every rule about them, once. Imports nothing heavy."""
+"""Training options, their defaults and the rules about them. `plan` fills them in."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from fastlr.errors import InputError
+from fastlr.spec.checks import is_count, is_flag, is_number, require
+from fastlr.spec.typed_json import fields_of
 
 SOLVERS = ("auto", "sdca", "newton", "sgd", "gd")
 MULTI_CLASS = ("ovr", "multinomial")
 SCHEDULES = ("decay", "constant")
 WEIGHTINGS = ("count", "binary", "tfidf", "nb")
-PERCEPTRON: dict[str, Any] = {
-    "perceptron": True,
-    "solver": "sgd",
-    "C": math.inf,
-    "tol": 0.0,
-    "average": True,
-    "max_iter": 10,
-}
-
-_SMALLEST_MEMORY = 1 << 20
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def is_count(value: Any, least: int = 1) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
-def is_flag(value: Any) -> bool:
-    return not isinstance(value, str) and value in (True, False)
-
-
-def require(holds: bool, name: str, value: Any, wanted: str) -> None:
-    if not holds:
-        raise InputError(f"{name} must be {wanted}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -69,6 +43,28 @@ class Options:
         self._check_values()
         self._check_mix()
 
+    def to_json(self) -> dict[str, Any]:
+        """Less the two that must not change a model's bytes."""
+        record = {k: v.item() if hasattr(v, "item") else v for k, v in sorted(vars(self).items())}
+        del record["n_jobs"], record["prove"]
+        if isinstance(self.class_weight, Mapping):  # the keys of an object could only be strings
+            record["class_weight"] = [list(pair) for pair in self.class_weight.items()]
+        return record
+
+    @staticmethod
+    def from_json(value: Any, place: str) -> "Options":
+        settings = dict(fields_of(Options, value, place))
+        if not isinstance(pairs := settings.get("class_weight"), str | None):
+            sound = isinstance(pairs, list) and all(type(x) is list and len(x) == 2 for x in pairs)
+            require(sound, f"{place}.class_weight", pairs, "a list of pairs")
+            settings["class_weight"] = dict(pairs)
+        return Options(**settings)
+
+    @property
+    def learner(self) -> str:
+        """The kind of model to learn: a module of `training.learners`."""
+        return "flat" if self.multi_class in ("ovr", "multinomial") else self.multi_class
+
     @property
     def cost(self) -> float:
         """What the loss is multiplied by: C, or 1 where there is no penalty to weigh it against."""
@@ -92,7 +88,7 @@ class Options:
             require(holds(value), name, value, wanted)
 
         def number(name: str, holds: Any, wanted: str) -> None:
-            check(name, lambda x: _is_number(x) and holds(x), wanted)
+            check(name, lambda x: is_number(x) and holds(x), wanted)
 
         if self.C != "auto":
             number("C", lambda x: x > 0, "a positive number, inf or 'auto'")
@@ -108,13 +104,13 @@ class Options:
         check(
             "n_jobs", lambda x: x is None or (isinstance(x, Integral) and x != 0), "None or not 0"
         )
-        for name in "fit_intercept", "average", "shuffle", "early_stopping":
+        for name in "fit_intercept", "average", "shuffle", "early_stopping", "perceptron":
             check(name, is_flag, "True or False")
         choices = {"solver": SOLVERS, "multi_class": MULTI_CLASS, "schedule": SCHEDULES}
         for name, allowed in choices.items():
             check(name, allowed.__contains__, f"one of {', '.join(allowed)}")
         if isinstance(self.class_weight, Mapping):
-            sound = all(_is_number(x) and 0 <= x < math.inf for x in self.class_weight.values())
+            sound = all(is_number(x) and 0 <= x < math.inf for x in self.class_weight.values())
             require(sound, "class_weight", self.class_weight, "finite and not negative")
         else:
             check("class_weight", (None, "balanced").__contains__, "None, 'balanced' or a dict")
@@ -133,11 +129,3 @@ class Options:
             )
         if self.learning_rate != "auto" and self.solver not in ("sgd", "gd"):
             raise InputError(f"learning_rate needs solver 'sgd' or 'gd'; {self.solver!r} has none")
-
-
-def parse_size(size: str | int) -> int:
-    """Bytes, from a number or from text such as 512M or 1.5GB."""
-    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([KMGT]?)(?:I?B)?\s*", str(size).upper())
-    count = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
-    require(count >= _SMALLEST_MEMORY, "memory", size, "a size of at least 1M, such as 512M or 4G")
-    return count

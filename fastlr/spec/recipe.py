@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from fastlr.kernels.tokens import Grams
-from fastlr.spec.options import WEIGHTINGS, is_count, is_flag, require
+from fastlr.spec.arrays import Grams
+from fastlr.spec.checks import is_count, is_flag, require
+from fastlr.spec.options import WEIGHTINGS
 
 _LONGEST_NGRAM = 8
 _MOST_BUCKETS = 1 << 24
-# Where the buckets are the columns, each costs a weight; a vocabulary keeps only those in use.
-_COLUMN_BUCKETS = 1 << 20
+# Where the buckets are the features, each costs a weight; a vocabulary keeps only those in use.
+_FEATURE_BUCKETS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,16 @@ class Recipe:
         check("stem", self.stem is None or isinstance(self.stem, str), "None or a language")
 
     @property
+    def has_factors(self) -> bool:
+        return self.weighting in ("tfidf", "nb")
+
+    @property
     def learns(self) -> bool:
-        return self.weighting in ("tfidf", "nb") or self.min_df > 1
+        return self.has_factors or self.min_df > 1
 
     @property
     def grams(self) -> Grams:
-        buckets = int(self.n_features or (_MOST_BUCKETS if self.learns else _COLUMN_BUCKETS))
+        buckets = int(self.n_features or (_MOST_BUCKETS if self.learns else _FEATURE_BUCKETS))
         shortest, longest = map(int, self.char_ngrams or (0, 0))
         word_end = buckets if not longest else buckets // 2 * bool(self.ngrams)
         unigram_end = word_end // 4 if self.ngrams > 1 else word_end

@@ -1,4 +1,4 @@
-"""Rows made ready for a solver: class numbers, sample weights, and only the columns that occur."""
+"""Rows made ready for a solver: class numbers, sample weights, and only the features that occur."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.data.census import occurring
 from fastlr.data.dataset import Dataset
-from fastlr.data.subset import Columns, column_sizes, occurring
+from fastlr.data.subset import Subset
 from fastlr.errors import InputError
+from fastlr.model.decision import Decision
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import label_text
 from fastlr.solvers.problem import Summary, summarise
@@ -18,14 +20,14 @@ from fastlr.spec.options import Options
 
 @dataclass(frozen=True)
 class Examples:
-    """`data` has label ids that point into `classes`, and `width` columns in every part."""
+    """`data` has label ids that point into `classes`, and `n_features` in every part."""
 
     data: Dataset[Batch]
     classes: np.ndarray
     multilabel: bool
-    width: int
+    n_features: int
     dtype: Any
-    columns: Columns | None = None  # where the columns came from, if some were dropped
+    subset: Subset | None = None  # where the features came from, if some were dropped
 
     @cached_property
     def summary(self) -> Summary:
@@ -39,10 +41,12 @@ class Examples:
     def outputs(self) -> int:
         return 1 if self.binary else len(self.classes)
 
-    def is_softmax(self, options: Options) -> bool:
+    def decision(self, options: Options) -> Decision:
+        """Before any calibration."""
         if options.multi_class == "multinomial" and self.multilabel:
             raise InputError("multi_class='multinomial' needs one label a row; 'ovr' takes several")
-        return options.multi_class == "multinomial" and not self.binary
+        softmax = options.multi_class == "multinomial" and not self.binary
+        return Decision(self.multilabel, softmax, not options.perceptron, binary=self.binary)
 
 
 def _weighted(batch: Batch, factors: np.ndarray) -> Batch:
@@ -66,47 +70,38 @@ def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
         return examples
     if examples.multilabel:
         raise InputError("class_weight needs one label a row; sample_weight works with several")
-    factors = class_factors(class_weight, examples.classes, examples.summary.class_weights)
+    factors = class_factors(class_weight, examples.classes, examples.summary.class_totals)
     return replace(examples, data=examples.data.view(_weighted, factors))
 
 
 def _compacted(examples: Examples, keep: np.ndarray | None) -> Examples:
-    """Drop the columns that never occur, where weights for them would outweigh the rows."""
-    if examples.width * examples.outputs < 2 * examples.summary.nonzeros + (1 << 16):
+    """Drop the features that never occur, where weights for them would outweigh the rows."""
+    if examples.n_features * examples.outputs < 2 * examples.summary.nonzeros + (1 << 16):
         return examples
     ids = np.zeros(0, np.int64) if keep is None else keep
     for found in examples.data.each(occurring):
         ids = np.union1d(ids, found) if len(ids) else found
-    return _restricted(examples, ids)
+    return restricted(examples, ids)
 
 
-def _restricted(examples: Examples, ids: np.ndarray) -> Examples:
-    """Only the columns `ids`, if that saves enough to pay for the copy."""
-    if len(ids) > examples.width // 2:
+def restricted(examples: Examples, ids: np.ndarray) -> Examples:
+    """Only the features `ids`, if that saves enough to pay for the copy."""
+    if len(ids) > examples.n_features // 2:
         return examples
-    columns = Columns(ids.astype(np.int32), examples.width)
-    data, earlier = examples.data.view(columns.select), examples.columns
-    origin = columns if earlier is None else Columns(earlier.ids[ids], earlier.width)
-    return replace(examples, data=data, width=len(columns), columns=origin)
-
-
-def screened(examples: Examples, options: Options) -> Examples:
-    """Without the columns that L1 is sure to leave at 0: no residual is above 1, so the loss pulls
-    on a weight with at most C·Σ sᵢ·|xᵢⱼ|. The optimum and its proof are those of all columns."""
-    if not options.l1 or options.solver not in ("auto", "newton"):
-        return examples
-    (sizes,) = examples.data.total(column_sizes)
-    return _restricted(examples, np.flatnonzero(sizes * options.cost > options.l1 * (1 - 1e-9)))
+    subset = Subset(ids.astype(np.int32), examples.n_features)
+    data, earlier = examples.data.view(subset.select), examples.subset
+    origin = subset if earlier is None else Subset(earlier.ids[ids], earlier.n_features)
+    return replace(examples, data=data, n_features=len(subset), subset=origin)
 
 
 def prepared(examples: Examples, options: Options, keep: np.ndarray | None = None) -> Examples:
-    """`keep` lists columns that stay even if no row has them."""
+    """`keep` lists features that stay even if no row has them."""
     examples = replace(examples, data=examples.data.mixed())
-    if examples.summary.weight > 0:
+    if examples.summary.total_weight > 0:
         examples = with_class_weights(examples, options.class_weight)
-    if examples.summary.weight == 0:
+    if examples.summary.total_weight == 0:
         raise InputError("all sample weights are zero: at least one must be above zero")
-    if not examples.multilabel and np.count_nonzero(examples.summary.class_weights) < 2:
-        only = examples.classes.tolist()[examples.summary.class_weights.argmax()]
+    if not examples.multilabel and np.count_nonzero(examples.summary.class_totals) < 2:
+        only = examples.classes.tolist()[examples.summary.class_totals.argmax()]
         raise InputError(f"training needs at least two classes, but has only one class: {only!r}")
     return _compacted(examples, keep)

@@ -1,83 +1,100 @@
-"""From rows of numbers to a model."""
+"""The steps from labelled rows to a model, whatever its learner and its featuriser."""
 
-import os
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.model.scorers.flat import Weights
-from fastlr.model.trained import Decision, Model
-from fastlr.spec.options import Options
-from fastlr.training.examples import Examples, prepared, screened
-from fastlr.training.learners.flat.checkpoint import Checkpoint
-from fastlr.training.learners.flat.waves import Progress, fit, silent
+from fastlr.data.dataset import Dataset
+from fastlr.featurisers.featuriser import Featuriser
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.records import Records
+from fastlr.spec.plan import Plan
+from fastlr.training.examples import Examples, prepared
+from fastlr.training.learners.learner import learner_for
+from fastlr.training.progress import Watch
 from fastlr.training.selection.calibration import HeldOut
-from fastlr.training.selection.search import plan_folds, search
+from fastlr.training.selection.holdout import Fold
+from fastlr.training.selection.search import Trial, plan_folds, search
+
+_NAMES = 20_000
+_FEWEST_NAMES_A_CLASS = 100
 
 
 @dataclass(frozen=True)
-class Watch:
-    """What goes on beside training, and changes nothing in its result."""
+class Corpus:
+    """Records whose label ids point into `classes`."""
 
-    progress: Progress = silent
-    checkpoint: str | os.PathLike[str] | None = None
-
-
-def recorded(options: Options) -> dict[str, Any]:
-    """The options as JSON values, less those that must not change a model's bytes."""
-    record = {k: v.item() if isinstance(v, np.generic) else v for k, v in asdict(options).items()}
-    del record["n_jobs"], record["prove"]
-    if not isinstance(options.class_weight, str | None):
-        record["class_weight"] = [list(pair) for pair in options.class_weight.items()]
-    return record
+    records: Dataset[Records]
+    classes: np.ndarray
+    multilabel: bool
 
 
-def final_fit(
-    examples: Examples, options: Options, C: float, watch: Watch, start: Weights | None = None
+class Candidate(NamedTuple):
+    """One way to featurise a corpus. `make` learns it without the rows that a fold holds out."""
+
+    make: Callable[[Fold | None], tuple[Featuriser, Dataset[Batch]]]
+    sees_labels: bool  # if not, one featuriser serves all folds
+
+
+def _final_fit(
+    examples: Examples, plan: Plan, C: float, watch: Watch, earlier: Model | None = None
 ) -> Model:
-    """`examples` are prepared."""
-    chosen = replace(options, C=C)
-    checkpoint = Checkpoint(watch.checkpoint, examples, chosen) if watch.checkpoint else None
-    examples = screened(examples, chosen)
-    result = fit(
-        examples, chosen, start and start.over(examples.columns), watch.progress, checkpoint
-    )
-    about = {
-        "options": recorded(options),
-        "rows": examples.summary.rows,
-        "C": C,
-        "solvers": result.solvers,
-        "converged": result.converged,
-        "gap": result.gap,
-        "pruned_gap": result.pruned_gap,
-        "history": result.history,
-    }
-    decision = Decision(examples.multilabel, examples.is_softmax(options), not options.perceptron)
-    weights = replace(result.weights, columns=examples.columns)
-    return Model(weights, examples.classes, decision, about=about)
+    options = replace(plan.options, C=C, max_weights=plan.most_weights(examples.outputs))
+    start = None if earlier is None else earlier.scorer
+    scorer, report = learner_for(examples, options).fit(options, watch, start)
+    report = replace(report, options=plan.options, rows=examples.summary.rows, C=C)
+    return Model(scorer, examples.classes, examples.decision(options), report=report)
 
 
 def train_matrix(
-    examples: Examples, options: Options, watch: Watch, start: Weights | None = None
+    examples: Examples, plan: Plan, watch: Watch, earlier: Model | None = None
 ) -> Model:
-    examples = prepared(examples, options, None if start is None else start.used_columns())
+    """From rows that are features already. `earlier` is a model to start from."""
+    options = plan.options
+    examples = prepared(
+        examples, options, None if earlier is None else earlier.flat.used_features()
+    )
     if options.C == "auto":
         splits = [(examples, fold) for fold in plan_folds(examples, options.random_state)]
         C = search(splits, options, HeldOut.log_loss, watch.progress).C
     else:
         C = float(options.C)
-    return final_fit(examples, options, C, watch, start)
+    return _final_fit(examples, plan, C, watch, earlier)
 
 
-def shortfall(model: Model) -> str | None:
-    """What to tell the user if training stopped before it had converged."""
-    about = model.about
-    if about["converged"]:
-        return None
-    epochs, options = len(about["history"]), about["options"]
-    reached = "" if np.isnan(about["gap"]) else f" at a gap of {about['gap']:.2g}"
-    mend = "raise max_iter" if epochs >= options["max_iter"] else "raise tol or scale the columns"
-    return (
-        f"training stopped after {epochs} epochs{reached}, short of tol={options['tol']:g}: {mend}"
+def _names(model: Model, featuriser: Featuriser, records: Dataset[Records]) -> dict[int, str]:
+    ranked = model.strongest(max(_NAMES // len(model.classes), _FEWEST_NAMES_A_CLASS))
+    features = np.unique(np.concatenate([terms.features for terms in ranked]))
+    return dict(zip(features.tolist(), featuriser.names(records, features), strict=True))
+
+
+def train_featurised(
+    corpus: Corpus, rows: Examples, candidates: Sequence[Candidate], plan: Plan, watch: Watch
+) -> Model:
+    """A calibrated model, with the candidate and the C that do best on held-out rows. `rows` is
+    the corpus under any candidate, or under none, for the folds to be drawn from."""
+    folds = plan_folds(rows, plan.options.random_state)
+
+    def made(candidate: Candidate, fold: Fold | None) -> tuple[Featuriser, Examples]:
+        featuriser, data = candidate.make(fold)
+        examples = replace(rows, data=data, n_features=featuriser.n_features)
+        return featuriser, prepared(examples, plan.options)
+
+    def attempt(candidate: Candidate) -> Trial:
+        shared = None if candidate.sees_labels else made(candidate, None)[1]
+        splits = [(shared or made(candidate, fold)[1], fold) for fold in folds]
+        return search(splits, plan.options, HeldOut.calibrated_loss, watch.progress)
+
+    best, winner = min(((attempt(c), c) for c in candidates), key=lambda pair: pair[0].loss)
+    featuriser, examples = made(winner, None)
+    model = _final_fit(examples, plan, best.C, watch)
+    del examples  # naming reads the records again, and needs the room
+    return replace(
+        model,
+        decision=model.decision if best.held_out is None else best.held_out.calibrated(),
+        featuriser=featuriser,
+        names=_names(model, featuriser, corpus.records),
     )

@@ -29,25 +29,27 @@ def case(request):
 
 def test_loss_and_gradient_match_dense_numpy(case):
     X, y, point, batch, job, blocks, weights, _ = case
-    measure = passes.measure(batch, job, blocks, weights, None)
+    sums = passes.fun_grad(batch, job, blocks, weights, None)
     scores = X @ point[:-1] + point[-1]
     loss, residual = reference.loss_and_residual(
-        scores, reference.targets(y), 2.5 * batch.weights, job.wave.softmax
+        scores, reference.targets(y), 2.5 * batch.sample_weight, job.wave.softmax
     )
-    assert measure.loss.sum() == pytest.approx(loss.sum(), rel=1e-13)
-    pull = np.concatenate(measure.pull, axis=1)[:, : job.wave.count]
-    np.testing.assert_allclose(-pull, np.vstack([X.T @ residual, residual.sum(axis=0)]), atol=1e-11)
+    assert sums.fun.sum() == pytest.approx(loss.sum(), rel=1e-13)
+    neg_grad = np.concatenate(sums.neg_grad, axis=1)[:, : job.wave.count]
+    np.testing.assert_allclose(
+        -neg_grad, np.vstack([X.T @ residual, residual.sum(axis=0)]), atol=1e-11
+    )
 
 
 def test_gradient_and_hessian_match_finite_differences(case):
     *_, batch, job, blocks, weights, vector = case
     here, ahead, behind = (
-        passes.measure(batch, job, blocks, weights + h * vector, None) for h in (0, 1e-5, -1e-5)
+        passes.fun_grad(batch, job, blocks, weights + h * vector, None) for h in (0, 1e-5, -1e-5)
     )
-    slope = (ahead.loss.sum() - behind.loss.sum()) / 2e-5
-    assert slope == pytest.approx(-(here.pull * vector).sum(), rel=1e-6)
-    (product,) = passes.product(batch, job, passes.Expansion(0, weights, None, blocks), vector)
-    np.testing.assert_allclose(product, (behind.pull - ahead.pull) / 2e-5, atol=1e-6)
+    slope = (ahead.fun.sum() - behind.fun.sum()) / 2e-5
+    assert slope == pytest.approx(-(here.neg_grad * vector).sum(), rel=1e-6)
+    (product,) = passes.Hv(batch, job, passes.Expansion(0, weights, None, blocks), vector)
+    np.testing.assert_allclose(product, (behind.neg_grad - ahead.neg_grad) / 2e-5, atol=1e-6)
 
 
 def test_gram_and_diagonal_match_the_product(case):
@@ -58,7 +60,7 @@ def test_gram_and_diagonal_match_the_product(case):
     one_class = np.zeros_like(vector)
     one_class[0, :, 0] = vector[0, :, 0]
     np.testing.assert_allclose(
-        passes.product(batch, job, at, one_class)[0][0, :, 0], gram @ vector[0, :, 0]
+        passes.Hv(batch, job, at, one_class)[0][0, :, 0], gram @ vector[0, :, 0]
     )
     np.testing.assert_allclose(diagonal[0, :, 0], gram.diagonal())
 

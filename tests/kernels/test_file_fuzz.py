@@ -74,8 +74,8 @@ def test_fasttext_lines_split_as_plain_python_splits_them(path, lines, gap):
             expected.append((labels, [word for word in words if not word.startswith("__label__")]))
     found = []
     for part, row in read(path, Layout("fasttext")):
-        labels = part.labels.run(row, row + 1)
-        found.append(({labels.names[k] for k in labels.ids}, part.text(row).split()))
+        labels = part.labels[row : row + 1]
+        found.append(({labels.names[k] for k in labels.ids}, part.texts.text(row).split()))
     assert found == expected
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fastlr import TextVectorizer
 from fastlr.featurisers.tokeniser import hashing
 from fastlr.featurisers.tokeniser.unicode import fold, kind_of
-from fastlr.parts.batch import Texts
+from fastlr.parts.columns import Strings
 from fastlr.spec.recipe import Recipe
 
 MASK = 2**64 - 1
@@ -74,7 +74,7 @@ def test_tokens(text):
 @given(st.lists(texts, max_size=4), st.sampled_from([8, 4096, 2**24]))
 def test_counts(documents, buckets):
     grams = Recipe(ngrams=3, char_ngrams=(2, 3), n_features=buckets).grams
-    batch = hashing.count(Texts.of(documents), grams)
+    batch = hashing.count(Strings.of(documents), grams)
     for row, text in enumerate(documents):
         entries = slice(*batch.indptr[row : row + 2])
         found = list(

@@ -72,9 +72,9 @@ def test_other_files_are_refused(tmp_path):
             fastlr.load(tmp_path / name)
 
 
-def edited(path, change):
+def edited(path, change, name="v1-text"):
     """A saved model whose metadata was changed by hand, so that its checksums hold."""
-    with zipfile.ZipFile(SAVED / "v1-text.fastlr") as source, zipfile.ZipFile(path, "w") as copy:
+    with zipfile.ZipFile(SAVED / f"{name}.fastlr") as source, zipfile.ZipFile(path, "w") as copy:
         members = {name: source.read(name) for name in source.namelist()}
         metadata = json.loads(members["fastlr.json"])
         change(metadata)
@@ -100,3 +100,68 @@ def test_a_model_predicts_without_the_account_of_its_training(tmp_path):
 def test_metadata_of_the_wrong_shape_is_refused(fields, tmp_path):
     with pytest.raises(ValueError, match="damaged"):
         fastlr.load(edited(tmp_path / "model", lambda metadata: metadata.update(fields)))
+
+
+def places(value, path=()):
+    """The path to each value inside JSON, taking two items of a list for all."""
+    inside = value.items() if isinstance(value, dict) else ()
+    for key, item in enumerate(value[:2]) if isinstance(value, list) else inside:
+        yield (*path, key), item
+        yield from places(item, (*path, key))
+
+
+def setting(path, value):
+    def change(metadata):
+        for key in path[:-1]:
+            metadata = metadata[key]
+        metadata[path[-1]] = value
+
+    return change
+
+
+@pytest.mark.parametrize("name", ["command-csv", "command-svmlight", "frame"])
+def test_an_edited_value_is_refused_by_load_or_does_no_harm(name, command):
+    folder = SAVED / "7b2e3e3"
+    with zipfile.ZipFile(folder / f"{name}.fastlr") as source:
+        metadata = json.loads(source.read("fastlr.json"))
+    for path, _ in places(metadata):
+        for value in {"a": 1}, [[[]]], "x", None:
+            edited("m", setting(path, value), f"{folder.name}/{name}")
+            try:
+                model = fastlr.load("m")
+            except ValueError as error:
+                assert str(error).startswith("m: this model is cut or damaged"), (path, value)
+                continue
+            assert not isinstance(value, dict | list), path
+            model.save("again")
+            assert command("info", "m").status == command("explain", "m").status == 0, path
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (("about", "options", "class_weight"), [1], "about.options.class_weight must be a list of"),
+        (("about", "options", "C"), -1, "C must be a positive number"),
+        (("about", "layout"), {"sheet": 1}, "about.layout has the unknown key 'sheet'"),
+        (("about", "rows"), True, "about.rows must be a whole number or null"),
+        (("about", "history"), [{"epoch": 1}], "about.history lacks the key 'loss'"),
+        (("decision", "scale"), -1, "bad decision"),
+        (("classes",), ["a", 1, "b"], "bad classes"),
+        (("scorer",), "scorer", "no scorer of the kind 'scorer'"),
+        (("featuriser",), "..os", "no featuriser of the kind '..os'"),
+    ],
+)
+def test_a_refusal_names_the_value(path, value, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        fastlr.load(edited(tmp_path / "model", setting(path, value)))
+
+
+def test_a_model_without_its_factors_is_refused(tmp_path):
+    with (
+        zipfile.ZipFile(SAVED / "v1-text.fastlr") as source,
+        zipfile.ZipFile(tmp_path / "model", "w") as copy,
+    ):
+        for name in sorted(set(source.namelist()) - {"factors.npy"}, key=source.namelist().index):
+            copy.writestr(name, source.read(name))
+    with pytest.raises(ValueError, match="damaged"):
+        fastlr.load(tmp_path / "model")

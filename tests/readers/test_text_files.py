@@ -40,9 +40,9 @@ def read(tmp_path):
         rows = []
         for part in file.parts:
             for row in range(len(part)):
-                labels = part.labels and part.labels.run(row, row + 1)
+                labels = part.labels and part.labels[row : row + 1]
                 names = [labels.names[k] for k in labels.ids] if labels else []
-                rows.append((*names, part.text(row)))
+                rows.append((*names, part.texts.text(row)))
         return rows
 
     return read

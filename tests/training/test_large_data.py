@@ -19,9 +19,8 @@ from sklearn.datasets import dump_svmlight_file
 from fastlr import LogisticRegression, fit_files, jobs, load
 from fastlr.data.local import OnDisk
 from fastlr.errors import InputError
-from fastlr.spec.layout import Layout
-from fastlr.spec.options import Options
-from fastlr.training.pipeline import Watch
+from fastlr.spec.plan import make_plan
+from fastlr.training.progress import Watch
 
 TIGHT = {"tol": 1e-8}
 KINDS = {
@@ -86,7 +85,7 @@ def assert_same(model, expected):
 
 
 def test_a_small_budget_really_spills(folder):
-    with jobs.load_files([str(folder / "binary")], Layout(), None, 1 << 20, None) as loaded:
+    with jobs.load_files([str(folder / "binary")], make_plan({"memory": "1M"})) as loaded:
         assert isinstance(loaded.data, OnDisk)
         assert len(loaded.data.mixed()) > 4
 
@@ -146,11 +145,11 @@ def test_a_dead_worker_costs_only_time(folder, client):
         if victims:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    with jobs.load_files([str(folder / "binary")], Layout(), None, None, client) as loaded:
-        model = jobs.train(loaded, Options(**TIGHT), None, Watch(kill))
+    with jobs.load_files([str(folder / "binary")], make_plan({}), client) as loaded:
+        model = jobs.train(loaded, make_plan(TIGHT), Watch(kill))
     assert not victims
     expected = fit_files(folder / "binary", LogisticRegression(**TIGHT))
-    np.testing.assert_allclose(model.weights.coef(), expected.coef_, atol=5e-3)
+    np.testing.assert_allclose(model.scorer.coef(), expected.coef_, atol=5e-3)
     client.wait_for_workers(2)
 
 
@@ -203,14 +202,14 @@ def test_a_run_that_is_stopped_after_every_epoch_ends_on_the_same_bits(
     def stop(stage, epoch):
         raise Killed
 
-    options = Options(max_iter=14, **settings)
-    with jobs.load_files([str(folder / "ovr")], Layout(), None, memory, None) as loaded:
-        expected = jobs.train(loaded, options, None, Watch())
-        for _ in expected.about["history"]:
+    plan = make_plan({"max_iter": 14, "memory": memory, **settings})
+    with jobs.load_files([str(folder / "ovr")], plan) as loaded:
+        expected = jobs.train(loaded, plan, Watch())
+        for _ in expected.report.history:
             with pytest.raises(Killed):
-                jobs.train(loaded, options, None, Watch(stop, tmp_path))
-        model = jobs.train(loaded, options, None, Watch(stop, tmp_path))
-    np.testing.assert_array_equal(model.weights.table, expected.weights.table)
+                jobs.train(loaded, plan, Watch(stop, tmp_path))
+        model = jobs.train(loaded, plan, Watch(stop, tmp_path))
+    np.testing.assert_array_equal(model.scorer.table, expected.scorer.table)
 
 
 def test_a_killed_command_goes_on(folder, command):

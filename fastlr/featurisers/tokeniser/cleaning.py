@@ -4,12 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from fastlr.errors import InputError, missing_extra
 from fastlr.featurisers.tokeniser.hashing import tokenize
 from fastlr.featurisers.tokeniser.unicode import fold
-from fastlr.parts.batch import Texts
+from fastlr.parts.columns import Strings
 from fastlr.spec.recipe import Recipe
 
 _URL = re.compile(r"\b(?:https?://|www\.)\S+", re.IGNORECASE)
@@ -57,8 +55,7 @@ def cleaner(recipe: Recipe) -> Callable[[str], str] | None:
     return clean
 
 
-def cleaned(texts: Texts, recipe: Recipe) -> Texts:
+def cleaned(texts: Strings, recipe: Recipe) -> Strings:
     if (clean := cleaner(recipe)) is None:
         return texts
-    strings = [clean(texts.text(row)) for row in range(len(texts))]
-    return texts.with_rows_replaced(np.arange(len(texts)), strings)
+    return Strings.of([clean(texts.text(row)) for row in range(texts.rows)])

@@ -10,7 +10,7 @@ import unicodedata
 import numpy as np
 
 from fastlr.kernels import tokens
-from fastlr.parts.batch import Texts, read_only
+from fastlr.parts.columns import Strings
 
 _UNSPACED = (
     (0x0E00, 0x0EFF),  # Thai, Lao
@@ -69,18 +69,18 @@ def _fill(points: range) -> None:
 _fill(range(0x80))
 
 
-def _unstable_rows(texts: Texts) -> np.ndarray:
+def _unstable_rows(texts: Strings) -> np.ndarray:
     while True:
         pages = np.zeros(len(TABLE) >> tokens.PAGE_BITS, bool)
-        unstable = np.empty(len(texts), bool)
-        tokens.survey(read_only(texts.utf8), texts.indptr, TABLE, pages, unstable)
+        unstable = np.empty(texts.rows, bool)
+        tokens.survey(texts.utf8, texts.indptr, TABLE, pages, unstable)
         if not pages.any():
             return np.flatnonzero(unstable)
         for page in np.flatnonzero(pages).tolist():
             _fill(range(page << tokens.PAGE_BITS, page + 1 << tokens.PAGE_BITS))
 
 
-def foldable(texts: Texts) -> Texts:
+def foldable(texts: Strings) -> Strings:
     """The same texts in a form that `TABLE` folds character by character."""
     if texts.utf8.max(initial=0) < 0x80 or not len(rows := _unstable_rows(texts)):
         return texts

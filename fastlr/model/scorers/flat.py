@@ -1,42 +1,47 @@
-"""A table of weights, dense or sparse, and the scores that it gives to rows."""
+"""A weight for each feature and output, in a dense or sparse table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.data.subset import Columns
-from fastlr.kernels import scoring
-from fastlr.parts.batch import Batch, read_only
+from fastlr.data.subset import Subset
+from fastlr.model.scorers.scorer import Scorer, Terms
+from fastlr.parts.batch import Batch
+from fastlr.runtime import archive
+from fastlr.spec.arrays import offsets, read_only
 
 _NOTHING = read_only(np.zeros(0, np.int32))
 _LARGEST_DENSE_COEF = 2 << 30
 
 
 @dataclass(frozen=True)
-class Weights:
+class Flat(Scorer):
+    kind = "flat"
+
     table: Any  # (features, outputs): a C-ordered array or a CSR array
     intercept: np.ndarray
-    columns: Columns | None = None  # the input column of each row of the table, if not all have one
+    subset: Subset | None = None  # the feature of each row of the table, if not all have one
 
     @staticmethod
-    def from_coef(coef: Any, intercept: np.ndarray) -> "Weights":
+    def from_coef(coef: Any, intercept: np.ndarray) -> "Flat":
         """From scikit-learn's layout, (outputs, features)."""
         if not sp.issparse(coef):
-            return Weights(np.ascontiguousarray(coef.T), intercept)
+            return Flat(np.ascontiguousarray(coef.T), intercept)
         entries = sp.coo_array(coef)
         ids, rows = np.unique(entries.col, return_inverse=True)
         table = sp.csr_array((entries.data, (rows, entries.row)), shape=(len(ids), coef.shape[0]))
-        return Weights(table, intercept, Columns(ids.astype(np.int32), coef.shape[1]))
+        return Flat(table, intercept, Subset(ids.astype(np.int32), coef.shape[1]))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"table": self.table, "intercept": self.intercept, "columns": self.columns}
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Flat, (self.table, self.intercept, self.subset)  # for workers; without the views
 
     @property
-    def width(self) -> int:
-        return int(self.table.shape[0]) if self.columns is None else self.columns.width
+    def n_features(self) -> int:
+        return int(self.table.shape[0]) if self.subset is None else self.subset.n_features
 
     @property
     def outputs(self) -> int:
@@ -47,71 +52,116 @@ class Weights:
         return int(self.table.nnz if sp.issparse(self.table) else np.count_nonzero(self.table))
 
     @property
-    def input_columns(self) -> np.ndarray:
-        return np.arange(self.width) if self.columns is None else self.columns.ids
+    def dtype(self) -> np.dtype:
+        return self.table.dtype
 
-    def used_columns(self) -> np.ndarray:
-        rows = np.diff(self.table.indptr) if sp.issparse(self.table) else self.table.any(axis=1)
-        used = np.flatnonzero(rows)
-        return used if self.columns is None else self.columns.ids[used]
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        table = self.table
+        if not sp.issparse(table):
+            return _NOTHING, _NOTHING, read_only(table.reshape(-1))
+        return read_only(table.indptr), read_only(table.indices), read_only(table.data)
 
-    def dense_rows(self, rows: np.ndarray) -> np.ndarray:
+    def _selected(self, batch: Batch) -> Batch:
+        assert batch.n_features <= self.n_features
+        return batch if self.subset is None else self.subset.select(batch)
+
+    def _features_of(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.subset is None else self.subset.ids[rows]
+
+    def _dense_rows(self, rows: np.ndarray) -> np.ndarray:
         table = self.table[rows]
         return table.toarray() if sp.issparse(table) else table
+
+    def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
+        from fastlr.kernels import scoring  # so that a model can be described without Numba
+
+        batch = self._selected(batch)
+        table = scoring.Table(*self._arrays, self.intercept.astype(np.float64))
+        out = np.empty((len(batch), self.outputs))
+        chunks = batch.chunks(threads)
+        work = batch.nonzeros + out.size
+        arguments = batch.rows, chunks, table, out
+        scoring.score.run(range(len(chunks) - 1), *arguments, threads=threads, work=work)
+        return out
+
+    def contributions(self, row: Batch, output: int) -> tuple[Terms, float]:
+        row = self._selected(row)
+        order = row.indices.argsort()
+        used, values = row.indices[order], row.values[order].astype(np.float64)
+        shares = values * self._dense_rows(used)[:, output]
+        return Terms(self._features_of(used), shares), float(self.intercept[output])
+
+    def strongest(self, count: int, sides: Sequence[tuple[int, int]]) -> list[Terms]:
+        is_sparse = sp.issparse(self.table)
+        table = self.table.tocsc() if is_sparse else self.table
+        every_row, found = np.arange(table.shape[0]), []
+        for output, sign in sides:
+            entries = slice(*table.indptr[output : output + 2]) if is_sparse else slice(None)
+            rows = table.indices[entries] if is_sparse else every_row
+            values = sign * (table.data[entries] if is_sparse else table[:, output])
+            floor = np.partition(values, -count - 1)[-count - 1] if len(values) > count else -np.inf
+            best = np.flatnonzero((values >= floor) & (values > 0))
+            best = best[np.argsort(-values[best], kind="stable")][:count]
+            found.append(Terms(self._features_of(rows[best]), values[best]))
+        return found
+
+    def stored(self) -> archive.Arrays:
+        arrays = {"intercept": self.intercept}
+        if sp.issparse(table := self.table):
+            arrays["weight_counts"] = archive.narrowest(np.diff(table.indptr))
+            arrays["weight_classes"] = archive.narrowest(table.indices)
+        arrays["weights"] = table.data if sp.issparse(table) else table
+        if self.subset is not None:
+            arrays["columns"] = self.subset.gaps()
+        return arrays
+
+    @classmethod
+    def restored(cls, arrays: archive.Arrays, n_features: int) -> Self:
+        intercept, table = archive.finite(arrays, "intercept"), archive.finite(arrays, "weights")
+        subset = Subset.from_gaps(arrays, "columns", n_features)
+        shape = n_features if subset is None else len(subset), len(intercept)
+        if "weight_counts" in arrays:
+            indptr = offsets(archive.counts(arrays, "weight_counts"))
+            classes = archive.counts(arrays, "weight_classes")
+            sound = indptr[-1] == len(classes) == table.size and (classes < shape[1]).all()
+            archive.check(sound, "weights")
+            table = sp.csr_array((table, classes.astype(np.int32), indptr.astype(np.int32)), shape)
+        archive.check(table.shape == shape and intercept.ndim == 1, "weights")
+        return cls(table, intercept, subset)
+
+    def expanded(self) -> "Flat":
+        """A row for every feature, so that `coef_` is a view, unless that is sparse or huge."""
+        huge = self.n_features * self.outputs * self.dtype.itemsize > _LARGEST_DENSE_COEF
+        return self if huge or sp.issparse(self.table) else self.over(None)
+
+    def used_features(self) -> np.ndarray:
+        rows = np.diff(self.table.indptr) if sp.issparse(self.table) else self.table.any(axis=1)
+        return self._features_of(np.flatnonzero(rows))
 
     def classes(self, wanted: slice) -> tuple[np.ndarray, np.ndarray]:
         """The dense weights and the intercepts of some outputs."""
         table = self.table[:, wanted]
         return table.toarray() if sp.issparse(table) else table, self.intercept[wanted]
 
-    def over(self, columns: Columns | None) -> "Weights":
-        """The same model as a dense table with a row for each of `columns`, or for every column."""
-        if columns is None and self.columns is None and not sp.issparse(self.table):
+    def over(self, subset: Subset | None) -> "Flat":
+        """The same model as a dense table with a row for each of `subset`, or for every feature."""
+        if subset is None and self.subset is None and not sp.issparse(self.table):
             return self
-        ids = self.input_columns
-        table = np.zeros(
-            (self.width if columns is None else len(columns), self.outputs), self.dtype
-        )
-        if columns is None:
+        ids = self._features_of(np.arange(self.table.shape[0]))
+        rows = self.n_features if subset is None else len(subset)
+        table = np.zeros((rows, self.outputs), self.dtype)
+        if subset is None:
             table[ids] = self.classes(np.s_[:])[0]
         else:
-            _, here, there = np.intersect1d(ids, columns.ids, True, return_indices=True)
-            table[there] = self.dense_rows(here)
-        return Weights(table, self.intercept, columns)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.table.dtype
-
-    def expanded(self) -> "Weights":
-        """A row for every column, unless the table is sparse or would be huge."""
-        huge = self.width * self.outputs * self.dtype.itemsize > _LARGEST_DENSE_COEF
-        return self if huge or sp.issparse(self.table) else self.over(None)
+            _, here, there = np.intersect1d(ids, subset.ids, True, return_indices=True)
+            table[there] = self._dense_rows(here)
+        return Flat(table, self.intercept, subset)
 
     def coef(self) -> Any:
         """In scikit-learn's layout: a view if the table is dense and whole, else sparse."""
-        if self.columns is None and not sp.issparse(self.table):
+        if self.subset is None and not sp.issparse(self.table):
             return self.table.T
         entries = sp.coo_array(self.table)
-        columns = entries.row if self.columns is None else self.columns.ids[entries.row]
-        return sp.csr_matrix((entries.data, (entries.col, columns)), (self.outputs, self.width))
-
-    @cached_property
-    def _flat(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        table = self.table
-        if not sp.issparse(table):
-            return _NOTHING, _NOTHING, read_only(table.reshape(-1))
-        return read_only(table.indptr), read_only(table.indices), read_only(table.data)
-
-    def apply(self, batch: Batch, link: int, threads: int = 1) -> np.ndarray:
-        """(rows, outputs): the scores, through one of the links of `kernels.predict`."""
-        assert batch.width <= self.width
-        if self.columns is not None:
-            batch = self.columns.select(batch)
-        table = scoring.Table(*self._flat, self.intercept.astype(np.float64))
-        out = np.empty((len(batch), self.outputs))
-        chunks = batch.chunks(threads)
-        work = batch.nonzeros + out.size
-        arguments = batch.rows, chunks, table, link, out
-        scoring.predict.run(range(len(chunks) - 1), *arguments, threads=threads, work=work)
-        return out
+        places = entries.col, self._features_of(entries.row)
+        return sp.csr_matrix((entries.data, places), (self.outputs, self.n_features))

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastlr.errors import InputError
-from fastlr.readers.request import SAMPLED_ROWS, Opened, Record, Request, joined, peek
+from fastlr.readers.request import SAMPLED_ROWS, Cells, Opened, Request, peek
 from fastlr.readers.sniffing.roles import Sample, normal
 from fastlr.readers.source import Source
 from fastlr.spec.layout import Layout
@@ -15,21 +15,33 @@ _DECODER = json.JSONDecoder(parse_float=str, strict=False)  # keeps the label 1.
 _PARQUET_ROWS = 2048
 
 
+class _Keys(NamedTuple):
+    label: str | None
+    texts: list[str]
+    carried: list[str]
+
+    def cells(self, row: dict[str, Any]) -> Cells:
+        texts = [str(text) for key in self.texts if (text := row.get(key)) is not None]
+        cells = None if self.label is None else row.get(self.label), "\n".join(texts)
+        return (*cells, *(_cell(row.get(key)) for key in self.carried)) if self.carried else cells
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return "|".join(map(str, value))
+    return "" if value is None else str(value)
+
+
 def _choose(
     source: Source, layout: Layout, request: Request, names: list[str], rows: list[dict[str, Any]]
-) -> tuple[Layout, str | None, list[str], bool]:
-    """The layout, the label's key, the texts' keys, and whether the labels are lists."""
-
-    def cell(value: Any) -> str:
-        if isinstance(value, list):
-            return "|".join(map(str, value))
-        return "" if value is None else str(value)
-
-    sample = Sample(source.name, names, [[cell(row.get(name)) for row in rows] for name in names])
-    choice = sample.choose(request.given, request.remembered, labelled=request.labelled)
+) -> tuple[Layout, _Keys, bool]:
+    """The layout, the keys to read, and whether the labels are lists."""
+    sample = Sample(source.name, names, [[_cell(row.get(name)) for row in rows] for name in names])
+    choice = sample.choose(request)
     label = None if choice.label is None else names[choice.label]
+    keys = _Keys(label, [names[k] for k in choice.texts], [names[k] for k in choice.carried])
     lists = label is not None and any(isinstance(row.get(label), list) for row in rows)
-    return sample.described(layout, choice), label, [names[k] for k in choice.texts], lists
+    return sample.described(layout, choice), keys, lists
 
 
 def _is_nested(value: Any) -> bool:
@@ -63,20 +75,21 @@ def open_jsonl(source: Source, layout: Layout, request: Request) -> Opened:
     if not head:
         return Opened(layout, iter(()))
     names = list(dict.fromkeys(key for _, row in head for key in row))
-    layout, label, texts, lists = _choose(source, layout, request, names, [row for _, row in head])
+    layout, keys, lists = _choose(source, layout, request, names, [row for _, row in head])
+    label, texts, _ = keys
 
-    def records() -> Iterator[Record]:
+    def cells() -> Iterator[Cells]:
         for number, row in objects:
             values = [row[key] for key in texts if key in row]
             if not values:
                 raise source.error(number, f"the key {texts[0]!r} is missing")
             if any(isinstance(value, dict | list) for value in values):
                 raise source.error(number, "the text is not a string; name another --text-column")
-            if _is_nested(value := None if label is None else row.get(label)):
+            if label is not None and _is_nested(row.get(label)):
                 raise source.error(number, "a label must be a string, a number or a list of them")
-            yield value, joined(values)
+            yield keys.cells(row)
 
-    return Opened(layout, records(), lists)
+    return Opened(layout, cells(), lists)
 
 
 def open_parquet(source: Source, layout: Layout, request: Request) -> Opened:
@@ -94,13 +107,11 @@ def open_parquet(source: Source, layout: Layout, request: Request) -> Opened:
     layout = replace(layout, format="parquet")
     if not (head := peek(rows(None), SAMPLED_ROWS)[0]):
         return Opened(layout, iter(()))
-    layout, label, texts, lists = _choose(source, layout, request, list(head[0]), head)
+    layout, keys, lists = _choose(source, layout, request, list(head[0]), head)
+    label, texts, carried = keys
     if any(isinstance(row[key], bytes | dict | list) for row in head for key in texts):
         raise InputError(f"{source.name}: the text is not a string; name another --text-column")
     if label is not None and any(_is_nested(row[label]) for row in head):
         raise InputError(f"{source.name}: a label must be a string, a number or a list of them")
-    records = (
-        (None if label is None else row[label], joined([row[key] for key in texts]))
-        for row in rows(texts if label is None else [label, *texts])
-    )
-    return Opened(layout, records, lists)
+    wanted = list(dict.fromkeys(key for key in (label, *texts, *carried) if key is not None))
+    return Opened(layout, map(keys.cells, rows(wanted)), lists)

@@ -1,19 +1,19 @@
-"""svmlight and LIBSVM files. A column's number is its index as written, whatever the base."""
+"""svmlight and LIBSVM files. A feature's number is its index as written, whatever the base."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr.data.validation import to_csr
 from fastlr.errors import InputError
-from fastlr.kernels import svmlight_parser
+from fastlr.kernels import svmlight_parser as parser
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 from fastlr.readers.source import Block, Source, count_lines
-from fastlr.runtime.tasks import in_threads
+from fastlr.runtime.threads import in_threads
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
 
@@ -22,10 +22,10 @@ _NUMBER = re.compile(rb"[-+.0-9eE]+")
 _LARGEST_VALUE = 1e150  # its square is finite
 
 _PROBLEMS = {
-    svmlight_parser.BAD_LABEL: "the label {} is not a number",
-    svmlight_parser.BAD_PAIR: "expected index:value, with an index of 0 or more, but found {}",
-    svmlight_parser.BAD_VALUE: "{} has no finite number after the colon",
-    svmlight_parser.INDEX_TOO_LARGE: f"the index of {{}} is past the limit of {limits.LARGEST_INDEX:,}",
+    parser.BAD_LABEL: "the label {} is not a number",
+    parser.BAD_PAIR: "expected index:value, with an index of 0 or more, but found {}",
+    parser.BAD_VALUE: "{} has no finite number after the colon",
+    parser.INDEX_TOO_LARGE: f"the index of {{}} is past the limit of {limits.LARGEST_INDEX:,}",
 }
 
 
@@ -56,7 +56,7 @@ class _Parser:
                 raise self._error(offset, f"a number is past the limit of {_LARGEST_VALUE:g}")
 
     def _refuse_entry(
-        self, out: svmlight_parser.Parsed, batch: Batch, entry: Any, problem: str
+        self, out: parser.Parsed, batch: Batch, entry: Any, problem: str
     ) -> InputError:
         return self._error(out.starts[np.searchsorted(batch.indptr, entry, "right") - 1], problem)
 
@@ -64,7 +64,7 @@ class _Parser:
         text = np.frombuffer(self._block.text, np.uint8)
         # Upper bounds; the pages that stay untouched cost nothing.
         rows, pairs = len(text) // 2 + 1, np.count_nonzero(text == ord(":"))
-        out = svmlight_parser.Parsed(
+        out = parser.Parsed(
             indptr=np.empty(rows + 1, np.int64),
             indices=np.empty(pairs, np.int32),
             values=np.empty(pairs),
@@ -74,8 +74,8 @@ class _Parser:
             hard_labels=np.empty(rows, np.int32),
             hard_values=np.empty(pairs, np.int32),
         )
-        status, offset, rows, label_count, rising = svmlight_parser.parse(text, out)
-        if status != svmlight_parser.FINE:
+        status, offset, rows, label_count, rising = parser.parse(text, out)
+        if status != parser.FINE:
             raise self._refuse_field(status, offset)
         indptr = out.indptr[: rows + 1].copy()
         indices, values, labels = (
@@ -85,8 +85,8 @@ class _Parser:
         )
         self._finish(values, out.hard_values)
         self._finish(labels, out.hard_labels)
-        width = int(indices.max(initial=-1)) + 1
-        batch = Batch(indptr=indptr, indices=indices, values=values, width=width)
+        n_features = int(indices.max(initial=-1)) + 1
+        batch = Batch(indptr=indptr, indices=indices, values=values, n_features=n_features)
         if not rising:
             (matrix := to_csr(batch)).sort_indices()
             batch = replace(batch, indices=matrix.indices, values=matrix.data)
@@ -117,15 +117,47 @@ def read(
     return in_threads(lambda block: _Parser(source, block).batch(dtype), blocks, threads)
 
 
-def has_index_zero(batch: Batch) -> bool:
+class Extent(NamedTuple):
+    """Of the indices as they are written."""
+
+    has_zero: bool
+    end: int  # one past the largest
+
+    @staticmethod
+    def of(batch: Batch) -> "Extent":
+        return Extent(_has_index_zero(batch), batch.n_features)
+
+    @staticmethod
+    def over(extents: Iterable["Extent"]) -> "Extent":
+        zeros, ends = zip(*extents, strict=True)
+        return Extent(any(zeros), max(ends))
+
+    def index_base(self, given: int | None, n_features: int = 0) -> tuple[int, bool]:
+        """The first index: `given`, or else 1 unless there is a 0. And whether that is in doubt,
+        because `n_features` are expected and indices from 0 would fit them too."""
+        if given is not None:
+            return given, False
+        return int(not self.has_zero), not self.has_zero and 0 < n_features >= self.end
+
+    def n_features(self, base: int) -> int:
+        return max(self.end - base, 1)
+
+
+def _has_index_zero(batch: Batch) -> bool:
     return bool(batch.indices.min(initial=1) == 0)
 
 
-def to_columns(batch: Batch, base: int, width: int) -> Batch:
-    """Number the columns from `base`, dropping the indices that fall outside `width` of them."""
-    if batch.width <= width + base and not (base and has_index_zero(batch)):
-        return replace(batch, indices=batch.indices - base if base else batch.indices, width=width)
-    known = (batch.indices >= base) & (batch.indices < width + base)
+def fits(batch: Batch, base: int, n_features: int) -> bool:
+    return batch.n_features <= n_features + base and not (base and _has_index_zero(batch))
+
+
+def to_features(batch: Batch, base: int, n_features: int) -> Batch:
+    """Number the features from `base`, dropping the indices that fall outside `n_features`."""
+    if fits(batch, base, n_features):
+        return replace(
+            batch, indices=batch.indices - base if base else batch.indices, n_features=n_features
+        )
+    known = (batch.indices >= base) & (batch.indices < n_features + base)
     indptr = np.concatenate([[0], np.cumsum(known)])[batch.indptr]
     indices, values = batch.indices[known] - base, batch.values[known]
-    return replace(batch, indptr=indptr, indices=indices, values=values, width=width)
+    return replace(batch, indptr=indptr, indices=indices, values=values, n_features=n_features)

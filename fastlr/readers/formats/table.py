@@ -8,7 +8,7 @@ from fastlr.errors import InputError
 from fastlr.readers import delimited
 from fastlr.readers.delimited import Row
 from fastlr.readers.formats import lines
-from fastlr.readers.request import SAMPLED_ROWS, Opened, Record, Request, peek
+from fastlr.readers.request import SAMPLED_ROWS, Cells, Opened, Request, peek
 from fastlr.readers.sniffing import shape
 from fastlr.readers.sniffing.roles import Choice, Sample
 from fastlr.readers.source import Source
@@ -19,34 +19,38 @@ def _is_named_as_table(source: Source) -> bool:
     return bool(re.search(r"\.[ct]sv(\.\w+)?$", source.name.lower()))
 
 
-def _records(
+def _cells(
     source: Source, rows: Iterable[Row], sample: Sample, choice: Choice, request: Request
-) -> Iterator[Record]:
-    width, label, texts = len(sample.columns), choice.label, choice.texts
+) -> Iterator[Cells]:
+    length, label, texts = len(sample.columns), choice.label, choice.texts
     header = None if sample.names is None else list(sample.names)
     named = (
-        width if header is None else max(k + 1 for k in range(width) if header[k].strip() or not k)
+        length
+        if header is None
+        else max(k + 1 for k in range(length) if header[k].strip() or not k)
     )
     named = max(named, max(texts) + 1, 0 if label is None else label + 1)
     for line, fields in rows:
         if not any(map(str.strip, fields)):
-            if not request.labelled and (width == 1 or len(fields) > 1):
-                yield None, ""  # predictions must line up with the rows of a sheet
+            if not request.labelled and (length == 1 or len(fields) > 1):
+                # Predictions must line up with the rows of a sheet.
+                yield None, "", *[""] * len(choice.carried)
             continue
         if fields == header:  # where files were joined
             continue
-        if len(fields) != width:
-            if shape.filled_fields(fields[width:]) or len(fields) <= min(texts):
+        if len(fields) != length:
+            if shape.filled_fields(fields[length:]) or len(fields) <= min(texts):
                 raise source.error(
                     line,
-                    f"this row has {len(fields)} fields where the table has {width}; "
+                    f"this row has {len(fields)} fields where the table has {length}; "
                     "quote a text that holds the separator, or name the --delimiter",
                 )
-            fields += [""] * (width - len(fields))
-        if named < width and shape.filled_fields(fields[named:]):
+            fields += [""] * (length - len(fields))
+        if named < length and shape.filled_fields(fields[named:]):
             request.notes["ignored what {} rows have in the unnamed columns of " + source.name] += 1
         text = fields[texts[0]] if len(texts) == 1 else "\n".join(fields[k] for k in texts)
-        yield None if label is None else fields[label], text
+        cells = None if label is None else fields[label], text
+        yield (*cells, *(fields[k] for k in choice.carried)) if choice.carried else cells
 
 
 def _delimiter(source: Source, head: list[str], quote: str, request: Request) -> str:
@@ -91,12 +95,12 @@ def open_table(source: Source, layout: Layout, request: Request) -> Opened:
 
     names = None if place is None else filled[place]
     body = filled if place is None else filled[place + 1 :]
-    width = shape.usual_width(body)[0] if names is None else len(names)
-    table = [[row[k] if k < len(row) else "" for row in body] for k in range(width)]
+    length = shape.usual_length(body)[0] if names is None else len(names)
+    table = [[row[k] if k < len(row) else "" for row in body] for k in range(length)]
     sample = Sample(source.name, names, table)
-    choice = sample.choose(given, request.remembered, labelled=request.labelled)
+    choice = sample.choose(request)
     first_line = 0 if place is None else sampled[place][0] + 1
     data = (row for row in rows if row[0] >= first_line)
     kind = "tsv" if delimiter == "\t" else "csv"
     layout = replace(layout, format=kind, delimiter=delimiter, quotechar=quote, header=bool(names))
-    return Opened(sample.described(layout, choice), _records(source, data, sample, choice, request))
+    return Opened(sample.described(layout, choice), _cells(source, data, sample, choice, request))

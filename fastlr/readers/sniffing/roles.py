@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlr.errors import InputError
+from fastlr.readers.request import Request
 from fastlr.spec.layout import Layout
 
 _LABEL_NAMES = "label class category categories target sentiment tag intent topic polarity y"
@@ -56,6 +57,7 @@ def is_prose(values: Sequence[str]) -> bool:
 class Choice:
     label: int | None
     texts: tuple[int, ...]
+    carried: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,9 @@ class Sample:
         prose = prose if len(prose) < 2 else [k for k in prose if not repeats(self.columns[k])]
         return prose if len(prose) == 1 or len(among) > 1 else list(among)
 
-    def choose(self, given: Layout, remembered: Layout, *, labelled: bool) -> Choice:
+    def choose(self, request: Request) -> Choice:
         """Options come first, then the columns of the training file, then a look at this one."""
+        given, remembered, labelled = request.given, request.remembered, request.labelled
         in_use = [k for k in range(len(self.columns)) if self._is_in_use(k)]
         label = None
         texts = [self._require(column, "--text-column") for column in given.text_columns]
@@ -141,7 +144,8 @@ class Sample:
             raise self._refuse("cannot tell which column is the label", "--label-column")
         if not texts and len(texts := self._guess_texts([k for k in in_use if k != label])) != 1:
             raise self._refuse("cannot tell which column is the text", "--text-column")
-        return Choice(label if labelled else None, tuple(texts))
+        carried = (self._require(column, "its name or number") for column in request.carried)
+        return Choice(label if labelled else None, tuple(texts), tuple(carried))
 
     def _is_in_use(self, column: int) -> bool:
         if self.names is not None:

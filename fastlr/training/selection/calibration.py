@@ -1,11 +1,11 @@
 """Scores of held-out rows: their loss, and the calibration and threshold that they suggest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fastlr.model.probabilities import log_sigmoid, log_softmax
+from fastlr.model.decision import Decision
 from fastlr.parts.labels import Labels
 
 _NEWTON_STEPS = 25
@@ -16,69 +16,66 @@ _PRIOR_ROWS = 2.0  # pulls the calibration of a handful of rows toward none at a
 class HeldOut:
     scores: np.ndarray  # (rows, outputs)
     labels: Labels
-    weights: np.ndarray
-    multilabel: bool
-    softmax: bool
-
-    @property
-    def _independent(self) -> bool:
-        return self.multilabel or self.scores.shape[1] == 1
+    sample_weight: np.ndarray
+    decision: Decision  # uncalibrated
 
     @cached_property
     def _truth(self) -> np.ndarray:
-        if self._independent and not self.multilabel:
+        if self.decision.binary:
             return self.labels.ids[:, None] == 1
         truth = np.zeros(self.scores.shape, bool)
         truth[self.labels.rows, self.labels.ids] = True
         return truth
 
     def _mean(self, per_row: np.ndarray) -> float:
-        return float(np.average(per_row, weights=self.weights))
+        return float(np.average(per_row, weights=self.sample_weight))
 
     @cached_property
-    def _logits(self) -> np.ndarray:
-        """What the calibration scales, as in `Model.log_probabilities`."""
-        return self.scores if self._independent or self.softmax else log_sigmoid(self.scores)
+    def _on_logits(self) -> tuple[Decision, np.ndarray]:
+        return self.decision.on_logits(self.scores)
 
     def log_loss(self) -> float:
         """Of the model's own probabilities."""
-        return self._loss(self._logits)
+        return self._loss(1.0, 0.0)
 
     def calibrated_loss(self) -> float:
-        scale, shift = self.calibration
-        return self._loss(self._logits * scale + shift)
+        return self._loss(*self._calibration)
 
-    def _loss(self, z: np.ndarray) -> float:
-        if self._independent:
-            return -self._mean(log_sigmoid(np.where(self._truth, z, -z)).sum(axis=1))
-        return -self._mean(log_softmax(z)[self._truth])
+    def _loss(self, scale: float, shift: float) -> float:
+        link, z = self._on_logits
+        z = z * scale + shift
+        if link.independent:
+            margins = np.where(self._truth, z, -z)
+            return -self._mean(link.probabilities(margins, log=True, overwrite=True).sum(axis=1))
+        return -self._mean(link.probabilities(z, log=True, overwrite=True)[self._truth])
 
     def _derivatives(self, scale: float, shift: float) -> tuple[np.ndarray, np.ndarray]:
         """Of the mean loss, in scale and shift. Only multilabel models get a shift: it would move
         the boundary between two classes, and softmax ignores it."""
-        z = self._logits
-        p = np.exp((log_sigmoid if self._independent else log_softmax)(z * scale + shift))
+        (link, z), shifts = self._on_logits, self.decision.multilabel
+        p = replace(link, scale=scale, shift=shift).probabilities(z)
 
         def mean(a: np.ndarray, b: np.ndarray | None = None) -> float:
             return self._mean(a.sum(axis=1) if b is None else np.einsum("ij,ij->i", a, b))
 
         residual = p - self._truth
-        gradient = np.array([mean(residual, z), mean(residual) * self.multilabel])
-        if not self._independent:
+        gradient = np.array([mean(residual, z), mean(residual) * shifts])
+        if not link.independent:
             spread = mean(p * z, z) - self._mean(np.einsum("ij,ij->i", p, z) ** 2)
             return gradient, np.diag([spread, 1.0])
         slope = p * (1 - p)
-        mixed = mean(slope, z) * self.multilabel
+        mixed = mean(slope, z) * shifts
         return gradient, np.array([[mean(slope * z, z), mixed], [mixed, mean(slope)]])
 
     @cached_property
-    def calibration(self) -> tuple[float, float]:
+    def _calibration(self) -> tuple[float, float]:
         """The (scale, shift) that minimises the loss: temperature or Platt scaling."""
         start = point = np.array([1.0, 0.0])
         prior = _PRIOR_ROWS / len(self.scores)
         for _ in range(_NEWTON_STEPS):
             gradient, hessian = self._derivatives(*point)
             step = np.linalg.solve(hessian + prior * np.eye(2), gradient + prior * (point - start))
+            # No step more than halves the scale, which keeps it positive.
             point = point - step * min(
                 1, 0.5 * point[0] / max(abs(step[0]), abs(step[1]) / 4, 1e-9)
             )
@@ -86,15 +83,18 @@ class HeldOut:
                 break
         return float(point[0]), float(point[1])
 
-    @property
-    def always_labelled(self) -> bool:
-        return bool(self.labels.per_row.min() > 0)
+    def calibrated(self) -> Decision:
+        scale, shift = self._calibration
+        decision = replace(self.decision, scale=scale, shift=shift)
+        if not decision.multilabel:
+            return decision
+        decision = replace(decision, at_least_one=bool(self.labels.per_row.min() > 0))
+        return replace(decision, threshold=self._best_threshold(decision))
 
-    def best_threshold(self) -> float:
+    def _best_threshold(self, decision: Decision) -> float:
         """The calibrated probability above which labels give the best micro-F1."""
-        scale, shift = self.calibration
-        p = np.exp(log_sigmoid(self.scores * scale + shift))
-        if self.always_labelled:
+        p = replace(decision, probabilistic=True).probabilities(self.scores)
+        if decision.at_least_one:
             p[np.arange(len(p)), p.argmax(axis=1)] = 1
         thresholds = np.arange(50, 4, -2.5) / 100
         candidates = p > thresholds[-1]

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastlr.kernels.scoring import SCORES
-from fastlr.model.scorers.flat import Weights
+from fastlr.model.scorers.scorer import Scorer
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 from fastlr.spec.options import Options
 from fastlr.training.examples import Examples
-from fastlr.training.learners.flat.waves import Fit, Progress, fit
+from fastlr.training.learners.learner import learner_for
+from fastlr.training.progress import Progress
 from fastlr.training.selection.calibration import HeldOut
 from fastlr.training.selection.holdout import Fold, folds
 
@@ -19,11 +19,10 @@ GRID = tuple(float(f"{10 ** (k / 2):.3g}") for k in range(-8, 9))
 
 _SHARE = 0.2
 _ENOUGH_ROWS = 10_000  # held out, over all folds
-_MOST_ROWS = 30_000
-_MOST_SCORES = 4_000_000
+_MOST_ROWS = 30_000  # more would not change the choice
+_MOST_SCORES = 4_000_000  # calibrating holds several float64 copies of them
 _WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
 _FIRST_C = 3.0  # for rows of length 1
-_PATH_TOL = 1e-2
 _WORTHWHILE = 0.005  # a smaller gain in held-out loss does not earn a larger, slower C
 
 
@@ -45,28 +44,29 @@ def plan_folds(examples: Examples, seed: int) -> list[Fold]:
 
 def _held_out_rows(batch: Batch, fold: Fold) -> Batch:
     held = fold.holds_out(batch) & (batch.row_weights > 0)
-    return replace(batch.take(held), weights=batch.row_weights[held])
+    return replace(batch.take(held), sample_weight=batch.row_weights[held])
 
 
 def _score(
-    batch: Batch, fold: Fold, weights: Weights, threads: int
+    batch: Batch, fold: Fold, scorer: Scorer, threads: int
 ) -> tuple[np.ndarray, Labels, np.ndarray]:
     held = batch.remember("held out", (fold.start, fold.share), lambda: _held_out_rows(batch, fold))
-    return weights.apply(held, SCORES, threads), held.known_labels, held.row_weights
+    return scorer.scores(held, threads), held.known_labels, held.row_weights
 
 
 class _Path:
     """The fits of one fold."""
 
-    def __init__(self, examples: Examples, fold: Fold) -> None:
-        self.examples, self.fold = examples, fold
-        self.training = fold.side(examples, held=False)
-        self.last: Fit | None = None
+    def __init__(self, examples: Examples, fold: Fold, options: Options) -> None:
+        self._data, self._fold = examples.data, fold
+        self._learner = learner_for(fold.side(examples, held=False), options)
+
+    def restart(self) -> None:
+        self._learner = type(self._learner)(self._learner.examples)
 
     def scores(self, options: Options, progress: Progress) -> list[tuple]:
-        self.last = fit(self.training, options, self.last, progress)
-        data = self.examples.data
-        return list(data.each(_score, self.fold, self.last.weights, data.threads))
+        scorer = self._learner.trial(options, progress)
+        return list(self._data.each(_score, self._fold, scorer, self._data.threads))
 
 
 def search(
@@ -76,27 +76,21 @@ def search(
     progress: Progress,
 ) -> Trial:
     """The best C, or the trial of `options.C` if that is a number."""
-    paths = [_Path(examples, fold) for examples, fold in splits]
+    paths = [_Path(examples, fold, options) for examples, fold in splits]
     examples = splits[0][0]
-    tol = (
-        max(options.tol, _PATH_TOL) if options.solver in ("auto", "sdca", "newton") else options.tol
-    )
-    rough = replace(options, tol=tol, max_weights=None, early_stopping=False, prove=False)
-    if examples.width * examples.outputs > 1 << 28:
-        rough = replace(rough, max_weights=options.max_weights)
 
     def trial(C: float) -> Trial:
-        results = [part for path in paths for part in path.scores(replace(rough, C=C), progress)]
-        scores, labels, weights = zip(*results, strict=True)
+        results = [part for path in paths for part in path.scores(replace(options, C=C), progress)]
+        scores, labels, s = zip(*results, strict=True)
         if not sum(map(len, scores)):
             return Trial(C, np.inf, None)
-        merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(weights)
-        held_out = HeldOut(*merged, examples.multilabel, examples.is_softmax(options))
+        merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(s)
+        held_out = HeldOut(*merged, examples.decision(options))
         return Trial(C, judge(held_out), held_out)
 
     if options.C != "auto":
         return trial(float(options.C))
-    scale = examples.summary.mean_norm * examples.summary.weight / examples.summary.rows
+    scale = examples.summary.mean_norm * examples.summary.total_weight / examples.summary.rows
     first = int(np.abs(np.log(np.array(GRID) * np.clip(scale / _FIRST_C, 0.01, 100))).argmin())
     start = trial(GRID[first])
     if start.held_out is None:
@@ -105,7 +99,7 @@ def search(
     if least_loss < start.loss:  # the loss falls toward larger C, so no smaller one is better
         return best
     for path in paths:
-        path.last = None
+        path.restart()
     return _walk(start, GRID[first - 1 :: -1], trial)[0]
 
 

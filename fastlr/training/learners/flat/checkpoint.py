@@ -12,11 +12,11 @@ import numpy as np
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.runtime.atomic import replacing
+from fastlr.solvers.solver import State
 from fastlr.spec.options import Options
 from fastlr.training.examples import Examples
-from fastlr.training.learners.flat.epochs import State
 
-_LAYOUT = 1  # raise it when a solver's state changes
+_LAYOUT = 1  # raise it when the `STATE` of a solver changes
 
 
 def _digest(batch: Batch) -> str:

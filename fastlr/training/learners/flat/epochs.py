@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,21 +13,12 @@ from fastlr.solvers.newton import Newton
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.sdca import Sdca
 from fastlr.solvers.sgd import Sgd
-from fastlr.solvers.solver import Solver
-from fastlr.solvers.wave import aligned
-
-State = dict[str, np.ndarray]
+from fastlr.solvers.solver import Solver, State, Stateful, stored_as
+from fastlr.training.progress import Epoch
 
 SOLVERS: dict[str, type[Solver]] = {s.name: s for s in (Sdca, Newton, Sgd, GradientDescent)}
 
-_CHEAP_GRAM = 8.0  # passes
-
-
-class Epoch(NamedTuple):
-    loss: float  # the mean objective, added up over the wave's problems
-    gap: float  # of the worst one; an estimate until it is proven
-    seconds: float
-    share: float  # of the way to the end, for a progress bar
+_CHEAP_GRAM = 8.0  # passes: about what SDCA needs for a whole fit
 
 
 def solver_name(problem: Problem, *, warm: bool) -> str:
@@ -50,7 +40,7 @@ def solver_name(problem: Problem, *, warm: bool) -> str:
         or duals > problem.data.memory / 2
     ):
         return "newton"
-    cost = gram_cost(wave.count, problem.features + 1, summary.nonzeros, summary.pairs)
+    cost = gram_cost(wave.count, problem.n_features + 1, summary.nonzeros, summary.pairs)
     return "newton" if cost <= _CHEAP_GRAM else "sdca"
 
 
@@ -65,19 +55,21 @@ def new_solver(problem: Problem, start: np.ndarray | None, earlier: State | None
     return solver
 
 
-class EarlyStopping:
+class EarlyStopping(Stateful):
     """Keeps each problem's best epoch on held-out rows, and ends it when none better comes."""
+
+    STATE = stored_as("weights", "loss", "waited")
 
     def __init__(self, held_out: Problem) -> None:
         self._held_out = held_out
-        self.weights = held_out.wave.new_weights(held_out.features, held_out.dtype)
+        self.weights = held_out.wave.new_weights(held_out.n_features, held_out.dtype)
         self.loss = held_out.wave.spread(np.inf)
         self.waited = np.zeros(self.loss.shape, int)
 
     def update(self, solver: Solver, ran: np.ndarray) -> None:
         problem, options = self._held_out, self._held_out.options
         weights = solver.current_weights()
-        loss = problem.wave.per_problem(problem.loss(weights, ran)) / problem.total_cost
+        loss = problem.wave.per_problem(problem.fun(weights, ran)) / problem.total_cost
         ran = ran & (self.waited < options.n_iter_no_change)
         np.copyto(self.weights, weights, where=(ran & (loss < self.loss))[:, None])
         self.waited = np.where(ran & (loss < self.loss - options.tol), 0, self.waited + 1)
@@ -125,22 +117,18 @@ class Run:
             Epoch(float(loss), float(gap), time.perf_counter() - started, float(share))
         )
 
+    def _holders(self) -> dict[str, Stateful]:
+        return {"solver": self.solver} | ({"stopping": self.stopping} if self.stopping else {})
+
     def state(self) -> State:
         state = {"name": np.array(self.solver.name), "epochs": np.array(self.epochs)}
-        for prefix, holder in ("solver", self.solver), ("stopping", self.stopping):
-            state.update({f"{prefix}.{name}": array for name, array in arrays_of(holder).items()})
+        for prefix, holder in self._holders().items():
+            state.update({f"{prefix}.{name}": array for name, array in holder.state().items()})
         return state
 
     def restore(self, state: State) -> None:
         if str(state["name"]) != self.solver.name:
             self.solver = Newton(self.solver.problem)
         self.epochs = [Epoch(*row) for row in state["epochs"].tolist()]
-        for prefix, holder in ("solver", self.solver), ("stopping", self.stopping):
-            for name in arrays_of(holder):
-                saved = state[f"{prefix}.{name}"]
-                setattr(holder, name, aligned(saved, saved.dtype))
-
-
-def arrays_of(holder: object) -> State:
-    attributes = vars(holder) if holder is not None else {}
-    return {name: value for name, value in attributes.items() if isinstance(value, np.ndarray)}
+        for prefix, holder in self._holders().items():
+            holder.restore({name: state[f"{prefix}.{name}"] for name in holder.STATE})

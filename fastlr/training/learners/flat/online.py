@@ -6,35 +6,38 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.model.scorers.flat import Weights
-from fastlr.model.trained import Decision, Model
+from fastlr.model.scorers.flat import Flat
+from fastlr.model.trained import Model
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.sgd import Sgd
 from fastlr.solvers.wave import Wave
 from fastlr.spec.options import Options
+from fastlr.spec.report import EpochRecord, TrainingReport
 from fastlr.training.examples import Examples, with_class_weights
-from fastlr.training.pipeline import recorded
 
 _CARRIED = "weights", "totals", "shrunk"
 
 
 @dataclass(frozen=True)
 class Stream:
-    """What SGD carries from batch to batch. `tables` are (features + 1, outputs), or smaller."""
+    """What SGD carries from batch to batch. `tables` are (features + 1, outputs), or smaller.
+
+    A pickle holds these fields by name.
+    """
 
     tables: dict[str, np.ndarray]
     owed: float = 0.0
     steps: int = 0
     rows: int = 0
-    weight: float = 0.0
+    total_weight: float = 0.0
     weighted_norms: float = 0.0
 
     @staticmethod
     def after(model: Model, examples: Examples) -> "Stream":
         """Go on from a model that was fitted or loaded, as if its rows had been like these."""
-        table = np.vstack([model.weights.over(None).table, model.weights.intercept])
-        rows = model.about.get("rows", 0)
-        steps = rows * len(model.about.get("history", ()))
+        table = np.vstack([model.flat.over(None).table, model.flat.intercept])
+        rows = model.report.rows or 0
+        steps = rows * len(model.report.history)
         norms = rows * examples.summary.mean_norm
         return Stream({"weights": table, "totals": table * steps}, 0.0, steps, rows, rows, norms)
 
@@ -51,7 +54,7 @@ class Stream:
         return replace(self, tables={name: grow(table) for name, table in self.tables.items()})
 
 
-def _flat(lanes: np.ndarray, wave: Wave) -> np.ndarray:
+def _table(lanes: np.ndarray, wave: Wave) -> np.ndarray:
     return np.concatenate(lanes, axis=1)[:, : wave.count]
 
 
@@ -67,19 +70,25 @@ def advance(
     started = time.perf_counter()
     examples = with_class_weights(examples, options.class_weight)
     batch = examples.summary
-    if batch.weight == 0:
+    if batch.total_weight == 0:
         raise InputError("all sample weights are zero: at least one must be above zero")
     stream = stream or (Stream({}) if model is None else Stream.after(model, examples))
     if model is not None and len(model.classes) < len(examples.classes):
         stream = stream.grown(model.classes, examples.classes)
     seen = {
         name: getattr(stream, name) + getattr(batch, name)
-        for name in ("rows", "weight", "weighted_norms")
+        for name in ("rows", "total_weight", "weighted_norms")
     }
-    wave = Wave.of(examples.outputs, binary=examples.binary, softmax=examples.is_softmax(options))
-    dtype = examples.dtype if model is None else model.weights.dtype
+    decision = examples.decision(options)
+    wave = Wave.of(examples.outputs, binary=examples.binary, softmax=decision.softmax)
+    dtype = examples.dtype if model is None else model.flat.dtype
     problem = Problem(
-        examples.data, batch._replace(**seen), examples.width, dtype, wave, replace(options, tol=0)
+        examples.data,
+        batch._replace(**seen),
+        examples.n_features,
+        dtype,
+        wave,
+        replace(options, tol=0),
     )
 
     solver = Sgd(problem)
@@ -89,28 +98,23 @@ def advance(
             for block in range(wave.blocks):
                 classes = table[:, block * wave.width : (block + 1) * wave.width]
                 lanes[block, :, : classes.shape[1]] = classes
-    history = [] if model is None else model.about.get("history", [])
+    history = [] if model is None else model.report.history
     solver.step(len(history))
-    table = _flat(solver.finish(), wave).astype(dtype, copy=False)
+    table = _table(solver.finish(), wave).astype(dtype, copy=False)
 
     losses = wave.collect(solver.objective) / problem.total_cost
     seconds = time.perf_counter() - started + (history[-1]["seconds"] if history else 0)
-    about = {
-        "options": recorded(options),
-        "rows": seen["rows"],
-        "C": float(options.C),
-        "solvers": [solver.name],
-        "converged": True,
-        "gap": np.nan,
-        "history": [
-            *history,
-            {"epoch": len(history) + 1, "loss": float(losses.mean()), "seconds": seconds},
-        ],
-    }
-    decision = Decision(examples.multilabel, wave.softmax, not options.perceptron)
-    weights = Weights(np.ascontiguousarray(table[:-1]), table[-1].copy())
-    tables = {name: _flat(getattr(solver, name), wave).copy() for name in _CARRIED}
+    epoch = EpochRecord(epoch=len(history) + 1, loss=float(losses.mean()), seconds=seconds)
+    report = TrainingReport(
+        options,
+        rows=seen["rows"],
+        C=float(options.C),
+        solvers=(solver.name,),
+        history=[*history, epoch],
+    )
+    scorer = Flat(np.ascontiguousarray(table[:-1]), table[-1].copy())
+    tables = {name: _table(getattr(solver, name), wave).copy() for name in _CARRIED}
     return (
-        Model(weights, examples.classes, decision, about=about),
+        Model(scorer, examples.classes, decision, report=report),
         Stream(tables, float(solver.owed[0]), int(solver.steps[0]), **seen),
     )

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlr.errors import InputError
-from fastlr.model.scorers.flat import Weights
-from fastlr.runtime.tasks import in_threads
+from fastlr.model.scorers.flat import Flat
+from fastlr.runtime.threads import in_threads
 from fastlr.solvers.wave import NEVER, Wave
 from fastlr.spec import limits
 from fastlr.spec.options import Options
@@ -29,14 +29,15 @@ def _prune(table: np.ndarray, keep: int) -> Any:
 class Tables:
     def __init__(self, examples: Examples, options: Options) -> None:
         self._examples = examples
-        self._softmax = examples.is_softmax(options)
-        size = examples.width * examples.outputs
+        self._softmax = examples.decision(options).softmax
+        size = examples.n_features * examples.outputs
         self._budget = options.max_weights or size
         self.prunes = self._budget < size
         if not self.prunes and size * np.dtype(examples.dtype).itemsize > limits.LARGEST_MODEL:
             raise InputError(
-                f"{examples.width:,} features for {examples.outputs:,} classes are past the limit "
-                f"of {limits.LARGEST_MODEL >> 30} GiB of weights; set max_weights (--max-weights)"
+                f"{examples.n_features:,} features for {examples.outputs:,} classes are past the "
+                f"limit of {limits.LARGEST_MODEL >> 30} GiB of weights; set max_weights "
+                "(--max-weights)"
             )
         self._pruned: list[Any] = []
         self._dense: Any = None
@@ -61,20 +62,20 @@ class Tables:
     def _fill(self, classes: slice, tables: list[np.ndarray]) -> None:
         examples = self._examples
         if self._dense is None:
-            self._dense = np.empty((examples.width, examples.outputs), examples.dtype)
+            self._dense = np.empty((examples.n_features, examples.outputs), examples.dtype)
 
         def fill(rows: slice) -> None:
             pieces = [table[rows] for table in tables]
             np.concatenate(pieces, 1, self._dense[rows, classes], casting="same_kind")
 
-        stripes = [slice(k, k + _STRIPE) for k in range(0, examples.width, _STRIPE)]
+        stripes = [slice(k, k + _STRIPE) for k in range(0, examples.n_features, _STRIPE)]
         list(in_threads(fill, stripes, min(examples.data.threads, len(stripes) // 4 + 1)))
 
-    def weights(self) -> Weights:
+    def scorer(self) -> Flat:
         dtype, intercept = self._examples.dtype, np.concatenate(self._intercepts)
         constant = np.abs(intercept) == -NEVER
         if self._softmax and dtype == np.float64:  # a shift would round float32, and void the proof
             intercept = intercept - intercept[~constant].mean()
         intercept = np.where(constant, np.sign(intercept) * _CERTAIN, intercept).astype(dtype)
         table = sp.hstack(self._pruned, format="csr") if self.prunes else self._dense
-        return Weights(table, intercept)
+        return Flat(table, intercept)

@@ -1,56 +1,51 @@
 """Training at one value of C: all classes, a wave of blocks at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.model.scorers.flat import Weights
+from fastlr.model.scorers.flat import Flat
 from fastlr.solvers.certificate import relative_gap
 from fastlr.solvers.problem import Problem
+from fastlr.solvers.solver import State
 from fastlr.solvers.wave import Wave
 from fastlr.spec.options import Options
+from fastlr.spec.report import EpochRecord, TrainingReport
 from fastlr.training.examples import Examples
 from fastlr.training.learners.flat.checkpoint import Checkpoint
 from fastlr.training.learners.flat.epochs import (
     EarlyStopping,
-    Epoch,
     Run,
-    State,
-    arrays_of,
     new_solver,
 )
 from fastlr.training.learners.flat.tables import Tables
+from fastlr.training.progress import Epoch, Progress
 from fastlr.training.selection.holdout import folds
 
-Progress = Callable[[str, Epoch], None]
-
 _WAVE_BYTES = 1 << 30
-_MOST_BLOCKS = 32
+_MOST_BLOCKS = 32  # two for each of 16 cores
+_BYTES_A_WEIGHT, _BYTES_A_DUAL = 12, 4  # SDCA's float32 state, and the float64 sums of its proof
+_NEWTON_COPIES = 4  # it keeps several vectors of float64 where SDCA keeps one
 
 
 @dataclass
 class Fit:
-    weights: Weights  # over the columns of the examples
-    history: list[dict[str, float]]
-    gap: float  # before any pruning
-    pruned_gap: float | None
-    converged: bool
-    solvers: list[str]
-    sdca_states: dict[int, State] = field(default_factory=dict)  # to go on at a larger C
-
-
-def silent(stage: str, epoch: Epoch) -> None:
-    pass
+    scorer: Flat  # over the features of the examples
+    report: TrainingReport
+    sdca_states: dict[int, State]  # of each wave, to go on at a larger C
 
 
 def _waves(examples: Examples, options: Options) -> Iterator[Wave]:
     """As many blocks at a time as fit in memory, so that it does not grow with the classes."""
-    whole = Wave.of(examples.outputs, binary=examples.binary, softmax=examples.is_softmax(options))
-    block_bytes = whole.width * (examples.width * 12 + examples.summary.rows * 4)
+    whole = Wave.of(
+        examples.outputs, binary=examples.binary, softmax=examples.decision(options).softmax
+    )
+    lane_bytes = examples.n_features * _BYTES_A_WEIGHT + examples.summary.rows * _BYTES_A_DUAL
+    block_bytes = whole.width * lane_bytes
     if options.l2 != 1 or options.solver == "newton":
-        block_bytes *= 4
+        block_bytes *= _NEWTON_COPIES
     affordable = min(_WAVE_BYTES, examples.data.memory // 2) // block_bytes
     blocks = whole.blocks if whole.softmax else int(np.clip(affordable // 2 * 2, 1, _MOST_BLOCKS))
     for first in range(0, whole.count, blocks * whole.width):
@@ -63,26 +58,27 @@ def _held_out_split(examples: Examples, options: Options) -> tuple[Examples, Exa
     while options.early_stopping and share < 1:
         (fold,) = folds(examples.data, len(examples.classes), share, 1, options.random_state)
         held = fold.side(examples, held=True)
-        if held.summary.weight > 0:
+        if held.summary.total_weight > 0:
             return fold.side(examples, held=False), held
         share *= 2  # so few rows that none was drawn
     return examples, None
 
 
-def _history(waves: list[list[Epoch]], problems: int) -> list[dict[str, float]]:
+def _history(waves: list[list[Epoch]], problems: int) -> list[EpochRecord]:
     """A wave that has ended keeps its last loss and takes no more time."""
-    history, seconds = [], 0.0
+    history: list[EpochRecord] = []
+    seconds = 0.0
     for number in range(max(map(len, waves))):
         latest = [epochs[min(number, len(epochs) - 1)] for epochs in waves if epochs]
         seconds += sum(epochs[number].seconds for epochs in waves if number < len(epochs))
         loss, gap = sum(e.loss for e in latest) / problems, max(e.gap for e in latest)
-        entry = {"epoch": number + 1, "loss": loss, "seconds": seconds}
+        entry = EpochRecord(epoch=number + 1, loss=loss, seconds=seconds)
         history.append(entry if np.isnan(gap) else {**entry, "gap": gap})
     return history
 
 
 def _begin(
-    problem: Problem, start: Weights | None, earlier: State | None, held_out: Examples | None
+    problem: Problem, start: Flat | None, earlier: State | None, held_out: Examples | None
 ) -> Run:
     wave, weights, stopping = problem.wave, None, None
     if start is not None and earlier is None:
@@ -112,9 +108,9 @@ def _run_wave(
     gap = pruned_gap = solver.gap[problem.live].max(initial=0)
     tables.add(problem.wave, weights)
     if tables.prunes:
-        objective = problem.objective(problem.loss(weights, problem.live), weights)
+        objective = problem.objective(problem.fun(weights, problem.live), weights)
         pruned_gap = relative_gap(objective, solver.bound)[problem.live].max(initial=0)
-    state = arrays_of(solver) if keep_state and solver.name == "sdca" else None
+    state = solver.state() if keep_state and solver.name == "sdca" else None
     solvers = [run.first_solver, solver.name]
     return _Outcome(run.epochs, solvers, bool(solver.done.all()), gap, pruned_gap, state)
 
@@ -122,20 +118,20 @@ def _run_wave(
 def fit(
     examples: Examples,
     options: Options,
-    start: Fit | Weights | None = None,
-    progress: Progress = silent,
+    start: Fit | Flat | None,
+    progress: Progress,
     checkpoint: Checkpoint | None = None,
 ) -> Fit:
     """`start` is weights to begin from, or a fit of the same examples at a smaller C."""
     examples, held_out = _held_out_split(examples, options)
     earlier = start.sdca_states if isinstance(start, Fit) else {}
-    weights = start.weights if isinstance(start, Fit) else start
+    first = start.scorer if isinstance(start, Fit) else start
     tables, waves = Tables(examples, options), list(_waves(examples, options))
-    rows = examples.data, examples.summary, examples.width, examples.dtype
+    rows = examples.data, examples.summary, examples.n_features, examples.dtype
 
     def train(number: int) -> _Outcome:
         problem = Problem(*rows, waves[number], options)
-        run = _begin(problem, weights, earlier.pop(number, None), held_out)
+        run = _begin(problem, first, earlier.pop(number, None), held_out)
         if checkpoint is not None and (state := checkpoint.load(number)) is not None:
             run.restore(state)
         stage = f"C={options.C:g}" + f", classes {number + 1}/{len(waves)}" * (len(waves) > 1)
@@ -148,12 +144,12 @@ def fit(
         return _run_wave(run, after_epoch, tables, keep_state=len(waves) <= 2 and not tables.prunes)
 
     ends = [train(number) for number in range(len(waves))]
-    return Fit(
-        tables.weights(),
-        _history([end.epochs for end in ends], 1 if waves[0].softmax else examples.outputs),
-        float(np.max([end.gap for end in ends])),
-        float(np.max([end.pruned_gap for end in ends])) if tables.prunes else None,
-        all(end.converged for end in ends) or not options.tol,
-        list(dict.fromkeys(name for end in ends for name in end.solvers)),
-        {number: end.sdca_state for number, end in enumerate(ends) if end.sdca_state},
+    report = TrainingReport(
+        solvers=tuple(dict.fromkeys(name for end in ends for name in end.solvers)),
+        converged=all(end.converged for end in ends) or not options.tol,
+        gap=float(np.max([end.gap for end in ends])),
+        pruned_gap=float(np.max([end.pruned_gap for end in ends])) if tables.prunes else None,
+        history=_history([end.epochs for end in ends], 1 if waves[0].softmax else examples.outputs),
     )
+    states = {number: end.sdca_state for number, end in enumerate(ends) if end.sdca_state}
+    return Fit(tables.scorer(), report, states)

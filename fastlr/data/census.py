@@ -1,0 +1,27 @@
+"""Counts and sums over a batch, for each of its features."""
+
+import numpy as np
+
+from fastlr.data.subset import LONGEST_LOOKUP
+from fastlr.kernels import csr
+from fastlr.parts.batch import Batch
+
+
+def row_counts(batch: Batch, wanted: np.ndarray | None = None) -> np.ndarray:
+    """How many of the wanted rows have each feature."""
+    counts = np.zeros(batch.n_features, np.int32)
+    csr.count_features(batch.rows, np.ones(len(batch), bool) if wanted is None else wanted, counts)
+    return counts
+
+
+def occurring(batch: Batch) -> np.ndarray:
+    if batch.n_features > min(LONGEST_LOOKUP, 16 * batch.nonzeros):
+        return np.unique(batch.indices)
+    return np.flatnonzero(row_counts(batch))
+
+
+def feature_sizes(batch: Batch) -> tuple[np.ndarray]:
+    """The weighted sum of each feature's absolute values."""
+    sizes = np.zeros(batch.n_features)
+    csr.add_feature_sizes(batch.rows, batch.row_weights, sizes)
+    return (sizes,)

@@ -1,0 +1,51 @@
+"""What an estimator's pickle holds for its model: the bytes of the model file, and plain values
+for what that cannot hold. It names no inner class, so those are free to change."""
+
+import io
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastlr.estimators import first_pickles
+from fastlr.featurisers.featuriser import Featuriser
+from fastlr.model import storage
+from fastlr.model.trained import Model
+from fastlr.runtime import archive
+from fastlr.spec.options import Options
+from fastlr.spec.report import EpochRecord
+from fastlr.spec.typed_json import is_plain
+
+
+def pack_model(model: Model) -> dict[str, Any]:
+    options, classes = model.report.options, model.classes
+    packed: dict[str, Any] = {"seconds": [epoch["seconds"] for epoch in model.report.history]}
+    if classes.dtype.hasobject and not (classes.dtype == object and is_plain(classes.tolist())):
+        packed["classes"], model = classes, replace(model, classes=np.arange(len(classes)))
+    if options is not None and not is_plain(settings := options.to_json()):
+        packed["options"], model = settings, model.with_report(options=None)
+    storage.write(model, file := io.BytesIO(), compress=False)
+    return {**packed, "file": file.getvalue()}
+
+
+def unpack_model(packed: Any) -> Model:
+    if not isinstance(packed, dict):
+        return first_pickles.model(packed)
+    model = storage.read(io.BytesIO(packed["file"]), "the pickle")
+    timed = zip(model.report.history, packed["seconds"], strict=True)
+    history: list[EpochRecord] = [{**epoch, "seconds": seconds} for epoch, seconds in timed]
+    if "options" in packed:
+        model = model.with_report(options=Options.from_json(packed["options"], "options"))
+    return replace(model, classes=packed.get("classes", model.classes)).with_report(history=history)
+
+
+def pack_featuriser(featuriser: Featuriser) -> bytes:
+    archive.write(file := io.BytesIO(), *storage.encode_featuriser(featuriser), compress=False)
+    return file.getvalue()
+
+
+def unpack_featuriser(packed: Any) -> Featuriser | None:
+    if not isinstance(packed, bytes):
+        return first_pickles.featuriser(packed)
+    reader = archive.Reader(io.BytesIO(packed))
+    return storage.decode_featuriser(reader.metadata, reader.arrays())

@@ -1,0 +1,64 @@
+"""What `Ngrams` learns from training texts: the buckets to keep, and a factor for each."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fastlr.data.census import row_counts
+from fastlr.data.dataset import Dataset
+from fastlr.data.subset import Subset
+from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurisers.tokeniser.counting import count
+from fastlr.parts.batch import Batch
+from fastlr.parts.records import Records
+from fastlr.spec.recipe import Recipe
+
+RowFilter = Callable[[Batch], np.ndarray]
+
+
+def _sparse_frequencies(counts: Batch) -> tuple[np.ndarray, np.ndarray, int]:
+    ids, frequencies = np.unique(counts.indices, return_counts=True)
+    return ids, frequencies.astype(np.int32), len(counts)
+
+
+def _with_vocabulary(recipe: Recipe, counts: Dataset[Batch]) -> Ngrams:
+    frequencies, texts = np.zeros(recipe.grams.buckets, np.int32), 0
+    for ids, found, rows in counts.each(_sparse_frequencies):
+        frequencies[ids] += found
+        texts += rows
+    ids = np.flatnonzero(frequencies >= recipe.min_df)
+    idf = (1 + np.log((1 + texts) / (1 + frequencies[ids]))).astype(np.float32)
+    vocabulary = Subset(ids.astype(np.int32), len(frequencies))
+    return Ngrams(recipe, vocabulary, idf if recipe.weighting == "tfidf" else None)
+
+
+def learn_vocabulary(records: Dataset[Records], recipe: Recipe) -> tuple[Ngrams, Dataset[Batch]]:
+    """The featuriser, which still lacks any naive-Bayes factors, and the counts of its features."""
+    counts = records.store(count, recipe)
+    if not recipe.learns:
+        return Ngrams(recipe), counts
+    ngrams = _with_vocabulary(recipe, counts)
+    return ngrams, counts.store(ngrams.select)
+
+
+def _class_frequencies(counts: Batch, label: int, ignored: RowFilter | None) -> list[np.ndarray]:
+    labels = counts.known_labels
+    used = np.ones(len(counts), bool) if ignored is None else ~ignored(counts)
+    inside = np.zeros(len(counts), bool)
+    inside[labels.rows[labels.ids == label]] = True
+    return [row_counts(counts, used & inside), row_counts(counts, used & ~inside)]
+
+
+def with_naive_bayes(
+    ngrams: Ngrams, counts: Dataset[Batch], classes: int, ignored: RowFilter | None = None
+) -> Ngrams:
+    """Weigh each feature by its log-count ratio (Wang and Manning 2012), for the class where
+    that is largest."""
+    factors = np.zeros(ngrams.n_features)
+    for label in range(1 if classes == 2 else classes):
+        inside, outside = (n + 1.0 for n in counts.total(_class_frequencies, label, ignored))
+        ratio = np.log(inside / inside.sum()) - np.log(outside / outside.sum())
+        factors = np.maximum(factors, np.abs(ratio))
+    recipe = replace(ngrams.recipe, weighting="nb")
+    return Ngrams(recipe, ngrams.vocabulary, factors.astype(np.float32))

@@ -1,0 +1,97 @@
+"""What a model needs from the part of it that scores rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fastlr.parts.batch import Batch
+from fastlr.runtime.archive import Arrays
+
+
+class Shortlist(NamedTuple):
+    """The classes that are in the running for each row, and their scores."""
+
+    scores: np.ndarray  # (rows, places)
+    ids: np.ndarray | None = None  # the class in each place; None is every class, in order
+
+    def classes_at(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return places if self.ids is None else self.ids[rows, places]
+
+    def places_of(self, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """The place of each class on the list of its row, or −1."""
+        if self.ids is None:
+            return classes
+        found = self.ids[rows] == classes[:, None]
+        return np.where(found.any(axis=1), found.argmax(axis=1), -1)
+
+    def best_class(self) -> np.ndarray:
+        places = self.scores.argmax(axis=1)
+        return places if self.ids is None else self.ids[np.arange(len(places)), places]
+
+    def best_places(self, k: int) -> np.ndarray:
+        """(rows, k) or fewer, best first. Of equal scores the earlier place comes first."""
+        if k == 1:
+            return self.scores.argmax(axis=1)[:, None]
+        costs = -self.scores
+        best = np.sort(np.argpartition(costs, min(k, costs.shape[1]) - 1, axis=1)[:, :k], axis=1)
+        return np.take_along_axis(best, np.take_along_axis(costs, best, 1).argsort(1, "stable"), 1)
+
+
+class Terms(NamedTuple):
+    """What some features count for."""
+
+    features: np.ndarray
+    values: np.ndarray
+
+
+class Scorer(ABC):
+    kind: ClassVar[str]  # the name of its module, which the model file records
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """One for each class, but one in all for two classes."""
+
+    @property
+    @abstractmethod
+    def nonzeros(self) -> int:
+        """Of its weights."""
+
+    @abstractmethod
+    def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
+        """A new float64 array of the shape (rows, outputs)."""
+
+    def top(self, batch: Batch, k: int, threads: int = 1) -> Shortlist:
+        """A shortlist that has each row's k best outputs. Predicting and evaluating ask for nothing
+        else, so a scorer that can find those without scoring all overrides this and `listed`."""
+        return Shortlist(self.scores(batch, threads))
+
+    def listed(self, k: int) -> int:
+        """How many places a shortlist from `top` has."""
+        return self.outputs
+
+    @abstractmethod
+    def contributions(self, row: Batch, output: int) -> tuple[Terms, float]:
+        """The shares of one row's sorted features in its score, and the rest of that score."""
+
+    @abstractmethod
+    def strongest(self, count: int, sides: Sequence[tuple[int, int]]) -> list[Terms]:
+        """For each (output, sign), the features that most raise sign · score, strongest first."""
+
+    @abstractmethod
+    def stored(self) -> Arrays: ...
+
+    @classmethod
+    @abstractmethod
+    def restored(cls, arrays: Arrays, n_features: int) -> Self:
+        """From `stored`, after checking all that a kernel will trust."""
+
+    def expanded(self) -> "Scorer":
+        """The same scores, in the form that an estimator of matrices keeps."""
+        return self

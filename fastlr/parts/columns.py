@@ -1,0 +1,114 @@
+"""Named Arrow columns. pyarrow is imported on first use, since matrices never need it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.spec.arrays import offsets, read_only
+
+
+class Strings(NamedTuple):
+    """Valid UTF-8, one string after another: the buffers of an Arrow column, as kernels take them.
+
+    They go to and from Arrow by hand, because `pyarrow.array` would import pandas.
+    """
+
+    indptr: np.ndarray  # int64, from 0
+    utf8: np.ndarray
+
+    @staticmethod
+    def joining(encoded: Sequence[bytes]) -> "Strings":
+        indptr = offsets(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        return Strings(read_only(indptr), np.frombuffer(b"".join(encoded), np.uint8))
+
+    @staticmethod
+    def of(strings: Sequence[str]) -> "Strings":
+        return Strings.joining([string.encode(errors="replace") for string in strings])
+
+    @staticmethod
+    def from_arrow(array: Any) -> "Strings":
+        """Shares the memory of a `large_string` array, whose buffers know nothing of a slice."""
+        _, ends, data = array.buffers()
+        indptr = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
+        utf8 = np.frombuffer(data, np.uint8)[indptr[0] : indptr[-1]]
+        return Strings(read_only(indptr - indptr[0]), read_only(utf8))
+
+    def to_arrow(self) -> Any:
+        import pyarrow as pa
+
+        return pa.LargeStringArray.from_buffers(self.rows, *map(pa.py_buffer, self))
+
+    @property
+    def rows(self) -> int:
+        return len(self.indptr) - 1
+
+    def text(self, row: int) -> str:
+        return self.utf8[self.indptr[row] : self.indptr[row + 1]].tobytes().decode()
+
+    def with_rows_replaced(self, rows: np.ndarray, strings: Sequence[str]) -> "Strings":
+        lengths, pieces, at = np.diff(self.indptr), [], 0
+        for row, string in zip(rows.tolist(), strings, strict=True):
+            pieces += [self.utf8.data[at : self.indptr[row]], memoryview(string.encode())]
+            lengths[row], at = len(pieces[-1]), self.indptr[row + 1]
+        utf8 = np.frombuffer(b"".join([*pieces, self.utf8.data[at:]]), np.uint8)
+        return Strings(read_only(offsets(lengths)), utf8)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """At least one Arrow array, all of one length. Strings are `large_string`."""
+
+    arrays: Mapping[str, Any]
+
+    @staticmethod
+    def concatenate(runs: Sequence["Columns"]) -> "Columns":
+        import pyarrow as pa
+
+        pool = pa.system_memory_pool()  # Arrow's own keeps what is freed, past any memory budget
+        names = runs[0].arrays
+        return Columns({k: pa.concat_arrays([run.arrays[k] for run in runs], pool) for k in names})
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Columns":
+        """A run of rows, or those where a mask is set."""
+        if isinstance(rows, slice):
+            return Columns({name: array[rows] for name, array in self.arrays.items()})
+        if not rows.any():
+            return Columns.concatenate([self[:0]])  # a copy, which lets go of these buffers
+        import pyarrow as pa
+
+        bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
+        mask = pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits])
+        return Columns({name: array.filter(mask) for name, array in self.arrays.items()})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def strings(self, name: str) -> Strings:
+        return Strings.from_arrow(self.arrays[name])
+
+    def without(self, name: str) -> "Columns | None":
+        rest = {other: array for other, array in self.arrays.items() if other != name}
+        return Columns(rest) if rest else None
+
+    def _record_batch(self) -> Any:
+        import pyarrow as pa
+
+        return pa.RecordBatch.from_arrays(list(self.arrays.values()), list(self.arrays))
+
+    def to_bytes(self) -> np.ndarray:
+        import pyarrow as pa
+
+        return np.frombuffer(self._record_batch().serialize(pa.system_memory_pool()), np.uint8)
+
+    def from_bytes(self, content: np.ndarray) -> "Columns":
+        """What `to_bytes` made of columns like these. It shares the memory of `content`."""
+        import pyarrow as pa
+
+        read = pa.ipc.read_record_batch(pa.py_buffer(content), self._record_batch().schema)
+        return Columns(dict(zip(self.arrays, read.columns, strict=True)))

@@ -1,0 +1,90 @@
+"""A run of rows, and the one place where all that belongs to a row moves with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fastlr.parts.columns import Columns
+from fastlr.parts.labels import Labels
+from fastlr.spec.arrays import read_only
+
+# The fields that have one number for each row, and the properties that give them with defaults.
+NUMBERS = {"keys": "row_keys", "sample_weight": "row_weights"}
+_BELONGINGS = "columns", "labels", *NUMBERS
+_BYTES_A_ROW = 24  # about what its label and its numbers take
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part(ABC):
+    columns: Columns | None = None
+    labels: Labels | None = None
+    sample_weight: np.ndarray | None = None
+    keys: np.ndarray | None = None  # a uint32 that looks random, to hold rows out by
+    first_row: int = 0
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    def belongings(self) -> dict[str, Any]:
+        """What another form of the same rows must be given."""
+        return {name: getattr(self, name) for name in (*_BELONGINGS, "first_row")}
+
+    def _picked(self, rows: slice | np.ndarray) -> dict[str, Any]:
+        present = ((name, getattr(self, name)) for name in _BELONGINGS)
+        return {name: value[rows] for name, value in present if value is not None}
+
+    @classmethod
+    def _joined(cls, parts: Sequence[Any]) -> dict[str, Any]:
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(part, filled) for part in parts])
+            for name, filled in NUMBERS.items()
+            if name == "keys" or any(getattr(part, name) is not None for part in parts)
+        }
+        if parts[0].labels is not None:
+            joined["labels"] = Labels.concatenate([part.labels for part in parts])
+        if parts[0].columns is not None:
+            joined["columns"] = Columns.concatenate([part.columns for part in parts])
+        return joined
+
+    def run(self, start: int, stop: int) -> Self:
+        """Rows `start` to `stop`, sharing this part's memory."""
+        return replace(self, **self._picked(slice(start, stop)), first_row=self.first_row + start)
+
+    def take(self, wanted: np.ndarray) -> Self:
+        """The rows where the mask `wanted` is set."""
+        return replace(self, **{**self._picked(wanted), "keys": self.row_keys[wanted]})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return parts[0] if len(parts) == 1 else replace(parts[0], **cls._joined(parts))
+
+    def __sizeof__(self) -> int:
+        return self.nbytes  # Dask decides by this whether a part is worth moving
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_A_ROW * len(self) + (0 if self.columns is None else self.columns.nbytes)
+
+    @property
+    def known_labels(self) -> Labels:
+        assert self.labels is not None
+        return self.labels
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        return read_only(np.ones(len(self)) if self.sample_weight is None else self.sample_weight)
+
+    @property
+    def row_keys(self) -> np.ndarray:
+        """`keys`, or else a hash of each row's number."""
+        if self.keys is not None:
+            return self.keys
+        mixed = np.arange(self.first_row + 1, self.first_row + 1 + len(self), dtype=np.uint64)
+        for multiplier in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9:
+            mixed *= np.uint64(multiplier)
+            mixed ^= mixed >> np.uint64(31)
+        return (mixed >> np.uint64(32)).astype(np.uint32)

@@ -1,0 +1,106 @@
+"""Reading files on a cluster: each worker parses its own shards, and no row travels."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fastlr.data.cluster import OnCluster, result, submit
+from fastlr.data.dataset import Dataset
+from fastlr.data.local import default_memory
+from fastlr.errors import InputError
+from fastlr.parts.batch import Batch
+from fastlr.parts.part import Part
+from fastlr.readers.opening import SPLITTABLE, File, open_file, open_files
+from fastlr.readers.request import Notes, Request
+from fastlr.readers.source import Source, expand
+from fastlr.spec.layout import Layout
+
+_LARGEST_SHARD = 512 << 20
+_PART_BYTES = 1 << 20
+
+
+class _Shard(NamedTuple):
+    source: Source
+    layout: Layout
+    turn: int = 0  # a text file that cannot be cut is parsed whole, and its parts dealt out
+    turns: int = 1
+
+
+@contextlib.contextmanager
+def _as_worker() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, InputError) as error:
+        if isinstance(error, OSError) or str(error).endswith("no such file"):
+            raise InputError(
+                f"a worker cannot read its file ({error}); every worker must see it at this path"
+            ) from error
+        raise
+
+
+def _shards(file: File, count: int) -> list[_Shard]:
+    source, layout = file.source, file.layout
+    if layout.format in SPLITTABLE and layout.is_utf8 and not source.is_compressed:
+        edges = [os.path.getsize(source.path) * k // count for k in range(count + 1)]
+        pairs = itertools.pairwise(edges)
+        return [_Shard(replace(source, start=start, stop=stop), layout) for start, stop in pairs]
+    turns = count if layout.is_text else 1
+    return [_Shard(source, layout, turn, turns) for turn in range(turns)]
+
+
+def _plan(_: None, patterns: list[str], request: Request, slots: int) -> tuple[list[_Shard], bool]:
+    """Runs on a worker, since the driver need not see the files."""
+    with _as_worker():
+        sizes = {path: os.path.getsize(path) for path in expand(patterns)}
+        total = max(sum(sizes.values()), 1)
+        wanted = slots * -(-total // (slots * _LARGEST_SHARD))
+        shards: list[_Shard] = []
+        lists = False
+        for file in open_files([Source(path, path) for path in sizes], request, _PART_BYTES, 1):
+            shards += _shards(file, max(1, round(wanted * sizes[file.source.path] / total)))
+            lists |= file.lists
+        return shards, lists
+
+
+def _load(_: None, shard: _Shard, carried: tuple[str, ...]) -> tuple[Part | None, Notes]:
+    request = Request(shard.layout, carried=carried)
+    with _as_worker():
+        file = open_file(
+            shard.source, request, _PART_BYTES // 8 if shard.turns > 1 else _PART_BYTES, 1
+        )
+        parts = list(itertools.islice(file.parts, shard.turn, None, shard.turns))
+    whole = parts[0].concatenate(parts) if parts else None
+    if isinstance(whole, Batch):
+        whole = replace(whole, keys=None)  # they come from `first_row`, which is not known yet
+    return whole, request.notes if shard.turn == 0 else Notes()
+
+
+def _describe(loaded: tuple[Part | None, Notes]) -> tuple[int, Notes]:
+    return len(loaded[0] or ()), loaded[1]
+
+
+def _numbered_from(loaded: tuple[Part, Notes], first_row: int) -> Part:
+    return replace(loaded[0], first_row=first_row)
+
+
+def read(
+    client: Any, patterns: Sequence[str], request: Request
+) -> tuple[Dataset[Any], Layout, bool]:
+    """The data set, how its first file was read, and whether its labels are lists."""
+    if "-" in patterns:
+        raise InputError("workers cannot read standard input; give a path that they can see")
+    paths = [os.path.abspath(pattern) for pattern in patterns]
+    slots = sum(client.nthreads().values())
+    shards, lists = result(submit(client, _plan, None, paths, request, slots))
+    loaded = [submit(client, _load, None, shard, request.carried) for shard in shards]
+    parts, rows = [], 0
+    for future, described in [(f, submit(client, _describe, f)) for f in loaded]:
+        count, notes = result(described)
+        request.notes.update(notes)
+        if count:
+            parts.append(submit(client, _numbered_from, future, rows))
+        rows += count
+    return OnCluster(client, parts, default_memory()), shards[0].layout, lists

@@ -1,0 +1,80 @@
+"""A zip of one JSON document and NumPy arrays, with no pickle, and checks on what comes out."""
+
+import io
+import json
+import os
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+
+from fastlr.errors import InputError
+from fastlr.spec import limits
+
+METADATA = "fastlr.json"
+
+_BEST_DEFLATE_RATIO = 1040
+
+Arrays = dict[str, np.ndarray]
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise InputError(f"cannot save a label or option of type {type(value).__name__}")
+
+
+def write(file: IO[bytes], metadata: dict[str, Any], arrays: Arrays, *, compress: bool) -> None:
+    text = json.dumps(metadata, sort_keys=True, default=_json_value)
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
+        with archive.open(METADATA, "w") as member:
+            member.write(text.encode())
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes > 1 << 30) as member:
+                np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """NumPy's own loader would allocate whatever the header claims, before any checksum."""
+    content = archive.read(name)
+    header = io.BytesIO(content)
+    np.lib.format.read_magic(header)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(header)
+    array = np.frombuffer(content, dtype, offset=header.tell())
+    return array.reshape(shape, order="F" if fortran else "C").astype(dtype.newbyteorder("="), "C")
+
+
+class Reader:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._archive = zipfile.ZipFile(file)
+        size = sum(member.file_size for member in self._archive.infolist())
+        most = min(_BEST_DEFLATE_RATIO * file.seek(0, os.SEEK_END), 2 * limits.LARGEST_MODEL)
+        check(size <= most, "sizes")
+        self.metadata = json.loads(self._archive.read(METADATA))
+
+    def arrays(self) -> Arrays:
+        names = [name for name in self._archive.namelist() if name != METADATA]
+        return {name.removesuffix(".npy"): _read_array(self._archive, name) for name in names}
+
+
+def narrowest(integers: np.ndarray) -> np.ndarray:
+    return integers.astype(np.min_scalar_type(integers.max(initial=0)))
+
+
+def check(holds: Any, what: str) -> None:
+    if not holds:
+        raise InputError(f"bad {what}")
+
+
+def counts(arrays: Arrays, name: str) -> np.ndarray:
+    """An array that `narrowest` made."""
+    array = arrays[name]
+    check(array.ndim == 1 and array.dtype.kind == "u" and array.itemsize <= 4, name)
+    return array
+
+
+def finite(arrays: Arrays, name: str) -> np.ndarray:
+    array = arrays[name]
+    check(array.dtype in (np.float32, np.float64) and np.isfinite(array).all(), name)
+    return array

@@ -1,0 +1,37 @@
+"""The arguments that descriptions hand to kernels. Numba takes named tuples as they are."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Rows(NamedTuple):
+    """A CSR matrix."""
+
+    indptr: np.ndarray  # int64
+    indices: np.ndarray  # unsigned, which spares a test for negative indices at every nonzero
+    values: np.ndarray
+
+
+class Grams(NamedTuple):
+    words: int  # word n-grams of 1 to this many tokens
+    shortest: int  # character n-grams; there are none if `longest` is 0
+    longest: int
+    # Single words, longer word n-grams and character n-grams each have their own buckets.
+    unigram_end: int
+    word_end: int
+    buckets: int
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles again for a read-only array, so kernels get no other kind of input."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def offsets(lengths: np.ndarray) -> np.ndarray:
+    """Where each of a series of runs starts, and where the last one ends."""
+    result = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=result[1:])
+    return result

@@ -1,0 +1,74 @@
+"""From what the user gave to a full plan. The command and the library both come through here."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from fastlr.errors import InputError
+from fastlr.spec.checks import require
+from fastlr.spec.layout import Layout
+from fastlr.spec.options import Options
+from fastlr.spec.recipe import Recipe
+
+PERCEPTRON: dict[str, Any] = {"C": math.inf, "tol": 0.0, "average": True, "max_iter": 10}
+
+_NOT_FOR_PERCEPTRON = {"C", "l1_ratio", "learning_rate", "multi_class", "early_stopping"}
+_KEPT_WEIGHTS = 6_000_000  # about 30 MB in a file
+_KEPT_WEIGHTS_A_CLASS = 5_000
+_SMALLEST_MEMORY = 1 << 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: Options
+    recipe: Recipe | None  # None leaves the features to be chosen from the training rows
+    layout: Layout
+    memory: int | None  # None is what the machine allows
+    text: bool
+
+    def most_weights(self, outputs: int) -> int | None:
+        """Text models are pruned unasked, since most of their n-grams carry next to nothing."""
+        default = max(_KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * outputs) if self.text else None
+        return self.options.max_weights or default
+
+
+def settings_of(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `given` that the dataclass `kind` has a field for."""
+    return {entry.name: given[entry.name] for entry in fields(kind) if entry.name in given}
+
+
+def _options(settings: dict[str, Any], text: bool) -> Options:
+    if settings.get("perceptron"):
+        if extra := settings.keys() & _NOT_FOR_PERCEPTRON:
+            raise InputError(f"the perceptron has no {min(extra)}; solver 'sgd' has")
+        settings = {**PERCEPTRON, **settings, "solver": "sgd"}
+    elif text:
+        settings.setdefault("C", "auto")
+    if isinstance(seed := settings.get("random_state", 0), np.random.RandomState | None):
+        settings["random_state"] = (seed or np.random).randint(2**31)
+    return Options(**settings)
+
+
+def _bytes(size: str | int) -> int:
+    """From a number, or from text such as 512M or 1.5GB."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([KMGT]?)(?:I?B)?\s*", str(size).upper())
+    count = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
+    require(count >= _SMALLEST_MEMORY, "memory", size, "a size of at least 1M, such as 512M or 4G")
+    return count
+
+
+def make_plan(given: Mapping[str, Any], *, text: bool = False) -> Plan:
+    """`given` has the settings that the user named, under the names of the fields of `Options`,
+    `Recipe` and `Layout`, and `memory`. `text` says whether the rows are text."""
+    recipe, memory = settings_of(Recipe, given), given.get("memory")
+    return Plan(
+        options=_options(settings_of(Options, given), text),
+        layout=Layout(**settings_of(Layout, given)),
+        recipe=Recipe(**recipe) if recipe else None,
+        memory=None if memory is None else _bytes(memory),
+        text=text,
+    )

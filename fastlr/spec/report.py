@@ -1,0 +1,76 @@
+"""What a model knows of itself: the input that it expects, and how it was trained."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any, NotRequired, TypedDict
+
+from fastlr.errors import InputError
+from fastlr.spec.layout import Layout
+from fastlr.spec.options import Options
+from fastlr.spec.typed_json import parse
+
+
+@dataclass(frozen=True)
+class InputSchema:
+    layout: Layout | None = None  # how the training files were read
+    feature_names: list[str] | None = None  # of a data frame
+    sparse_labels: bool = False  # y was a sparse matrix, so predictions are one too
+
+
+class EpochRecord(TypedDict):
+    """An entry of `history_`."""
+
+    epoch: int
+    loss: float
+    seconds: NotRequired[float]  # not in a file, where it would make two saves differ
+    gap: NotRequired[float]
+
+
+@dataclass(frozen=True)
+class TrainingReport:
+    """The defaults describe weights that were given, not trained."""
+
+    options: Options | None = None  # as asked for, so C may be "auto"
+    given_recipe: bool = False
+    warm_start: bool = False
+    rows: int | None = None
+    C: float = math.nan
+    solvers: tuple[str, ...] = ()
+    converged: bool = True
+    gap: float = math.nan  # before any pruning
+    pruned_gap: float | None = None
+    history: list[EpochRecord] = field(default_factory=list)
+
+    @property
+    def shortfall(self) -> str | None:
+        """What to tell the user if training stopped before it had converged."""
+        if self.converged or self.options is None:
+            return None
+        epochs, tol = len(self.history), self.options.tol
+        reached = "" if math.isnan(self.gap) else f" at a gap of {self.gap:.2g}"
+        ran_out = epochs >= self.options.max_iter
+        mend = "raise max_iter" if ran_out else "raise tol or scale the columns"
+        return f"training stopped after {epochs} epochs{reached}, short of tol={tol:g}: {mend}"
+
+
+def to_about(schema: InputSchema, report: TrainingReport) -> dict[str, Any]:
+    """Both as the one JSON object that the model file has for them."""
+    about = {
+        **vars(schema),
+        **vars(report),
+        "layout": schema.layout and schema.layout.to_json(),
+        "options": report.options and report.options.to_json(),
+        "history": [{k: v for k, v in e.items() if k != "seconds"} for e in report.history],
+    }
+    return {key: value for key, value in about.items() if value is not None}
+
+
+def from_about(about: Any) -> tuple[InputSchema, TrainingReport]:
+    names = {entry.name for entry in fields(InputSchema)}
+    if not isinstance(about, dict):
+        raise InputError("about must be an object")
+    schema = parse(InputSchema, {k: v for k, v in about.items() if k in names}, "about")
+    report = parse(TrainingReport, {k: v for k, v in about.items() if k not in names}, "about")
+    for epoch in report.history:
+        epoch.setdefault("seconds", math.nan)
+    return schema, report

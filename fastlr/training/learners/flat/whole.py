@@ -1,0 +1,57 @@
+"""The flat learner: trials along the path of C, and the final fit with its proof."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastlr.data.census import feature_sizes
+from fastlr.model.scorers.flat import Flat
+from fastlr.model.scorers.scorer import Scorer
+from fastlr.spec.options import Options
+from fastlr.spec.report import TrainingReport
+from fastlr.training.examples import Examples, restricted
+from fastlr.training.learners.flat.checkpoint import Checkpoint
+from fastlr.training.learners.flat.waves import Fit, fit
+from fastlr.training.learners.learner import Learner
+from fastlr.training.progress import Progress, Watch
+
+_PATH_TOL = 1e-2  # neighbours on the grid of C mostly differ by more than this
+_MOST_UNPRUNED = 1 << 28  # weights of a trial: 1 GiB
+
+
+def _screened(examples: Examples, options: Options) -> Examples:
+    """Without the features that L1 is sure to leave at 0: no residual is above 1, so the gradient
+    of the loss is at most C·Σ sᵢ·|xᵢⱼ|. The optimum and its proof are those of all features."""
+    if not options.l1 or options.solver not in ("auto", "newton"):
+        return examples
+    (sizes,) = examples.data.total(feature_sizes)
+    return restricted(examples, np.flatnonzero(sizes * options.cost > options.l1 * (1 - 1e-9)))
+
+
+class FlatLearner(Learner):
+    kind = "flat"
+
+    _last_trial: Fit | None = None
+
+    def trial(self, options: Options, progress: Progress) -> Scorer:
+        proves = options.solver in ("auto", "sdca", "newton")
+        huge = self.examples.n_features * self.examples.outputs > _MOST_UNPRUNED
+        rough = replace(
+            options,
+            tol=max(options.tol, _PATH_TOL) if proves else options.tol,
+            max_weights=options.max_weights if huge else None,
+            early_stopping=False,
+            prove=False,
+        )
+        self._last_trial = fit(self.examples, rough, self._last_trial, progress)
+        return self._last_trial.scorer
+
+    def fit(
+        self, options: Options, watch: Watch, start: Scorer | None = None
+    ) -> tuple[Scorer, TrainingReport]:
+        folder = watch.checkpoint
+        checkpoint = Checkpoint(folder, self.examples, options) if folder else None
+        examples = _screened(self.examples, options)
+        first = start.over(examples.subset) if isinstance(start, Flat) else None
+        result = fit(examples, options, first, watch.progress, checkpoint)
+        return replace(result.scorer, subset=examples.subset), result.report

@@ -1,0 +1,35 @@
+"""What the pipeline needs from a way of learning."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from fastlr.model.scorers.scorer import Scorer
+from fastlr.runtime.kinds import find_kind
+from fastlr.spec.options import Options
+from fastlr.spec.report import TrainingReport
+from fastlr.training.examples import Examples
+from fastlr.training.progress import Progress, Watch
+
+
+class Learner(ABC):
+    """Fits scorers to one set of prepared examples. The C in its options is always a number."""
+
+    kind: ClassVar[str]  # the name of its module, and the value of `Options.learner`
+
+    def __init__(self, examples: Examples) -> None:
+        self.examples = examples
+
+    @abstractmethod
+    def trial(self, options: Options, progress: Progress) -> Scorer:
+        """A fit that is good enough to judge a C by, for rows with the examples' own features. It
+        may start from the trial before it."""
+
+    @abstractmethod
+    def fit(
+        self, options: Options, watch: Watch, start: Scorer | None = None
+    ) -> tuple[Scorer, TrainingReport]:
+        """The fit to keep, for rows that still have the features outside `examples.subset`."""
+
+
+def learner_for(examples: Examples, options: Options) -> Learner:
+    return find_kind(Learner, options.learner)(examples)
