@@ -160,6 +160,60 @@ def _maximise_on_simplex(q: np.ndarray, u: np.ndarray, goal: np.ndarray, stiffne
             return
 
 
+class _Room(NamedTuple):
+    """Scratch for one row under softmax: (blocks,) lanes each."""
+
+    old: np.ndarray  # q − y before the step, where y is 1 for the row's own class
+    q: np.ndarray  # its duals as a distribution over all classes
+    u: np.ndarray  # ln q
+    goal: np.ndarray
+    scores: np.ndarray
+
+
+@helper
+def _unfold(
+    rows: Rows,
+    targets: Targets,
+    i: int,
+    weights: np.ndarray,
+    duals: np.ndarray,
+    room: _Room,
+    stiffness: float,
+) -> tuple[Lanes, Lanes]:
+    """Fill `room` for row i. Returns lanes that add up to its shares of the objective and the gap.
+
+    The gap's is the divergence of softmax(z) from q:  ln Σ exp(z) − q·z − entropy(q).
+    """
+    wrong = own_score = mean_score = entropy = zero = zeros(room.q)
+    for k in range(len(weights)):
+        wrong += load(duals[k], i)
+    was_wrong = lane_sum(wrong)
+    for k in range(len(weights)):
+        own = mask_of(zero, targets.bits[k, i])
+        p = where(own, max(1 - was_wrong, 0), load(duals[k], i))
+        z = score(rows, i, weights[k], zero)
+        store(room.old, k, where(own, -was_wrong, p))
+        store(room.q, k, p)
+        store(room.u, k, log(p))
+        store(room.goal, k, z + stiffness * p)
+        store(room.scores, k, z)
+        own_score += where(own, z, 0)
+        mean_score += p * z
+        entropy -= p * load(room.u, k)
+    normaliser = where(mask_of(zero, 1), softmax(room.scores, len(weights)), 0)
+    return normaliser - 0.5 * (own_score + mean_score), normaliser - mean_score - entropy
+
+
+@helper
+def _normaliser(q: np.ndarray, targets: Targets, i: int) -> tuple[float, float]:
+    """What brings q just inside the simplex, and the sum of q over the wrong classes."""
+    total = wrong = zero = zeros(q)
+    for k in range(len(q)):
+        total += load(q, k)
+        wrong += where(mask_of(zero, targets.bits[k, i]), 0, load(q, k))
+    return (1 - 8 * np.finfo(q.dtype).eps) / lane_sum(total), lane_sum(wrong)
+
+
 @kernel
 def _softmax_epoch(
     shard: int,
@@ -171,12 +225,14 @@ def _softmax_epoch(
     labels: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """A row's duals are its probabilities of the wrong classes; the lane of its own class is 0."""
+    """For each row, q ← its best value with the other rows fixed, and wₖ ← wₖ − cᵢ·Δqₖ·xᵢ.
+
+    A row's duals are its q for the wrong classes; the lane of its own class is 0.
+    """
     weights, blocks = state.twin if shard else state.weights, len(state.weights)
     order, shards = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], len(visit.cuts) - 1
-    room, row_gaps = scratch[shard], sums.row_gaps[0]
-    old, q, u, goal, scores = room[0], room[1], room[2], room[3], room[4]
-    zero = zeros(q)
+    ours, row_gaps = scratch[shard], sums.row_gaps[0]
+    room = _Room(ours[0], ours[1], ours[2], ours[3], ours[4])
     objective = gap = zeros(sums.gap[shard])
     for position in range(len(order)):
         far = look_ahead(rows, targets, 0, order, position)
@@ -184,48 +240,26 @@ def _softmax_epoch(
         cost = row_cost(targets, i)
         if cost == 0:
             continue
-        stiffness = cost * (state.norms[i] + state.intercept_norm)
-        wrong = zero
         for k in range(blocks):
             prefetch(state.duals[k], far)
-            wrong += load(state.duals[k], i)
-        was_wrong = lane_sum(wrong)
-        own_score = mean_score = entropy = zero
-        for k in range(blocks):
-            own = mask_of(zero, targets.bits[k, i])
-            p = where(own, max(1 - was_wrong, 0), load(state.duals[k], i))
-            z = score(rows, i, weights[k], zero)
-            store(old, k, where(own, -was_wrong, p))
-            store(q, k, p)
-            store(u, k, log(p))
-            store(goal, k, z + stiffness * p)
-            store(scores, k, z)
-            own_score += where(own, z, 0)
-            mean_score += p * z
-            entropy -= p * load(u, k)
-        normaliser = where(mask_of(zero, 1), softmax(scores, blocks), 0)
-        objective += (normaliser - 0.5 * (own_score + mean_score)) * cost
-        row_gap = (normaliser - mean_score - entropy) * cost
-        gap += row_gap
+        stiffness = cost * (state.norms[i] + state.intercept_norm)
+        loss, divergence = _unfold(rows, targets, i, weights, state.duals, room, stiffness)
+        objective += loss * cost
+        gap += divergence * cost
         if len(row_gaps):
-            row_gaps[i] = lane_sum(row_gap)
+            row_gaps[i] = lane_sum(divergence * cost)
 
-        _maximise_on_simplex(q, u, goal, stiffness)
-        total = wrong = zero
+        _maximise_on_simplex(room.q, room.u, room.goal, stiffness)
+        inverse, wrong = _normaliser(room.q, targets, i)
         for k in range(blocks):
-            total += load(q, k)
-            wrong += where(mask_of(zero, targets.bits[k, i]), 0, load(q, k))
-        inverse = (1 - 8 * np.finfo(q.dtype).eps) / lane_sum(total)  # stays inside the simplex
-        for k in range(blocks):
-            own = mask_of(zero, targets.bits[k, i])
-            new = where(own, 0, load(q, k) * inverse)
+            old = load(room.old, k)
+            own = mask_of(old, targets.bits[k, i])
+            new = where(own, 0, load(room.q, k) * inverse)
             store(state.duals[k], i, new)
             add_at(
-                sums.dual_sums[shard, labels[i]],
-                k,
-                (like(gap, new) - where(own, 0, load(old, k))) * cost,
+                sums.dual_sums[shard, labels[i]], k, (like(gap, new) - where(own, 0, old)) * cost
             )
-            step = (load(old, k) - where(own, -lane_sum(wrong) * inverse, new)) * (cost * shards)
+            step = (old - where(own, -wrong * inverse, new)) * (cost * shards)
             add_row(rows, i, weights[k], step, step * state.intercept_norm)
     add_at(sums.objective[shard], 0, objective)
     add_at(sums.gap[shard], 0, gap)

@@ -7,7 +7,7 @@ from typing import Any
 from fastlr.errors import InputError
 from fastlr.parts.part import Part
 from fastlr.readers.collecting import collect
-from fastlr.readers.formats import lines, objects, svmlight, table
+from fastlr.readers.formats import jsonl, lines, parquet, svmlight, table
 from fastlr.readers.request import Opened, Request, peek
 from fastlr.readers.sniffing.detection import detect_format
 from fastlr.readers.source import Source
@@ -16,8 +16,8 @@ from fastlr.spec.layout import Layout
 _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], Opened]] = {
     "csv": table.open_table,
     "tsv": table.open_table,
-    "jsonl": objects.open_jsonl,
-    "parquet": objects.open_parquet,
+    "jsonl": jsonl.open_jsonl,
+    "parquet": parquet.open_parquet,
     "fasttext": lines.open_fasttext,
     "lines": lines.open_lines,
 }

@@ -27,10 +27,8 @@ def test_a_seed_may_be_drawn():
 def test_only_the_command_calls_the_perceptron_a_solver(command):
     with pytest.raises(ValueError, match="solver must be one of"):
         LogisticRegression(solver="perceptron").fit([[0], [1]], [0, 1])
-    assert (
-        "perceptron has no C"
-        in command(*["train", "a", "-o", "m", "--solver", "perceptron", "-C", "2"]).err
-    )
+    result = command("train", "rows", "-o", "m", "--solver", "perceptron", "-C", "2")
+    assert "perceptron has no C" in result.err
 
 
 @pytest.mark.parametrize(

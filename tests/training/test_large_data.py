@@ -19,10 +19,15 @@ from sklearn.datasets import dump_svmlight_file
 from fastlr import LogisticRegression, fit_files, jobs, load
 from fastlr.data.local import OnDisk
 from fastlr.errors import InputError
+from fastlr.featurisers.ngrams import Ngrams
+from fastlr.readers import shards
+from fastlr.readers.request import Request
 from fastlr.spec.plan import make_plan
+from fastlr.spec.recipe import Recipe
 from fastlr.training.progress import Watch
 
 TIGHT = {"tol": 1e-8}
+MOST_FOLDS = "fastlr.training.selection.search._MOST_FOLDS"  # each is the same work again
 KINDS = {
     "binary": {},
     "ovr": {},
@@ -98,7 +103,8 @@ def test_svmlight(folder, kind, elsewhere):
     )
 
 
-def test_the_choice_of_c_and_class_weights(folder, elsewhere):
+def test_the_choice_of_c_and_class_weights(folder, elsewhere, monkeypatch):
+    monkeypatch.setattr(MOST_FOLDS, 2)
     estimator = LogisticRegression("auto", class_weight="balanced", **TIGHT)
     model, expected = (
         fit_files(folder / "ovr", estimator, **elsewhere),
@@ -109,7 +115,8 @@ def test_the_choice_of_c_and_class_weights(folder, elsewhere):
 
 
 @pytest.mark.parametrize("name", ["text.jsonl", "text.csv"])
-def test_text(folder, name, elsewhere):
+def test_text(folder, name, elsewhere, monkeypatch):
+    monkeypatch.setattr(MOST_FOLDS, 1)
     model, expected = fit_files(folder / name, **elsewhere), fit_files(folder / name)
     texts, _ = reference.labelled_texts(seed=1)
     assert model.gap_ <= 1e-4
@@ -151,6 +158,15 @@ def test_a_dead_worker_costs_only_time(folder, client):
     expected = fit_files(folder / "binary", LogisticRegression(**TIGHT))
     np.testing.assert_allclose(model.scorer.coef(), expected.coef_, atol=5e-3)
     client.wait_for_workers(2)
+
+
+def test_a_column_goes_along_on_a_cluster(folder, client):
+    data, _, _ = shards.read(client, [str(folder / "text.csv")], Request(carried=("label",)))
+    batches = list(data.each(Ngrams(Recipe(weighting="count")).transform))
+    assert sum(map(len, batches)) == 6000
+    for batch in batches:
+        labels = [batch.labels.names[k] for k in batch.labels.ids]
+        assert batch.columns.arrays["label"].to_pylist() == labels
 
 
 def test_cluster_mistakes_are_named(folder, client, tmp_path):

@@ -17,7 +17,7 @@ from fastlr.training.selection.holdout import Fold, folds
 
 GRID = tuple(float(f"{10 ** (k / 2):.3g}") for k in range(-8, 9))
 
-_SHARE = 0.2
+_SHARE, _MOST_FOLDS = 0.2, 5
 _ENOUGH_ROWS = 10_000  # held out, over all folds
 _MOST_ROWS = 30_000  # more would not change the choice
 _MOST_SCORES = 4_000_000  # calibrating holds several float64 copies of them
@@ -38,7 +38,7 @@ def plan_folds(examples: Examples, seed: int) -> list[Fold]:
     summary = examples.summary
     share = min(_SHARE, min(_MOST_ROWS, _MOST_SCORES / examples.outputs) / summary.rows)
     work = max(summary.nonzeros, 1) * -(-examples.outputs // 16)
-    count = min(round(_ENOUGH_ROWS / (share * summary.rows)), _WORK_FOR_FOLDS // work, 5)
+    count = min(round(_ENOUGH_ROWS / (share * summary.rows)), _WORK_FOR_FOLDS // work, _MOST_FOLDS)
     return folds(examples.data, len(examples.classes), share, max(count, 1), seed)
 
 
