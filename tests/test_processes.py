@@ -1,6 +1,7 @@
 """Threads, fork, signals, pipes and the cache of compiled kernels."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import reference
 
 import fastlr
 from fastlr import LogisticRegression
+from fastlr.runtime import cache
 
 COMMAND = [sys.executable, "-m", "fastlr"]
 
@@ -137,6 +139,14 @@ def test_ctrl_c(rows):
         finally:
             process.kill()
         assert "Traceback" not in process.stderr.read()
+
+
+def test_the_cache_is_keyed_on_all_that_kernels_import():
+    package = Path(fastlr.__file__).parent
+    keyed = {path for pattern in cache._COMPILED_IN for path in package.glob(pattern)}
+    for source in package.glob("kernels/**/*.py"):
+        for module in re.findall(r"^from fastlr\.(\S+)", source.read_text("utf-8"), re.MULTILINE):
+            assert package.joinpath(*module.split(".")).with_suffix(".py") in keyed, source
 
 
 def test_the_cache_is_never_stale_and_never_fatal(tmp_path):

@@ -61,6 +61,4 @@ class Subset:
         values = np.empty(room, batch.values.dtype)
         csr.select_features(rows, places, Rows(indptr, indices, values))
         kept = indptr[-1]
-        return replace(
-            batch, indptr=indptr, indices=indices[:kept], values=values[:kept], n_features=len(self)
-        )
+        return Batch.of(batch, Rows(indptr, indices[:kept], values[:kept]), len(self))

@@ -6,10 +6,10 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from fastlr.estimators import pickling
+from fastlr.estimators.pickling import PicklesPlainly
 from fastlr.model import storage
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -23,22 +23,11 @@ def print_progress(stage: str, epoch: Epoch) -> None:
     print(f"{stage}: loss {epoch.loss:.6f}{gap}, {epoch.seconds:.3f} s", file=sys.stderr)
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class Classifier(ClassifierMixin, PicklesPlainly):
     _model: Model
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_model" in state:
-            state["_model"] = pickling.pack_model(self._model)
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_model" in state:
-            state = {**state, "_model": pickling.unpack_model(state["_model"])}
-        super().__setstate__(state)
 
     def _given(self) -> dict[str, Any]:
         """Its parameters, as `make_plan` takes them."""

@@ -11,7 +11,6 @@ from sklearn.utils.validation import validate_data
 from fastlr.data.local import in_memory
 from fastlr.data.validation import validated
 from fastlr.errors import InputError
-from fastlr.estimators import first_pickles
 from fastlr.estimators.base import Classifier, Probabilistic, print_progress
 from fastlr.estimators.inputs import Target, as_matrix, as_sample_weight, as_target, widened
 from fastlr.model.decision import Decision
@@ -44,16 +43,6 @@ def _checked_scorer(coef: Any, intercept: Any) -> Flat:
 class Linear(Classifier):
     n_jobs: int | None
     _stream: online.Stream | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return state if self._stream is None else {**state, "_stream": vars(self._stream)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if (stream := state.get("_stream")) is not None:
-            fields = stream if isinstance(stream, dict) else first_pickles.stream(stream)
-            self._stream = online.Stream(**fields)
 
     def _given(self) -> dict[str, Any]:
         return self.get_params()

@@ -9,8 +9,8 @@ from sklearn.exceptions import NotFittedError
 from fastlr.data.local import in_memory
 from fastlr.data.validation import to_csr
 from fastlr.errors import InputError
-from fastlr.estimators import pickling
 from fastlr.estimators.inputs import as_records, as_strings, runs_of, text_target
+from fastlr.estimators.pickling import PicklesPlainly
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tokeniser import hashing
@@ -35,13 +35,13 @@ class TakesTexts(BaseEstimator):
 def featurise(learnt: Featuriser, texts: Any, threads: int) -> Batch:
     strings = as_strings(texts)
     runs = list(runs_of(strings))
-    parts = in_threads(
-        lambda run: learnt.transform(Records.of(strings[run])), runs, min(threads, len(runs))
-    )
+    if len(runs) == 1:
+        return learnt.transform(Records.of(strings))
+    parts = in_threads(lambda run: learnt.transform(Records.of(strings[run])), runs, threads)
     return Batch.concatenate(list(parts))
 
 
-class TextVectorizer(TransformerMixin, TakesTexts):
+class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
     """Hashed word and character n-grams. docs/library.md describes each parameter."""
 
     _featuriser: Featuriser
@@ -72,17 +72,6 @@ class TextVectorizer(TransformerMixin, TakesTexts):
         self.stop_words = stop_words
         self.stem = stem
         self.n_jobs = n_jobs
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_featuriser" in state:
-            state["_featuriser"] = pickling.pack_featuriser(self._featuriser)
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_featuriser" in state:
-            state = {**state, "_featuriser": pickling.unpack_featuriser(state["_featuriser"])}
-        super().__setstate__(state)
 
     def _given(self) -> dict[str, Any]:
         return settings_of(Recipe, self.get_params())

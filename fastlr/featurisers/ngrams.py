@@ -3,7 +3,7 @@
 Kernels are imported on first use, so that a model can be opened and described without Numba.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from fastlr.featurisers.featuriser import Featuriser
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.runtime import archive
-from fastlr.spec.arrays import read_only
+from fastlr.spec.arrays import Rows, read_only
 from fastlr.spec.recipe import Recipe
 from fastlr.spec.typed_json import fields_of
 
@@ -52,7 +52,9 @@ class Ngrams(Featuriser):
         factors = read_only(np.zeros(0, np.float32) if self.factors is None else self.factors)
         values = np.empty_like(selected.values)
         weighting.weigh(selected.rows, frequency, factors, self._norm_ends, values)
-        return replace(selected, values=values)
+        return Batch.of(
+            selected, Rows(selected.indptr, selected.indices, values), selected.n_features
+        )
 
     def transform(self, records: Records) -> Batch:
         from fastlr.featurisers.tokeniser import counting
@@ -77,7 +79,7 @@ class Ngrams(Featuriser):
     @classmethod
     def restored(cls, settings: Any, arrays: archive.Arrays) -> Self:
         recipe = Recipe(**fields_of(Recipe, settings, "recipe"))
-        factors = archive.finite(arrays, "factors") if recipe.has_factors else None
+        factors = archive.floats(arrays, "factors") if recipe.has_factors else None
         ngrams = cls(recipe, Subset.from_gaps(arrays, "vocabulary", recipe.grams.buckets), factors)
         archive.check(factors is None or factors.shape == (ngrams.n_features,), "factors")
         return ngrams

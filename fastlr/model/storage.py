@@ -114,13 +114,17 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     return Model(scorer, classes, decision, featuriser, dict(names), *from_about(metadata["about"]))
 
 
-def read(file: IO[bytes], name: str) -> Model:
+def read(file: IO[bytes], name: str, *, finite: bool = True) -> Model:
     try:
         reader = archive.Reader(file)
         version = parse(int, reader.metadata["version"], "version")
         check(version >= 1, "version")
         if version <= VERSION:
-            return _decode(reader.metadata, reader.arrays())
+            arrays = reader.arrays()
+            for key, array in arrays.items():
+                is_learnt = array.dtype.kind == "f" and key != "classes"
+                check(not (finite and is_learnt) or np.isfinite(array).all(), key)
+            return _decode(reader.metadata, arrays)
     except MemoryError:
         raise
     except Exception as error:  # zipfile, zlib, json and NumPy each have several kinds

@@ -74,6 +74,15 @@ class Batch(Part):
         self._memo[name] = kept
         return kept[1]
 
+    @staticmethod
+    def of(part: Part, rows: Rows, n_features: int, **changes: Any) -> "Batch":
+        """These features for the rows of `part`, with their belongings."""
+        indptr, indices, values = rows
+        belongings = part.belongings() | changes
+        return Batch(
+            indptr=indptr, indices=indices, values=values, n_features=n_features, **belongings
+        )
+
     def with_targets(self, labels: Labels | None, sample_weight: np.ndarray | None) -> "Batch":
         batch = replace(self, labels=labels, sample_weight=sample_weight)
         if NORMS in self._memo:

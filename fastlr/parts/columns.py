@@ -32,13 +32,15 @@ class Strings(NamedTuple):
         """Shares the memory of a `large_string` array, whose buffers know nothing of a slice."""
         _, ends, data = array.buffers()
         indptr = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
-        utf8 = np.frombuffer(data, np.uint8)[indptr[0] : indptr[-1]]
-        return Strings(read_only(indptr - indptr[0]), read_only(utf8))
+        first = int(indptr[0])
+        utf8 = np.frombuffer(data, np.uint8, int(indptr[-1]) - first, first)
+        return Strings(read_only(indptr - first if first else indptr), read_only(utf8))
 
     def to_arrow(self) -> Any:
         import pyarrow as pa
 
-        return pa.LargeStringArray.from_buffers(self.rows, *map(pa.py_buffer, self))
+        buffers = [None, pa.py_buffer(self.indptr), pa.py_buffer(self.utf8)]
+        return pa.Array.from_buffers(pa.large_string(), self.rows, buffers, 0)
 
     @property
     def rows(self) -> int:

@@ -30,9 +30,8 @@ def _labels(labels: list[Any]) -> Labels:
 
 def _part(labels: list[Any], cells: Sequence[Any], request: Request) -> Records:
     """`cells` are those of one row after another."""
-    _, texts, *others = (
-        cells[k :: 2 + len(request.carried)] for k in range(2 + len(request.carried))
-    )
+    step = 2 + len(request.carried)
+    texts, *others = (cells[k::step] for k in range(1, step))
     carried = dict(zip(request.carried, others, strict=True))
     return Records.of(texts, _labels(labels) if request.labelled else None, carried)
 

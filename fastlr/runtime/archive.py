@@ -74,7 +74,7 @@ def counts(arrays: Arrays, name: str) -> np.ndarray:
     return array
 
 
-def finite(arrays: Arrays, name: str) -> np.ndarray:
+def floats(arrays: Arrays, name: str) -> np.ndarray:
     array = arrays[name]
-    check(array.dtype in (np.float32, np.float64) and np.isfinite(array).all(), name)
+    check(array.dtype in (np.float32, np.float64), name)
     return array

@@ -6,7 +6,6 @@ partial results are added in task order. That is why the thread count changes no
 
 import os
 import threading
-from collections.abc import Iterable
 from typing import Any
 
 import numba
@@ -61,18 +60,17 @@ class Tasks:
         self._task = task
         self._spread = spread
 
-    def run(self, indices: Iterable[int], *arguments: Any, threads: int, work: int) -> None:
+    def run(self, indices: range | np.ndarray, *arguments: Any, threads: int, work: int) -> None:
         """Run the task for each index. `work` is about how many nonzeros they visit in all."""
-        todo = np.fromiter(indices, np.int64)
-        threads = min(threads, len(todo), numba.config.NUMBA_NUM_THREADS)
+        threads = min(threads, len(indices), numba.config.NUMBA_NUM_THREADS)
         if threads > 1 and work >= _SMALLEST_PARALLEL_WORK and _prange_lock.acquire(blocking=False):
             try:
-                self._run_parallel(todo, arguments, threads, work)
+                self._run_parallel(np.array(indices, np.int64), arguments, threads, work)
             finally:
                 _prange_lock.release()
         else:
-            for index in todo.tolist():
-                self._task(index, *arguments)
+            for index in indices:
+                self._task(int(index), *arguments)
 
     def _run_parallel(self, todo: np.ndarray, arguments: Any, threads: int, work: int) -> None:
         at_once = threads * max(1, LONGEST_CALL * len(todo) // work)

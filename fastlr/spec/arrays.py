@@ -26,12 +26,12 @@ class Grams(NamedTuple):
 def read_only(array: np.ndarray) -> np.ndarray:
     """Numba compiles again for a read-only array, so kernels get no other kind of input."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
 def offsets(lengths: np.ndarray) -> np.ndarray:
     """Where each of a series of runs starts, and where the last one ends."""
     result = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=result[1:])
+    lengths.cumsum(out=result[1:])
     return result

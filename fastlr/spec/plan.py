@@ -50,6 +50,8 @@ def _options(settings: dict[str, Any], text: bool) -> Options:
         settings.setdefault("C", "auto")
     if isinstance(seed := settings.get("random_state", 0), np.random.RandomState | None):
         settings["random_state"] = (seed or np.random).randint(2**31)
+    if isinstance(settings.get("class_weight"), Mapping):
+        settings["class_weight"] = dict(settings["class_weight"])  # the model's report keeps it
     return Options(**settings)
 
 

@@ -1,6 +1,7 @@
 """How texts become features: the settings, before anything is learnt."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from fastlr.spec.arrays import Grams
 from fastlr.spec.checks import is_count, is_flag, require
@@ -60,7 +61,7 @@ class Recipe:
     def learns(self) -> bool:
         return self.has_factors or self.min_df > 1
 
-    @property
+    @cached_property
     def grams(self) -> Grams:
         buckets = int(self.n_features or (_MOST_BUCKETS if self.learns else _FEATURE_BUCKETS))
         shortest, longest = map(int, self.char_ngrams or (0, 0))

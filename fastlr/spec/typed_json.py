@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
+from numbers import Integral, Real
 from typing import Any
 
 from fastlr.errors import InputError
@@ -15,6 +16,7 @@ _NOUNS = {
     str: "a string",
     types.NoneType: "null",
 }
+_FAMILIES: dict[type, type] = {int: Integral, float: Real}
 _hints = functools.cache(typing.get_type_hints)
 
 
@@ -25,7 +27,7 @@ def _refusal(place: str, wanted: str, value: Any) -> InputError:
 def _is(kind: type, value: Any) -> bool:
     if isinstance(value, bool):
         return kind is bool
-    return isinstance(value, int | float if kind is float else kind)
+    return isinstance(value, _FAMILIES.get(kind, kind))
 
 
 def fields_of(kind: Any, value: Any, place: str) -> dict[str, Any]:

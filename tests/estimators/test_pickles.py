@@ -53,7 +53,9 @@ def test_what_the_model_file_cannot_hold_comes_back():
 def test_weights_that_were_edited_stay_so_and_can_be_edited_again():
     model = LogisticRegression().fit(X, y)
     model.coef_[0] = 0
+    model.intercept_[2] = -np.inf
     again = pickle.loads(pickle.dumps(model))
+    assert not again.predict_proba(X)[:, 2].any()
     again.coef_[1:] = 0
     assert not again.coef_.any()
     assert model.coef_[1].any()

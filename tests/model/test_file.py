@@ -165,3 +165,11 @@ def test_a_model_without_its_factors_is_refused(tmp_path):
             copy.writestr(name, source.read(name))
     with pytest.raises(ValueError, match="damaged"):
         fastlr.load(tmp_path / "model")
+
+
+def test_weights_that_are_not_finite_are_refused(tmp_path):
+    model = LogisticRegression().fit(X, y)
+    model.coef_[0, 0] = np.nan
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="damaged: bad weights"):
+        fastlr.load(tmp_path / "model")

@@ -14,8 +14,7 @@ from fastlr.spec.recipe import Recipe
 def count(records: Records, recipe: Recipe) -> Batch:
     grams = recipe.grams
     rows = hashing.count(cleaned(records.texts, recipe), grams)
-    belongings = {**records.belongings(), "columns": records.columns.without(TEXT)}
-    return Batch(**rows._asdict(), n_features=grams.buckets, **belongings)
+    return Batch.of(records, rows, grams.buckets, columns=records.columns.without(TEXT))
 
 
 def _spell(records: Records, recipe: Recipe, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:

@@ -118,7 +118,7 @@ class Flat(Scorer):
 
     @classmethod
     def restored(cls, arrays: archive.Arrays, n_features: int) -> Self:
-        intercept, table = archive.finite(arrays, "intercept"), archive.finite(arrays, "weights")
+        intercept, table = archive.floats(arrays, "intercept"), archive.floats(arrays, "weights")
         subset = Subset.from_gaps(arrays, "columns", n_features)
         shape = n_features if subset is None else len(subset), len(intercept)
         if "weight_counts" in arrays:

@@ -43,4 +43,4 @@ class Nearest(Scorer):
 
     @classmethod
     def restored(cls, arrays, n_features):
-        return cls(archive.finite(arrays, "centroids").reshape(-1, n_features))
+        return cls(archive.floats(arrays, "centroids").reshape(-1, n_features))
