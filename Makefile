@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint check-kernels fuzz bench bench-compare clean
+.PHONY: run test lint check-kernels fuzz bench bench-quick bench-tune bench-compare clean
 
 run: $(VENV)/.has-package
 	$(BIN)/fastlr demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -29,6 +29,14 @@ fuzz: $(VENV)/.has-test
 bench: $(VENV)/.has-bench
 	$(BIN)/pytest -q bench --benchmark-autosave --benchmark-quiet $(ONLY)
 	$(BIN)/python bench/convergence.py
+
+# The headline ratios, on the smaller workloads. A peer that takes over 3 s runs once.
+bench-quick: $(VENV)/.has-bench
+	FASTLR_BENCH_SLOW_SECONDS=3 FASTLR_BENCH_SLOW_ROUNDS=1 \
+		$(BIN)/pytest -q bench -m quick --benchmark-quiet $(ONLY)
+
+bench-tune: $(VENV)/.has-bench
+	$(BIN)/python bench/tuning.py
 
 bench-compare: $(VENV)/.has-bench
 	$(BIN)/pytest -q bench --benchmark-compare --benchmark-compare-fail=min:20% $(ONLY)

@@ -1,10 +1,11 @@
-"""Every benchmark is a race: fastlr under pytest-benchmark, and a peer in the same run."""
+"""Every benchmark is a race: fastlr under pytest-benchmark, and a peer in the same run. A race
+counts only if both end at equal quality."""
 
 import collections
 import statistics
 
 import pytest
-from timing import best_time
+from timing import Timed, best_time
 
 _rows = collections.defaultdict(list)
 
@@ -14,19 +15,19 @@ class Race:
         self._benchmark, self._name = benchmark, name
 
     def ours(self, function, rounds=5, warmup_rounds=1):
-        result = self._benchmark.pedantic(function, rounds=rounds, warmup_rounds=warmup_rounds)
-        self.seconds = self._benchmark.stats.stats.min
-        return result
-
-    def against(self, measure, target, peer, function):
-        """Times the peer and returns its result. `target` is the speed-up wanted."""
-        seconds, result = best_time(function)
-        self.note(
-            measure,
-            f"{self.seconds:.3f} s against {seconds:.3f} s for {peer}",
-            seconds / self.seconds,
-            target,
+        self._result = self._benchmark.pedantic(
+            function, rounds=rounds, warmup_rounds=warmup_rounds
         )
+        self.seconds = self._benchmark.stats.stats.min
+        return self._result
+
+    def against(self, measure, target, peer, run, equal):
+        """`run` is the peer's function, or its `Timed` result. `target` is the speed-up wanted.
+        `equal(our result, its result)` must hold. Returns its result."""
+        seconds, result = run if isinstance(run, Timed) else best_time(run)
+        assert equal(self._result, result), f"fastlr and {peer} did not end at equal quality"
+        text = f"{self.seconds:.3g} s against {seconds:.3g} s for {peer}"
+        self.note(measure, text, seconds / self.seconds, target)
         return result
 
     def note(self, measure, text, ratio=None, target=None):
@@ -43,7 +44,7 @@ def pytest_terminal_summary(terminalreporter):
     for (measure, target), rows in _rows.items():
         ratios = [ratio for _, _, ratio in rows if ratio is not None]
         if ratios:
-            mean = statistics.geometric_mean(ratios) if all(ratios) else 0.0
+            mean = statistics.geometric_mean(ratios)
             measure += f": geometric mean {mean:.2f}x"
             if target:
                 met = mean >= target and min(ratios) >= min(target, 1) * (target >= 1)

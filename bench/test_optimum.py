@@ -1,65 +1,114 @@
 """Time to within 1e-4 of the optimum: fastlr on its defaults, proof included, beside the fastest
 peer given the fewest iterations that get there."""
 
+import functools
 import warnings
+from dataclasses import replace
 
+import numpy as np
 import peers
 import pytest
-from peers import Task
+import tuning
+from peers import Setting
+from problems import CHOOSING_C, CLOSE_ENOUGH, TO_THE_OPTIMUM, Task
 from sklearn.linear_model import LogisticRegressionCV, SGDClassifier
-from workloads import BINARY, MANY
+from sklearn.model_selection import ShuffleSplit
+from timing import best_time
+from workloads import BINARY, MANY, case
 
-from fastlr import LogisticRegression
-from fastlr.training.search import GRID
-
-DTYPES = "float32", "float64"
-GROUPS = {
-    ("binary", 3): [Task(name, C, dtype=t) for name in BINARY for t in DTYPES for C in (1, 10)],
-    ("many classes", 10): [
-        Task(name, C, dtype=t) for name in MANY for t in DTYPES for C in (1, 10)
-    ],
-    ("softmax", 5): [Task(name, softmax=True) for name in MANY[:2]],
-    ("L1", 1): [Task("imdb", 1, 1), Task("imdb", 10, 1), Task("20news", 1, 1)],
-    ("awkward", 1): [Task("a9a"), Task("imdb-counts"), Task("imdb", 100)],
-}
 CASES = [
-    pytest.param(task, *group, id=str(task)) for group, tasks in GROUPS.items() for task in tasks
+    case(each, group, target, quick=task.is_quick)
+    for (group, target), tasks in TO_THE_OPTIMUM.items()
+    for task in tasks
+    for each in (task.in_both_precisions() if "classes" in group else [task])
 ]
+
+
+def weights(model):
+    return model.coef_, model.intercept_
+
+
+@functools.lru_cache(maxsize=1)
+def fastest_peer(task):
+    """(Timed weights, setting). A peer converts the rows for free, so the precision that they come
+    in is nothing to it."""
+    run = peers.choose_c if task.C == "auto" else peers.run
+    settings = [Setting(*found) for found in tuning.settings(task) if peers.is_installed(found[0])]
+    if not settings:
+        pytest.skip("the fastest peer is not installed")
+    timed = [(best_time(functools.partial(run, task, setting)), setting) for setting in settings]
+    return min(timed, key=lambda pair: pair[0].seconds)
 
 
 @pytest.mark.parametrize(("task", "group", "target"), CASES)
 def test_time_to_optimum(race, task, group, target):
-    name, effort = peers.fastest(task)
-    ours = race.ours(task.fastlr, rounds=3)
-    theirs = race.against(
-        f"time to optimum, {group}", target, name, lambda: peers.run(task, name, effort)
-    )
-    assert ours.gap_ <= 1e-4
-    assert task.objective(ours.coef_, ours.intercept_) <= task.objective(*theirs) * (1 + 1e-4)
+    def equal(ours, theirs):
+        distances = task.distance(*weights(ours)), task.distance(*theirs)
+        return max(ours.gap_, *distances) <= CLOSE_ENOUGH
+
+    timed, setting = fastest_peer(replace(task, dtype="float64"))
+    race.ours(task.fastlr, rounds=3)
+    race.against(f"time to optimum, {group}", target, setting, timed, equal)
 
 
 @pytest.mark.parametrize("task", [Task(name) for name in BINARY], ids=str)
 def test_a_second_core(race, task):
     race.ours(task.fastlr, rounds=3)
-    race.against("all cores against one", 1, "n_jobs=1", lambda: task.fastlr(n_jobs=1))
+    race.against(
+        "all cores against one",
+        1.7,
+        "n_jobs=1",
+        lambda: task.fastlr(n_jobs=1),
+        lambda ours, theirs: np.array_equal(ours.coef_, theirs.coef_),
+    )
 
 
-@pytest.mark.parametrize("task", [Task("imdb")], ids=str)
-def test_choosing_c(race, task):
-    ours = race.ours(lambda: LogisticRegression("auto").fit(*task.data), rounds=3)
-    peer = LogisticRegressionCV(Cs=list(GRID), n_jobs=-1)
+def same_test_loss(race, task, ours, theirs):
+    losses = [task.log_loss("test", *model) for model in (weights(ours), theirs)]
+    race.note("log loss on test rows", "{:.4f} against {:.4f}".format(*losses))
+    return max(losses) <= min(losses) * (1 + tuning.SAME_LOSS)
+
+
+@pytest.mark.parametrize("task", CHOOSING_C, ids=str)
+def test_choosing_c_by_the_same_walk(race, task):
+    timed, setting = fastest_peer(task)
+    race.ours(task.fastlr, rounds=3)
+    equal = functools.partial(same_test_loss, race, task)
+    race.against('C="auto", the same walk', None, setting, timed, equal)
+
+
+@pytest.mark.parametrize("task", [replace(task, softmax=True) for task in CHOOSING_C], ids=str)
+def test_choosing_c_by_scikit_learn(race, task):
+    """One split and seven values of C, where its default has five folds and ten."""
+    split = ShuffleSplit(1, test_size=0.2, random_state=0)
+    peer = LogisticRegressionCV(
+        Cs=peers.GRID[8:15], cv=split, scoring="neg_log_loss", max_iter=1000
+    )
+    race.ours(task.fastlr, rounds=3)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        race.against('C="auto"', 10, "LogisticRegressionCV", lambda: peer.fit(*task.data))
-    race.note("C chosen", f"{ours.C_:g} against {peer.C_}")
+        race.against(
+            'C="auto", LogisticRegressionCV',
+            10,
+            "it",
+            lambda: weights(peer.fit(*task.data)),
+            functools.partial(same_test_loss, race, task),
+        )
 
 
-@pytest.mark.parametrize("task", [Task(name, dtype=t) for name in MANY for t in DTYPES], ids=str)
+@pytest.mark.parametrize(
+    "task", [t for name in MANY for t in Task(name).in_both_precisions()], ids=str
+)
 def test_predict_proba(race, task):
     X, _ = task.data
     ours, peer = task.fastlr(tol=1e-2), SGDClassifier(loss="log_loss")
     # Given the layout in which its product needs no copy.
     peer.coef_, peer.intercept_, peer.classes_ = ours.coef_, ours.intercept_, ours.classes_
-    probabilities = race.ours(lambda: ours.predict_proba(X))
-    expected = race.against("predict_proba", 2, "scikit-learn", lambda: peer.predict_proba(X))
-    assert abs(probabilities - expected).max() < 1e-4
+    race.ours(lambda: ours.predict_proba(X))
+    race.against(
+        "predict_proba",
+        2,
+        "scikit-learn",
+        lambda: peer.predict_proba(X),
+        lambda ours, theirs: abs(ours - theirs).max() < 1e-4,
+    )

@@ -6,29 +6,40 @@ import pytest
 from processes import FASTLR, output
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from sklearn.feature_extraction.text import HashingVectorizer
-from workloads import matrix, texts
+from workloads import case, matrix, texts
 
 from fastlr import TextVectorizer, load_svmlight
 
 
-@pytest.mark.parametrize("name", ["imdb", "a9a"])
+@pytest.mark.parametrize("name", [case(name, quick=True) for name in ("imdb", "a9a")])
 def test_svmlight(race, name, tmp_path):
     path = str(tmp_path / name)
     dump_svmlight_file(*matrix(name), path)
-    X, _ = race.ours(lambda: load_svmlight(path))
-    expected, _ = race.against(
-        "reading svmlight", 8, "load_svmlight_file", lambda: load_svmlight_file(path)
+    race.ours(lambda: load_svmlight(path))
+    race.against(
+        "reading svmlight",
+        8,
+        "load_svmlight_file",
+        lambda: load_svmlight_file(path),
+        lambda ours, theirs: (ours[0] != theirs[0]).nnz == 0 and (ours[1] == theirs[1]).all(),
     )
-    assert (expected != X).nnz == 0
 
 
-@pytest.mark.parametrize("name", ["imdb", "20news", "reddit100"])
+@pytest.mark.parametrize(
+    "name", [case(name, quick=name != "reddit100") for name in ("imdb", "20news", "reddit100")]
+)
 def test_text_to_counts(race, name):
     documents, _ = texts(name)
     ours = TextVectorizer(ngrams=2, char_ngrams=None, weighting="count", norm=None)
     peer = HashingVectorizer(ngram_range=(1, 2), alternate_sign=False, norm=None)
     race.ours(lambda: ours.transform(documents))
-    race.against("text to counts", 20, "HashingVectorizer", lambda: peer.transform(documents))
+    race.against(
+        "text to counts",
+        20,
+        "HashingVectorizer",
+        lambda: peer.transform(documents),
+        lambda ours, theirs: ours.sum() >= theirs.sum(),  # it drops punctuation and single letters
+    )
 
 
 def test_help(race):

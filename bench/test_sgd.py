@@ -1,20 +1,23 @@
 """Five epochs of SGD, validation included."""
 
+import functools
 import tracemalloc
 
 import numpy as np
 import pytest
-from peers import Task
+from problems import Task
 from scipy.special import expit
 from sklearn.linear_model import SGDClassifier
-from workloads import BINARY, MANY
+from timing import best_time
+from workloads import BINARY, MANY, case
 
 EPOCHS = 5
 FIVE_EPOCHS = {"solver": "sgd", "tol": 0, "max_iter": EPOCHS}
+SAME_OBJECTIVE = 1.001  # fastlr's may be this much above a peer's; the last steps of SGD are noise
 
 
 def tasks(names):
-    return [Task(name, dtype=dtype) for name in names for dtype in ("float32", "float64")]
+    return [task for name in names for task in Task(name).in_both_precisions()]
 
 
 def numpy_sgd(X, y):
@@ -28,7 +31,7 @@ def numpy_sgd(X, y):
         scale *= 1 - rate / rows
         w[columns] -= step / scale * values
         b -= 0.05 * step
-    return w * scale, b
+    return w[None] * scale, [b]
 
 
 def scipy_minibatches(X, y, size=256):
@@ -39,10 +42,19 @@ def scipy_minibatches(X, y, size=256):
             error = (expit(batch @ w + b) - y[rows]).astype(X.dtype)
             w -= rate * (batch.T @ error + len(rows) / len(y) * w)
             b -= rate * float(error.mean())
-    return w, b
+    return w[None], [b]
 
 
-@pytest.mark.parametrize("task", tasks(BINARY + MANY), ids=str)
+def no_worse(race, task, peer):
+    def equal(ours, theirs):
+        mine, its = task.objective(ours.coef_, ours.intercept_), task.objective(*theirs)
+        race.note(f"objective after 5 epochs, against {peer}", f"{mine / its - 1:+.3%}")
+        return mine <= its * SAME_OBJECTIVE
+
+    return equal
+
+
+@pytest.mark.parametrize("task", [case(task, quick=task.is_quick) for task in tasks(BINARY + MANY)])
 def test_five_epochs(race, task):
     X, y = task.data
     ours = race.ours(lambda: task.fastlr(**FIVE_EPOCHS))
@@ -50,32 +62,28 @@ def test_five_epochs(race, task):
         loss="log_loss", alpha=1 / len(y), max_iter=EPOCHS, tol=None, n_jobs=-1, random_state=0
     )
     binary = task.workload in BINARY
-    measure, target = ("5 SGD epochs, binary", 3) if binary else ("5 SGD epochs, many classes", 8)
-    race.against(measure, target, "SGDClassifier", lambda: peer.fit(X, y))
-    mine, theirs = (task.objective(m.coef_, m.intercept_) for m in (ours, peer))
-    race.note(
-        "objective after 5 epochs, theirs over ours",
-        f"{mine:.1f} against {theirs:.1f}",
-        theirs / mine,
-        1,
+    measure, target = ("5 SGD epochs, two classes", 3) if binary else ("5 SGD epochs, many", 8)
+    race.against(
+        measure,
+        target,
+        "SGDClassifier",
+        lambda: (peer.fit(X, y).coef_, peer.intercept_),
+        no_worse(race, task, "SGDClassifier"),
     )
     if binary:
-        w = ours.coef_[0]
-        race.against(
-            "5 epochs against their limit",
-            1 / 1.5,
-            "10 passes of X @ w",
-            lambda: [X @ w for _ in range(2 * EPOCHS)],
-        )
+        passes = race.seconds / EPOCHS / best_time(lambda: X @ ours.coef_[0], 10).seconds
+        race.note("an epoch of SGD, in passes of X @ w", f"{passes:.1f}")
 
 
 @pytest.mark.parametrize("task", [Task(name, dtype="float32") for name in BINARY], ids=str)
 def test_numpy_baselines(race, task):
     race.ours(lambda: task.fastlr(**FIVE_EPOCHS))
-    race.against("5 SGD epochs, NumPy", 30, "a per-example loop", lambda: numpy_sgd(*task.data))
-    race.against(
-        "5 SGD epochs, SciPy", None, "mini-batches of 256", lambda: scipy_minibatches(*task.data)
-    )
+    for measure, target, peer, function in [
+        ("5 SGD epochs, NumPy", 30, "a per-example loop", numpy_sgd),
+        ("5 SGD epochs, SciPy", None, "mini-batches of 256", scipy_minibatches),
+    ]:
+        run = functools.partial(function, *task.data)
+        race.against(measure, target, peer, run, no_worse(race, task, peer))
 
 
 @pytest.mark.parametrize("task", tasks(BINARY), ids=str)

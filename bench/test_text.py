@@ -1,20 +1,19 @@
 """`fastlr train` on raw text with no options: accuracy, time, memory and size."""
 
 import importlib.util
-import os
-import random
-import re
-import sys
 
+import fasttext_peer
 import processes
 import pytest
+import tuning
 from sklearn.pipeline import make_pipeline
-from workloads import DATA, has_texts, texts
+from timing import best_time
+from workloads import DATA, case, has_texts, texts
 
 import fastlr
 from fastlr.features import ClassFrequencies
 
-TARGETS = {
+FLOORS = {
     "imdb": ("accuracy", 91.3),
     "20news": ("accuracy", 85.2),
     "banking77": ("accuracy", 91.0),
@@ -26,13 +25,6 @@ TARGETS = {
     "reuters": ("micro_f1", 86.3),
     "cooking": ("precision_at_1", 65.0),
 }
-FASTTEXT_DIMENSIONS = {"imdb": 20, "reddit100": 50}
-FASTTEXT = """
-import fasttext, sys
-_, path, dimensions, threads = sys.argv
-settings = dict(epoch=25, wordNgrams=2, lr=0.5, dim=int(dimensions), thread=int(threads), verbose=0)
-fasttext.train_supervised(path, **settings).save_model(path + ".bin")
-"""
 
 
 def split(name, which):
@@ -41,43 +33,35 @@ def split(name, which):
     return DATA / "text" / name / f"{which}.jsonl.gz"
 
 
-def race_fasttext(race, name, path):
-    """Lower-casing, tokenising and shuffling its input is not counted against it."""
-    tokens = re.compile(r"\w+|[^\w\s]").findall
-    rows = [
-        f"__label__{label} {' '.join(tokens(text.lower()))}\n"
-        for text, label in zip(*texts(name), strict=True)
-    ]
-    random.Random(0).shuffle(rows)
-    path.write_text("".join(rows), "utf-8", "replace")
-    command = sys.executable, "-c", FASTTEXT, path, FASTTEXT_DIMENSIONS[name], os.cpu_count()
-    # Without the variable, this build reads memory that it never set and aborts on a NaN.
-    race.against(
-        "fastlr train on text",
-        3,
-        "fastText",
-        lambda: processes.output(*command, MALLOC_PERTURB_="255"),
-    )
+def race_fasttext(race, name, accuracy):
+    if importlib.util.find_spec("fasttext") is None:
+        pytest.skip("fasttext is not installed")
+    rate, epochs = tuning.settings(name)
+    timed = best_time(lambda: fasttext_peer.run(name, rate, epochs))
+    theirs, cleared = timed.result
+    peer = f"fastText, {epochs} epochs at {rate}{', memory cleared' * cleared}"
+    peer += f"; accuracy {accuracy:.2%} against {theirs:.2%}"
+    equal = accuracy >= theirs - fasttext_peer.SAME_ACCURACY
+    race.against("fastlr train on text", 8, peer, timed, lambda *results: equal)
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", [case(name, quick=name == "imdb") for name in FLOORS])
 def test_no_options(race, name, tmp_path):
-    model, (metric, target) = tmp_path / "model", TARGETS[name]
-    rounds = 3 if name in FASTTEXT_DIMENSIONS else 1
+    model, (metric, floor) = tmp_path / "model", FLOORS[name]
+    raced = name in fasttext_peer.DIMENSIONS
     peak = race.ours(
-        lambda: processes.train(split(name, "train"), "-o", model), rounds, warmup_rounds=0
+        lambda: processes.train(split(name, "train"), "-o", model), 3 if raced else 1, 0
     )
     report = processes.report("evaluate", model, split(name, "test"), "-q")
     race.note(
         "text with no options",
-        f"{metric} {report[metric] * 100:.2f} (target {target}), calibration error "
+        f"{metric} {report[metric] * 100:.2f} (floor {floor}), calibration error "
         f"{report['calibration_error']:.3f}, {race.seconds:.1f} s, {peak:.0f} MiB, "
         f"model {model.stat().st_size / 1e6:.1f} MB",
     )
-    if name in FASTTEXT_DIMENSIONS:
-        if importlib.util.find_spec("fasttext") is None:
-            pytest.skip("fasttext is not installed")
-        race_fasttext(race, name, tmp_path / "fasttext")
+    assert report[metric] * 100 >= floor
+    if raced:
+        race_fasttext(race, name, report[metric])
 
 
 @pytest.mark.parametrize("name", ["imdb", "banking77"])

@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
@@ -18,6 +19,7 @@ SCRATCH = Path(os.environ.get("FASTLR_BENCH_CACHE", Path(tempfile.gettempdir()) 
 
 BINARY = ["imdb", "imdb-bigrams", "nsmc-chars", "rcv1-shaped"]
 MANY = ["20news", "banking77", "reddit100"]
+QUICK = ["imdb", "imdb-bigrams", "20news", "banking77"]
 
 tfidf = functools.partial(TfidfVectorizer, sublinear_tf=True)
 # name: (text set, vectoriser, the (rows, columns, nonzeros a row, classes) of its stand-in)
@@ -30,6 +32,11 @@ REAL = {
     "banking77": ("banking77", tfidf(), (10_000, 2_300, 10, 77)),
     "reddit100": ("reddit100", tfidf(), (90_000, 200_000, 110, 100)),
 }
+
+
+def case(*values, quick):
+    """A benchmark's parameters, named after the first."""
+    return pytest.param(*values, id=str(values[0]), marks=[pytest.mark.quick] * quick)
 
 
 def has_texts(name):
@@ -76,14 +83,16 @@ def stand_in(name, *shape):
 
 
 def vectorised(name):
-    source, vectoriser, shape = REAL[name]
-    if not has_texts(source):
-        return stand_in(name, *shape)
+    source, vectoriser, _ = REAL[name]
+    documents, labels = texts(source)
+    return vectoriser.fit_transform(documents), np.unique(labels, return_inverse=True)[1]
+
+
+def kept(name, make):
+    """`make()`, from the cache on disk after the first time."""
     path = SCRATCH / f"{name}.npz"
     if not path.exists():
-        documents, labels = texts(source)
-        X = vectoriser.fit_transform(documents)
-        y = np.unique(labels, return_inverse=True)[1]
+        X, y = make()
         SCRATCH.mkdir(parents=True, exist_ok=True)
         np.savez(path, data=X.data, indices=X.indices, indptr=X.indptr, shape=X.shape, y=y)
     with np.load(path) as saved:
@@ -91,13 +100,15 @@ def vectorised(name):
         return sp.csr_matrix(arrays, shape=saved["shape"]), saved["y"]
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def matrix(name, dtype="float64"):
     """(X, y) with int32 indices, in the order that the vectoriser left them."""
     if name == "rcv1-shaped":
-        X, y = generated(700_000, 47_000, 80)
-    elif name != "a9a":
-        X, y = vectorised(name)
+        X, y = kept(name, lambda: generated(700_000, 47_000, 80))
+    elif name in REAL and has_texts(REAL[name][0]):
+        X, y = kept(name, lambda: vectorised(name))
+    elif name in REAL:
+        X, y = stand_in(name, *REAL[name][2])
     elif (DATA / "files" / name).exists():
         X, signs = load_svmlight_file(DATA / "files" / name)
         y = (signs > 0).astype(int)
