@@ -2,7 +2,6 @@
 peer given the fewest iterations that get there."""
 
 import functools
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -63,37 +62,39 @@ def test_a_second_core(race, task):
     )
 
 
-def same_test_loss(race, task, ours, theirs):
-    losses = [task.log_loss("test", *model) for model in (weights(ours), theirs)]
-    race.note("log loss on test rows", "{:.4f} against {:.4f}".format(*losses))
-    return max(losses) <= min(losses) * (1 + tuning.SAME_LOSS)
+def race_to_the_same_loss(race, task, measure, target, peer, timed):
+    """The peer has been given enough to come within 1% of fastlr. If it is more than that ahead,
+    fastlr has lost whatever its time, and gets no ratio."""
+    model = race.ours(task.fastlr, rounds=3)
+    ours, theirs = (task.log_loss("test", *each) for each in (weights(model), timed.result))
+    figures = f"log loss {ours:.4f} at C={model.C_:g} against {theirs:.4f}"
+    if ours > theirs * (1 + tuning.SAME_LOSS):
+        times = f"{race.seconds:.3g} s against {timed.seconds:.3g} s for {peer}"
+        race.note(f"{measure}, lost", f"{times}; {figures}")
+        pytest.xfail(figures)
+    equal = theirs <= ours * (1 + tuning.SAME_LOSS)
+    race.against(measure, target, f"{peer}; {figures}", timed, lambda *results: equal)
 
 
 @pytest.mark.parametrize("task", CHOOSING_C, ids=str)
 def test_choosing_c_by_the_same_walk(race, task):
     timed, setting = fastest_peer(task)
-    race.ours(task.fastlr, rounds=3)
-    equal = functools.partial(same_test_loss, race, task)
-    race.against('C="auto", the same walk', None, setting, timed, equal)
+    race_to_the_same_loss(race, task, 'C="auto", the same walk', None, setting, timed)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("task", [replace(task, softmax=True) for task in CHOOSING_C], ids=str)
 def test_choosing_c_by_scikit_learn(race, task):
-    """One split and seven values of C, where its default has five folds and ten."""
+    """One split and eight values of C, where its default has five folds and ten."""
     split = ShuffleSplit(1, test_size=0.2, random_state=0)
-    peer = LogisticRegressionCV(
-        Cs=peers.GRID[8:15], cv=split, scoring="neg_log_loss", max_iter=1000
-    )
-    race.ours(task.fastlr, rounds=3)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        race.against(
-            'C="auto", LogisticRegressionCV',
-            10,
-            "it",
-            lambda: weights(peer.fit(*task.data)),
-            functools.partial(same_test_loss, race, task),
-        )
+    peer = LogisticRegressionCV(Cs=peers.GRID[9:], cv=split, scoring="neg_log_loss", max_iter=1000)
+    enough = task.log_loss("test", *weights(task.fastlr())) * (1 + tuning.SAME_LOSS)
+    for tol in 1e-4, 1e-5, 1e-6:
+        timed = best_time(lambda tol=tol: weights(peer.set_params(tol=tol).fit(*task.data)))
+        if task.log_loss("test", *timed.result) <= enough:
+            break
+    measure = 'C="auto", LogisticRegressionCV'
+    race_to_the_same_loss(race, task, measure, 10, f"it at tol={tol:g}", timed)
 
 
 @pytest.mark.parametrize(

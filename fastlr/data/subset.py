@@ -1,6 +1,6 @@
 """Working on a subset of the features, so that cost follows those that occur."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -46,19 +46,22 @@ class Subset:
 
     def select(self, batch: Batch) -> Batch:
         """These features of `batch`, renumbered from 0."""
+        assert batch.n_features <= self.n_features
+        return Batch.of(batch, self.select_rows(batch.arrays), len(self))
+
+    def select_rows(self, rows: Rows) -> Rows:
         from fastlr.kernels import csr
 
-        assert batch.n_features <= self.n_features
         if self.n_features <= LONGEST_LOOKUP:
-            rows, places = batch.rows, self.places
+            places = self.places
         else:
-            present, inverse = np.unique(batch.indices, return_inverse=True)
-            rows = replace(batch, indices=inverse.astype(np.int32)).rows
+            present, inverse = np.unique(rows.indices, return_inverse=True)
+            rows = rows._replace(indices=inverse.astype(np.int32))
             found = np.searchsorted(self.ids, present) + 1
             places = np.where(np.isin(present, self.ids), found, 0).astype(np.int32)
-        room = batch.nonzeros + 1
-        indptr, indices = np.empty_like(batch.indptr), np.empty(room, np.int32)
-        values = np.empty(room, batch.values.dtype)
-        csr.select_features(rows, places, Rows(indptr, indices, values))
+        room = len(rows.indices) + 1
+        indptr, indices = np.empty(len(rows.indptr), np.int64), np.empty(room, np.int32)
+        values = np.empty(room, rows.values.dtype)
+        csr.select_features(rows.as_input(), places, Rows(indptr, indices, values))
         kept = indptr[-1]
-        return Batch.of(batch, Rows(indptr, indices[:kept], values[:kept]), len(self))
+        return Rows(indptr, indices[:kept], values[:kept])

@@ -13,7 +13,7 @@ from fastlr.data.dataset import Dataset
 from fastlr.data.subset import Subset
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.parts.batch import Batch
-from fastlr.parts.records import Records
+from fastlr.parts.records import TEXT, Records
 from fastlr.runtime import archive
 from fastlr.spec.arrays import Rows, read_only
 from fastlr.spec.recipe import Recipe
@@ -28,9 +28,16 @@ class Ngrams(Featuriser):
     vocabulary: Subset | None = None  # None keeps every bucket
     factors: np.ndarray | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Ngrams, (self.recipe, self.vocabulary, self.factors)  # for workers; without views
+
     @property
     def n_features(self) -> int:
         return self.recipe.grams.buckets if self.vocabulary is None else len(self.vocabulary)
+
+    @cached_property
+    def _factors(self) -> np.ndarray:
+        return read_only(np.zeros(0, np.float32) if self.factors is None else self.factors)
 
     @cached_property
     def _norm_ends(self) -> np.ndarray:
@@ -40,26 +47,28 @@ class Ngrams(Featuriser):
         ends = np.array({None: [], "l2": kinds[-1:], "balanced": kinds}[self.recipe.norm], np.int64)
         return ends if self.vocabulary is None else np.searchsorted(self.vocabulary.ids, ends)
 
-    def select(self, counts: Batch) -> Batch:
-        return counts if self.vocabulary is None else self.vocabulary.select(counts)
-
-    def weigh(self, selected: Batch) -> Batch:
+    def _weighed(self, counts: Rows) -> Rows:
         from fastlr.kernels import weighting
 
         frequency = weighting.FREQUENCIES[self.recipe.weighting]
         if frequency == weighting.COUNT and self.recipe.norm is None:
-            return selected
-        factors = read_only(np.zeros(0, np.float32) if self.factors is None else self.factors)
-        values = np.empty_like(selected.values)
-        weighting.weigh(selected.rows, frequency, factors, self._norm_ends, values)
-        return Batch.of(
-            selected, Rows(selected.indptr, selected.indices, values), selected.n_features
-        )
+            return counts
+        values = np.empty_like(counts.values)
+        weighting.weigh(counts.as_input(), frequency, self._factors, self._norm_ends, values)
+        return Rows(counts.indptr, counts.indices, values)
+
+    def weigh(self, counts: Batch) -> Batch:
+        """`counts` are of this featuriser's features."""
+        return Batch.of(counts, self._weighed(counts.arrays), counts.n_features)
 
     def transform(self, records: Records) -> Batch:
         from fastlr.featurisers.tokeniser import counting
 
-        return self.weigh(self.select(counting.count(records, self.recipe)))
+        rows = counting.count(records, self.recipe)
+        if self.vocabulary is not None:
+            rows = self.vocabulary.select_rows(rows)
+        others = records.columns.without(TEXT)
+        return Batch.of(records, self._weighed(rows), self.n_features, columns=others)
 
     def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:
         from fastlr.featurisers.tokeniser import counting

@@ -9,7 +9,6 @@ from fastlr.data.census import row_counts
 from fastlr.data.dataset import Dataset
 from fastlr.data.subset import Subset
 from fastlr.featurisers.ngrams import Ngrams
-from fastlr.featurisers.tokeniser.counting import count
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.spec.recipe import Recipe
@@ -22,7 +21,7 @@ def _sparse_frequencies(counts: Batch) -> tuple[np.ndarray, np.ndarray, int]:
     return ids, frequencies.astype(np.int32), len(counts)
 
 
-def _with_vocabulary(recipe: Recipe, counts: Dataset[Batch]) -> Ngrams:
+def _with_vocabulary(recipe: Recipe, counts: Dataset[Batch]) -> tuple[Subset, Ngrams]:
     frequencies, texts = np.zeros(recipe.grams.buckets, np.int32), 0
     for ids, found, rows in counts.each(_sparse_frequencies):
         frequencies[ids] += found
@@ -30,16 +29,17 @@ def _with_vocabulary(recipe: Recipe, counts: Dataset[Batch]) -> Ngrams:
     ids = np.flatnonzero(frequencies >= recipe.min_df)
     idf = (1 + np.log((1 + texts) / (1 + frequencies[ids]))).astype(np.float32)
     vocabulary = Subset(ids.astype(np.int32), len(frequencies))
-    return Ngrams(recipe, vocabulary, idf if recipe.weighting == "tfidf" else None)
+    return vocabulary, Ngrams(recipe, vocabulary, idf if recipe.weighting == "tfidf" else None)
 
 
 def learn_vocabulary(records: Dataset[Records], recipe: Recipe) -> tuple[Ngrams, Dataset[Batch]]:
     """The featuriser, which still lacks any naive-Bayes factors, and the counts of its features."""
-    counts = records.store(count, recipe)
+    plain = replace(recipe, weighting="count", norm=None, n_features=recipe.grams.buckets)
+    counts = records.store(Ngrams(plain).transform)
     if not recipe.learns:
         return Ngrams(recipe), counts
-    ngrams = _with_vocabulary(recipe, counts)
-    return ngrams, counts.store(ngrams.select)
+    vocabulary, ngrams = _with_vocabulary(recipe, counts)
+    return ngrams, counts.store(vocabulary.select)
 
 
 def _class_frequencies(counts: Batch, label: int, ignored: RowFilter | None) -> list[np.ndarray]:

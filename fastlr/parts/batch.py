@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
-from fastlr.spec.arrays import Rows, offsets, read_only
+from fastlr.spec.arrays import Rows, offsets
 
 Value = TypeVar("Value")
 
@@ -56,10 +56,13 @@ class Batch(Part):
     def nbytes(self) -> int:
         return super().nbytes + 8 * len(self) + self.indices.nbytes + self.values.nbytes
 
+    @property
+    def arrays(self) -> Rows:
+        return Rows(self.indptr, self.indices, self.values)
+
     @cached_property
     def rows(self) -> Rows:
-        unsigned = self.indices.view(np.uint32 if self.indices.itemsize == 4 else np.uint64)
-        return Rows(read_only(self.indptr), read_only(unsigned), read_only(self.values))
+        return self.arrays.as_input()
 
     @property
     def nonzeros(self) -> int:

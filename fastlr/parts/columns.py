@@ -1,5 +1,6 @@
 """Named Arrow columns. pyarrow is imported on first use, since matrices never need it."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,7 +21,8 @@ class Strings(NamedTuple):
 
     @staticmethod
     def joining(encoded: Sequence[bytes]) -> "Strings":
-        indptr = offsets(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        ends = itertools.accumulate(map(len, encoded), initial=0)
+        indptr = np.fromiter(ends, np.int64, len(encoded) + 1)
         return Strings(read_only(indptr), np.frombuffer(b"".join(encoded), np.uint8))
 
     @staticmethod

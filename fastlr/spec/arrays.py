@@ -9,8 +9,13 @@ class Rows(NamedTuple):
     """A CSR matrix."""
 
     indptr: np.ndarray  # int64
-    indices: np.ndarray  # unsigned, which spares a test for negative indices at every nonzero
+    indices: np.ndarray
     values: np.ndarray
+
+    def as_input(self) -> "Rows":
+        """For a kernel to read. Unsigned indices spare it a test for negative ones."""
+        unsigned = self.indices.view(np.uint32 if self.indices.itemsize == 4 else np.uint64)
+        return Rows(read_only(self.indptr), read_only(unsigned), read_only(self.values))
 
 
 class Grams(NamedTuple):

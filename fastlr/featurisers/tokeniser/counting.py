@@ -6,15 +6,13 @@ from fastlr.data.dataset import Dataset
 from fastlr.data.subset import Subset
 from fastlr.featurisers.tokeniser import hashing
 from fastlr.featurisers.tokeniser.cleaning import cleaned
-from fastlr.parts.batch import Batch
-from fastlr.parts.records import TEXT, Records
+from fastlr.parts.records import Records
+from fastlr.spec.arrays import Rows
 from fastlr.spec.recipe import Recipe
 
 
-def count(records: Records, recipe: Recipe) -> Batch:
-    grams = recipe.grams
-    rows = hashing.count(cleaned(records.texts, recipe), grams)
-    return Batch.of(records, rows, grams.buckets, columns=records.columns.without(TEXT))
+def count(records: Records, recipe: Recipe) -> Rows:
+    return hashing.count(cleaned(records.texts, recipe), recipe.grams)
 
 
 def _spell(records: Records, recipe: Recipe, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:

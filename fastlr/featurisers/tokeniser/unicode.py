@@ -82,7 +82,7 @@ def _unstable_rows(texts: Strings) -> np.ndarray:
 
 def foldable(texts: Strings) -> Strings:
     """The same texts in a form that `TABLE` folds character by character."""
-    if texts.utf8.max(initial=0) < 0x80 or not len(rows := _unstable_rows(texts)):
+    if texts.utf8.tobytes().isascii() or not len(rows := _unstable_rows(texts)):
         return texts
     texts = texts.with_rows_replaced(rows, [fold(texts.text(row)) for row in rows.tolist()])
     _unstable_rows(texts)  # normalising may have brought in new pages
