@@ -30,6 +30,12 @@ class Race:
         self.note(measure, text, seconds / self.seconds, target)
         return result
 
+    def lost(self, measure, peer, timed, figures):
+        """The peer ended at a better quality, so fastlr gets no ratio, whatever its time."""
+        times = f"{self.seconds:.3g} s against {timed.seconds:.3g} s for {peer}"
+        self.note(f"{measure}, lost", f"{times}; {figures}")
+        pytest.xfail(figures)
+
     def note(self, measure, text, ratio=None, target=None):
         self._benchmark.extra_info[measure] = {"figures": text, "ratio": ratio}
         _rows[measure, target].append((self._name, text, ratio))

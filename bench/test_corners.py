@@ -9,6 +9,7 @@ import pytest
 from joblib import cpu_count
 from problems import CLOSE_ENOUGH
 from sklearn import datasets, linear_model
+from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import scale
 from timing import best_time
@@ -78,14 +79,15 @@ def test_small_batches_into_a_wide_model(race):
             model.partial_fit(*batch, classes=classes)
         return model
 
-    race.ours(lambda: stream(LogisticRegression(10)), rounds=3)
-    race.against(
-        "partial_fit, 20 batches of 32",
-        5,
-        "SGDClassifier",
-        lambda: stream(linear_model.SGDClassifier("log_loss", random_state=0)),
-        lambda ours, theirs: ours.score(*held_out) >= theirs.score(*held_out) - 0.01,
-    )
+    alpha, measure = 1e-4, "partial_fit, 20 batches of 32"  # its default, and the same objective
+    model = race.ours(lambda: stream(LogisticRegression(1 / (alpha * 640))), rounds=3)
+    peer = linear_model.SGDClassifier("log_loss", alpha=alpha, random_state=0)
+    timed = best_time(lambda: stream(clone(peer)))
+    ours, theirs = model.score(*held_out), timed.result.score(*held_out)
+    figures, equal = f"accuracy {ours:.1%} against {theirs:.1%}", ours >= theirs - 0.01
+    if not equal:
+        race.lost(measure, "SGDClassifier", timed, figures)
+    race.against(measure, 5, f"SGDClassifier; {figures}", timed, lambda *results: equal)
 
 
 def test_a_busy_machine(race, tmp_path):

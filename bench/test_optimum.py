@@ -63,15 +63,12 @@ def test_a_second_core(race, task):
 
 
 def race_to_the_same_loss(race, task, measure, target, peer, timed):
-    """The peer has been given enough to come within 1% of fastlr. If it is more than that ahead,
-    fastlr has lost whatever its time, and gets no ratio."""
+    """The peer has been given enough to come within 1% of fastlr."""
     model = race.ours(task.fastlr, rounds=3)
     ours, theirs = (task.log_loss("test", *each) for each in (weights(model), timed.result))
     figures = f"log loss {ours:.4f} at C={model.C_:g} against {theirs:.4f}"
     if ours > theirs * (1 + tuning.SAME_LOSS):
-        times = f"{race.seconds:.3g} s against {timed.seconds:.3g} s for {peer}"
-        race.note(f"{measure}, lost", f"{times}; {figures}")
-        pytest.xfail(figures)
+        race.lost(measure, peer, timed, figures)
     equal = theirs <= ours * (1 + tuning.SAME_LOSS)
     race.against(measure, target, f"{peer}; {figures}", timed, lambda *results: equal)
 
