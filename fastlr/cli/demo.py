@@ -55,7 +55,7 @@ def _generated(rng: np.random.Generator) -> None:
         examples = Examples(in_memory([batch], threads), np.arange(2), False, _COLUMNS, np.float32)
         model = train_matrix(examples, make_plan({}), Watch())
         seconds = time.perf_counter() - started
-    epochs = len(model.report.history)
+    epochs = model.report.epochs
     accuracy = np.mean(model.best(validated(testing, threads, training=False)) == y[split:])
     print(f"A generated corpus: {split:,} rows, {_COLUMNS:,} features, 2 classes")
     print(f"  {epochs} epochs in {seconds:.2f} s: {split * epochs / seconds:,.0f} rows a second")

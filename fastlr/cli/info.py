@@ -6,6 +6,7 @@ from typing import Any
 
 from fastlr.cli.console import table
 from fastlr.model import storage
+from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.parts.labels import plain_label
 
@@ -21,22 +22,33 @@ def _strict(value: Any) -> Any:
     return value
 
 
+def _tree(tree: Tree) -> dict[str, Any]:
+    return {
+        "trees": tree.trees,
+        "levels": tree.shape.levels[1:],
+        "beam": tree.beam,
+        "tau": tree.tau,
+    }
+
+
 def _facts(model: Model) -> dict[str, Any]:
     report, decision, layout = model.report, model.decision, model.schema.layout
+    calibration = {"scale": decision.scale, "shift": decision.shift}
     return {
         "model": "logistic regression" if decision.probabilistic else "perceptron",
         "rows": report.rows,
         "classes": [plain_label(label) for label in model.classes.tolist()],
         "multilabel": decision.multilabel,
+        "tree": _tree(model.scorer) if isinstance(model.scorer, Tree) else None,
         "features": model.scorer.n_features,
         "nonzero_weights": model.scorer.nonzeros,
         "C": report.C,
         "solvers": list(report.solvers) or None,
-        "epochs": len(report.history),
+        "epochs": report.epochs,
         "gap": report.gap,
         "gap_after_pruning": report.pruned_gap,
         "threshold": decision.threshold if decision.multilabel else None,
-        "calibration": model.featuriser and {"scale": decision.scale, "shift": decision.shift},
+        "calibration": calibration if model.featuriser or calibration["scale"] != 1 else None,
         "vectorizer": model.featuriser and model.featuriser.settings(),
         "input": layout and layout.to_json(),
         "options": report.options and report.options.to_json(),

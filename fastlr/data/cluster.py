@@ -1,18 +1,19 @@
-"""A data set on a Dask cluster. Each worker holds its shards, and only sums come back.
+"""A data set on a Dask cluster. Each worker holds its shards, and no row comes to the driver.
 
 Every task is a pure function of a shard and its arguments, so Dask can redo whatever a dead
 worker held.
 """
 
+import collections
 import contextlib
 import copy
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastlr.data.dataset import Dataset, P, Q, Result, add_up
+from fastlr.data.dataset import Dataset, Group, P, Q, Result, add_up
 from fastlr.errors import InputError, missing_extra
 
 try:
@@ -24,6 +25,7 @@ _CONNECT_SECONDS = 5
 _FIRST_WORKER_SECONDS = 15
 _NO_WORKER_SECONDS = 120
 _FAN_IN = 8
+_GROUPS_AHEAD = 3  # for each thread; every one of them is a copy of some rows
 
 
 @contextlib.contextmanager
@@ -73,6 +75,12 @@ def _add(*results: Sequence[Any]) -> list[Any]:
     return add_up([list(map(copy.copy, results[0])), *results[1:]])
 
 
+def _work_on(
+    parts: list[P], work: Callable[[P, Group], Iterable[Result]], group: Group
+) -> list[Result]:
+    return list(work(parts[0].concatenate(parts), group))
+
+
 @dataclass(frozen=True)
 class _Opaque:
     """Keeps Dask from searching the arguments for tasks, and from taking a tuple apart."""
@@ -118,3 +126,29 @@ class OnCluster(Dataset[P]):
 
     def mixed(self) -> Dataset[P]:
         return self  # only sums are taken, and they know no order
+
+    def regrouped(
+        self,
+        pick: Callable[[P, Group], P],
+        work: Callable[[P, Group], Iterable[Result]],
+        groups: Sequence[Group],
+    ) -> Iterator[Result]:
+        running: collections.deque[Any] = collections.deque()
+        ahead = _GROUPS_AHEAD * self.groups_at_once
+        for group in groups:
+            running.append(submit(self.client, _work_on, self._map(pick, group), work, group))
+            if len(running) > ahead:
+                yield from result(running.popleft())
+        while running:
+            yield from result(running.popleft())
+
+    @property
+    def groups_at_once(self) -> int:
+        return max(sum(self.client.nthreads().values()), 1)
+
+    @property
+    def group_memory(self) -> int:
+        """Half of what the smallest worker has for a thread: it holds shards too."""
+        workers = self.client.scheduler_info()["workers"].values()
+        shares = [(w["memory_limit"] or self.memory) // w["nthreads"] for w in workers]
+        return int(min(shares, default=self.memory)) // 2

@@ -15,6 +15,7 @@ from fastlr.parts.part import Part
 P = TypeVar("P", bound=Part)
 Q = TypeVar("Q", bound=Part)
 Result = TypeVar("Result")
+Group = TypeVar("Group")
 Places = slice | np.ndarray
 
 
@@ -49,6 +50,25 @@ class Dataset(ABC, Generic[P]):
     @abstractmethod
     def mixed(self) -> "Dataset[P]":
         """The same rows in a few large parts, each a fair sample of the whole."""
+
+    @abstractmethod
+    def regrouped(
+        self,
+        pick: Callable[[P, Group], P],
+        work: Callable[[P, Group], Iterable[Result]],
+        groups: Sequence[Group],
+    ) -> Iterator[Result]:
+        """All that `work(rows, group)` yields for each group. `rows` is what `pick(part, group)`
+        takes from every part, joined in the order of the files."""
+
+    @property
+    def groups_at_once(self) -> int:
+        return 1
+
+    @property
+    def group_memory(self) -> int:
+        """Bytes that the work on one group may spend."""
+        return self.memory
 
     def total(self, function: Callable[..., Sequence[Any]], *arguments: Any) -> list[Any]:
         return add_up(self.each(function, *arguments))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset, LocalDataset, P, Places, Q, Result
+from fastlr.data.dataset import Dataset, Group, LocalDataset, P, Places, Q, Result
 from fastlr.data.spill import Spill
 from fastlr.runtime.threads import in_threads
 
@@ -23,6 +23,7 @@ _MIXED_PARTS_HELD = 6
 _LARGEST_MIXED_PART = 64 << 20
 _PIECES_A_MIXED_PART = 128
 _LARGEST_PLAIN_PART = 4 << 20
+_GROUPS_A_SCAN = 64  # each has a file open
 
 
 def default_memory() -> int:
@@ -88,6 +89,15 @@ class InMemory(_Local[P]):
     def mixed(self) -> Dataset[P]:
         return replace(self, held=[self.held[0].concatenate(self.held)], is_mixed=True)
 
+    def regrouped(
+        self,
+        pick: Callable[[P, Group], P],
+        work: Callable[[P, Group], Iterable[Result]],
+        groups: Sequence[Group],
+    ) -> Iterator[Result]:
+        for group in groups:
+            yield from work(self.held[0].concatenate(list(self.each(pick, group))), group)
+
 
 @dataclass(frozen=True)
 class OnDisk(_Local[P]):
@@ -129,6 +139,28 @@ class OnDisk(_Local[P]):
 
     def mixed(self) -> Dataset[P]:
         return replace(self, is_mixed=True)
+
+    def _sorted_out(self, pick: Callable[[P, Group], P], groups: Sequence[Group]) -> list[Spill[P]]:
+        spills: list[Spill[P]] = []
+        for pieces in np.array_split(np.arange(self.spill.pieces), len(self)):
+            part = self._read(pieces)[1]
+            for k, picked in enumerate(pick(part, group) for group in groups):
+                if k == len(spills):
+                    spills.append(Spill(picked, _LARGEST_PLAIN_PART))
+                spills[k].append(picked)
+        return spills
+
+    def regrouped(
+        self,
+        pick: Callable[[P, Group], P],
+        work: Callable[[P, Group], Iterable[Result]],
+        groups: Sequence[Group],
+    ) -> Iterator[Result]:
+        for first in range(0, len(groups), _GROUPS_A_SCAN):
+            some = groups[first : first + _GROUPS_A_SCAN]
+            spills = self._sorted_out(pick, some)
+            for group in some:
+                yield from work(spills.pop(0).whole(), group)
 
 
 def in_memory(parts: Sequence[P], threads: int, memory: int | None = None) -> Dataset[P]:

@@ -121,6 +121,9 @@ class Spill(Generic[P]):
             if self._file.readinto(out.data) != len(out):
                 raise OSError("the cache on disk was cut short")
 
+    def whole(self) -> P:
+        return self.read(np.arange(self.pieces)) if self.pieces else self._template
+
     def read(self, pieces: np.ndarray) -> P:
         starts, sizes = self._extents(pieces)
         places = np.cumsum(sizes, axis=0) - sizes

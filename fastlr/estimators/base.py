@@ -35,12 +35,14 @@ class Classifier(ClassifierMixin, PicklesPlainly):
 
     @property
     def _fitted(self) -> Model:
-        try:
-            return self._model
-        except AttributeError:
-            raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet: call fit first"
-            ) from None
+        if not hasattr(self, "_model"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
+        self._model = self._model.with_beam(self._beam())
+        return self._model
+
+    def _beam(self) -> int | None:
+        """The one parameter that can change after `fit`."""
+        return getattr(self, "beam", None)
 
     def _adopt(self, model: Model) -> Self:
         self._model = model
@@ -65,7 +67,7 @@ class Classifier(ClassifierMixin, PicklesPlainly):
 
     @property
     def n_iter_(self) -> int:
-        return len(self.history_)
+        return self._fitted.report.epochs
 
     @property
     def C_(self) -> float:
@@ -77,9 +79,12 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         return report.pruned_gap or report.gap
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """w·x + b: one number a row for two classes, and otherwise one for each class."""
+        """One score a row for two classes, and otherwise one for each class. That is w·x + b, or
+        for a tree the logarithm of a probability."""
         model = self._fitted
         scores = model.scorer.scores(*self._rows(X))
+        if scores.shape[1] == 2 and not model.decision.multilabel:
+            return scores[:, 1] - scores[:, 0]
         return scores[:, 0] if model.decision.binary else scores
 
     def save(self, path: str | os.PathLike[str]) -> None:

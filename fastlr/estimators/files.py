@@ -77,4 +77,6 @@ def fit_files(
             raise InputError(f"{patterns[0]} is svmlight data, which a TextClassifier cannot read")
         watch = replace(of_text._watch(), checkpoint=checkpoint)
         model = jobs.train(loaded, make_plan(given, text=is_text), watch)
-    return (of_text if is_text else copy or LogisticRegression())._finish_fit(model)
+    if is_text:
+        return of_text._finish_fit(model)
+    return (copy or _linear(model.report))._finish_fit(model)

@@ -40,6 +40,13 @@ def _checked_scorer(coef: Any, intercept: Any) -> Flat:
     return Flat.from_coef(coef, np.broadcast_to(intercept, coef.shape[:1]).copy())
 
 
+def _no_going_on(name: str) -> InputError:
+    return InputError(
+        f"a tree has no {name}, because other rows would cluster its labels otherwise; "
+        "fit anew, or use multi_class 'ovr'"
+    )
+
+
 class Linear(Classifier):
     n_jobs: int | None
     _stream: online.Stream | None = None
@@ -53,7 +60,7 @@ class Linear(Classifier):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.classifier_tags.multi_label = getattr(self, "multi_class", "ovr") == "ovr"
+        tags.classifier_tags.multi_label = getattr(self, "multi_class", "ovr") != "multinomial"
         return tags
 
     def _adopt(self, model: Model) -> Self:
@@ -94,7 +101,10 @@ class Linear(Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """X is sparse, dense or a DataFrame; y is labels, or a 0/1 matrix for multilabel."""
         plan = make_plan(self._given())
-        earlier = getattr(self, "_model", None) if getattr(self, "warm_start", False) else None
+        warm = getattr(self, "warm_start", False)
+        if warm and plan.options.is_tree:
+            raise _no_going_on("warm_start")
+        earlier = getattr(self, "_model", None) if warm else None
         batch = self._batch(X, training=True, reset=earlier is None)
         examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
         if earlier is not None and not (
@@ -110,6 +120,8 @@ class Linear(Classifier):
     @available_if(lambda self: getattr(self, "solver", "sgd") in ("auto", "sgd"))
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One epoch of SGD on these rows. A batch may lack classes, or bring new ones."""
+        if getattr(self, "multi_class", None) == "tree":
+            raise _no_going_on("partial_fit")
         options = make_plan({**self._given(), "solver": "sgd"}).options
         model = getattr(self, "_model", None)
         batch = self._batch(X, training=True, reset=model is None)
@@ -169,6 +181,8 @@ class LogisticRegression(Linear, Probabilistic):
     docs/library.md describes each parameter.
     """
 
+    n_trees, beam = Options.n_trees, Options.beam  # for pickles of the first release
+
     def __init__(
         self,
         C: float | str = Options.C,
@@ -192,6 +206,8 @@ class LogisticRegression(Linear, Probabilistic):
         n_jobs: int | None = Options.n_jobs,
         random_state: Any = Options.random_state,
         verbose: int = 0,
+        n_trees: int = Options.n_trees,
+        beam: int = Options.beam,
     ) -> None:
         self.C = C
         self.l1_ratio = l1_ratio
@@ -213,6 +229,8 @@ class LogisticRegression(Linear, Probabilistic):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.n_trees = n_trees
+        self.beam = beam
 
     @classmethod
     def from_weights(cls, coef: Any, intercept: Any, classes: Any = None) -> Self:

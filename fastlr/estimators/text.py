@@ -46,6 +46,9 @@ class TextClassifier(Probabilistic, TakesTexts):
     def _watch(self) -> Watch:
         return Watch() if self.classifier is None else self.classifier._watch()
 
+    def _beam(self) -> int | None:
+        return getattr(self.classifier, "beam", None)
+
     def _threads(self) -> int:
         return thread_count(getattr(self.classifier, "n_jobs", None))
 

@@ -70,17 +70,23 @@ def add_at(array: np.ndarray, index: int, amount: Lanes) -> None:
 
 
 @helper
-def add_row(rows: Rows, i: int, weights: np.ndarray, step: Lanes, intercept_step: Lanes) -> None:
-    """w += step · xᵢ and b += intercept_step."""
+def add_features(rows: Rows, i: int, weights: np.ndarray, step: Lanes) -> None:
+    """w += step · xᵢ."""
     k, stop = np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])
     while k < stop:
         add_at(weights, rows.indices[k], step * rows.values[k])
         k += np.uint64(1)
+
+
+@helper
+def add_row(rows: Rows, i: int, weights: np.ndarray, step: Lanes, intercept_step: Lanes) -> None:
+    """w += step · xᵢ and b += intercept_step."""
+    add_features(rows, i, weights, step)
     add_at(weights, len(weights) - 1, intercept_step)
 
 
 @helper
-def _prefetch_run(array: np.ndarray, start: int, stop: int) -> None:
+def prefetch_run(array: np.ndarray, start: int, stop: int) -> None:
     stride = CACHE_LINE // array.itemsize
     while start < stop + stride - 1:
         prefetch(array, start)
@@ -92,8 +98,8 @@ def look_ahead(rows: Rows, targets: Targets, block: int, order: np.ndarray, posi
     """Prefetch for the rows that come next. Returns the row whose own state to prefetch."""
     last = len(order) - 1
     near = order[min(position + _ROWS_AHEAD, last)]
-    _prefetch_run(rows.indices, rows.indptr[near], rows.indptr[near + 1])
-    _prefetch_run(rows.values, rows.indptr[near], rows.indptr[near + 1])
+    prefetch_run(rows.indices, rows.indptr[near], rows.indptr[near + 1])
+    prefetch_run(rows.values, rows.indptr[near], rows.indptr[near + 1])
     far = order[min(position + _SCALARS_AHEAD, last)]
     prefetch(rows.indptr, far)
     prefetch(targets.sample_weight, far)

@@ -63,22 +63,23 @@ class Sums(NamedTuple):
 
 
 @helper
-def _maximise(dual: Lanes, logit: Lanes, margin: Lanes, stiffness: float) -> Lanes:
-    """The σ(t) that solves  t + margin + stiffness · (σ(t) − dual) = 0, from t = `logit`.
+def approach_dual(
+    dual: Lanes, p: Lanes, logit: Lanes, margin: Lanes, stiffness: Lanes | float
+) -> tuple[Lanes, Lanes]:
+    """Newton's method on  t + margin + stiffness · (σ(t) − dual) = 0, from `p` = σ(`logit`).
+    Returns σ(t) near the root, and the short step in t that is left.
 
     The left side is convex below 0 and concave above, so Newton's method converges as long as no
     step crosses 0.
     """
-    p = dual
     for _ in range(_MOST_NEWTON_STEPS):
-        slope = p * (1 - p)
-        step = (stiffness * (dual - p) - logit - margin) / (1 + stiffness * slope)
+        step = (stiffness * (dual - p) - logit - margin) / (1 + stiffness * (p * (1 - p)))
         if not any_lane(abs(step) > _LINEAR_STEP):
-            return p + slope * step * (1 + (0.5 - p) * step)
+            return p, step
         moved = logit + step
         logit = where(moved * logit < 0, 0, moved)
         p = sigmoid(logit)
-    return p
+    return p, like(p, 0)
 
 
 @kernel
@@ -106,7 +107,9 @@ def _logistic_epoch(
         logit = log(old) - log_rest
         z = score(rows, i, weights, zero)
         margin = where(positive, z, -z)
-        new = _maximise(old, logit, margin, cost * (state.norms[i] + state.intercept_norm))
+        stiffness = cost * (state.norms[i] + state.intercept_norm)
+        p, rest = approach_dual(old, old, logit, margin, stiffness)
+        new = p + p * (1 - p) * rest * (1 + (0.5 - p) * rest)
         store(duals, i, new)
         step = where(positive, new - old, old - new) * (cost * shards)
         add_row(rows, i, weights, step, step * state.intercept_norm)

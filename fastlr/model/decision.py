@@ -8,6 +8,7 @@ import numpy as np
 from fastlr.errors import InputError
 
 _WORK_A_SCORE = 4  # in visits of a nonzero
+_NEARLY_CERTAIN = -1e-300  # a logarithm with a finite logit
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class Decision:
     threshold: float = 0.5  # multilabel: the probability that a label must pass
     at_least_one: bool = False  # multilabel: the best label is always given
     binary: bool = False  # two classes share one output z, and score −z and z
+    of_logarithms: bool = False  # multilabel: a score is no logit, but the log of a probability
 
     def __post_init__(self) -> None:
         sound = 0 < self.threshold < 1 and self.scale > 0 and math.isfinite(self.scale + self.shift)
-        if not sound or (self.multilabel and self.softmax):
+        if not sound or (self.softmax if self.multilabel else self.of_logarithms):
             raise InputError("bad decision")
 
     @property
@@ -37,6 +39,11 @@ class Decision:
         if not self.probabilistic:
             raise InputError("a perceptron has no probabilities")
 
+    def _logits(self, scores: np.ndarray) -> np.ndarray:
+        if not self.of_logarithms:
+            return scores
+        return scores - np.log(-np.expm1(np.minimum(scores, _NEARLY_CERTAIN)))
+
     def probabilities(
         self, scores: np.ndarray, threads: int = 1, *, log: bool = False, overwrite: bool = False
     ) -> np.ndarray:
@@ -46,7 +53,9 @@ class Decision:
         shared = links.SOFTMAX if self.softmax else links.NORMALISED_SIGMOID
         kind = links.SIGMOID if self.independent else shared
         link = links.Link(kind, float(self.scale), float(self.shift), int(log))
-        out = np.array(scores, np.float64, copy=None if overwrite else True, order="C")
+        out = np.array(
+            self._logits(scores), np.float64, copy=None if overwrite else True, order="C"
+        )
         work = _WORK_A_SCORE * out.size
         chunks = threads if len(out) > threads else 1
         arguments = chunks, link, out.reshape(-1), out.shape[1]
@@ -57,14 +66,17 @@ class Decision:
         """What the calibration scales, and the uncalibrated decision that takes those as scores."""
         sigmoid = Decision(multilabel=True)
         if self.independent:
-            return sigmoid, scores
+            return sigmoid, self._logits(scores)
         logits = scores if self.softmax else sigmoid.probabilities(scores, log=True)
         return Decision(softmax=True), logits
 
     def chosen(self, scores: np.ndarray) -> np.ndarray:
         """A mask of the labels that each row gets."""
-        if self.multilabel:
-            mask = scores * self.scale + self.shift > np.log(self.threshold / (1 - self.threshold))
+        least = np.log(self.threshold / (1 - self.threshold))
+        if self.of_logarithms:
+            mask = scores > -np.logaddexp(0, (self.shift - least) / self.scale)
+        elif self.multilabel:
+            mask = scores * self.scale + self.shift > least
         else:
             mask = np.zeros(scores.shape, bool)
         if self.at_least_one or not self.multilabel:

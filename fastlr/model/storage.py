@@ -19,9 +19,11 @@ from fastlr.spec import limits
 from fastlr.spec.report import from_about, to_about
 from fastlr.spec.typed_json import fields_of, parse
 
-VERSION = 1
+VERSION = 2
+_FLAT_VERSION = 1  # which has all that a flat model needs, so an earlier fastlr can open it
 
 _USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need not name
+_IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
 
 Location = str | os.PathLike[str]
 
@@ -67,10 +69,10 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
     elif any(isinstance(label, tuple) for label in model.classes):
         raise InputError("cannot save a label of type tuple")
     metadata = {
-        "version": VERSION,
+        "version": _FLAT_VERSION if model.scorer.kind == "flat" else VERSION,
         "width": model.scorer.n_features,
         "classes": model.classes.tolist() if model.classes.dtype.hasobject else None,
-        "decision": {key: x for key, x in asdict(model.decision).items() if key != "binary"},
+        "decision": {key: x for key, x in asdict(model.decision).items() if key not in _IMPLIED},
         "names": sorted(model.names.items()),
         "about": to_about(model.schema, model.report),
         **described,
@@ -104,7 +106,11 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     featuriser = decode_featuriser(metadata, arrays)
     check(featuriser is None or featuriser.n_features == n_features, "vocabulary")
     decision = parse(Decision, metadata["decision"], "decision")
-    decision = replace(decision, binary=scorer.outputs == 1 and not decision.multilabel)
+    decision = replace(
+        decision,
+        binary=scorer.outputs == 1 and not decision.multilabel,
+        of_logarithms=scorer.gives_logarithms and decision.multilabel,
+    )
     classes = _classes(metadata["classes"], arrays)
     check(classes.shape == (2 if decision.binary else scorer.outputs,) and len(classes), "classes")
     names = metadata["names"]

@@ -11,11 +11,17 @@ from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms
+from fastlr.model.scorers.tree import Tree
 from fastlr.parts.batch import Batch
 from fastlr.spec.arrays import offsets
+from fastlr.spec.checks import is_count, require
 from fastlr.spec.report import InputSchema, TrainingReport
 
 _SCORES_AT_ONCE = 1 << 20
+
+
+class NoTable(InputError, AttributeError):
+    """An AttributeError too, so that `hasattr(tree, "coef_")` is False."""
 
 
 class Answers(NamedTuple):
@@ -39,8 +45,26 @@ class Model:
     @property
     def flat(self) -> Flat:
         if not isinstance(self.scorer, Flat):
-            raise InputError(f"a {self.scorer.kind} model has no single table of weights")
+            raise NoTable(
+                f"a {self.scorer.kind} model has no single table of weights, which coef_, "
+                "intercept_, warm_start and partial_fit need; multi_class 'ovr' has one"
+            )
         return self.scorer
+
+    def with_beam(self, beam: int | None) -> "Model":
+        """None leaves it as it is."""
+        tree, options = self.scorer, self.report.options
+        if beam is None or not isinstance(tree, Tree):
+            return self
+        require(is_count(beam), "beam", beam, "a positive integer")
+        if beam == tree.beam:
+            return self
+        model = replace(self, scorer=tree.with_beam(int(beam)))
+        return (
+            model.with_report(options=replace(options, beam=beam))
+            if options and options.is_tree
+            else model
+        )
 
     def with_schema(self, **facts: Any) -> "Model":
         return replace(self, schema=replace(self.schema, **facts))
@@ -90,6 +114,13 @@ class Model:
         best = found.best_places(k or 1)
         return np.repeat(np.arange(len(best)), best.shape[1]), best.ravel()
 
+    def _probabilities_at(
+        self, found: Shortlist, rows: np.ndarray, places: np.ndarray, threads: int
+    ) -> np.ndarray:
+        if self.decision.independent:
+            return self.decision.probabilities(found.scores[rows, places, None], threads)[:, 0]
+        return self.decision.probabilities(found.scores, threads, overwrite=True)[rows, places]
+
     def answers(
         self, batch: Batch, k: int | None = None, threads: int = 1, *, probabilities: bool = False
     ) -> Answers:
@@ -100,6 +131,6 @@ class Model:
             counts.append(np.bincount(rows, minlength=len(part)))
             ids.append(found.classes_at(rows, places))
             if probabilities:
-                shares.append(self.decision.probabilities(found.scores, threads)[rows, places])
+                shares.append(self._probabilities_at(found, rows, places, threads))
         joined = np.concatenate(shares) if probabilities else None
         return Answers(offsets(np.concatenate(counts)), np.concatenate(ids), joined)

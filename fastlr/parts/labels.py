@@ -39,10 +39,13 @@ class Labels:
     @staticmethod
     def concatenate(parts: Sequence["Labels"]) -> "Labels":
         places: dict[Any, int] = {}
-        ids = np.concatenate([part.ids_in(places) for part in parts])
+        names = parts[0].names
+        numbered = isinstance(names, range) and all(part.names == names for part in parts)
+        ids = np.concatenate([part.ids if numbered else part.ids_in(places) for part in parts])
+        names = names if numbered else list(places)
         if all(part.counts is None for part in parts):
-            return Labels(ids, list(places))
-        return Labels(ids, list(places), np.concatenate([part.per_row for part in parts]))
+            return Labels(ids, names)
+        return Labels(ids, names, np.concatenate([part.per_row for part in parts]))
 
     def __len__(self) -> int:
         return len(self.ids if self.counts is None else self.counts)

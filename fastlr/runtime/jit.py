@@ -1,4 +1,4 @@
-"""How kernels are compiled: the three decorators that `kernels` uses."""
+"""How kernels are compiled: the decorators that `kernels` uses."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +34,11 @@ def parallel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """A piece of a kernel, inlined into it."""
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **BARE)
+
+
+def subroutine(function: Function) -> Function:
+    """A piece of a kernel that is too long to compile again for each place that calls it."""
+    return numba.njit(function, no_cpython_wrapper=True, **BARE)
 
 
 def on_first_compilation(notify: Callable[[], None]) -> None:

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+# What fills the places of a shortlist that have no label. The score is finite, so that its
+# product with a probability of 0 is 0.
+NO_LABEL, NO_SCORE = -2, -1e300
+
 
 class Rows(NamedTuple):
     """A CSR matrix."""
@@ -16,6 +20,13 @@ class Rows(NamedTuple):
         """For a kernel to read. Unsigned indices spare it a test for negative ones."""
         unsigned = self.indices.view(np.uint32 if self.indices.itemsize == 4 else np.uint64)
         return Rows(read_only(self.indptr), read_only(unsigned), read_only(self.values))
+
+
+class Members(NamedTuple):
+    """Label k has `rows[starts[k]:starts[k + 1]]`."""
+
+    starts: np.ndarray
+    rows: np.ndarray
 
 
 class Grams(NamedTuple):

@@ -11,9 +11,12 @@ from fastlr.spec.checks import is_count, is_flag, is_number, require
 from fastlr.spec.typed_json import fields_of
 
 SOLVERS = ("auto", "sdca", "newton", "sgd", "gd")
-MULTI_CLASS = ("ovr", "multinomial")
+MULTI_CLASS = ("ovr", "multinomial", "tree")
 SCHEDULES = ("decay", "constant")
 WEIGHTINGS = ("count", "binary", "tfidf", "nb")
+TREE_OPTIONS = ("n_trees", "beam")
+
+_MOST_TREES = 100
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,22 @@ class Options:
     random_state: int = 0
     perceptron: bool = False
     prove: bool = True  # False stops on an estimate of the gap, which is enough to compare fits
+    n_trees: int = 1
+    beam: int = 10
 
     def __post_init__(self) -> None:
         self._check_values()
         self._check_mix()
+        self._check_tree()
+
+    def settings(self) -> dict[str, Any]:
+        """Its fields. A flat model goes without those of trees, which the first format lacks."""
+        return {k: v for k, v in vars(self).items() if self.is_tree or k not in TREE_OPTIONS}
 
     def to_json(self) -> dict[str, Any]:
         """Less the two that must not change a model's bytes."""
-        record = {k: v.item() if hasattr(v, "item") else v for k, v in sorted(vars(self).items())}
+        settings = sorted(self.settings().items())
+        record = {k: v.item() if hasattr(v, "item") else v for k, v in settings}
         del record["n_jobs"], record["prove"]
         if isinstance(self.class_weight, Mapping):  # the keys of an object could only be strings
             record["class_weight"] = [list(pair) for pair in self.class_weight.items()]
@@ -64,6 +75,24 @@ class Options:
     def learner(self) -> str:
         """The kind of model to learn: a module of `training.learners`."""
         return "flat" if self.multi_class in ("ovr", "multinomial") else self.multi_class
+
+    @property
+    def is_tree(self) -> bool:
+        return self.multi_class == "tree"
+
+    @property
+    def beyond_trees(self) -> str | None:
+        """The first setting that a label tree cannot follow."""
+        settings = {
+            "the perceptron": self.perceptron,
+            f"solver {self.solver!r}": self.solver not in ("auto", "sdca"),
+            "C=inf": not self.penalised,
+            "l1_ratio": self.l1_ratio,
+            "early_stopping": self.early_stopping,
+            "shuffle=False": not self.shuffle,
+            "max_weights": self.max_weights,
+        }
+        return next((name for name, is_set in settings.items() if is_set), None)
 
     @property
     def cost(self) -> float:
@@ -97,8 +126,9 @@ class Options:
         number("l1_ratio", lambda x: 0 <= x <= 1, "between 0 and 1")
         number("tol", lambda x: 0 <= x < math.inf, "0 or a positive number")
         number("validation_fraction", lambda x: 0 < x < 1, "above 0 and below 1")
-        for name in "max_iter", "n_iter_no_change":
+        for name in "max_iter", "n_iter_no_change", "beam":
             check(name, is_count, "a positive integer")
+        check("n_trees", lambda x: is_count(x) and x <= _MOST_TREES, f"1 to {_MOST_TREES}")
         check("max_weights", lambda x: x is None or is_count(x), "a positive integer or None")
         check("random_state", lambda x: is_count(x, 0), "an integer of 0 or more")
         check(
@@ -129,3 +159,13 @@ class Options:
             )
         if self.learning_rate != "auto" and self.solver not in ("sgd", "gd"):
             raise InputError(f"learning_rate needs solver 'sgd' or 'gd'; {self.solver!r} has none")
+
+    def _check_tree(self) -> None:
+        if self.is_tree and self.beyond_trees:
+            raise InputError(
+                f"{self.beyond_trees} needs multi_class 'ovr' or 'multinomial'; a tree prunes "
+                "itself, and takes C, tol, max_iter, fit_intercept, class_weight, n_trees and beam"
+            )
+        for name in TREE_OPTIONS:
+            if not self.is_tree and getattr(self, name) != getattr(Options, name):
+                raise InputError(f"{name} needs multi_class 'tree'; {self.multi_class!r} has none")

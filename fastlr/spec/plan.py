@@ -11,7 +11,7 @@ import numpy as np
 from fastlr.errors import InputError
 from fastlr.spec.checks import require
 from fastlr.spec.layout import Layout
-from fastlr.spec.options import Options
+from fastlr.spec.options import TREE_OPTIONS, Options
 from fastlr.spec.recipe import Recipe
 
 PERCEPTRON: dict[str, Any] = {"C": math.inf, "tol": 0.0, "average": True, "max_iter": 10}
@@ -20,6 +20,7 @@ _NOT_FOR_PERCEPTRON = {"C", "l1_ratio", "learning_rate", "multi_class", "early_s
 _KEPT_WEIGHTS = 6_000_000  # about 30 MB in a file
 _KEPT_WEIGHTS_A_CLASS = 5_000
 _SMALLEST_MEMORY = 1 << 20
+_TREE_TOL = 1e-2  # closer fits of the nodes change no measure of accuracy
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,12 @@ class Plan:
     layout: Layout
     memory: int | None  # None is what the machine allows
     text: bool
+    tree_options: Options | None = None  # for a label tree, if the user has left that open
 
     def most_weights(self, outputs: int) -> int | None:
         """Text models are pruned unasked, since most of their n-grams carry next to nothing."""
-        default = max(_KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * outputs) if self.text else None
+        unasked = self.text and not self.options.is_tree  # a tree has a rule of its own
+        default = max(_KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * outputs) if unasked else None
         return self.options.max_weights or default
 
 
@@ -48,6 +51,10 @@ def _options(settings: dict[str, Any], text: bool) -> Options:
         settings = {**PERCEPTRON, **settings, "solver": "sgd"}
     elif text:
         settings.setdefault("C", "auto")
+    if settings.keys() & set(TREE_OPTIONS) and not settings.get("perceptron"):
+        settings.setdefault("multi_class", "tree")
+    if settings.get("multi_class") == "tree":
+        settings.setdefault("tol", _TREE_TOL)
     if isinstance(seed := settings.get("random_state", 0), np.random.RandomState | None):
         settings["random_state"] = (seed or np.random).randint(2**31)
     if isinstance(settings.get("class_weight"), Mapping):
@@ -67,10 +74,15 @@ def make_plan(given: Mapping[str, Any], *, text: bool = False) -> Plan:
     """`given` has the settings that the user named, under the names of the fields of `Options`,
     `Recipe` and `Layout`, and `memory`. `text` says whether the rows are text."""
     recipe, memory = settings_of(Recipe, given), given.get("memory")
+    settings = settings_of(Options, given)
+    options = _options(dict(settings), text)
+    is_open = "multi_class" not in settings and not (options.is_tree or options.beyond_trees)
+    tree = {"C": "auto", **settings, "multi_class": "tree", "random_state": options.random_state}
     return Plan(
-        options=_options(settings_of(Options, given), text),
+        options=options,
         layout=Layout(**settings_of(Layout, given)),
         recipe=Recipe(**recipe) if recipe else None,
         memory=None if memory is None else _bytes(memory),
         text=text,
+        tree_options=_options(tree, text) if is_open else None,
     )

@@ -42,11 +42,16 @@ class TrainingReport:
     history: list[EpochRecord] = field(default_factory=list)
 
     @property
+    def epochs(self) -> int:
+        """A tree has one record, for the most epochs that any of its nodes took."""
+        return self.history[-1]["epoch"] if self.history else 0
+
+    @property
     def shortfall(self) -> str | None:
         """What to tell the user if training stopped before it had converged."""
         if self.converged or self.options is None:
             return None
-        epochs, tol = len(self.history), self.options.tol
+        epochs, tol = self.epochs, self.options.tol
         reached = "" if math.isnan(self.gap) else f" at a gap of {self.gap:.2g}"
         ran_out = epochs >= self.options.max_iter
         mend = "raise max_iter" if ran_out else "raise tol or scale the columns"

@@ -45,6 +45,8 @@ class Examples:
         """Before any calibration."""
         if options.multi_class == "multinomial" and self.multilabel:
             raise InputError("multi_class='multinomial' needs one label a row; 'ovr' takes several")
+        if options.is_tree:
+            return Decision(self.multilabel, not self.multilabel, of_logarithms=self.multilabel)
         softmax = options.multi_class == "multinomial" and not self.binary
         return Decision(self.multilabel, softmax, not options.perceptron, binary=self.binary)
 
@@ -74,7 +76,7 @@ def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
     return replace(examples, data=examples.data.view(_weighted, factors))
 
 
-def _compacted(examples: Examples, keep: np.ndarray | None) -> Examples:
+def compacted(examples: Examples, keep: np.ndarray | None = None) -> Examples:
     """Drop the features that never occur, where weights for them would outweigh the rows."""
     if examples.n_features * examples.outputs < 2 * examples.summary.nonzeros + (1 << 16):
         return examples
@@ -104,4 +106,4 @@ def prepared(examples: Examples, options: Options, keep: np.ndarray | None = Non
     if not examples.multilabel and np.count_nonzero(examples.summary.class_totals) < 2:
         only = examples.classes.tolist()[examples.summary.class_totals.argmax()]
         raise InputError(f"training needs at least two classes, but has only one class: {only!r}")
-    return _compacted(examples, keep)
+    return compacted(examples, keep)

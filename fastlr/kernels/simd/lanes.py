@@ -162,6 +162,42 @@ def any_lane(typing: Any, mask: Any) -> Any:
     return types.boolean(mask), emit
 
 
+@intrinsic
+def bits_of(typing: Any, mask: Any) -> Any:
+    """The inverse of `mask_of`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.width)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, _, values: builder.cttz(*values, cgutils.true_bit)
+
+
+@intrinsic
+def lane(typing: Any, x: Any, k: Any) -> Any:
+    return x.dtype(x, k), lambda context, builder, _, values: builder.extract_element(*values)
+
+
+@intrinsic
+def rounded(typing: Any, x: Any, dropped_bits: Any) -> Any:
+    """The nearest float32 whose last `dropped_bits` are 0, in the precision of `x`."""
+    single = Lanes(types.float32, x.width)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = convert(context, builder, values[0], x, single)
+        bits = builder.bitcast(floats, ir.VectorType(cgutils.int32_t, x.width))
+        unit = builder.shl(cgutils.int32_t(1), builder.trunc(values[1], cgutils.int32_t))
+        bits = builder.add(bits, splat(builder, builder.lshr(unit, unit.type(1)), x.width))
+        bits = builder.and_(bits, splat(builder, builder.neg(unit), x.width))
+        return convert(context, builder, builder.bitcast(bits, floats.type), single, x)
+
+    return x(x, types.int64), emit
+
+
 def _reduction(combine: Emit) -> Any:
     """Halving by hand fixes the order of the operations on every CPU."""
 

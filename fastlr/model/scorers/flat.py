@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlr.data.subset import Subset
-from fastlr.model.scorers.scorer import Scorer, Terms
+from fastlr.model.scorers.scorer import Scorer, Terms, largest
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
 from fastlr.spec.arrays import offsets, read_only
@@ -100,9 +100,7 @@ class Flat(Scorer):
             entries = slice(*table.indptr[output : output + 2]) if is_sparse else slice(None)
             rows = table.indices[entries] if is_sparse else every_row
             values = sign * (table.data[entries] if is_sparse else table[:, output])
-            floor = np.partition(values, -count - 1)[-count - 1] if len(values) > count else -np.inf
-            best = np.flatnonzero((values >= floor) & (values > 0))
-            best = best[np.argsort(-values[best], kind="stable")][:count]
+            best = largest(values, count)
             found.append(Terms(self._features_of(rows[best]), values[best]))
         return found
 

@@ -46,8 +46,16 @@ class Terms(NamedTuple):
     values: np.ndarray
 
 
+def largest(values: np.ndarray, count: int) -> np.ndarray:
+    """The places of up to `count` positive values, largest first."""
+    floor = np.partition(values, -count - 1)[-count - 1] if len(values) > count else -np.inf
+    best = np.flatnonzero((values >= floor) & (values > 0))
+    return best[np.argsort(-values[best], kind="stable")][:count]
+
+
 class Scorer(ABC):
     kind: ClassVar[str]  # the name of its module, which the model file records
+    gives_logarithms: ClassVar[bool] = False  # its scores are logs of probabilities, not logits
 
     @property
     @abstractmethod

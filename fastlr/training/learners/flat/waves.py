@@ -14,7 +14,7 @@ from fastlr.solvers.wave import Wave
 from fastlr.spec.options import Options
 from fastlr.spec.report import EpochRecord, TrainingReport
 from fastlr.training.examples import Examples
-from fastlr.training.learners.flat.checkpoint import Checkpoint
+from fastlr.training.learners.checkpoint import Checkpoint
 from fastlr.training.learners.flat.epochs import (
     EarlyStopping,
     Run,
@@ -37,7 +37,7 @@ class Fit:
     sdca_states: dict[int, State]  # of each wave, to go on at a larger C
 
 
-def _waves(examples: Examples, options: Options) -> Iterator[Wave]:
+def waves_of(examples: Examples, options: Options) -> Iterator[Wave]:
     """As many blocks at a time as fit in memory, so that it does not grow with the classes."""
     whole = Wave.of(
         examples.outputs, binary=examples.binary, softmax=examples.decision(options).softmax
@@ -126,7 +126,7 @@ def fit(
     examples, held_out = _held_out_split(examples, options)
     earlier = start.sdca_states if isinstance(start, Fit) else {}
     first = start.scorer if isinstance(start, Fit) else start
-    tables, waves = Tables(examples, options), list(_waves(examples, options))
+    tables, waves = Tables(examples, options), list(waves_of(examples, options))
     rows = examples.data, examples.summary, examples.n_features, examples.dtype
 
     def train(number: int) -> _Outcome:

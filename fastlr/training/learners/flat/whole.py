@@ -10,7 +10,7 @@ from fastlr.model.scorers.scorer import Scorer
 from fastlr.spec.options import Options
 from fastlr.spec.report import TrainingReport
 from fastlr.training.examples import Examples, restricted
-from fastlr.training.learners.flat.checkpoint import Checkpoint
+from fastlr.training.learners.checkpoint import Checkpoint
 from fastlr.training.learners.flat.waves import Fit, fit
 from fastlr.training.learners.learner import Learner
 from fastlr.training.progress import Progress, Watch

@@ -1,9 +1,9 @@
-"""A folder from which a killed run goes on: a file for each wave, replaced after each epoch."""
+"""A folder from which a killed run goes on: a file for each wave of classes, replaced after each
+epoch, or for each finished job of a tree."""
 
 import hashlib
 import os
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +28,14 @@ def _digest(batch: Batch) -> str:
 
 class Checkpoint:
     def __init__(
-        self, folder: str | os.PathLike[str], examples: Examples, options: Options
+        self, folder: str | os.PathLike[str], examples: Examples, options: Options, *more: Any
     ) -> None:
+        """`more` is whatever else the files depend on."""
         self._folder = Path(folder)
         self._folder.mkdir(parents=True, exist_ok=True)
-        settings = {**asdict(options), "n_jobs": None}
+        settings = {**options.settings(), "n_jobs": None}
         described = _LAYOUT, settings, examples.classes.tolist(), list(examples.data.each(_digest))
-        fingerprint = hashlib.sha256(repr(described).encode()).hexdigest().encode()
+        fingerprint = hashlib.sha256(repr((*described, *more)).encode()).hexdigest().encode()
         stamp = self._folder / "fingerprint"
         if not stamp.exists() and not any(self._folder.glob("wave-*.npz")):
             with replacing(stamp) as file:
@@ -47,11 +48,11 @@ class Checkpoint:
         for abandoned in self._folder.glob(".wave-*.partial"):
             abandoned.unlink()
 
-    def save(self, wave: int, state: dict[str, Any]) -> None:
+    def save(self, wave: int | str, state: dict[str, Any]) -> None:
         with replacing(self._folder / f"wave-{wave}.npz") as file:
             np.savez(file, **state)
 
-    def load(self, wave: int) -> State | None:
+    def load(self, wave: int | str) -> State | None:
         path = self._folder / f"wave-{wave}.npz"
         if not path.exists():
             return None

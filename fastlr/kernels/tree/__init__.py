@@ -1,0 +1,1 @@
+"""The kernels of label trees."""

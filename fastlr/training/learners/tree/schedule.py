@@ -1,0 +1,136 @@
+"""Cutting the nodes of a tree into jobs, and the jobs into groups that share their rows.
+
+Jobs follow from the data alone, so threads and workers change nothing in the result.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.kernels.simd.lanes import WIDTH
+from fastlr.spec.arrays import offsets
+from fastlr.spec.shape import Shape
+from fastlr.training.examples import Examples
+from fastlr.training.learners.tree.picking import Sizes, budget, bytes_of
+
+_JOBS = 128
+_SMALLEST_JOB = 200_000  # visits of a nonzero by a block
+_GROUPS_A_WORKER = 4
+_BLOCK_BYTES_A_FEATURE, _BLOCK_BYTES_A_ROW = 2 * 4 * WIDTH, 4 * WIDTH + 8
+
+
+class Job(NamedTuple):
+    """Whole nodes of one level, or some blocks of one node."""
+
+    nodes: range
+    blocks: range | None
+    work: int
+    streamed: bool = False  # one node, whose rows are too many to hold
+
+
+class Group(NamedTuple):
+    positions: range  # of the labels whose rows its jobs need
+    jobs: list[Job]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    examples: Examples
+    shape: Shape
+    sizes: Sizes  # by position
+
+    @cached_property
+    def _sums(self) -> Sizes:
+        return Sizes(*map(offsets, self.sizes))
+
+    def _under(self, starts: np.ndarray, stops: np.ndarray) -> Sizes:
+        """Upper bounds for runs of positions: a row with two labels in one counts twice."""
+        summary, is_all = self.examples.summary, stops - starts == self.shape.labels
+        pairs = zip(self._sums, (summary.rows, summary.nonzeros), strict=True)
+        return Sizes(*(np.where(is_all, n, np.minimum(s[stops] - s[starts], n)) for s, n in pairs))
+
+    @cached_property
+    def _nodes(self) -> Sizes:
+        return self._under(*self.shape.spans[: self.shape.nodes].T)
+
+    @property
+    def most_weights(self) -> int:
+        """Before pruning."""
+        return int(np.minimum(self._nodes.nonzeros, self.examples.n_features) @ self.shape.fanouts)
+
+    @cached_property
+    def _block_bytes(self) -> np.ndarray:
+        shared = np.minimum(self._nodes.nonzeros // 2, self.examples.n_features)
+        return shared * _BLOCK_BYTES_A_FEATURE + self._nodes.rows * _BLOCK_BYTES_A_ROW
+
+    @cached_property
+    def _budget(self) -> int:
+        return budget(self.examples)
+
+    @cached_property
+    def _streamed(self) -> np.ndarray:
+        """A node needs its rows, their copy, and a block."""
+        return 2 * bytes_of(self.examples, *self._nodes) + self._block_bytes > self._budget
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """From the top down, which puts the long ones first."""
+        blocks = -(-self.shape.fanouts // WIDTH)
+        works = (self._nodes.nonzeros + self._nodes.rows + 1) * blocks
+        usual, jobs = max(int(works.sum()) // _JOBS, _SMALLEST_JOB), []
+        sizes = bytes_of(self.examples, *self._nodes)
+        bundled = np.inf  # bytes in the last job, if more nodes may join it
+        for node, (work, count) in enumerate(zip(works.tolist(), blocks.tolist(), strict=True)):
+            alone = range(node, node + 1)
+            if self._streamed[node]:
+                jobs.append(Job(alone, None, work, streamed=True))
+            elif (parts := min(work // usual, count)) > 1:
+                runs = (range(k * count // parts, (k + 1) * count // parts) for k in range(parts))
+                jobs += [Job(alone, run, work * len(run) // count) for run in runs]
+            elif (
+                bundled + sizes[node] <= self._budget / 3
+                and jobs[-1].work + work <= usual
+                and self.shape.spans[node, 0] > 0
+            ):
+                jobs[-1] = Job(range(jobs[-1].nodes.start, node + 1), None, jobs[-1].work + work)
+                bundled += sizes[node]
+                continue
+            else:
+                jobs.append(Job(alone, None, work))
+                bundled = sizes[node]
+                continue
+            bundled = np.inf
+        return jobs
+
+    def _bytes(self, positions: range) -> int:
+        sizes = self._under(np.array(positions.start), np.array(positions.stop))
+        return int(bytes_of(self.examples, *sizes))
+
+    def groups(self, jobs: list[Job]) -> list[Group]:
+        """Few and large on one machine; on a cluster, enough for all workers."""
+        workers = self.examples.data.groups_at_once
+        most_work = sum(job.work for job in jobs) / (
+            1 if workers == 1 else _GROUPS_A_WORKER * workers
+        )
+        spans, groups, work = self.shape.spans, [], 0
+        for job in jobs:
+            own = range(spans[job.nodes[0], 0], spans[job.nodes[-1], 1])
+            if groups and work + job.work <= most_work:
+                last = groups[-1]
+                both = range(
+                    min(last.positions.start, own.start), max(last.positions.stop, own.stop)
+                )
+                if both == last.positions or self._bytes(both) <= self._budget / 3:
+                    groups[-1], work = Group(both, [*last.jobs, job]), work + job.work
+                    continue
+            groups.append(Group(own, [job]))
+            work = job.work
+        return groups
+
+    def threads_for(self, group: Group) -> int:
+        """As many as have room for a block each."""
+        block = max(self._block_bytes[job.nodes.start : job.nodes.stop].max() for job in group.jobs)
+        room = (self._budget - 2 * self._bytes(group.positions)) // max(block, 1)
+        return int(np.clip(room, 1, min(self.examples.data.threads, len(group.jobs))))
