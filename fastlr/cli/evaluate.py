@@ -5,9 +5,8 @@ import warnings
 from typing import Any
 
 from fastlr.cli.console import printable, table
-from fastlr.cli.flags import Flags, batches, check_output
+from fastlr.cli.flags import Flags, batches, check_output, load_model
 from fastlr.errors import DataWarning, InputError
-from fastlr.model import storage
 from fastlr.model.metrics import Evaluation
 
 _MOST_CLASSES_SHOWN = 100
@@ -17,6 +16,10 @@ def _readable(report: dict[str, Any], *, multilabel: bool) -> str:
     shares = {"exact match" if multilabel else "accuracy": "accuracy", "macro-F1": "macro_f1"}
     if multilabel:
         shares.update({"micro-F1": "micro_f1", "precision at 1": "precision_at_1"})
+    if len(report["per_class"]) > _MOST_CLASSES_SHOWN:
+        ranking = {"precision at 3": "precision_at_3", "precision at 5": "precision_at_5"}
+        shares.update(ranking if multilabel else {})
+        shares.update({"recall at 5": "recall_at_5", "nDCG at 5": "ndcg_at_5"})
     numbers = {"log loss": "log_loss", "calibration error": "calibration_error"}
     summary = [["rows", f"{report['rows']:,}"]]
     summary += [[title, f"{report[key]:.2%}"] for title, key in shares.items()]
@@ -47,7 +50,7 @@ def _readable(report: dict[str, Any], *, multilabel: bool) -> str:
 
 
 def run(flags: Flags) -> None:
-    model = storage.load(flags["model"])
+    model = load_model(flags)
     if flags["plot"]:
         from fastlr.cli import plot
 

@@ -7,6 +7,8 @@ from typing import Any
 from fastlr import jobs
 from fastlr.cli.console import announce_compilation
 from fastlr.errors import InputError
+from fastlr.model import storage
+from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.readers.source import expand
@@ -33,6 +35,13 @@ def check_output(path: str, inputs: list[str]) -> None:
         raise InputError(f"{path}: no permission to write here")
     if os.path.isfile(path) and any(p != "-" and os.path.samefile(path, p) for p in expand(inputs)):
         raise InputError(f"{path} is also an input, and would be lost; name another file to write")
+
+
+def load_model(flags: Flags) -> Model:
+    model = storage.load(flags["model"])
+    if flags["beam"] and not isinstance(model.scorer, Tree):
+        raise InputError(f"{flags['model']} is no label tree, so --beam does not apply")
+    return model.with_beam(flags["beam"])
 
 
 def batches(model: Model, flags: Flags, *, labelled: bool) -> Iterator[Batch]:

@@ -67,6 +67,11 @@ def _on(name: str, help: str) -> Any:
 _data = click.argument("data", nargs=-1, required=True)
 _model = click.argument("model")
 _json = option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+_beam = option(
+    "--beam",
+    type=click.IntRange(1),
+    help=f"Nodes of a label tree to keep on each level. [default: the model's, or {Options.beam}]",
+)
 _input_options = _together(
     option("--format", type=_choice(FORMATS), help="Found from the content if not given."),
     option("--label-column", metavar="COLUMN", help="A name, or a number from 1."),
@@ -91,9 +96,15 @@ _training_options = _together(
     option("--l1-ratio", type=float, help="0 is L2 and 1 is L1. [default: 0]"),
     option("--solver", type=_choice([*SOLVERS, "perceptron"]), help="[default: auto]"),
     option(
-        "--multi-class", type=_choice(MULTI_CLASS), help="One-vs-all or softmax. [default: ovr]"
+        "--multi-class",
+        type=_choice(MULTI_CLASS),
+        help="One-vs-all, softmax or a label tree. [default: ovr, or tree for very many labels]",
     ),
-    option("--tol", type=float, help=f"The gap to prove. [default: {Options.tol}]"),
+    option("--trees", "n_trees", type=int, help="Label trees to average. [default: 1]"),
+    _beam,
+    option(
+        "--tol", type=float, help=f"The gap to prove. [default: {Options.tol}; 0.01 for a tree]"
+    ),
     option("--max-iter", type=int, help=f"Most epochs. [default: {Options.max_iter}]"),
     option(
         "--class-weight",
@@ -164,6 +175,7 @@ def train(**flags: Any) -> None:
 @option(
     "-o", "--output", metavar="FILE", help="Write here: CSV if it ends in .csv, else JSON Lines."
 )
+@_beam
 @_input_options
 def predict(**flags: Any) -> None:
     """Print one JSON line for each row, in order."""
@@ -177,6 +189,7 @@ def predict(**flags: Any) -> None:
 @_data
 @_json
 @option("--plot", metavar="FILE", help="Draw confusions, reliability and the training curve.")
+@_beam
 @_input_options
 def evaluate(**flags: Any) -> None:
     """Report how well the model does on labelled rows."""

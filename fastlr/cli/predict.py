@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from fastlr.cli.console import printable
-from fastlr.cli.flags import Flags, batches, check_output
-from fastlr.model import storage
+from fastlr.cli.flags import Flags, batches, check_output, load_model
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import plain_label
@@ -83,7 +82,7 @@ def _write_csv(out: TextIO, model: Model, rows: Iterable[Prediction], top: int |
 
 
 def run(flags: Flags) -> None:
-    model, path, top = storage.load(flags["model"]), flags["output"], flags["top"]
+    model, path, top = load_model(flags), flags["output"], flags["top"]
     rows = _predictions(model, batches(model, flags, labelled=False), top)
     if path in (None, "-"):
         _write_json(sys.stdout, model, rows, top)

@@ -9,6 +9,7 @@ from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.flags import Flags, check_output, given
 from fastlr.errors import InputError
 from fastlr.model import storage
+from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.spec.layout import Layout
 from fastlr.spec.plan import make_plan, settings_of
@@ -26,9 +27,16 @@ def _reading(layout: Layout) -> str:
 def _outcome(model: Model) -> str:
     report = model.report
     proof = "" if math.isnan(report.gap) else f", within {report.gap:.1e} of the optimum"
+    fit = f"C={report.C:g}, {report.epochs} epochs{proof}"
+    if isinstance(tree := model.scorer, Tree):
+        trees = "a label tree" if tree.trees == 1 else f"{tree.trees} label trees"
+        fit = (
+            f"{trees} of {tree.shape.nodes:,} nodes, C={report.C:g}, tau={tree.tau:g}, "
+            f"each node within {report.pruned_gap:.1e} of its optimum"
+        )
     return (
         f"{report.rows:,} rows, {len(model.classes):,} classes, "
-        f"{model.scorer.n_features:,} features; C={report.C:g}, {len(report.history)} epochs{proof}"
+        f"{model.scorer.n_features:,} features; {fit}"
     )
 
 
@@ -46,7 +54,8 @@ def run(flags: Flags) -> None:
         if not quiet:
             say(_reading(loaded.layout))
         with progress_bar(quiet=quiet) as progress:
-            model = jobs.train(loaded, plan, Watch(progress, flags["checkpoint"]))
+            watch = Watch(progress, flags["checkpoint"], (lambda _: None) if quiet else say)
+            model = jobs.train(loaded, plan, watch)
     if message := model.report.shortfall:
         warnings.warn(message, stacklevel=1)
     storage.save(model, flags["output"])

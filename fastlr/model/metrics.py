@@ -15,10 +15,24 @@ BINS = 15
 _LEAST_LIKELY = np.log(1e-15)  # for a label that the model never saw, or did not shortlist
 _RELEVANT = 0.05  # multilabel: the countless labels near 0 would flatter the calibration
 _CONFUSIONS = 10
+_RANKS = 5
+_DISCOUNTS = 1 / np.log2(np.arange(_RANKS) + 2)
+_BEST_GAINS = np.append(1, np.cumsum(_DISCOUNTS))  # by a row's labels; with none it gains 0 of 1
+_RANKING = "precision_at_3", "precision_at_5", "ndcg_at_5", "recall_at_5"
 
 
 def _ratio(top: Any, bottom: Any) -> Any:
     return top / np.maximum(bottom, 1)
+
+
+def _ranking_sums(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+    """Of `_RANKING`. `hits` marks the right ones among each row's best places, and `relevant` is
+    how many labels it has."""
+    found, gains = hits.sum(axis=1), hits @ _DISCOUNTS[: hits.shape[1]]
+    ndcg = gains / _BEST_GAINS[np.minimum(relevant, _RANKS)]
+    return np.array(
+        [hits[:, :3].sum() / 3, found.sum() / 5, ndcg.sum(), _ratio(found, relevant).sum()]
+    )
 
 
 class Evaluation:
@@ -28,7 +42,7 @@ class Evaluation:
         self._places = {label_text(name): k for k, name in enumerate(model.classes.tolist())}
         self._numeric = model.classes.dtype.kind in "iuf"
         self.rows = self._exact = self._first_right = 0
-        self._loss = 0.0
+        self._loss, self._ranking = 0.0, np.zeros(len(_RANKING))
         self._hits, self._given, self._support = np.zeros((3, len(model.classes)), np.int64)
         self.unknown: collections.Counter[Any] = collections.Counter()
         self.confusions: collections.Counter[tuple[int, int]] = collections.Counter()
@@ -44,12 +58,13 @@ class Evaluation:
         return self._places.get(text, -1)
 
     def add(self, batch: Batch) -> None:
-        for part, found in self.model.shortlists(batch, 1, self._threads):
+        for part, found in self.model.shortlists(batch, _RANKS, self._threads):
             self._add(part.known_labels, found)
 
     def _add(self, labels: Labels, found: Shortlist) -> None:
         decision, rows, classes = self.model.decision, labels.rows, len(self.model.classes)
-        ids = np.array([self._place(name) for name in labels.names], int)[labels.ids]
+        used, ids = np.unique(labels.ids, return_inverse=True)
+        ids = np.array([self._place(labels.names[k]) for k in used.tolist()], int)[ids]
         known, places = ids >= 0, found.places_of(rows, ids)
         listed = places >= 0
         self.unknown.update(plain_label(labels.names[k]) for k in labels.ids[~known].tolist())
@@ -65,11 +80,14 @@ class Evaluation:
         self._first_right += int(first_right.sum())
         answers = np.nonzero(chosen)
         given = found.classes_at(*answers)
-        self._hits += np.bincount(given[truth[answers]], minlength=classes)
-        self._given += np.bincount(given, minlength=classes)
+        np.add.at(self._hits, given[truth[answers]], 1)
+        np.add.at(self._given, given, 1)
         # Two spellings of one label, on one row, count once.
-        supported = np.unique(rows[known] * classes + ids[known]) % classes
-        self._support += np.bincount(supported, minlength=classes)
+        holders, supported = np.divmod(np.unique(rows[known] * classes + ids[known]), classes)
+        np.add.at(self._support, supported, 1)
+        relevant = np.bincount(np.append(holders, rows[~known]), minlength=len(labels))
+        best = found.best_places(_RANKS)
+        self._ranking += _ranking_sums(np.take_along_axis(truth, best, 1), relevant)
         if not decision.multilabel:
             pairs = ids[known] * classes + found.best_class()[rows[known]]
             pairs, counts = np.unique(pairs, return_counts=True)
@@ -111,6 +129,7 @@ class Evaluation:
             "macro_f1": float(_ratio(f1.sum(), len(occurring))),
             "micro_f1": float(_ratio(2 * hits.sum(), given.sum() + support.sum())),
             "precision_at_1": self._first_right / self.rows,
+            **dict(zip(_RANKING, (self._ranking / self.rows).tolist(), strict=True)),
             "calibration_error": (
                 float(_ratio(np.abs(confidence - right).sum(), count.sum()))
                 if probabilistic

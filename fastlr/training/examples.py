@@ -41,6 +41,11 @@ class Examples:
     def outputs(self) -> int:
         return 1 if self.binary else len(self.classes)
 
+    @property
+    def table_bytes(self) -> int:
+        """Of the weights of a flat model."""
+        return self.n_features * self.outputs * np.dtype(self.dtype).itemsize
+
     def decision(self, options: Options) -> Decision:
         """Before any calibration."""
         if options.multi_class == "multinomial" and self.multilabel:

@@ -8,11 +8,14 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset
 from fastlr.featurisers.featuriser import Featuriser
+from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
+from fastlr.spec import limits
 from fastlr.spec.plan import Plan
 from fastlr.training.examples import Examples, prepared
+from fastlr.training.flat_or_tree import flat_is_slow, settled
 from fastlr.training.learners.learner import learner_for
 from fastlr.training.progress import Watch
 from fastlr.training.selection.calibration import HeldOut
@@ -20,7 +23,8 @@ from fastlr.training.selection.holdout import Fold
 from fastlr.training.selection.search import Trial, plan_folds, search
 
 _NAMES = 20_000
-_FEWEST_NAMES_A_CLASS = 100
+_FEWEST_NAMES_A_CLASS, _FEWEST_NAMES_A_LEAF_LABEL = 100, 10
+_MOST_FLAT_CLASSES = 100_000  # the limit of the first release
 
 
 @dataclass(frozen=True)
@@ -49,24 +53,42 @@ def _final_fit(
     return Model(scorer, examples.classes, examples.decision(options), report=report)
 
 
-def train_matrix(
-    examples: Examples, plan: Plan, watch: Watch, earlier: Model | None = None
-) -> Model:
-    """From rows that are features already. `earlier` is a model to start from."""
-    options = plan.options
-    examples = prepared(
-        examples, options, None if earlier is None else earlier.flat.used_features()
+def _matrix_plan(examples: Examples, plan: Plan, watch: Watch, counted: bool) -> Plan:
+    """A tree is taken unasked only for rows that the first release refused."""
+    labels = len(examples.classes)
+    too_large = labels > _MOST_FLAT_CLASSES or (
+        examples.table_bytes > limits.LARGEST_MODEL and not plan.options.max_weights
     )
-    if options.C == "auto":
-        splits = [(examples, fold) for fold in plan_folds(examples, options.random_state)]
-        C = search(splits, options, HeldOut.log_loss, watch.progress).C
-    else:
-        C = float(options.C)
-    return _final_fit(examples, plan, C, watch, earlier)
+    needs_tree = too_large or flat_is_slow(labels, examples.summary.nonzeros)
+    return settled(plan, labels, watch, needs_tree=needs_tree, may=too_large or counted)
+
+
+def train_matrix(
+    examples: Examples,
+    plan: Plan,
+    watch: Watch,
+    earlier: Model | None = None,
+    *,
+    counted: bool = False,
+) -> Model:
+    """From rows that are features already. `earlier` is a model to start from. `counted` rows are
+    from a file with a first line of counts."""
+    examples = prepared(
+        examples, plan.options, None if earlier is None else earlier.flat.used_features()
+    )
+    plan = _matrix_plan(examples, plan, watch, counted)
+    options = plan.options
+    if options.C != "auto":
+        return _final_fit(examples, plan, float(options.C), watch, earlier)
+    splits = [(examples, fold) for fold in plan_folds(examples, options)]
+    best = search(splits, options, HeldOut.log_loss, watch.progress)
+    model = _final_fit(examples, plan, best.C, watch, earlier)
+    return best.calibrate(model) if options.is_tree else model
 
 
 def _names(model: Model, featuriser: Featuriser, records: Dataset[Records]) -> dict[int, str]:
-    ranked = model.strongest(max(_NAMES // len(model.classes), _FEWEST_NAMES_A_CLASS))
+    fewest = _FEWEST_NAMES_A_CLASS if isinstance(model.scorer, Flat) else _FEWEST_NAMES_A_LEAF_LABEL
+    ranked = model.strongest(max(_NAMES // len(model.classes), fewest))
     features = np.unique(np.concatenate([terms.features for terms in ranked]))
     return dict(zip(features.tolist(), featuriser.names(records, features), strict=True))
 
@@ -76,7 +98,7 @@ def train_featurised(
 ) -> Model:
     """A calibrated model, with the candidate and the C that do best on held-out rows. `rows` is
     the corpus under any candidate, or under none, for the folds to be drawn from."""
-    folds = plan_folds(rows, plan.options.random_state)
+    folds = plan_folds(rows, plan.options)
 
     def made(candidate: Candidate, fold: Fold | None) -> tuple[Featuriser, Examples]:
         featuriser, data = candidate.make(fold)
@@ -92,9 +114,5 @@ def train_featurised(
     featuriser, examples = made(winner, None)
     model = _final_fit(examples, plan, best.C, watch)
     del examples  # naming reads the records again, and needs the room
-    return replace(
-        model,
-        decision=model.decision if best.held_out is None else best.held_out.calibrated(),
-        featuriser=featuriser,
-        names=_names(model, featuriser, corpus.records),
-    )
+    names = _names(model, featuriser, corpus.records)
+    return replace(best.calibrate(model), featuriser=featuriser, names=names)

@@ -1,5 +1,6 @@
 """What goes on beside training, and changes nothing in its result."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,3 +25,5 @@ def _silent(stage: str, epoch: Epoch) -> None:
 class Watch:
     progress: Progress = _silent
     checkpoint: str | os.PathLike[str] | None = None
+    # Not a Python warning: nothing is wrong, and `-W error` would stop the training.
+    say: Callable[[str], None] = logging.getLogger("fastlr").warning

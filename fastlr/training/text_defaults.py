@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from fastlr.parts.records import Records
 from fastlr.spec.plan import Plan
 from fastlr.spec.recipe import Recipe
 from fastlr.training.examples import Examples
+from fastlr.training.flat_or_tree import flat_is_slow, settled
 from fastlr.training.pipeline import Candidate, Corpus, train_featurised
 from fastlr.training.progress import Watch
 from fastlr.training.selection.holdout import Fold
@@ -22,28 +24,49 @@ from fastlr.training.selection.holdout import Fold
 _SHORT_TEXT = 300  # characters; shorter texts have too few words to do without their pieces
 _SYLLABIC_SHARE = 0.3
 _MANY_TEXTS = 1000  # from here on, a feature of a single text only adds noise and size
+_NONZEROS_A_CHARACTER = 0.3  # of words and their pairs; each size of character n-gram adds 1
+_MOST_CHARACTERS_IN_PIECES = 2_000_000  # for a tree; past that, pieces gain too little for the cost
 
 
-def _census(records: Records) -> tuple[int, int, int]:
-    """Texts, characters, and those of them that are Han, kana or Hangul, by their first byte."""
+class _Census(NamedTuple):
+    rows: int
+    characters: int
+    syllabic: int  # characters of Han, kana or Hangul, by their first byte
+
+
+def _census(records: Records) -> _Census:
     utf8 = records.texts.utf8
     characters = np.count_nonzero(utf8.view(np.int8) >= -0x40)
     syllabic = np.count_nonzero(utf8 - np.uint8(0xE3) <= 0xED - 0xE3)
-    return len(records), int(characters), int(syllabic)
+    return _Census(len(records), int(characters), int(syllabic))
 
 
-def _choose_recipe(records: Dataset[Records]) -> Recipe:
-    rows, characters, syllabic = records.total(_census)
+def _choose_recipe(census: _Census, *, for_tree: bool) -> Recipe:
+    rows, characters, syllabic = census
     recipe = Recipe(norm="balanced", min_df=2 if rows >= _MANY_TEXTS else 1)
     if characters > _SHORT_TEXT * rows:
         return recipe
-    return replace(
-        recipe, char_ngrams=(1, 3) if syllabic > _SYLLABIC_SHARE * characters else (2, 5)
+    if syllabic > _SYLLABIC_SHARE * characters:
+        return replace(recipe, char_ngrams=(1, 3))
+    if for_tree and characters > _MOST_CHARACTERS_IN_PIECES:
+        return recipe
+    return replace(recipe, char_ngrams=(2, 5))
+
+
+def _settle(corpus: Corpus, plan: Plan, watch: Watch) -> tuple[Plan, Recipe]:
+    census, labels = _Census(*corpus.records.total(_census)), len(corpus.classes)
+    shortest, longest = (plan.recipe or _choose_recipe(census, for_tree=False)).char_ngrams or (
+        1,
+        0,
     )
+    nonzeros = census.characters * (_NONZEROS_A_CHARACTER + longest - shortest + 1)
+    plan = settled(plan, labels, watch, needs_tree=flat_is_slow(labels, nonzeros))
+    return plan, plan.recipe or _choose_recipe(census, for_tree=plan.options.is_tree)
 
 
 def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:
-    ngrams, counts = learn_vocabulary(corpus.records, plan.recipe or _choose_recipe(corpus.records))
+    plan, recipe = _settle(corpus, plan, watch)
+    ngrams, counts = learn_vocabulary(corpus.records, recipe)
     counts = counts.mixed()
     rows = Examples(counts, corpus.classes, corpus.multilabel, ngrams.n_features, np.float32)
     if not rows.summary.nonzeros:

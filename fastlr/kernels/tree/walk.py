@@ -55,7 +55,7 @@ def _home(feature: int, size: int) -> np.uint64:
 
 @helper
 def _cell(cells: np.ndarray, feature: int, first: int, size: int) -> np.uint64:
-    """The feature's cell in the table that starts at `first`, or the empty one that it would get."""
+    """The feature's cell in the table from `first` on, or the empty one that it would get."""
     at = np.int64(_home(feature, size))
     while True:
         cell = np.uint64(_CELL * (first + at))

@@ -15,10 +15,13 @@ class Learner(ABC):
     """Fits scorers to one set of prepared examples. The C in its options is always a number."""
 
     kind: ClassVar[str]  # the name of its module, and the value of `Options.learner`
-    shortlists: ClassVar[bool] = False  # whether its classes are too many to score them all
 
     def __init__(self, examples: Examples) -> None:
         self.examples = examples
+
+    def afresh(self) -> "Learner":
+        """One whose next trial does not start from the last."""
+        return type(self)(self.examples)
 
     def sample(self, options: Options) -> Examples | None:
         """A much smaller problem that is best at the same C, if there is one."""

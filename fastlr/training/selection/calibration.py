@@ -15,7 +15,7 @@ _PRIOR_ROWS = 2.0  # pulls the calibration of a handful of rows toward none at a
 @dataclass(frozen=True)
 class HeldOut:
     scores: np.ndarray  # (rows, outputs)
-    labels: Labels
+    labels: Labels  # their ids are columns of `scores`, or −1 for a label that has none
     sample_weight: np.ndarray
     decision: Decision  # uncalibrated
 
@@ -23,8 +23,8 @@ class HeldOut:
     def _truth(self) -> np.ndarray:
         if self.decision.binary:
             return self.labels.ids[:, None] == 1
-        truth = np.zeros(self.scores.shape, bool)
-        truth[self.labels.rows, self.labels.ids] = True
+        truth, scored = np.zeros(self.scores.shape, bool), self.labels.ids >= 0
+        truth[self.labels.rows[scored], self.labels.ids[scored]] = True
         return truth
 
     def _mean(self, per_row: np.ndarray) -> float:
@@ -98,6 +98,6 @@ class HeldOut:
             p[np.arange(len(p)), p.argmax(axis=1)] = 1
         thresholds = np.arange(50, 4, -2.5) / 100
         candidates = p > thresholds[-1]
-        p, correct, relevant = p[candidates], self._truth[candidates], self._truth.sum()
+        p, correct, relevant = p[candidates], self._truth[candidates], len(self.labels.ids)
         f1 = [(correct & (p > t)).sum() / max(relevant + (p > t).sum(), 1) for t in thresholds]
         return float(thresholds[np.argmax(f1)])

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset
 from fastlr.parts.batch import Batch
 from fastlr.training.examples import Examples
 
@@ -23,14 +22,19 @@ def _smallest_keys(batch: Batch, classes: int) -> np.ndarray:
 class Fold:
     start: int
     share: float
-    anchors: np.ndarray  # for each class, the key of a row that always stays in training
+    anchors: np.ndarray | None  # for each class, the key of a row that always stays in training
 
     def holds_out(self, batch: Batch) -> np.ndarray:
         keys, labels = batch.row_keys, batch.known_labels
         held = keys - np.uint32(self.start) < self.share * _KEYS
-        rows = labels.rows
-        held[rows[keys[rows] == self.anchors[labels.ids]]] = False
+        if self.anchors is not None:
+            rows = labels.rows
+            held[rows[keys[rows] == self.anchors[labels.ids]]] = False
         return held
+
+    def following(self, share: float) -> "Fold":
+        """One that holds out other rows."""
+        return replace(self, start=int(self.start + self.share * _KEYS) % _KEYS, share=share)
 
     def _side(self, batch: Batch, held: bool) -> Batch:
         return batch.with_targets(batch.labels, batch.row_weights * (self.holds_out(batch) == held))
@@ -40,7 +44,10 @@ class Fold:
         return replace(examples, data=examples.data.view(self._side, held))
 
 
-def folds(data: Dataset[Batch], classes: int, share: float, count: int, seed: int) -> list[Fold]:
-    anchors = np.min(list(data.each(_smallest_keys, classes)), axis=0)
+def anchors_of(examples: Examples) -> np.ndarray:
+    return np.min(list(examples.data.each(_smallest_keys, len(examples.classes))), axis=0)
+
+
+def folds(share: float, count: int, seed: int, anchors: np.ndarray | None) -> list[Fold]:
     first = int(np.random.default_rng(seed).integers(_KEYS))
     return [Fold(int(first + k * share * _KEYS) % _KEYS, share, anchors) for k in range(count)]

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fastlr.model.scorers.scorer import Scorer
+from fastlr.model.scorers.tree import Tree
+from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 from fastlr.spec.options import Options
@@ -13,7 +16,8 @@ from fastlr.training.examples import Examples
 from fastlr.training.learners.learner import learner_for
 from fastlr.training.progress import Progress
 from fastlr.training.selection.calibration import HeldOut
-from fastlr.training.selection.holdout import Fold, folds
+from fastlr.training.selection.holdout import Fold, anchors_of, folds
+from fastlr.training.selection.ranking import Ranked, ranked
 
 GRID = tuple(float(f"{10 ** (k / 2):.3g}") for k in range(-8, 9))
 
@@ -22,8 +26,12 @@ _ENOUGH_ROWS = 10_000  # held out, over all folds
 _MOST_ROWS = 30_000  # more would not change the choice
 _MOST_SCORES = 4_000_000  # calibrating holds several float64 copies of them
 _WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
-_FIRST_C = 3.0  # for rows of length 1
+_TREE_BLOCKS = 8  # a tree costs about as much as this many blocks of a flat model
+_FIRST_C, _FIRST_TREE_C = 3.0, 30.0  # for rows of length 1
 _WORTHWHILE = 0.005  # a smaller gain in held-out loss does not earn a larger, slower C
+
+
+Judge = Callable[[HeldOut], float]
 
 
 @dataclass(frozen=True)
@@ -31,15 +39,27 @@ class Trial:
     C: float
     loss: float
     held_out: HeldOut | None  # None if no row could be held out
+    tau: float = 0.0
+
+    def calibrate(self, model: Model) -> Model:
+        if self.held_out is None:
+            return model
+        if isinstance(model.scorer, Tree):
+            model = replace(model, scorer=replace(model.scorer, tau=self.tau))
+        return replace(model, decision=self.held_out.calibrated())
 
 
-def plan_folds(examples: Examples, seed: int) -> list[Fold]:
+def plan_folds(examples: Examples, options: Options) -> list[Fold]:
     """One split for large data, and up to five for small, where one would be too noisy."""
     summary = examples.summary
-    share = min(_SHARE, min(_MOST_ROWS, _MOST_SCORES / examples.outputs) / summary.rows)
-    work = max(summary.nonzeros, 1) * -(-examples.outputs // 16)
+    if options.is_tree:  # anchors would keep rare labels from being held out, and so bias τ
+        rows, blocks, anchors = float(_ENOUGH_ROWS), _TREE_BLOCKS, None
+    else:
+        rows = min(_MOST_ROWS, _MOST_SCORES / examples.outputs)
+        blocks, anchors = -(-examples.outputs // 16), anchors_of(examples)
+    share, work = min(_SHARE, rows / summary.rows), max(summary.nonzeros, 1) * blocks
     count = min(round(_ENOUGH_ROWS / (share * summary.rows)), _WORK_FOR_FOLDS // work, _MOST_FOLDS)
-    return folds(examples.data, len(examples.classes), share, max(count, 1), seed)
+    return folds(share, max(count, 1), options.random_state, anchors)
 
 
 def _held_out_rows(batch: Batch, fold: Fold) -> Batch:
@@ -47,51 +67,66 @@ def _held_out_rows(batch: Batch, fold: Fold) -> Batch:
     return replace(batch.take(held), sample_weight=batch.row_weights[held])
 
 
-def _score(
-    batch: Batch, fold: Fold, scorer: Scorer, threads: int
-) -> tuple[np.ndarray, Labels, np.ndarray]:
+def _scored(rows: Batch, scorer: Scorer, threads: int) -> list[tuple]:
+    return [(scorer.scores(rows, threads), rows.known_labels, rows.row_weights)]
+
+
+def _on_held_out(batch: Batch, fold: Fold, measure: Callable[..., list], *arguments: Any) -> list:
     held = batch.remember("held out", (fold.start, fold.share), lambda: _held_out_rows(batch, fold))
-    return scorer.scores(held, threads), held.known_labels, held.row_weights
+    return measure(held, *arguments) if len(held) else []
 
 
 class _Path:
     """The fits of one fold."""
 
     def __init__(self, examples: Examples, fold: Fold, options: Options) -> None:
-        self._data, self._fold = examples.data, fold
-        self._learner = learner_for(fold.side(examples, held=False), options)
+        self.examples, self.fold = examples, fold
+        self.learner = learner_for(fold.side(examples, held=False), options)
 
     def restart(self) -> None:
-        self._learner = type(self._learner)(self._learner.examples)
+        self.learner = self.learner.afresh()
 
-    def scores(self, options: Options, progress: Progress) -> list[tuple]:
-        scorer = self._learner.trial(options, progress)
-        return list(self._data.each(_score, self._fold, scorer, self._data.threads))
+    def results(self, options: Options, progress: Progress) -> list:
+        data, scorer = self.examples.data, self.learner.trial(options, progress)
+        measure = ranked if options.is_tree else _scored
+        found = data.each(_on_held_out, self.fold, measure, scorer, data.threads)
+        return [result for part in found for result in part]
+
+
+def _trial(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:
+    results = [result for path in paths for result in path.results(options, progress)]
+    C, decision = float(options.C), paths[0].examples.decision(options)
+    if not results:
+        return Trial(C, np.inf, None)
+    if options.is_tree:
+        ranking = Ranked.joined(results)
+        return Trial(C, ranking.loss, ranking.held_out(decision), ranking.tau)
+    scores, labels, s = zip(*results, strict=True)
+    merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(s)
+    held_out = HeldOut(*merged, decision)
+    return Trial(C, judge(held_out), held_out)
 
 
 def search(
-    splits: Sequence[tuple[Examples, Fold]],
-    options: Options,
-    judge: Callable[[HeldOut], float],
-    progress: Progress,
+    splits: Sequence[tuple[Examples, Fold]], options: Options, judge: Judge, progress: Progress
 ) -> Trial:
-    """The best C, or the trial of `options.C` if that is a number."""
+    """The best C, or the trial of `options.C` if that is a number. `judge` is for flat models."""
     paths = [_Path(examples, fold, options) for examples, fold in splits]
-    examples = splits[0][0]
+    if options.C == "auto" and (sample := paths[0].learner.sample(options)) is not None:
+        single = replace(options, n_trees=1)
+        small = _Path(sample, paths[0].fold.following(_SHARE), single)
+        options = replace(options, C=_best([small], single, judge, progress).C)
+    return (_best if options.C == "auto" else _trial)(paths, options, judge, progress)
 
+
+def _best(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:
     def trial(C: float) -> Trial:
-        results = [part for path in paths for part in path.scores(replace(options, C=C), progress)]
-        scores, labels, s = zip(*results, strict=True)
-        if not sum(map(len, scores)):
-            return Trial(C, np.inf, None)
-        merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(s)
-        held_out = HeldOut(*merged, examples.decision(options))
-        return Trial(C, judge(held_out), held_out)
+        return _trial(paths, replace(options, C=C), judge, progress)
 
-    if options.C != "auto":
-        return trial(float(options.C))
-    scale = examples.summary.mean_norm * examples.summary.total_weight / examples.summary.rows
-    first = int(np.abs(np.log(np.array(GRID) * np.clip(scale / _FIRST_C, 0.01, 100))).argmin())
+    summary = paths[0].examples.summary
+    scale = summary.mean_norm * summary.total_weight / max(summary.rows, 1)
+    scale /= _FIRST_TREE_C if options.is_tree else _FIRST_C
+    first = int(np.abs(np.log(np.array(GRID) * np.clip(scale, 0.01, 100))).argmin())
     start = trial(GRID[first])
     if start.held_out is None:
         return start

@@ -33,11 +33,11 @@ class Tables:
         size = examples.n_features * examples.outputs
         self._budget = options.max_weights or size
         self.prunes = self._budget < size
-        if not self.prunes and size * np.dtype(examples.dtype).itemsize > limits.LARGEST_MODEL:
+        if not self.prunes and examples.table_bytes > limits.LARGEST_MODEL:
             raise InputError(
                 f"{examples.n_features:,} features for {examples.outputs:,} classes are past the "
                 f"limit of {limits.LARGEST_MODEL >> 30} GiB of weights; set max_weights "
-                "(--max-weights)"
+                "(--max-weights), or multi_class 'tree' (--multi-class tree)"
             )
         self._pruned: list[Any] = []
         self._dense: Any = None

@@ -22,7 +22,7 @@ from fastlr.training.learners.flat.epochs import (
 )
 from fastlr.training.learners.flat.tables import Tables
 from fastlr.training.progress import Epoch, Progress
-from fastlr.training.selection.holdout import folds
+from fastlr.training.selection.holdout import anchors_of, folds
 
 _WAVE_BYTES = 1 << 30
 _MOST_BLOCKS = 32  # two for each of 16 cores
@@ -56,7 +56,7 @@ def waves_of(examples: Examples, options: Options) -> Iterator[Wave]:
 def _held_out_split(examples: Examples, options: Options) -> tuple[Examples, Examples | None]:
     share = options.validation_fraction
     while options.early_stopping and share < 1:
-        (fold,) = folds(examples.data, len(examples.classes), share, 1, options.random_state)
+        (fold,) = folds(share, 1, options.random_state, anchors_of(examples))
         held = fold.side(examples, held=True)
         if held.summary.total_weight > 0:
             return fold.side(examples, held=False), held

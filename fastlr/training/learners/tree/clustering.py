@@ -80,7 +80,7 @@ def profiles_of(examples: Examples, sizes: Sizes) -> Profiles:
 def _splits(shape: Shape) -> Iterator[np.ndarray]:
     """Rounds of (start, middle, stop), each within the clusters that the last round made."""
     for level in range(len(shape.levels) - 2):
-        nodes = slice(*shape.first_slots[level : level + 2] + [0, 1])
+        nodes = slice(shape.first_slots[level], shape.first_slots[level + 1] + 1)
         cuts = shape.first_children[nodes] - shape.first_slots[level + 1]
         edges = shape.edges(level + 1)
         while (wide := np.diff(cuts) > 1).any():

@@ -1,7 +1,7 @@
 """The tree learner: from examples to clustered labels, fitted nodes and a scorer."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,16 +39,21 @@ def _seed(options: Options, tree: int) -> int:
     return int(np.random.default_rng([options.random_state, tree]).integers(1 << 62))
 
 
+def _sampled(batch: Batch, pick: Pick, multilabel: bool) -> Batch:
+    batch = picked(batch, pick)
+    return batch if multilabel else replace(batch, labels=replace(batch.known_labels, counts=None))
+
+
+@dataclass
 class _Tally:
     """Tells `progress` how far the jobs have come."""
 
-    def __init__(self, work: int, total_cost: float, stage: str, progress: Progress) -> None:
-        self._work, self._total_cost, self._stage, self._progress = (
-            work,
-            total_cost,
-            stage,
-            progress,
-        )
+    _work: int
+    _total_cost: float
+    _stage: str
+    _progress: Progress
+
+    def __post_init__(self) -> None:
         self._done, self._outcome, self._since = 0, Outcome(), time.perf_counter()
 
     def __call__(self, job: Job, pieces: list[Piece]) -> None:
@@ -62,7 +67,6 @@ class _Tally:
 
 class TreeLearner(Learner):
     kind = "tree"
-    shortlists = True
 
     def __init__(self, examples: Examples) -> None:
         super().__init__(examples)
@@ -120,6 +124,9 @@ class TreeLearner(Learner):
     def _total_cost(self, options: Options) -> float:
         return options.cost * (self.examples.summary.total_weight or 1) * options.n_trees
 
+    def afresh(self) -> Learner:
+        return self  # trials share only their clusters
+
     def sample(self, options: Options) -> Examples | None:
         """A few runs of neighbouring leaves, with the rows that reach them."""
         examples, leaves = self.examples, self._shape.levels[-2]
@@ -163,8 +170,3 @@ class TreeLearner(Learner):
             history=[record],
         )
         return tree, report
-
-
-def _sampled(batch: Batch, pick: Pick, multilabel: bool) -> Batch:
-    batch = picked(batch, pick)
-    return batch if multilabel else replace(batch, labels=replace(batch.known_labels, counts=None))
