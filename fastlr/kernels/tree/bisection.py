@@ -12,8 +12,8 @@ from fastlr.kernels.tree.ordering import largest_first, shuffle
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Members, Rows
 
-_MOST_ROUNDS = 20
-_SETTLED = 0.01  # a round that moves no more than this share of the labels is the last
+_MOST_ROUNDS = 10
+_SETTLED = 0.02  # a round that moves no more than this share of the labels is the last
 
 
 class Profiles(NamedTuple):

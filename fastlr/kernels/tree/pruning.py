@@ -32,6 +32,7 @@ from fastlr.kernels.tree.gathering import Entries, Node
 from fastlr.runtime.jit import helper, kernel
 
 _SAMPLE = 512  # weights of each kind, shared and private, that a cut is judged on
+_EASILY_MISSED = 32  # the weights of a child with a row or two, which a sample passes by
 _HALVINGS, _LOG_RANGE = 7, 12.0  # they find the cut to within a tenth
 
 
@@ -59,10 +60,10 @@ def _penalty_below(node: Node, block: Block, cut: Lanes) -> Lanes:
 
 @helper
 def _cut(node: Node, block: Block, share: float) -> Lanes:
-    """No weight above √(2·allowed) can go, so the search runs down from there."""
+    """The search runs down from the cut at which a few missed weights would use up the share."""
     allowed = like(zeros(block.weights), load(block.lanes, OBJECTIVE) * share)
     step = _LOG_RANGE
-    low = 0.5 * log(2 * allowed) - step
+    low = 0.5 * log(allowed * (2 / _EASILY_MISSED)) - step
     for _ in range(_HALVINGS):
         step /= 2
         low = where(_penalty_below(node, block, exp(low + step)) > allowed, low, low + step)

@@ -10,8 +10,8 @@ import numpy as np
 from numba import prange
 
 from fastlr.kernels.loss import log_sigmoid
-from fastlr.kernels.simd.access import load_run, prefetch, store_run
-from fastlr.kernels.simd.lanes import WIDTH
+from fastlr.kernels.simd.access import load, load_run, prefetch, store_run
+from fastlr.kernels.simd.lanes import WIDTH, like
 from fastlr.kernels.tree.ordering import largest_first
 from fastlr.runtime.jit import helper, kernel, parallel, subroutine
 from fastlr.runtime.tasks import Tasks, address_of
@@ -19,6 +19,7 @@ from fastlr.spec.arrays import NO_LABEL, NO_SCORE, Rows
 
 _FEATURE, _START, _STOP = range(3)
 _CELL = 3
+_DENSE = 2**32 - 1  # as a cell's stop: its start is then a place in `Forest.dense`
 
 
 class Forest(NamedTuple):
@@ -32,6 +33,7 @@ class Forest(NamedTuple):
     cells: np.ndarray  # flat: a feature, and the start and stop of its weights; 0 stops no cell
     children: np.ndarray  # of each weight, counted from its node's first
     weights: np.ndarray
+    dense: np.ndarray  # lanes: a second copy of the weights of features that have many
 
 
 class Room(NamedTuple):
@@ -40,7 +42,7 @@ class Room(NamedTuple):
     opened: np.ndarray  # (trees·inner,): where a node's children are in `paths`, or 0
     trail: np.ndarray  # the nodes that are open
     paths: np.ndarray  # Σ ln σ(z) down to each child of an open node
-    found: np.ndarray  # the cell of each of a row's features
+    found: np.ndarray  # (features of a row, 3): each one's place in it, and its cell's start and stop
     keys: np.ndarray  # candidates: their scores
     items: np.ndarray  # and their slots
     beam: np.ndarray
@@ -66,22 +68,31 @@ def _cell(cells: np.ndarray, feature: int, first: int, size: int) -> np.uint64:
 
 @kernel
 def fill_tables(
+    forest: Forest,
     edges: np.ndarray,
     features: np.ndarray,
     counts: np.ndarray,
-    tables: np.ndarray,
+    dense_from: np.ndarray,
     cells: np.ndarray,
+    dense: np.ndarray,
 ) -> None:
-    """Node n has `features[edges[n]:edges[n + 1]]`, and more cells than that."""
-    start = 0
+    """The forest's `cells` and `dense`, from zeros. Node n has `features[edges[n]:edges[n + 1]]`,
+    and more cells than that. Those with `dense_from[n]` weights or more get lanes."""
+    tables, first_children = forest.tables, forest.first_children
+    start = lanes = 0
     for node in range(len(edges) - 1):
+        slot, size = node % (len(first_children) - 1), tables[node + 1] - tables[node]
         for k in range(edges[node], edges[node + 1]):
-            cell = np.int64(
-                _cell(cells, features[k], tables[node], tables[node + 1] - tables[node])
-            )
-            cells[cell + _FEATURE], cells[cell + _START] = features[k], start
-            start += counts[k]
-            cells[cell + _STOP] = start
+            cell, stop = np.int64(_cell(cells, features[k], tables[node], size)), start + counts[k]
+            cells[cell + _FEATURE] = features[k]
+            cells[cell + _START], cells[cell + _STOP] = start, stop
+            if counts[k] >= dense_from[node]:
+                cells[cell + _START], cells[cell + _STOP] = lanes, _DENSE
+                for at in range(start, stop):
+                    child = forest.children[at]
+                    dense[lanes + child // WIDTH, child % WIDTH] += forest.weights[at]
+                lanes += (first_children[slot + 1] - first_children[slot] + WIDTH - 1) // WIDTH
+            start = stop
 
 
 @helper
@@ -105,20 +116,32 @@ def _score_children(
     """out = above + ln σ(w·x + b), for each child of the node at `slot`."""
     node, cells = tree * (len(forest.first_children) - 1) + slot, forest.cells
     first, size = forest.tables[node], forest.tables[node + 1] - forest.tables[node]
+    blocks, sparse, dense = (len(out) + WIDTH - 1) // WIDTH, 0, len(features)
     for k, j in enumerate(features):
-        found[k] = cell = _cell(cells, j, first, size)
-        prefetch(forest.weights, cells[cell + np.uint64(_START)])
-        prefetch(forest.children, cells[cell + np.uint64(_START)])
+        cell = _cell(cells, j, first, size)
+        start, stop = cells[cell + np.uint64(_START)], cells[cell + np.uint64(_STOP)]
+        if stop == _DENSE:  # these fill `found` from its end
+            dense -= 1
+            found[dense, 0], found[dense, 1] = k, start
+            for block in range(blocks):
+                prefetch(forest.dense, start + block)
+        else:
+            found[sparse, 0], found[sparse, 1], found[sparse, 2] = k, start, stop
+            sparse += stop != 0
+            prefetch(forest.weights, start)
+            prefetch(forest.children, start)
     intercepts = forest.intercepts[tree, forest.first_children[slot] :]
     for child in range(len(out)):
         out[child] = intercepts[child]
-    for k in range(len(features)):
-        cell, x = found[k], np.float64(values[k])
-        start, stop = cells[cell + np.uint64(_START)], cells[cell + np.uint64(_STOP)]
-        for at in range(np.uint64(start), np.uint64(stop)):
+    for k in range(sparse):
+        x = np.float64(values[found[k, 0]])
+        for at in range(np.uint64(found[k, 1]), np.uint64(found[k, 2])):
             out[forest.children[at]] += x * forest.weights[at]
-    for k in range(0, len(out), WIDTH):
-        store_run(out, k, len(out), log_sigmoid(load_run(out, k, len(out), 0.0)) + above)
+    for block in range(blocks):
+        z = load_run(out, block * WIDTH, len(out), 0.0)
+        for k in range(dense, len(features)):
+            z += like(z, load(forest.dense, found[k, 1] + block)) * values[found[k, 0]]
+        store_run(out, block * WIDTH, len(out), log_sigmoid(z) + above)
 
 
 @kernel

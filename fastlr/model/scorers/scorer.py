@@ -42,9 +42,11 @@ class Shortlist(NamedTuple):
         """(rows, k) or fewer, best first. Of equal scores the earlier place comes first."""
         if k == 1:
             return self.scores.argmax(axis=1)[:, None]
-        costs = -self.scores
-        best = np.sort(np.argpartition(costs, min(k, costs.shape[1]) - 1, axis=1)[:, :k], axis=1)
-        return np.take_along_axis(best, np.take_along_axis(costs, best, 1).argsort(1, "stable"), 1)
+        from fastlr.kernels import ranking  # so that a model can be described without Numba
+
+        best = np.empty((len(self.scores), min(k, self.scores.shape[1])), np.int64)
+        ranking.best_places(np.ascontiguousarray(self.scores), best)
+        return best
 
 
 class Terms(NamedTuple):

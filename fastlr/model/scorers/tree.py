@@ -20,6 +20,7 @@ from fastlr.spec.arrays import offsets, read_only
 from fastlr.spec.shape import Shape
 
 _CELLS_A_FEATURE = 2  # most look-ups miss, and a miss ends at the first empty cell
+_DENSE_SHARE, _FEWEST_DENSE = 0.25, 8  # of a node's children; a lane is then quicker than a list
 _LARGEST_TAU = 10.0
 _WORK_A_LOOKUP = 8  # in visits of a nonzero
 
@@ -79,17 +80,24 @@ class Tree(Scorer):
 
     @cached_property
     def _forest(self) -> Any:
-        from fastlr.kernels.tree import walk  # so that a model can be described without Numba
+        # Imported late, so that a model can be described without Numba.
+        from fastlr.kernels.simd.access import aligned_zeros
+        from fastlr.kernels.simd.lanes import WIDTH
+        from fastlr.kernels.tree import walk
 
-        features, counts, children, values = map(read_only, self.weights)
-        tables = offsets(self.node_sizes * _CELLS_A_FEATURE + 1)
-        cells = np.zeros(3 * tables[-1], np.uint32)
-        walk.fill_tables(self._node_edges, features, counts, tables, cells)
-        shape, intercepts = self.shape, self.intercepts.astype(np.float64)
-        slots = shape.first_children, shape.parents, self.labels, self._positions, intercepts
-        return walk.Forest(
-            *map(read_only, (*slots, -self.tau * self.log_rows, tables, cells)), children, values
-        )
+        shape, (features, counts, children, values) = self.shape, map(read_only, self.weights)
+        tables = offsets(self.node_sizes.astype(np.int64) * _CELLS_A_FEATURE + 1)
+        fanouts = np.tile(shape.fanouts, self.trees)
+        dense_from = np.maximum(fanouts * _DENSE_SHARE, _FEWEST_DENSE).astype(np.uint16)
+        dense_ones = np.flatnonzero(counts >= np.repeat(dense_from, self.node_sizes))
+        lanes = np.diff(np.searchsorted(dense_ones, self._node_edges)) @ -(-fanouts // WIDTH)
+        cells, dense = np.zeros(3 * tables[-1], np.uint32), aligned_zeros((lanes, WIDTH), np.float32)
+        slots = shape.first_children, shape.parents, self.labels, self._positions
+        numbers = self.intercepts.astype(np.float64), -self.tau * self.log_rows
+        arrays = *slots, *numbers, tables, cells.view(), children, values, dense.view()
+        forest = walk.Forest(*map(read_only, arrays))
+        walk.fill_tables(forest, self._node_edges, features, counts, dense_from, cells, dense)
+        return forest
 
     def _cut(self, batch: Batch, nodes: int, threads: int) -> tuple[np.ndarray, int, np.ndarray]:
         """Chunks of rows, their work if each row opens `nodes`, and room for a row's features."""
@@ -99,7 +107,7 @@ class Tree(Scorer):
         return (
             np.arange(count + 1) * len(batch) // count,
             work,
-            np.empty((count, longest), np.uint64),
+            np.empty((count, longest, 3), np.uint32),
         )
 
     def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:

@@ -8,7 +8,7 @@ from fastlr.runtime import archive
 from fastlr.spec.arrays import offsets
 from fastlr.spec.shape import MOST_CHILDREN
 
-MOST_WEIGHTS = 2**32 - 1  # the hash tables point to them in 32 bits
+MOST_WEIGHTS = 2**32 - 2  # the hash tables point to them in 32 bits
 
 
 class Weights(NamedTuple):

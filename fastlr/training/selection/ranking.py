@@ -1,7 +1,7 @@
 """Judging a label tree by where it ranks the labels of held-out rows, and choosing its τ."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -62,13 +62,13 @@ class Ranked:
     def tau(self) -> float:
         return float(_TAUS[np.argmax(self._losses <= self.loss * (1 + _WORTHWHILE))])
 
-    def held_out(self, decision: Decision) -> HeldOut:
-        """Under its τ. Softmax gives all probability to the listed labels, so one that is right
-        but unlisted takes the last place, or the calibration would be too sure."""
-        scores, truth = self._corrected(self.tau).astype(np.float64), self.truth
-        if not decision.multilabel:
-            truth = replace(truth, ids=np.where(truth.ids < 0, scores.argmin(axis=1), truth.ids))
-        return HeldOut(scores, truth, self.sample_weight, decision)
+    def held_out(self, decision: Decision) -> HeldOut | None:
+        """Under its τ. A softmax over the list says nothing of a row whose label is not on it."""
+        rows = np.ones(len(self.scores), bool) if decision.multilabel else self.truth.ids >= 0
+        if not rows.any():
+            return None
+        scores = self._corrected(self.tau)[rows].astype(np.float64)
+        return HeldOut(scores, self.truth[rows], self.sample_weight[rows], decision)
 
 
 def _ranked(rows: Batch, tree: Tree, threads: int) -> Ranked:
