@@ -36,6 +36,7 @@ class Loaded:
     data: Dataset[Any]
     layout: Layout
     lists: bool
+    counted: bool  # svmlight with a first line of counts
 
 
 @contextlib.contextmanager
@@ -51,9 +52,8 @@ def load_files(patterns: Sequence[str], plan: Plan, client: Any = None) -> Itera
             memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
             with opened(patterns) as sources:
                 files = Files(sources, request, plain_part_bytes(memory, threads), threads)
-                loaded = Loaded(
-                    gather(files, memory, threads), files.first.layout, files.first.lists
-                )
+                data, first = gather(files, memory, threads), files.first
+                loaded = Loaded(data, first.layout, first.lists, bool(first.counts))
         request.notes.warn()
         yield loaded
 
@@ -67,7 +67,8 @@ def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
     base, _ = extent.index_base(None if extent.has_zero else layout.index_base)  # loses no value
     n_features = extent.n_features(base)
     rows = data.view(svmlight.to_features, base, n_features)
-    model = train_matrix(Examples(rows, classes, multilabel, n_features, np.float64), plan, watch)
+    examples = Examples(rows, classes, multilabel, n_features, np.float64)
+    model = train_matrix(examples, plan, watch, counted=loaded.counted)
     return model.with_schema(layout=replace(layout, index_base=base))
 
 
@@ -95,7 +96,7 @@ def batches(
 
 
 def _known_features(model: Model, files: Files, request: Request) -> Iterator[Batch]:
-    base, n_features = request.setting("index_base"), model.scorer.n_features
+    base, n_features = files.first.layout.index_base, model.scorer.n_features
     for raw in files:
         if base is None:  # a model fitted on a matrix knows none, so the first part settles it
             base, in_doubt = svmlight.Extent.of(raw).index_base(None, n_features)

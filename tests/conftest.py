@@ -67,3 +67,28 @@ def command(capsys, tmp_path, monkeypatch):
         return Result(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def client():
+    import distributed
+
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(params=["disk", "cluster"])
+def elsewhere(request):
+    return (
+        {"memory": "1M"}
+        if request.param == "disk"
+        else {"client": request.getfixturevalue("client")}
+    )

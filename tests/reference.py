@@ -25,6 +25,55 @@ def text_like(rows=3000, columns=5000, classes=2, seed=0):
     return X, (scores - scores.mean(axis=0) + 0.2 * rng.gumbel(size=scores.shape)).argmax(axis=1)
 
 
+def many_labels(rows=1500, labels=300, columns=900, each=1, seed=0):
+    """Long-tailed labels, in families of ten that share some words. y has a label a row, or is a
+    sparse 0/1 matrix with up to `each`."""
+    rng = np.random.default_rng(seed)
+    ids = (labels * rng.random((rows, each)) ** 2).astype(int)
+    ids[:labels, 0] = np.arange(labels)[:rows]
+    own = ids[:, :, None] * 5 + rng.integers(5, size=(rows, each, 3))
+    family = ids[:, :, None] // 10 * 4 + rng.integers(4, size=(rows, each, 3)) + 5 * labels
+    words = np.c_[own.reshape(rows, -1), family.reshape(rows, -1)] * 7919 % columns
+    words = np.c_[words, (columns ** rng.random((rows, 4))).astype(int) - 1]
+    X, Y = (
+        sp.csr_matrix((np.ones(a.size), (np.repeat(np.arange(rows), a.shape[1]), a.ravel())), shape)
+        for a, shape in ((words, (rows, columns)), (ids, (rows, labels)))
+    )
+    X = sp.csr_matrix(X.multiply(1 / sp.linalg.norm(X, axis=1)[:, None]))
+    return X, ids[:, 0] if each == 1 else Y.sign()
+
+
+def as_texts(X):
+    return [" ".join(f"w{j}" for j in row) for row in np.split(X.indices, X.indptr[1:-1])]
+
+
+def tree_table(tree, number=0):
+    """(slots, features): the weights that lead to each slot of one tree."""
+    shape, (features, counts, children, values) = tree.shape, tree.weights
+    nodes = np.repeat(np.repeat(np.arange(len(tree.node_sizes)), tree.node_sizes), counts)
+    own = nodes // shape.nodes == number
+    table = np.zeros((shape.nodes + shape.labels, tree.n_features))
+    slots = shape.first_children[nodes % shape.nodes] + children
+    table[slots[own], np.repeat(features, counts)[own]] = values[own]
+    return table
+
+
+def tree_paths(tree, X, number=0):
+    """(rows, slots): Σ ln σ(z) down to each slot."""
+    paths = -np.logaddexp(0, -(X @ tree_table(tree, number).T + tree.intercepts[number]))
+    paths[:, 0] = 0
+    for slot, parent in enumerate(tree.shape.parents):
+        paths[:, slot] += paths[:, parent]
+    return paths
+
+
+def tree_scores(tree, X):
+    scores = np.zeros((X.shape[0], tree.shape.labels))
+    for number, labels in enumerate(tree.labels):
+        scores[:, labels] += tree_paths(tree, X, number)[:, tree.shape.nodes :]
+    return scores / len(tree.labels) - tree.tau * np.log(np.maximum(tree.label_rows, 1))
+
+
 def labelled_texts(rows=120, seed=0):
     rng = np.random.default_rng(seed)
     topics = {

@@ -21,6 +21,7 @@ from fastlr.runtime.tasks import thread_count
 from fastlr.spec.options import Options
 from fastlr.spec.plan import PERCEPTRON, make_plan
 from fastlr.training.examples import Examples
+from fastlr.training.flat_or_tree import check_flat_limit
 from fastlr.training.learners.flat import online
 from fastlr.training.pipeline import train_matrix
 from fastlr.training.progress import Watch
@@ -124,6 +125,8 @@ class Linear(Classifier):
             raise _no_going_on("partial_fit")
         options = make_plan({**self._given(), "solver": "sgd"}).options
         model = getattr(self, "_model", None)
+        if model is not None and not isinstance(model.scorer, Flat):
+            raise _no_going_on("partial_fit")
         batch = self._batch(X, training=True, reset=model is None)
         target = as_target(y, len(batch))
         if model is not None and model.decision.multilabel != target.multilabel:
@@ -131,6 +134,7 @@ class Linear(Classifier):
         target = widened(target, None if target.multilabel else classes, model and model.classes)
         if len(target.classes) < 2:
             raise InputError("the first batch has only one class: pass all of them as classes=")
+        check_flat_limit(len(target.classes))
         if options.C == "auto" and model is not None:
             options = replace(options, C=self.C_)
         examples = self._examples(batch, target, sample_weight)

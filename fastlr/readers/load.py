@@ -23,7 +23,7 @@ from fastlr.spec.layout import Layout
 _PART_BYTES = 1 << 21
 
 
-def _indicator(path: str, labels: Labels) -> Any:
+def _indicator(path: str, labels: Labels, count: int | None) -> Any:
     names = np.array(labels.names)
     if ((names < 0) | (names % 1 != 0) | (names >= limits.MOST_CLASSES)).any():
         raise InputError(
@@ -34,7 +34,7 @@ def _indicator(path: str, labels: Labels) -> Any:
         names.astype(np.int32)[labels.ids],
         offsets(labels.per_row),
     )
-    return sp.csr_matrix(arrays, (len(labels), int(names.max()) + 1))
+    return sp.csr_matrix(arrays, (len(labels), count or int(names.max()) + 1))
 
 
 def _joined(parts: list[Batch], base: int, n_features: int, threads: int) -> Batch:
@@ -72,6 +72,8 @@ def load_svmlight(
     With `zero_based="auto"`, indices start at 1 unless the file has an index 0. For a test file,
     pass the training file's `n_features` and `zero_based`; features past them are ignored, with
     a warning that counts them.
+
+    A first line of `rows features labels` gives the shapes of X and y, and indices start at 0.
     """
     require(
         n_features is None or is_count(n_features), "n_features", n_features, "positive or None"
@@ -83,8 +85,10 @@ def load_svmlight(
     name, threads = os.fspath(path), thread_count(n_jobs)
     if name != "-":
         os.stat(name)  # a missing file is FileNotFoundError, as elsewhere in Python
+    given = None if zero_based == "auto" else int(not zero_based)
     with opened([name]) as (source,):
-        parts = list(svmlight.read(source, Layout(), _PART_BYTES, threads, np.dtype(dtype)))
+        layout, counts = svmlight.described(source, Layout(index_base=given))
+        parts = list(svmlight.read(source, layout, _PART_BYTES, threads, np.dtype(dtype)))
     if not sum(map(len, parts)):
         raise InputError(f"{name}: there are no rows")
 
@@ -92,8 +96,7 @@ def load_svmlight(
         warnings.warn(f"{name}: {message}", DataWarning, stacklevel=3)
 
     extent = svmlight.Extent.over(map(svmlight.Extent.of, parts))
-    given = None if zero_based == "auto" else int(not zero_based)
-    base, in_doubt = extent.index_base(given, n_features or 0)
+    base, in_doubt = extent.index_base(layout.index_base, n_features or 0)
     if in_doubt:
         warn("took indices to start at 1, though 0 would fit too; set zero_based")
     batch = _joined(parts, base, n_features or extent.n_features(base), threads)
@@ -101,7 +104,7 @@ def load_svmlight(
         warn(f"ignored {ignored:,} values outside the {batch.n_features:,} features")
     labels = batch.known_labels
     if labels.per_row.max() > 1:
-        return to_csr(batch), _indicator(name, labels)
+        return to_csr(batch), _indicator(name, labels, counts.labels if counts else None)
     y = np.full(len(batch), np.nan)
     y[labels.rows] = np.array(labels.names)[labels.ids]
     if missing := len(batch) - len(labels.ids):

@@ -9,6 +9,7 @@ from fastlr.parts.part import Part
 from fastlr.readers.collecting import collect
 from fastlr.readers.formats import jsonl, lines, parquet, svmlight, table
 from fastlr.readers.request import Opened, Request, peek
+from fastlr.readers.sniffing.counts import Counts
 from fastlr.readers.sniffing.detection import detect_format
 from fastlr.readers.source import Source
 from fastlr.spec.layout import Layout
@@ -30,6 +31,7 @@ class File:
     layout: Layout
     lists: bool
     parts: Iterator[Part]
+    counts: Counts | None = None  # from the first line of svmlight
 
 
 def open_file(source: Source, request: Request, part_bytes: int, threads: int) -> File:
@@ -44,8 +46,10 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
             f"{source.name} reads as {kind}, which has no column {request.carried[0]!r}"
         )
     if kind == "svmlight":
-        batches = svmlight.read(source, layout, part_bytes, threads)
-        return File(source, replace(layout, format=kind), False, batches)
+        layout, counts = svmlight.described(source, layout)
+        return File(
+            source, layout, False, svmlight.read(source, layout, part_bytes, threads), counts
+        )
     opened = _TEXT_READERS[kind](source, layout, request)
     lists = opened.lists or bool(layout.label_separator)
     return File(source, opened.layout, lists, collect(source, opened, request, part_bytes))

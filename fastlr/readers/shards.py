@@ -15,6 +15,7 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.part import Part
 from fastlr.readers.opening import SPLITTABLE, File, open_file, open_files
 from fastlr.readers.request import Notes, Request
+from fastlr.readers.sniffing.counts import Counts
 from fastlr.readers.source import Source, expand
 from fastlr.spec.layout import Layout
 
@@ -25,6 +26,7 @@ _PART_BYTES = 1 << 20
 class _Shard(NamedTuple):
     source: Source
     layout: Layout
+    counts: Counts | None
     turn: int = 0  # a text file that cannot be cut is parsed whole, and its parts dealt out
     turns: int = 1
 
@@ -46,9 +48,12 @@ def _shards(file: File, count: int) -> list[_Shard]:
     if layout.format in SPLITTABLE and layout.is_utf8 and not source.is_compressed:
         edges = [os.path.getsize(source.path) * k // count for k in range(count + 1)]
         pairs = itertools.pairwise(edges)
-        return [_Shard(replace(source, start=start, stop=stop), layout) for start, stop in pairs]
+        return [
+            _Shard(replace(source, start=start, stop=stop), layout, file.counts)
+            for start, stop in pairs
+        ]
     turns = count if layout.is_text else 1
-    return [_Shard(source, layout, turn, turns) for turn in range(turns)]
+    return [_Shard(source, layout, file.counts, turn, turns) for turn in range(turns)]
 
 
 def _plan(_: None, patterns: list[str], request: Request, slots: int) -> tuple[list[_Shard], bool]:
@@ -86,21 +91,31 @@ def _numbered_from(loaded: tuple[Part, Notes], first_row: int) -> Part:
     return replace(loaded[0], first_row=first_row)
 
 
+def _check_rows(_: None, shard: _Shard, rows: int) -> Notes:
+    assert shard.counts is not None
+    return shard.counts.check_rows(shard.source, shard.layout, rows)
+
+
 def read(
     client: Any, patterns: Sequence[str], request: Request
-) -> tuple[Dataset[Any], Layout, bool]:
-    """The data set, how its first file was read, and whether its labels are lists."""
+) -> tuple[Dataset[Any], Layout, bool, bool]:
+    """The data set, how its first file was read, whether its labels are lists, and whether that
+    file has a first line of counts."""
     if "-" in patterns:
         raise InputError("workers cannot read standard input; give a path that they can see")
     paths = [os.path.abspath(pattern) for pattern in patterns]
     slots = sum(client.nthreads().values())
     shards, lists = result(submit(client, _plan, None, paths, request, slots))
     loaded = [submit(client, _load, None, shard, request.carried) for shard in shards]
-    parts, rows = [], 0
-    for future, described in [(f, submit(client, _describe, f)) for f in loaded]:
-        count, notes = result(described)
+    parts, rows, rows_of_file = [], 0, 0
+    descriptions = [submit(client, _describe, future) for future in loaded]
+    for k, (shard, future) in enumerate(zip(shards, loaded, strict=True)):
+        count, notes = result(descriptions[k])
         request.notes.update(notes)
         if count:
             parts.append(submit(client, _numbered_from, future, rows))
-        rows += count
-    return OnCluster(client, parts, default_memory()), shards[0].layout, lists
+        rows, rows_of_file = rows + count, count + (rows_of_file if shard.source.start else 0)
+        if shard.counts and not any(later.source.start for later in shards[k + 1 : k + 2]):
+            request.notes.update(result(submit(client, _check_rows, None, shard, rows_of_file)))
+    first = shards[0]
+    return OnCluster(client, parts, default_memory()), first.layout, lists, bool(first.counts)

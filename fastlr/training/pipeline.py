@@ -24,7 +24,6 @@ from fastlr.training.selection.search import Trial, plan_folds, search
 
 _NAMES = 20_000
 _FEWEST_NAMES_A_CLASS, _FEWEST_NAMES_A_LEAF_LABEL = 100, 10
-_MOST_FLAT_CLASSES = 100_000  # the limit of the first release
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def _final_fit(
 def _matrix_plan(examples: Examples, plan: Plan, watch: Watch, counted: bool) -> Plan:
     """A tree is taken unasked only for rows that the first release refused."""
     labels = len(examples.classes)
-    too_large = labels > _MOST_FLAT_CLASSES or (
+    too_large = labels > limits.MOST_FLAT_CLASSES or (
         examples.table_bytes > limits.LARGEST_MODEL and not plan.options.max_weights
     )
     needs_tree = too_large or flat_is_slow(labels, examples.summary.nonzeros)

@@ -103,3 +103,46 @@ def test_real_files_read_as_in_scikit_learn(real_file, name):
     )
     assert (expected_X != X).nnz == 0
     np.testing.assert_array_equal(y, expected_y)
+
+
+COUNTED = b"3 6 4\n0,2 1:0.5 3:1\n 2:1\n1\n"
+COUNTED_FORMS = {
+    "plain": COUNTED,
+    "BOM, CRLF and tabs": b"\xef\xbb\xbf" + COUNTED.replace(b"\n", b" \r\n").replace(b" ", b"\t"),
+    "a title and empty lines": b"# title 1 2 3\n\n" + COUNTED.replace(b"\n", b" # note\n\n"),
+    "gzip": gzip.compress(COUNTED),
+}
+
+
+@pytest.mark.parametrize("form", COUNTED_FORMS)
+def test_a_first_line_of_counts_gives_the_shapes_and_the_base(read, form, command, tmp_path):
+    X, Y = read(COUNTED_FORMS[form])
+    assert X.toarray().tolist() == [[0, 0.5, 0, 1, 0, 0], [0, 0, 1, 0, 0, 0], [0] * 6]
+    assert Y.toarray().tolist() == [[1, 0, 1, 0], [0, 0, 0, 0], [0, 1, 0, 0]]
+    assert command("train", tmp_path / "rows", "-o", "m", "-q") == (0, "", "")
+    facts = command("info", "m", "--json").json
+    assert (facts["features"], facts["input"]["index_base"]) == (6, 0)
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [
+        (b"4 6 4", "line 1: this line counts 4 rows, but the file has 3"),
+        (b"2 6 4", "line 1: this line counts 2 rows, but the file has 3"),
+        (b"3 3 4", "line 2: the index 3 is past the 3 features .*--index-base 1"),
+        (b"\n3 6 2", "line 3: the label 2 is not among the 2 that line 2 counts"),
+        (b"3 6 5000001", "line 1: 5,000,001 labels are past the limit of 5,000,000"),
+        (b"3 99999999999 4", "line 1: 99,999,999,999 features are past the limit"),
+    ],
+)
+def test_a_file_is_held_to_its_counts(read, counts, message):
+    with pytest.raises(ValueError, match=message):
+        read(COUNTED.replace(b"3 6 4", counts))
+
+
+def test_counts_with_indices_from_1_or_with_empty_rows(read):
+    assert read(COUNTED.replace(b"3 6", b"3 3"), zero_based=False)[0][0].toarray().tolist() == [
+        [0.5, 0, 1]
+    ]
+    with pytest.warns(DataWarning, match="skipped 1 empty lines that the first line counts"):
+        assert read(COUNTED.replace(b"3 6", b"4 6") + b" \n")[0].shape == (3, 6)

@@ -10,7 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-import distributed
 import numpy as np
 import pytest
 import reference
@@ -58,29 +57,6 @@ def folder(tmp_path_factory):
         "label,text\n" + "".join(f"{a},{b}\n" for a, b in rows), "utf-8"
     )
     return folder
-
-
-@pytest.fixture(scope="module")
-def client():
-    settings = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
-    }
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
-
-
-@pytest.fixture(params=["disk", "cluster"])
-def elsewhere(request):
-    return (
-        {"memory": "1M"}
-        if request.param == "disk"
-        else {"client": request.getfixturevalue("client")}
-    )
 
 
 def assert_same(model, expected):
@@ -161,7 +137,7 @@ def test_a_dead_worker_costs_only_time(folder, client):
 
 
 def test_a_column_goes_along_on_a_cluster(folder, client):
-    data, _, _ = shards.read(client, [str(folder / "text.csv")], Request(carried=("label",)))
+    data, *_ = shards.read(client, [str(folder / "text.csv")], Request(carried=("label",)))
     batches = list(data.each(Ngrams(Recipe(weighting="count")).transform))
     assert sum(map(len, batches)) == 6000
     for batch in batches:

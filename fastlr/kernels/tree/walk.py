@@ -42,7 +42,9 @@ class Room(NamedTuple):
     opened: np.ndarray  # (trees·inner,): where a node's children are in `paths`, or 0
     trail: np.ndarray  # the nodes that are open
     paths: np.ndarray  # Σ ln σ(z) down to each child of an open node
-    found: np.ndarray  # (features of a row, 3): each one's place in it, and its cell's start and stop
+    found: (
+        np.ndarray
+    )  # (features of a row, 3): each one's place in it, and its cell's start and stop
     keys: np.ndarray  # candidates: their scores
     items: np.ndarray  # and their slots
     beam: np.ndarray

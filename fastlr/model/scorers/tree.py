@@ -91,7 +91,10 @@ class Tree(Scorer):
         dense_from = np.maximum(fanouts * _DENSE_SHARE, _FEWEST_DENSE).astype(np.uint16)
         dense_ones = np.flatnonzero(counts >= np.repeat(dense_from, self.node_sizes))
         lanes = np.diff(np.searchsorted(dense_ones, self._node_edges)) @ -(-fanouts // WIDTH)
-        cells, dense = np.zeros(3 * tables[-1], np.uint32), aligned_zeros((lanes, WIDTH), np.float32)
+        cells, dense = (
+            np.zeros(3 * tables[-1], np.uint32),
+            aligned_zeros((lanes, WIDTH), np.float32),
+        )
         slots = shape.first_children, shape.parents, self.labels, self._positions
         numbers = self.intercepts.astype(np.float64), -self.tau * self.log_rows
         arrays = *slots, *numbers, tables, cells.view(), children, values, dense.view()
@@ -244,5 +247,13 @@ class Tree(Scorer):
         archive.check(beam.shape == (1,) and beam[0] > 0, "beam")
         sizes, weights = tree_weights.restored(arrays, np.tile(shape.fanouts, trees), n_features)
         return cls(
-            shape, labels, intercepts, sizes, weights, rows, n_features, float(tau[0]), int(beam[0])
+            shape,
+            labels,
+            intercepts,
+            sizes,
+            weights,
+            rows.astype(np.int64),
+            n_features,
+            float(tau[0]),
+            int(beam[0]),
         )

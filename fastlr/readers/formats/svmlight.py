@@ -12,6 +12,7 @@ from fastlr.errors import InputError
 from fastlr.kernels import svmlight_parser as parser
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
+from fastlr.readers.sniffing.counts import Counts, check_limits, counts_of
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.runtime.threads import in_threads
 from fastlr.spec import limits
@@ -30,8 +31,9 @@ _PROBLEMS = {
 
 
 class _Parser:
-    def __init__(self, source: Source, block: Block) -> None:
-        self._source, self._block = source, block
+    def __init__(self, source: Source, block: Block, counts: Counts | None, base: int) -> None:
+        self._source, self._counts, self._base = source, counts, base
+        self._block = block if counts is None or source.start else counts.removed_from(block)
 
     def _error(self, offset: Any, problem: str) -> InputError:
         text, line = self._block
@@ -59,6 +61,24 @@ class _Parser:
         self, out: parser.Parsed, batch: Batch, entry: Any, problem: str
     ) -> InputError:
         return self._error(out.starts[np.searchsorted(batch.indptr, entry, "right") - 1], problem)
+
+    def _within(self, counts: Counts, out: parser.Parsed, batch: Batch) -> Batch:
+        end, labels = counts.features + self._base, batch.known_labels
+        counted = f"that line {counts.line} counts"
+        if batch.n_features > end:
+            entry = (batch.indices >= end).argmax()
+            index = batch.indices[entry]
+            problem = f"the index {index} is past the {counts.features:,} features {counted}"
+            if batch.n_features - 1 == counts.features:
+                problem += "; if indices start at 1, use --index-base 1"
+            raise self._refuse_entry(out, batch, entry, problem)
+        names = np.array(labels.names)
+        if (wrong := (names < 0) | (names % 1 != 0) | (names >= counts.labels)).any():
+            place = wrong[labels.ids].argmax()
+            label = f"{names[labels.ids[place]]:.15g}"
+            problem = f"the label {label} is not among the {counts.labels:,} {counted}, from 0 up"
+            raise self._error(out.starts[labels.rows[place]], problem)
+        return replace(batch, n_features=end)
 
     def batch(self, dtype: Any) -> Batch:
         text = np.frombuffer(self._block.text, np.uint8)
@@ -97,7 +117,8 @@ class _Parser:
         if dtype != np.float64 and (large := np.abs(batch.values) > np.finfo(dtype).max).any():
             raise self._refuse_entry(out, batch, large.argmax(), "a value is too large for float32")
         labelled = _labels(labels + 0.0, out.label_counts[:rows].copy())
-        return replace(batch, values=batch.values.astype(dtype, copy=False), labels=labelled)
+        batch = replace(batch, values=batch.values.astype(dtype, copy=False), labels=labelled)
+        return batch if self._counts is None else self._within(self._counts, out, batch)
 
 
 def _labels(values: np.ndarray, counts: np.ndarray) -> Labels:
@@ -110,11 +131,28 @@ def _labels(values: np.ndarray, counts: np.ndarray) -> Labels:
     return Labels(ids.astype(np.int32), labels.names, counts)
 
 
+def described(source: Source, layout: Layout) -> tuple[Layout, Counts | None]:
+    """A first line of counts settles where the indices start, unless that is known."""
+    layout = replace(layout, format="svmlight")
+    if (counts := counts_of(source, layout)) is None:
+        return layout, None
+    check_limits(source, counts)
+    return replace(layout, index_base=layout.index_base or 0), counts
+
+
 def read(
     source: Source, layout: Layout, part_bytes: int, threads: int, dtype: Any = np.float64
 ) -> Iterator[Batch]:
-    blocks = source.blocks(layout, part_bytes)
-    return in_threads(lambda block: _Parser(source, block).batch(dtype), blocks, threads)
+    counts, rows = counts_of(source, layout), 0
+
+    def parse(block: Block) -> Batch:
+        return _Parser(source, block, counts, layout.index_base or 0).batch(dtype)
+
+    for batch in in_threads(parse, source.blocks(layout, part_bytes), threads):
+        rows += len(batch)
+        yield batch
+    if counts is not None and source.stop is None:
+        counts.check_rows(source, layout, rows).warn()
 
 
 class Extent(NamedTuple):

@@ -4,6 +4,7 @@ import re
 
 from fastlr.errors import InputError
 from fastlr.readers.request import Request
+from fastlr.readers.sniffing.counts import counts_of
 from fastlr.readers.source import Source
 from fastlr.spec.layout import Layout
 
@@ -38,4 +39,5 @@ def detect_format(source: Source, layout: Layout, request: Request) -> str:
     rows = [row for line in head if (row := line.partition("#")[0].strip())]
     rows = [row for row in rows if not _LABEL_ALONE.fullmatch(row)]
     matches = sum(1 for row in rows if _SVMLIGHT_ROW.fullmatch(" ".join(row.split()[:6])))
-    return "svmlight" if matches and matches * 2 >= len(rows) else "csv"
+    enough = matches * 2 >= len(rows) or counts_of(source, layout)
+    return "svmlight" if matches and enough else "csv"

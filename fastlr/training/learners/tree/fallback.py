@@ -3,7 +3,7 @@ that coordinate ascent is slow on, where the flat solvers turn to Newton's metho
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,7 +83,7 @@ def fit_flat(
     finish: Callable[[int, Run], np.ndarray],
 ) -> Iterator[Fitted]:
     """A wave at a time. `finish(number, run)` takes one to its end and returns its weights."""
-    trees = {"n_trees": Options.n_trees, "beam": Options.beam}
+    trees: dict[str, Any] = {"n_trees": Options.n_trees, "beam": Options.beam}
     options = replace(options, multi_class="ovr", solver="auto", **trees)
     children = compacted(children)
     features = np.arange(children.n_features) if children.subset is None else children.subset.ids

@@ -94,8 +94,10 @@ class Nodes:
 
     def _block(self, node: Node) -> ascent.Block:
         array, dtype, rows = self._scratch.array, self._method.dtype, len(node.costs)
+        weights, check = array("weights", (2, len(node.features), WIDTH), dtype)
         return ascent.Block(
-            *array("weights", (2, len(node.features), WIDTH), dtype),
+            weights=weights,
+            check=check,
             duals=array("duals", (rows, WIDTH), dtype),
             order=array("order", (rows,), np.uint32),
             heat=array("heat", (rows,), np.float32),

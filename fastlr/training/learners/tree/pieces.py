@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     @staticmethod
     def over(outcomes: Sequence["Outcome"]) -> "Outcome":
         table = np.array([Outcome(), *outcomes])
-        return Outcome(*table[:, :-1].max(axis=0).tolist(), float(table[:, -1].sum()))
+        return Outcome(*table.max(axis=0).tolist())._replace(objective=float(table[:, -1].sum()))
 
 
 class Piece(NamedTuple):

@@ -83,25 +83,21 @@ class Schedule:
         sizes = bytes_of(self.examples, *self._nodes)
         bundled = np.inf  # bytes in the last job, if more nodes may join it
         for node, (work, count) in enumerate(zip(works.tolist(), blocks.tolist(), strict=True)):
-            alone = range(node, node + 1)
+            alone, parts = range(node, node + 1), min(work // usual, count)
+            starts_level = self.shape.spans[node, 0] == 0
+            bundled += np.inf if starts_level else sizes[node]
             if self._streamed[node]:
                 jobs.append(Job(alone, None, work, streamed=True))
-            elif (parts := min(work // usual, count)) > 1:
+                bundled = np.inf
+            elif parts > 1:
                 runs = (range(k * count // parts, (k + 1) * count // parts) for k in range(parts))
                 jobs += [Job(alone, run, work * len(run) // count) for run in runs]
-            elif (
-                bundled + sizes[node] <= self._budget / 3
-                and jobs[-1].work + work <= usual
-                and self.shape.spans[node, 0] > 0
-            ):
+                bundled = np.inf
+            elif bundled <= self._budget / 3 and jobs[-1].work + work <= usual:
                 jobs[-1] = Job(range(jobs[-1].nodes.start, node + 1), None, jobs[-1].work + work)
-                bundled += sizes[node]
-                continue
             else:
                 jobs.append(Job(alone, None, work))
                 bundled = sizes[node]
-                continue
-            bundled = np.inf
         return jobs
 
     def _bytes(self, positions: range) -> int:
@@ -114,7 +110,8 @@ class Schedule:
         most_work = sum(job.work for job in jobs) / (
             1 if workers == 1 else _GROUPS_A_WORKER * workers
         )
-        spans, groups, work = self.shape.spans, [], 0
+        groups: list[Group] = []
+        spans, work = self.shape.spans, 0
         for job in jobs:
             own = range(spans[job.nodes[0], 0], spans[job.nodes[-1], 1])
             if groups and work + job.work <= most_work:
