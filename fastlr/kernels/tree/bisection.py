@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.tree.ordering import largest_first, shuffle
+from fastlr.kernels.tree.ordering import draw, largest_first, shuffle
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Members, Rows
 
 _MOST_ROUNDS = 10
+_ONE_STAYS_IN = 6
 _SETTLED = 0.02  # a round that moves no more than this share of the labels is the last
 
 
@@ -83,9 +84,12 @@ def _move(profiles: Profiles, label: int, centres: np.ndarray, left: float, righ
 
 
 @helper
-def _lean(profiles: Profiles, labels: np.ndarray, room: Room, leanings: np.ndarray) -> None:
+def _lean(
+    profiles: Profiles, labels: np.ndarray, room: Room, leanings: np.ndarray, seed: np.uint64
+) -> np.uint64:
     """How much nearer each label is to the left centre than to the right. Its own part in its
-    centre does not count: with sparse profiles that would hold it wherever it started."""
+    centre does not count: with sparse profiles that would hold it wherever it started. It counts for
+    a random few, or twins on opposite sides would swap for ever. Returns the next seed."""
     left_square = right_square = 1e-20
     for label in labels:
         left = right = own = np.float32(0)
@@ -98,10 +102,12 @@ def _lean(profiles: Profiles, labels: np.ndarray, room: Room, leanings: np.ndarr
         left_square += 0 if side else abs(left)
         right_square += abs(right) if side else 0
         room.pulls[label, 0], room.pulls[label, 1] = left, right
-        room.pulls[label, side] -= own
+        seed, lot = draw(seed, _ONE_STAYS_IN)
+        room.pulls[label, side] -= own * (lot > 0)
     left_scale, right_scale = 1 / math.sqrt(left_square), 1 / math.sqrt(right_square)
     for k, label in enumerate(labels):
         leanings[k] = room.pulls[label, 0] * left_scale - room.pulls[label, 1] * right_scale
+    return seed
 
 
 @kernel
@@ -113,12 +119,12 @@ def bisect(
     for split in range(len(splits)):
         start, middle, stop = splits[split, 0], splits[split, 1], splits[split, 2]
         labels, leanings, count = order[start:stop], room.leanings[start:stop], middle - start
-        shuffle(labels, np.uint64(seed + middle))
+        state = shuffle(labels, np.uint64(seed + middle))
         for k, label in enumerate(labels):
             room.sides[label] = side = k >= count
             _move(profiles, label, room.centres, 1 - side, side)
         for _ in range(_MOST_ROUNDS):
-            _lean(profiles, labels, room, leanings)
+            state = _lean(profiles, labels, room, leanings, state)
             largest_first(leanings, labels, count)
             moved = 0
             for k, label in enumerate(labels):
