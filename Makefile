@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+export FASTLR_PECOS_PYTHON ?= $(abspath $(VENV))/pecos/bin/python
 
 .PHONY: run test lint check-kernels fuzz bench bench-quick bench-tune bench-compare clean
 
@@ -26,7 +27,7 @@ check-kernels: $(VENV)/.has-test
 fuzz: $(VENV)/.has-test
 	$(CHECKED) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n auto tests/kernels/*_fuzz.py
 
-bench: $(VENV)/.has-bench
+bench: $(VENV)/.has-bench $(VENV)/.has-pecos
 	$(BIN)/pytest -q bench --benchmark-autosave --benchmark-quiet $(ONLY)
 	$(BIN)/python bench/convergence.py
 
@@ -38,7 +39,7 @@ bench-quick: $(VENV)/.has-bench
 bench-tune: $(VENV)/.has-bench
 	$(BIN)/python bench/tuning.py
 
-bench-compare: $(VENV)/.has-bench
+bench-compare: $(VENV)/.has-bench $(VENV)/.has-pecos
 	$(BIN)/pytest -q bench --benchmark-compare --benchmark-compare-fail=min:20% $(ONLY)
 
 $(BIN)/pip:
@@ -51,7 +52,14 @@ $(VENV)/.has-package: pyproject.toml | $(BIN)/pip
 # A peer that does not install is skipped by name when the benchmarks run.
 $(VENV)/.has-bench: $(VENV)/.has-test
 	$(BIN)/pip install -q -e ".[bench]" || for package in pytest-benchmark fasttext-numpy2 \
-		liblinear-official snapml vowpalwabbit; do $(BIN)/pip install -q $$package || true; done
+		liblinear-official omikuji snapml vowpalwabbit; do $(BIN)/pip install -q $$package || true; done
+	touch $@
+
+# PECOS needs NumPy 1, and lists deep-learning packages that its linear model does not use.
+$(VENV)/.has-pecos: | $(BIN)/pip
+	$(PYTHON) -m venv $(VENV)/pecos
+	$(VENV)/pecos/bin/pip install -q "numpy<2" "scipy<1.14" scikit-learn && \
+		$(VENV)/pecos/bin/pip install -q --no-deps libpecos || true
 	touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip

@@ -8,7 +8,7 @@ import pytest
 import tuning
 from sklearn.pipeline import make_pipeline
 from timing import best_time
-from workloads import DATA, case, has_texts, texts
+from workloads import case, text_file, texts
 
 import fastlr
 from fastlr.features import ClassFrequencies
@@ -25,12 +25,6 @@ FLOORS = {
     "reuters": ("micro_f1", 86.3),
     "cooking": ("precision_at_1", 65.0),
 }
-
-
-def split(name, which):
-    if not has_texts(name):
-        pytest.skip(f"{name} is not under FASTLR_DATA")
-    return DATA / "text" / name / f"{which}.jsonl.gz"
 
 
 def race_fasttext(race, name, accuracy):
@@ -50,9 +44,9 @@ def test_no_options(race, name, tmp_path):
     model, (metric, floor) = tmp_path / "model", FLOORS[name]
     raced = name in fasttext_peer.DIMENSIONS
     peak = race.ours(
-        lambda: processes.train(split(name, "train"), "-o", model), 3 if raced else 1, 0
+        lambda: processes.train(text_file(name, "train"), "-o", model), 3 if raced else 1, 0
     )
-    report = processes.report("evaluate", model, split(name, "test"), "-q")
+    report = processes.report("evaluate", model, text_file(name, "test"), "-q")
     race.note(
         "text with no options",
         f"{metric} {report[metric] * 100:.2f} (floor {floor}), calibration error "
@@ -66,7 +60,7 @@ def test_no_options(race, name, tmp_path):
 
 @pytest.mark.parametrize("name", ["imdb", "banking77"])
 def test_one_short_text(race, name, tmp_path):
-    processes.train(split(name, "train"), "-o", tmp_path / "model")
+    processes.train(text_file(name, "train"), "-o", tmp_path / "model")
     model = fastlr.load(tmp_path / "model")
     short = [[text[:100]] for text in texts(name, "test")[0][:1000]]
     race.ours(lambda: [model.predict(one) for one in short])
@@ -75,7 +69,7 @@ def test_one_short_text(race, name, tmp_path):
 
 def test_class_frequencies_on_tweets(race):
     """The emoticons that gave these labels are still in the text; see docs/benchmarks.md."""
-    split("twitter_samples", "train")
+    text_file("twitter_samples", "train")
     train, test = texts("twitter_samples"), texts("twitter_samples", "test")
     cleaning = {"drop_handles": True, "drop_urls": True, "stop_words": "english", "stem": "english"}
     pipeline = make_pipeline(ClassFrequencies(**cleaning), fastlr.LogisticRegression())

@@ -43,13 +43,19 @@ def has_texts(name):
     return (DATA / "text" / name).is_dir()
 
 
+def text_file(name, split):
+    if not has_texts(name):
+        pytest.skip(f"{name} is not under FASTLR_DATA")
+    return DATA / "text" / name / f"{split}.jsonl.gz"
+
+
 def texts(name, split="train"):
     if not has_texts(name):
         X, y = stand_in(name, 20_000, 50_000, 150)
         return [
             " ".join(f"w{j:x}" for j in row) for row in X.indices.reshape(len(y), -1)
         ], y.tolist()
-    with gzip.open(DATA / "text" / name / f"{split}.jsonl.gz", "rt", encoding="utf-8") as lines:
+    with gzip.open(text_file(name, split), "rt", encoding="utf-8") as lines:
         rows = [json.loads(line) for line in lines]
     return [row["text"] for row in rows], [row["label"] for row in rows]
 

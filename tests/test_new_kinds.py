@@ -23,7 +23,7 @@ from fastlr.training.examples import Examples
 from fastlr.training.pipeline import Candidate, Corpus, train_featurised
 from fastlr.training.progress import Watch
 
-LABELS = list("abcde") * 12
+LABELS = list("abcdef") * 12
 TEXTS = [f"{label * 3} {label * 2} {'xyz'[k % 3] * (k % 7)}" for k, label in enumerate(LABELS)]
 
 
@@ -60,7 +60,7 @@ def test_a_new_model_works_through_both_front_ends(command, monkeypatch):
     assert command("evaluate", "m", "rows", "--json").json["accuracy"] == 1
     assert command("info", "m", "--json").json["options"]["multi_class"] == "nearest"
 
-    Path("wrong").write_text("__label__e aaa aa bbb bb ccc cc\n")  # e is not shortlisted
+    Path("wrong").write_text("__label__e aaa aa bbb bb ccc cc ddd dd fff ff\n")  # e is not shortlisted
     report = command("evaluate", "m", "wrong", "--json").json
     assert (report["accuracy"], report["log_loss"]) == (0, pytest.approx(-np.log(1e-15)))
     assert report["most_confused"][0]["label"] == "e"
@@ -74,10 +74,10 @@ def test_a_new_featuriser_is_chosen_saved_and_explained(command):
         letters = find_kind(Featuriser, "letters")(alphabet)
         return Candidate(lambda fold: (letters, corpus.records.store(letters.transform)), False)
 
-    candidates = candidate("xyz"), candidate("abcde")
+    candidates = candidate("xyz"), candidate("abcdef")
     rows = Examples(candidates[0].make(None)[1], corpus.classes, False, 3, np.float32)
     storage.save(train_featurised(corpus, rows, candidates, make_plan({}, text=True), Watch()), "m")
-    assert command("info", "m", "--json").json["vectorizer"] == {"alphabet": "abcde"}
+    assert command("info", "m", "--json").json["vectorizer"] == {"alphabet": "abcdef"}
     assert command("evaluate", "m", "rows", "--json").json["accuracy"] == 1
     assert dict(command("explain", "m", "ddd", "--json").json["contributions"])["d"] > 0
     assert fastlr.load("m").predict(["bb"]) == ["b"]

@@ -88,8 +88,8 @@ def _lean(
     profiles: Profiles, labels: np.ndarray, room: Room, leanings: np.ndarray, seed: np.uint64
 ) -> np.uint64:
     """How much nearer each label is to the left centre than to the right. Its own part in its
-    centre does not count: with sparse profiles that would hold it wherever it started. It counts for
-    a random few, or twins on opposite sides would swap for ever. Returns the next seed."""
+    centre does not count: with sparse profiles that would hold it wherever it started. It counts
+    for a random few, or twins on opposite sides would swap for ever. Returns the next seed."""
     left_square = right_square = 1e-20
     for label in labels:
         left = right = own = np.float32(0)
