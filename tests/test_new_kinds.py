@@ -60,7 +60,9 @@ def test_a_new_model_works_through_both_front_ends(command, monkeypatch):
     assert command("evaluate", "m", "rows", "--json").json["accuracy"] == 1
     assert command("info", "m", "--json").json["options"]["multi_class"] == "nearest"
 
-    Path("wrong").write_text("__label__e aaa aa bbb bb ccc cc ddd dd fff ff\n")  # e is not shortlisted
+    Path("wrong").write_text(
+        "__label__e aaa aa bbb bb ccc cc ddd dd fff ff\n"
+    )  # e is not shortlisted
     report = command("evaluate", "m", "wrong", "--json").json
     assert (report["accuracy"], report["log_loss"]) == (0, pytest.approx(-np.log(1e-15)))
     assert report["most_confused"][0]["label"] == "e"

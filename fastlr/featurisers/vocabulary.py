@@ -21,13 +21,17 @@ def _sparse_frequencies(counts: Batch) -> tuple[np.ndarray, np.ndarray, int]:
     return ids, frequencies.astype(np.int32), len(counts)
 
 
+def _idf(frequencies: np.ndarray, texts: int) -> np.ndarray:
+    return (1 + np.log((1 + texts) / (1 + frequencies))).astype(np.float32)
+
+
 def _with_vocabulary(recipe: Recipe, counts: Dataset[Batch]) -> tuple[Subset, Ngrams]:
     frequencies, texts = np.zeros(recipe.grams.buckets, np.int32), 0
     for ids, found, rows in counts.each(_sparse_frequencies):
         frequencies[ids] += found
         texts += rows
     ids = np.flatnonzero(frequencies >= recipe.min_df)
-    idf = (1 + np.log((1 + texts) / (1 + frequencies[ids]))).astype(np.float32)
+    idf = _idf(frequencies[ids], texts)
     vocabulary = Subset(ids.astype(np.int32), len(frequencies))
     return vocabulary, Ngrams(recipe, vocabulary, idf if recipe.weighting == "tfidf" else None)
 
@@ -40,6 +44,18 @@ def learn_vocabulary(records: Dataset[Records], recipe: Recipe) -> tuple[Ngrams,
         return Ngrams(recipe), counts
     vocabulary, ngrams = _with_vocabulary(recipe, counts)
     return ngrams, counts.store(vocabulary.select)
+
+
+def _frequencies_without(counts: Batch, ignored: RowFilter) -> tuple[np.ndarray, int]:
+    used = ~ignored(counts)
+    return row_counts(counts, used), int(used.sum())
+
+
+def learnt_without(ngrams: Ngrams, counts: Dataset[Batch], ignored: RowFilter) -> Ngrams:
+    """Tf-idf to which the `ignored` rows are new texts. Otherwise their own rare features, which
+    have no weights, would take a share of their length."""
+    frequencies, texts = counts.total(_frequencies_without, ignored)
+    return replace(ngrams, factors=_idf(frequencies, texts) * (frequencies >= ngrams.recipe.min_df))
 
 
 def _class_frequencies(counts: Batch, label: int, ignored: RowFilter | None) -> list[np.ndarray]:

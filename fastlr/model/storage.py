@@ -78,7 +78,7 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
         **described,
         **_naming("scorer", model.scorer.kind),
     }
-    archive.write(file, metadata, arrays, compress=compress)
+    archive.write(file, metadata, arrays, compress=compress, but=model.scorer.bulky)
 
 
 def save(model: Model, path: Location) -> None:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import zipfile
+from collections.abc import Container
 from typing import IO, Any
 
 import numpy as np
@@ -24,14 +25,22 @@ def _json_value(value: Any) -> Any:
     raise InputError(f"cannot save a label or option of type {type(value).__name__}")
 
 
-def write(file: IO[bytes], metadata: dict[str, Any], arrays: Arrays, *, compress: bool) -> None:
+def write(
+    file: IO[bytes],
+    metadata: dict[str, Any],
+    arrays: Arrays,
+    *,
+    compress: bool,
+    but: Container[str] = (),
+) -> None:
     text = json.dumps(metadata, sort_keys=True, default=_json_value)
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
         with archive.open(METADATA, "w") as member:
             member.write(text.encode())
         for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes > 1 << 30) as member:
+            entry = zipfile.ZipInfo(f"{name}.npy") if name in but else f"{name}.npy"
+            with archive.open(entry, "w", force_zip64=array.nbytes > 1 << 30) as member:
                 np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
 
 

@@ -39,7 +39,7 @@ class Candidate(NamedTuple):
     """One way to featurise a corpus. `make` learns it without the rows that a fold holds out."""
 
     make: Callable[[Fold | None], tuple[Featuriser, Dataset[Batch]]]
-    sees_labels: bool  # if not, one featuriser serves all folds
+    by_fold: bool  # if not, one featuriser serves all folds
 
 
 def _final_fit(
@@ -105,7 +105,7 @@ def train_featurised(
         return featuriser, prepared(examples, plan.options)
 
     def attempt(candidate: Candidate) -> Trial:
-        shared = None if candidate.sees_labels else made(candidate, None)[1]
+        shared = None if candidate.by_fold else made(candidate, None)[1]
         splits = [(shared or made(candidate, fold)[1], fold) for fold in folds]
         return search(splits, plan.options, HeldOut.calibrated_loss, watch.progress)
 

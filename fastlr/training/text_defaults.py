@@ -9,7 +9,7 @@ import numpy as np
 from fastlr.data.dataset import Dataset
 from fastlr.errors import DataWarning
 from fastlr.featurisers.ngrams import Ngrams
-from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
+from fastlr.featurisers.vocabulary import learn_vocabulary, learnt_without, with_naive_bayes
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
@@ -25,7 +25,9 @@ _SHORT_TEXT = 300  # characters; shorter texts have too few words to do without 
 _SYLLABIC_SHARE = 0.3
 _MANY_TEXTS = 1000  # from here on, a feature of a single text only adds noise and size
 _NONZEROS_A_CHARACTER = 0.3  # of words and their pairs; each size of character n-gram adds 1
-_MOST_CHARACTERS_IN_PIECES = 2_000_000  # for a tree; past that, pieces gain too little for the cost
+# For a tree, whose rarest labels have little else to go by. Past these numbers of characters, pieces
+# and the features of a single text gain too little for their cost.
+_MOST_FOR_PIECES, _MOST_FOR_SINGLES = 2_000_000, 4_000_000
 
 
 class _Census(NamedTuple):
@@ -43,23 +45,22 @@ def _census(records: Records) -> _Census:
 
 def _choose_recipe(census: _Census, *, for_tree: bool) -> Recipe:
     rows, characters, syllabic = census
-    recipe = Recipe(norm="balanced", min_df=2 if rows >= _MANY_TEXTS else 1)
+    keeps_all = rows < _MANY_TEXTS or (for_tree and characters <= _MOST_FOR_SINGLES)
+    recipe = Recipe(norm="balanced", min_df=1 if keeps_all else 2)
     if characters > _SHORT_TEXT * rows:
         return recipe
     if syllabic > _SYLLABIC_SHARE * characters:
         return replace(recipe, char_ngrams=(1, 3))
-    if for_tree and characters > _MOST_CHARACTERS_IN_PIECES:
+    if for_tree and characters > _MOST_FOR_PIECES:
         return recipe
     return replace(recipe, char_ngrams=(2, 5))
 
 
 def _settle(corpus: Corpus, plan: Plan, watch: Watch) -> tuple[Plan, Recipe]:
     census, labels = _Census(*corpus.records.total(_census)), len(corpus.classes)
-    shortest, longest = (plan.recipe or _choose_recipe(census, for_tree=False)).char_ngrams or (
-        1,
-        0,
-    )
-    nonzeros = census.characters * (_NONZEROS_A_CHARACTER + longest - shortest + 1)
+    sizes = (plan.recipe or _choose_recipe(census, for_tree=False)).char_ngrams
+    pieces = sizes[1] - sizes[0] + 1 if sizes else 0
+    nonzeros = census.characters * (_NONZEROS_A_CHARACTER + pieces)
     plan = settled(plan, labels, watch, needs_tree=flat_is_slow(labels, nonzeros))
     return plan, plan.recipe or _choose_recipe(census, for_tree=plan.options.is_tree)
 
@@ -74,7 +75,8 @@ def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:
         warnings.warn(f"{message}: is the text column empty?", DataWarning, stacklevel=2)
 
     def as_learnt(fold: Fold | None) -> tuple[Ngrams, Dataset[Batch]]:
-        return ngrams, counts.view(ngrams.weigh)
+        learnt = learnt_without(ngrams, counts, fold.holds_out) if fold else ngrams
+        return learnt, counts.view(learnt.weigh)
 
     def naive_bayes(fold: Fold | None) -> tuple[Ngrams, Dataset[Batch]]:
         # Its factors already weigh the kinds of feature against each other.
@@ -84,8 +86,10 @@ def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:
         return weighted, counts.view(weighted.weigh)
 
     asked_for_bayes = ngrams.recipe.weighting == "nb"
-    candidates = [] if asked_for_bayes else [Candidate(as_learnt, sees_labels=False)]
+    # Labels with a row or two lean on rare features, so a tree's calibration feels that leak.
+    by_fold = plan.options.is_tree and ngrams.recipe.weighting == "tfidf"
+    candidates = [] if asked_for_bayes else [Candidate(as_learnt, by_fold)]
     if asked_for_bayes or (plan.recipe is None and rows.binary):
-        candidates.append(Candidate(naive_bayes, sees_labels=True))
+        candidates.append(Candidate(naive_bayes, by_fold=True))
     model = train_featurised(corpus, rows, candidates, plan, watch)
     return model.with_report(given_recipe=plan.recipe is not None)

@@ -82,6 +82,18 @@ def test_auto_corrects_for_a_long_tail_and_calibrates(model):
     assert auto.predict_top_k(test, 1)[1].mean() == pytest.approx(auto.score(test, truth), abs=0.05)
 
 
+def test_calibration_allows_for_new_labels_and_for_words_that_only_held_out_texts_have():
+    rows, labels = reference.many_labels(9000, 2500, columns=1500)
+    rng = np.random.default_rng(0)
+    texts = [
+        f"{text} n{rng.integers(10**9)} n{rng.integers(10**9)}" for text in reference.as_texts(rows)
+    ]
+    model = TextClassifier().fit(texts[3000:6000], labels[3000:6000])
+    best, sure = model.predict_top_k(texts[6000:], 1)
+    assert sure.mean() == pytest.approx((best[:, 0] == labels[6000:]).mean(), abs=0.04)
+    assert model._model.scorer.kind == "tree" and model.vectorizer_.min_df == 1
+
+
 def test_c_is_searched_on_a_sample_of_leaves(monkeypatch, capsys):
     monkeypatch.setattr("fastlr.training.learners.tree.whole._SAMPLED_ROWS", 1500)
     monkeypatch.setattr("fastlr.training.selection.search._MOST_FOLDS", 1)

@@ -26,14 +26,6 @@ class Shortlist(NamedTuple):
         found = self.ids[rows] == classes[:, None]
         return np.where(found.any(axis=1), found.argmax(axis=1), -1)
 
-    def trimmed(self, count: int) -> "Shortlist":
-        """Each row's `count` best places, in no order."""
-        if self.scores.shape[1] <= count:
-            return self
-        rows = np.arange(len(self.scores))[:, None]
-        places = np.argpartition(self.scores, -count, axis=1)[:, -count:]
-        return Shortlist(self.scores[rows, places], self.classes_at(rows, places))
-
     def best_class(self) -> np.ndarray:
         places = self.scores.argmax(axis=1)
         return places if self.ids is None else self.ids[np.arange(len(places)), places]
@@ -66,6 +58,7 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
 class Scorer(ABC):
     kind: ClassVar[str]  # the name of its module, which the model file records
     gives_logarithms: ClassVar[bool] = False  # its scores are logs of probabilities, not logits
+    bulky: ClassVar[tuple[str, ...]] = ()  # stored arrays that take too long to deflate
 
     @property
     @abstractmethod

@@ -29,6 +29,7 @@ _WORK_A_LOOKUP = 8  # in visits of a nonzero
 class Tree(Scorer):
     kind = "tree"
     gives_logarithms = True
+    bulky = "weights", "weight_halves", "weight_children"
 
     shape: Shape
     labels: np.ndarray  # (trees, labels): the label at each position

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from fastlr.model.decision import Decision
+from fastlr.model.trained import Model
 from fastlr.parts.labels import Labels
 
 _NEWTON_STEPS = 25
-_PRIOR_ROWS = 2.0  # pulls the calibration of a handful of rows toward none at all
+PRIOR_ROWS = 2.0  # pulls the calibration of a handful of rows toward none at all
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class HeldOut:
     def _calibration(self) -> tuple[float, float]:
         """The (scale, shift) that minimises the loss: temperature or Platt scaling."""
         start = point = np.array([1.0, 0.0])
-        prior = _PRIOR_ROWS / len(self.scores)
+        prior = PRIOR_ROWS / len(self.scores)
         for _ in range(_NEWTON_STEPS):
             gradient, hessian = self._derivatives(*point)
             step = np.linalg.solve(hessian + prior * np.eye(2), gradient + prior * (point - start))
@@ -90,6 +91,9 @@ class HeldOut:
             return decision
         decision = replace(decision, at_least_one=bool(self.labels.per_row.min() > 0))
         return replace(decision, threshold=self._best_threshold(decision))
+
+    def calibrate(self, model: Model) -> Model:
+        return replace(model, decision=self.calibrated())
 
     def _best_threshold(self, decision: Decision) -> float:
         """The calibrated probability above which labels give the best micro-F1."""

@@ -1,19 +1,22 @@
-"""Judging a label tree by where it ranks the labels of held-out rows, and choosing its τ."""
+"""Judging a label tree by where it ranks held-out labels, and choosing its τ and calibration."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from fastlr.model.decision import Decision
+from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.scorers.tree import Tree
+from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
-from fastlr.training.selection.calibration import HeldOut
+from fastlr.training.selection.calibration import PRIOR_ROWS, HeldOut
 
 _TAUS = np.arange(11) / 10
-_PLACES = 128  # of a shortlist; those after them hold next to no probability
+_PLACES, _TAIL = 128, 32  # the best of a shortlist, and a sample that stands for the others
+_LOG_SCALES, _HALVINGS = 3.0, 10  # a temperature is sought within e^±3
 _ROWS_AT_ONCE = 1024
 _FLOOR = -30.0  # under a row's best score; a label with no training row is far below it
 _WORTHWHILE = 0.01  # of the odds; a smaller gain may be noise, and τ blurs probabilities
@@ -21,12 +24,13 @@ _WORTHWHILE = 0.01  # of the odds; a smaller gain may be noise, and τ blurs pro
 
 @dataclass(frozen=True)
 class Ranked:
-    """The best places of each row's shortlist, with τ = 0."""
+    """Some places of each row's shortlist, with τ = 0."""
 
     scores: np.ndarray  # (rows, places)
     log_rows: np.ndarray  # of the label in each place
     truth: Labels  # their ids are places, or −1 for a label that has none
     sample_weight: np.ndarray
+    stands_for: np.ndarray  # (places,): how many places of the whole shortlist
 
     @staticmethod
     def joined(parts: Sequence["Ranked"]) -> "Ranked":
@@ -35,6 +39,7 @@ class Ranked:
             np.concatenate([part.log_rows for part in parts]),
             Labels.concatenate([part.truth for part in parts]),
             np.concatenate([part.sample_weight for part in parts]),
+            parts[0].stands_for,
         )
 
     def _corrected(self, tau: float) -> np.ndarray:
@@ -62,26 +67,62 @@ class Ranked:
     def tau(self) -> float:
         return float(_TAUS[np.argmax(self._losses <= self.loss * (1 + _WORTHWHILE))])
 
-    def held_out(self, decision: Decision) -> HeldOut | None:
-        """Under its τ. A softmax over the list says nothing of a row whose label is not on it."""
-        rows = np.ones(len(self.scores), bool) if decision.multilabel else self.truth.ids >= 0
-        if not rows.any():
-            return None
-        scores = self._corrected(self.tau)[rows].astype(np.float64)
-        return HeldOut(scores, self.truth[rows], self.sample_weight[rows], decision)
+    def _temperature(self, scores: np.ndarray) -> float:
+        """The scale at which best labels are as often right as they claim. The log loss would not
+        do: it has no value for the rows whose label is new, or outside the beam."""
+        right, weights = self.truth.ids == scores.argmax(axis=1), self.sample_weight
+        scores = scores - scores.max(axis=1, keepdims=True)
+
+        def confidence(log_scale: float) -> float:
+            sums = np.exp(scores * np.float32(np.exp(log_scale))) @ self.stands_for
+            return float(np.average(1 / sums, weights=weights))
+
+        trust = len(right) / (len(right) + PRIOR_ROWS)
+        wanted = trust * np.average(right, weights=weights) + (1 - trust) * confidence(0)
+        log_scale, step = 0.0, _LOG_SCALES
+        for _ in range(_HALVINGS):
+            step /= 2
+            log_scale += step if confidence(log_scale) < wanted else -step
+        return float(np.exp(log_scale))
+
+    def _calibrated(self, decision: Decision) -> Decision:
+        scores = self._corrected(self.tau)
+        if not decision.multilabel:
+            return replace(decision, scale=self._temperature(scores))
+        best = scores[:, :_PLACES].astype(np.float64)
+        return HeldOut(best, self.truth, self.sample_weight, decision).calibrated()
+
+    def calibrate(self, model: Model) -> Model:
+        assert isinstance(model.scorer, Tree)
+        tree = replace(model.scorer, tau=self.tau)
+        return replace(model, scorer=tree, decision=self._calibrated(model.decision))
+
+
+def _sampled(found: Shortlist) -> tuple[Shortlist, np.ndarray]:
+    """The best places in no order, then some of the others; and how many each stands for."""
+    rest = found.scores.shape[1] - _PLACES
+    if rest <= 0:
+        return found, np.ones(found.scores.shape[1], np.float32)
+    tail = min(_TAIL, rest)
+    ranks = np.r_[rest : rest + _PLACES, (2 * np.arange(tail) + 1) * rest // (2 * tail)]
+    rows = np.arange(len(found.scores))[:, None]
+    places = np.argpartition(found.scores, rest, axis=1)[:, ranks]
+    stands_for = np.repeat(np.array([1, rest / tail], np.float32), [_PLACES, tail])
+    return Shortlist(found.scores[rows, places], found.classes_at(rows, places)), stands_for
 
 
 def _ranked(rows: Batch, tree: Tree, threads: int) -> Ranked:
-    found = tree.top(rows, 1, threads).trimmed(_PLACES)
+    found, stands_for = _sampled(tree.top(rows, 1, threads))
     assert found.ids is not None
     labels, scores = rows.known_labels, found.scores
     places = found.places_of(labels.rows, labels.ids)
-    places[tree.label_rows[labels.ids] == 0] = -1
+    places[(places >= _PLACES) | (tree.label_rows[labels.ids] == 0)] = -1
     return Ranked(
         np.maximum(scores, scores.max(axis=1, keepdims=True) + _FLOOR).astype(np.float32),
         tree.log_rows[found.ids].astype(np.float32),
         Labels(places, range(_PLACES), labels.counts),
         rows.row_weights,
+        stands_for,
     )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fastlr.model.scorers.scorer import Scorer
-from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
@@ -38,15 +37,10 @@ Judge = Callable[[HeldOut], float]
 class Trial:
     C: float
     loss: float
-    held_out: HeldOut | None  # None if no row could be held out
-    tau: float = 0.0
+    held_out: HeldOut | Ranked | None  # None if no row could be held out
 
     def calibrate(self, model: Model) -> Model:
-        if self.held_out is None:
-            return model
-        if isinstance(model.scorer, Tree):
-            model = replace(model, scorer=replace(model.scorer, tau=self.tau))
-        return replace(model, decision=self.held_out.calibrated())
+        return model if self.held_out is None else self.held_out.calibrate(model)
 
 
 def plan_folds(examples: Examples, options: Options) -> list[Fold]:
@@ -100,7 +94,7 @@ def _trial(paths: Sequence[_Path], options: Options, judge: Judge, progress: Pro
         return Trial(C, np.inf, None)
     if options.is_tree:
         ranking = Ranked.joined(results)
-        return Trial(C, ranking.loss, ranking.held_out(decision), ranking.tau)
+        return Trial(C, ranking.loss, ranking)
     scores, labels, s = zip(*results, strict=True)
     merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(s)
     held_out = HeldOut(*merged, decision)
