@@ -25,8 +25,8 @@ _SHORT_TEXT = 300  # characters; shorter texts have too few words to do without 
 _SYLLABIC_SHARE = 0.3
 _MANY_TEXTS = 1000  # from here on, a feature of a single text only adds noise and size
 _NONZEROS_A_CHARACTER = 0.3  # of words and their pairs; each size of character n-gram adds 1
-# For a tree, whose rarest labels have little else to go by. Past these numbers of characters, pieces
-# and the features of a single text gain too little for their cost.
+# For a tree, whose rarest labels have little else to go by. Past these numbers of characters,
+# pieces and the features of a single text gain too little for their cost.
 _MOST_FOR_PIECES, _MOST_FOR_SINGLES = 2_000_000, 4_000_000
 
 

@@ -76,7 +76,12 @@ def test_the_gap_holds_for_the_pruned_weights(patience, monkeypatch):
     monkeypatch.setattr("fastlr.training.learners.tree.nodes._PATIENCE", patience)
     model, *data = fitted(3, tol=1e-3)
     assert model._model.scorer.nonzeros < 0.7 * whole.scorer.nonzeros
-    assert model._model.report.gap <= 1e-3 < true_gap(model, *data) <= model.gap_ < 0.1
+    assert model._model.report.gap <= 1e-3 < true_gap(model, *data) <= model.gap_ < 0.041
+
+    monkeypatch.setattr("fastlr.kernels.tree.pruning._DEAREST", model.gap_ / 3)
+    gentler, *data = fitted(3, tol=1e-3)
+    assert true_gap(gentler, *data) <= gentler.gap_ <= 1e-3 + model.gap_ / 3
+    assert model._model.scorer.nonzeros < gentler._model.scorer.nonzeros < whole.scorer.nonzeros
 
 
 def test_labels_that_share_words_share_a_leaf(monkeypatch):

@@ -33,12 +33,20 @@ from fastlr.runtime.jit import helper, kernel
 
 _SAMPLE = 512  # weights of each kind, shared and private, that a cut is judged on
 _EASILY_MISSED = 32  # the weights of a child with a row or two, which a sample passes by
+_DEAREST = 0.04  # what pruning may add to a gap
 _HALVINGS, _LOG_RANGE = 7, 12.0  # they find the cut to within a tenth
 
 
 class Pruning(NamedTuple):
     share: float  # of a child's objective that the penalty of its dropped weights comes to
     dropped_bits: int  # of each kept float32
+
+    def gentler(self) -> "Pruning":
+        return self._replace(share=self.share / 4 if self.share > 1e-4 else 0.0)
+
+    def allows(self, gap: float, pruned_gap: float) -> bool:
+        """Small weights that act together cost more than their penalty."""
+        return not self.share or pruned_gap <= gap + _DEAREST
 
 
 @helper
@@ -87,13 +95,13 @@ def keep(
     node: Node, number: int, block: Block, pruning: Pruning, proves: int, out: Entries
 ) -> tuple[int, float]:
     """Write the weights that are kept to `out`. Returns how many they are and, if it `proves`,
-    the worst lane's gap with those alone."""
+    the worst lane's gap with those alone. Only `block.check` changes, so it can be run again."""
     zero, first_child, count = zeros(block.weights), number * WIDTH, 0
     cut = _cut(node, block, pruning.share) if pruning.share else zero
     for j in range(len(block.weights)):
         w = load(block.weights, j)
         w = where(abs(w) > cut, rounded(w, pruning.dropped_bits), 0)
-        store(block.weights, j, w)
+        store(block.check, j, w)
         count = _emit(w, node.features[j], first_child, out, count)
     bits, private, objective = node.bits[number], node.private, zeros(block.lanes)
     intercept = like(zero, load(block.lanes, INTERCEPT))
@@ -106,9 +114,9 @@ def keep(
             z += w * private.values[k]
             square += w * w
         if proves:
-            fetch_weights(node.shared, min(i + 2, len(bits) - 1), block.weights)
-            z += dot(node.shared, i, block.weights, zero)
+            fetch_weights(node.shared, min(i + 2, len(bits) - 1), block.check)
+            z += dot(node.shared, i, block.check, zero)
             margin = where(mask_of(zero, bits[i]), z, -z)
             objective += 0.5 * square - node.costs[i] * log_sigmoid(margin)
-    objective += half_square(block.weights, zeros(block.lanes))
+    objective += half_square(block.check, zeros(block.lanes))
     return count, lane_max(gaps(block.lanes, objective))

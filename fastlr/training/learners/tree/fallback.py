@@ -13,6 +13,7 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 from fastlr.solvers.certificate import relative_gap
 from fastlr.solvers.problem import Problem
+from fastlr.solvers.wave import aligned
 from fastlr.spec.options import Options
 from fastlr.training.examples import Examples, compacted
 from fastlr.training.learners.flat.epochs import Run, new_solver
@@ -57,20 +58,25 @@ def _kept(
     solver, problem = run.solver, run.solver.problem
     wave, live = problem.wave, problem.live
 
-    def objective() -> np.ndarray:
+    def objective(weights: np.ndarray) -> np.ndarray:
         return problem.objective(problem.fun(weights, live), weights)
 
-    gap, before = solver.gap[live].max(initial=0), objective()
-    columns = [column for table in wave.tables(weights) for column in table.T]
-    for column, each in zip(columns, wave.collect(before).tolist(), strict=True):
-        _prune(column, each, pruning)
+    gap, before = solver.gap[live].max(initial=0), objective(weights)
+    while True:
+        pruned = aligned(weights, weights.dtype)
+        columns = [column for table in wave.tables(pruned) for column in table.T]
+        for column, each in zip(columns, wave.collect(before).tolist(), strict=True):
+            _prune(column, each, pruning)
+        pruned_gap = relative_gap(objective(pruned), solver.bound)[live].max(initial=0)
+        if not problem.options.prove or pruning.allows(gap, pruned_gap):
+            break
+        pruning = pruning.gentler()
     rows = [np.flatnonzero(column) for column in columns]
     entries = Entries(
         features[np.concatenate(rows)].astype(np.uint32),
         np.repeat(first + np.arange(wave.count), list(map(len, rows))).astype(np.uint8),
         np.concatenate([c[kept] for c, kept in zip(columns, rows, strict=True)], dtype=np.float32),
     )
-    pruned_gap = relative_gap(objective(), solver.bound)[live].max(initial=0)
     outcome = Outcome(len(run.epochs), gap, pruned_gap, solver.name == "newton", before[live].sum())
     return Fitted(wave.collect(weights[:, -1]).astype(np.float64), entries, outcome)
 

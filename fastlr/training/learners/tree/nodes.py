@@ -133,7 +133,11 @@ class Nodes:
         room = ((len(node.features) + int(node.private.indptr[-1])) * children,)
         kinds = {"kept features": np.uint32, "kept children": np.uint8, "kept values": np.float32}
         out = Entries(*(self._scratch.array(name, room, kind) for name, kind in kinds.items()))
-        count, pruned_gap = keep(node, number, block, self._method.pruning, goal.proves, out)
+        pruning = self._method.pruning
+        count, pruned_gap = keep(node, number, block, pruning, goal.proves, out)
+        while goal.proves and not pruning.allows(gap, pruned_gap):
+            pruning = pruning.gentler()
+            count, pruned_gap = keep(node, number, block, pruning, goal.proves, out)
         objective = float(lanes[ascent.OBJECTIVE] @ lanes[ascent.LIVE])
         outcome = Outcome(epochs, gap, pruned_gap + goal.rounding, objective=objective)
         entries = Entries(*(array[:count].copy() for array in out))
