@@ -137,6 +137,7 @@ def test_a_million_rows(race, flags, tmp_path):
         split = tree_workloads.generated(ROWS, LABELS)
         tree_workloads.write_svmlight(train, split.X, split.Y)
         tree_workloads.write_svmlight(test, split.X_test, split.Y_test)
+    processes.train(test, "-o", model, *flags.split())  # compiles
     peak = race.ours(lambda: processes.train(train, "-o", model, *flags.split()), 1, 0)
     report = processes.report("evaluate", model, test, "-q")
     race.note(
