@@ -13,8 +13,9 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastlr.errors import InputError
-from fastlr.estimators.inputs import as_strings, text_target
+from fastlr.estimators.text_inputs import as_strings, text_target
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tokeniser.cleaning import cleaner
 from fastlr.featurisers.tokeniser.hashing import tokenize
 from fastlr.featurisers.tokeniser.unicode import fold
@@ -86,6 +87,8 @@ class ClassFrequencies(TransformerMixin, TakesTexts):
     negative), the positive one being the later in sorted order. The options are the vectoriser's.
     """
 
+    _drops_phrases = False  # for pickles of the first release
+
     def __init__(
         self,
         *,
@@ -100,13 +103,15 @@ class ClassFrequencies(TransformerMixin, TakesTexts):
         self.stem = stem
 
     def _words(self, texts: Any) -> list[list[str]]:
-        clean = cleaner(TextVectorizer(**self.get_params())._recipe()) or str
+        recipe = TextVectorizer(**self.get_params())._recipe()
+        clean = cleaner(Ngrams(recipe, drops_phrases=self._drops_phrases).applied_recipe) or str
         tokens = (tokenize(clean(text)) for text in as_strings(texts))
         return [[t for t in text if unicodedata.category(t[0])[0] != "P"] for text in tokens]
 
     def fit(self, X: Any, y: Any) -> Self:
+        self._drops_phrases = True
         texts = self._words(X)
-        labels, classes, _ = text_target(y, len(texts))
+        (labels, classes, _), _ = text_target(y, len(texts))
         counters: list[collections.Counter[str]] = [collections.Counter() for _ in classes]
         for row, label in zip(labels.rows, labels.ids, strict=True):
             counters[label].update(texts[row])

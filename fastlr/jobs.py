@@ -9,14 +9,15 @@ import numpy as np
 
 from fastlr.data.classes import number_classes
 from fastlr.data.dataset import Dataset
-from fastlr.data.local import default_memory, gather, plain_part_bytes
+from fastlr.data.local import gather, plain_part_bytes
 from fastlr.errors import InputError
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.readers.formats import svmlight
-from fastlr.readers.opening import Files
+from fastlr.readers.opening import Description, Files
+from fastlr.readers.paths import opened
 from fastlr.readers.request import Request
-from fastlr.readers.source import opened
+from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
@@ -34,33 +35,39 @@ class Loaded:
     """Training files, parsed once."""
 
     data: Dataset[Any]
-    layout: Layout
-    lists: bool
-    counted: bool  # svmlight with a first line of counts
+    description: Description  # of the first
+
+    @property
+    def layout(self) -> Layout:
+        return self.description.layout
 
 
 @contextlib.contextmanager
 def load_files(patterns: Sequence[str], plan: Plan, client: Any = None) -> Iterator[Loaded]:
-    request = Request(plan.layout)
+    request = Request(plan.layout, memory=plan.memory)
     with contextlib.ExitStack() as stack:
         if client is not None:
             from fastlr.data.cluster import connected
             from fastlr.readers import shards
 
+            if plan.memory:
+                request.notes.doubt(
+                    "--memory does not apply on a cluster; set dask worker's --memory-limit"
+                )
             loaded = Loaded(*shards.read(stack.enter_context(connected(client)), patterns, request))
         else:
             memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
-            with opened(patterns) as sources:
+            with opened(patterns, request) as sources:
                 files = Files(sources, request, plain_part_bytes(memory, threads), threads)
-                data, first = gather(files, memory, threads), files.first
-                loaded = Loaded(data, first.layout, first.lists, bool(first.counts))
+                loaded = Loaded(gather(files, memory, threads), files.first)
         request.notes.warn()
         yield loaded
 
 
 def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
-    data, classes, multilabel = number_classes(loaded.data, lists=loaded.lists)
-    layout = loaded.layout
+    layout, description = loaded.layout, loaded.description
+    hint = "" if layout.is_text else svmlight.WEIGHTED_LABELS
+    data, classes, multilabel = number_classes(loaded.data, lists=description.lists, hint=hint)
     if layout.is_text:
         return train_text(Corpus(data, classes, multilabel), plan, watch).with_schema(layout=layout)
     extent = svmlight.Extent.over(data.each(svmlight.Extent.of))
@@ -68,7 +75,7 @@ def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
     n_features = extent.n_features(base)
     rows = data.view(svmlight.to_features, base, n_features)
     examples = Examples(rows, classes, multilabel, n_features, np.float64)
-    model = train_matrix(examples, plan, watch, counted=loaded.counted)
+    model = train_matrix(examples, plan, watch, counted=bool(description.counts))
     return model.with_schema(layout=replace(layout, index_base=base))
 
 
@@ -80,7 +87,9 @@ def batches(
     if model.featuriser is None and layout.format is None:
         remembered = replace(remembered, format="svmlight")
     request, threads = Request(layout, remembered, labelled), thread_count(n_jobs)
-    with opened(patterns) as sources:
+    with opened(patterns, request, streams=not labelled) as sources:
+        if any(source.pipe for source in sources):
+            threads = 1  # more would read ahead, and hold an answer back until more lines come
         files = Files(sources, request, _STREAMED_PART_BYTES, threads)
         if files.first.layout.is_text != (model.featuriser is not None):
             wanted = "text" if model.featuriser else "svmlight data"
@@ -88,6 +97,7 @@ def batches(
                 f"{sources[0].name} reads as {files.first.layout.format}, but the model was "
                 f"trained on {wanted}; if that is wrong, name the --format"
             )
+        request.notes.warn()
         if model.featuriser is not None:
             yield from in_threads(model.featuriser.transform, files, threads)
         else:

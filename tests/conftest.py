@@ -33,6 +33,12 @@ def real_file():
     return find
 
 
+@pytest.fixture(params=["python", "arrow"])
+def either_parser(request, monkeypatch):
+    """Small blocks would never reach Arrow."""
+    monkeypatch.setattr("fastlr.readers.tables.SMALL", 0 if request.param == "arrow" else 1 << 40)
+
+
 class Result(NamedTuple):
     status: int
     out: str

@@ -15,7 +15,7 @@ import reference
 
 import fastlr
 from fastlr import LogisticRegression
-from fastlr.runtime import cache
+from fastlr.runtime import cache, memory
 
 COMMAND = [sys.executable, "-m", "fastlr"]
 
@@ -143,10 +143,11 @@ def test_ctrl_c(rows):
 
 def test_the_cache_is_keyed_on_all_that_kernels_import():
     package = Path(fastlr.__file__).parent
-    keyed = {path for pattern in cache._COMPILED_IN for path in package.glob(pattern)}
+    keyed = {package / name for name in cache._COMPILED_IN}
     for source in package.glob("kernels/**/*.py"):
         for module in re.findall(r"^from fastlr\.(\S+)", source.read_text("utf-8"), re.MULTILINE):
-            assert package.joinpath(*module.split(".")).with_suffix(".py") in keyed, source
+            path = package.joinpath(*module.split(".")).with_suffix(".py")
+            assert keyed & {path, *path.parents}, source
 
 
 def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
@@ -178,3 +179,31 @@ def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
     for blocked in tmp_path / "file", package / "kernels" / "__pycache__":
         blocked.touch()  # a file where a folder should be stops even root
     assert run("file") == "5.0 0"
+
+
+def test_a_child_that_imports_fastlr_after_other_numba_code_ran_in_parallel():
+    script = """
+        import os, numba
+        numba.vectorize(["f8(f8)"], target="parallel")(lambda x: x)([1.0] * 9999)
+        if os.fork() == 0:
+            import fastlr, reference
+            fastlr.LogisticRegression().fit(*reference.text_like(classes=40))
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert python(script, NUMBA_NUM_THREADS="2") == "0"
+
+
+def test_the_cache_key_follows_the_sources_in_a_zip_file(tmp_path):
+    archive = shutil.make_archive(tmp_path / "a", "zip", Path(fastlr.__file__).parents[1], "fastlr")
+    script = "from fastlr.runtime import cache; print(cache.SOURCES, '.zip' in cache.__file__)"
+    assert python(script, tmp_path, PYTHONPATH=archive) == f"{cache.SOURCES} True"
+
+
+def test_the_limit_of_a_parent_control_group_counts(tmp_path, monkeypatch):
+    (tmp_path / "a" / "b").mkdir(parents=True)
+    for name, text in {"own": "0::/a/b", "a/memory.max": "4000", "a/b/memory.max": "max"}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory._machine_limit.__wrapped__() == 4000

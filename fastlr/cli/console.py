@@ -2,10 +2,11 @@
 
 import contextlib
 import math
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -16,8 +17,19 @@ def printable(value: Any) -> str:
 
 
 def say(message: Any) -> None:
+    """That nobody listens is no reason to lose the work."""
+    if sys.stderr is None:
+        return
     clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress bar may be on this line
-    print(clear + printable(message), file=sys.stderr, flush=True)
+    try:
+        print(clear + printable(message), file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
+
+
+def silence(stream: TextIO) -> None:
+    """For a closed pipe, which would fail again when the exit flushes it."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def table(rows: Sequence[Sequence[Any]], align: str) -> str:
@@ -31,13 +43,13 @@ def table(rows: Sequence[Sequence[Any]], align: str) -> str:
 def announce_compilation() -> None:
     from fastlr.runtime.jit import on_first_compilation
 
-    on_first_compilation(lambda: say("compiling kernels for this machine; this happens once"))
+    on_first_compilation(lambda: say("compiling kernels; this happens once for each kind of job"))
 
 
 @contextlib.contextmanager
 def progress_bar(*, quiet: bool) -> Iterator[Callable[[str, Any], None]]:
     """A callback for each epoch. It draws only on a terminal."""
-    if quiet or not sys.stderr.isatty():
+    if quiet or sys.stderr is None or not sys.stderr.isatty():
         yield lambda stage, epoch: None
         return
     from tqdm import tqdm

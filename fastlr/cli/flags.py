@@ -11,7 +11,7 @@ from fastlr.model import storage
 from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.readers.source import expand
+from fastlr.readers.paths import all_files
 from fastlr.spec.layout import Layout
 from fastlr.spec.plan import settings_of
 
@@ -33,7 +33,9 @@ def check_output(path: str, inputs: list[str]) -> None:
         raise InputError(f"{path}: the folder {folder} does not exist")
     if not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise InputError(f"{path}: no permission to write here")
-    if os.path.isfile(path) and any(p != "-" and os.path.samefile(path, p) for p in expand(inputs)):
+    if os.path.isfile(path) and any(
+        p != "-" and os.path.samefile(path, p) for p in all_files(inputs)
+    ):
         raise InputError(f"{path} is also an input, and would be lost; name another file to write")
 
 

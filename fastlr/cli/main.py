@@ -1,7 +1,8 @@
 """The commands and their flags, and how a mistake ends the process."""
 
+import collections
 import gc
-import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 import click
 
 from fastlr import __version__
-from fastlr.cli.console import say
+from fastlr.cli.console import say, silence
 from fastlr.errors import InputError
 from fastlr.spec.layout import FORMATS
 from fastlr.spec.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
@@ -74,12 +75,19 @@ _beam = option(
 )
 _input_options = _together(
     option("--format", type=_choice(FORMATS), help="Found from the content if not given."),
-    option("--label-column", metavar="COLUMN", help="A name, or a number from 1."),
+    option(
+        "--label-column",
+        metavar="COLUMN",
+        multiple=True,
+        help="A name, or a number from 1. Repeat it for a 0/1 column for each label.",
+    ),
     option("--text-column", "text_columns", metavar="COLUMN", multiple=True, help="May repeat."),
     option("--label-separator", metavar="TEXT", help="Cuts a cell into several labels."),
     _off("--no-header", "header", "The first row is data."),
     option("--delimiter", metavar="CHAR", help="One character, or tab."),
     option("--quotechar", metavar="CHAR", help="One character, or none."),
+    option("--escapechar", metavar="CHAR", help='For CSV that writes a quote as \\".'),
+    option("--sheet", metavar="SHEET", help="Of a workbook: a name or a number. [default: 1]"),
     option("--encoding", metavar="NAME", help="[default: utf-8]"),
     option("--index-base", type=click.IntRange(0, 1), help="The first svmlight index."),
     option("--threads", "n_jobs", type=click.IntRange(1), help="[default: all cores]"),
@@ -146,7 +154,22 @@ _text_options = _together(
 )
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Command(click.Command):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        _, _, order = self.make_parser(context).parse_args(list(arguments))
+        for flag, times in collections.Counter(order).items():
+            if times > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag):
+                say(f"warning: {flag.opts[-1]} is given {times} times, and only the last counts")
+        return super().parse_args(context, arguments)
+
+
+class _Group(click.Group):
+    command_class = _Command
+
+
+@click.group(
+    cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(__version__, prog_name="fastlr")
 def cli() -> None:
     """Logistic regression for large sparse text data."""
@@ -162,7 +185,7 @@ def cli() -> None:
 @option("--checkpoint", metavar="DIR", help="Save each epoch here, and go on from it.")
 @option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")
 def train(**flags: Any) -> None:
-    """Train on text or svmlight files and save the model. DATA may be a glob, or - for input."""
+    """Train on text or svmlight files and save the model. DATA may be a folder, a glob or -."""
     from fastlr.cli.train import run
 
     run(flags)
@@ -172,9 +195,7 @@ def train(**flags: Any) -> None:
 @_model
 @_data
 @option("--top", metavar="K", type=click.IntRange(1), help="Give the K best labels.")
-@option(
-    "-o", "--output", metavar="FILE", help="Write here: CSV if it ends in .csv, else JSON Lines."
-)
+@option("-o", "--output", metavar="FILE", help="Write .csv, .tsv, .parquet or else JSON Lines.")
 @_beam
 @_input_options
 def predict(**flags: Any) -> None:
@@ -245,8 +266,10 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     warnings.showwarning = lambda message, *_: say(f"warning: {message}")
     try:
-        cli.main(arguments, prog_name="fastlr", standalone_mode=False)
-        sys.stdout.flush()
+        # On Windows, click would expand a * or ~ in any argument, even in a text to explain.
+        cli.main(arguments, "fastlr", standalone_mode=False, windows_expand_args=False)
+        if sys.stdout is not None:
+            sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         print(error.format_message())
     except click.ClickException as error:
@@ -256,7 +279,7 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         _fail(error)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes again
+        silence(sys.stdout)
         sys.exit(1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
@@ -264,7 +287,15 @@ def main(arguments: list[str] | None = None) -> None:
         _fail("out of memory; set --memory lower, or --max-weights")
 
 
+def _end(number: int, frame: Any) -> None:
+    """By an exception, so that partial and temporary files are removed on the way out."""
+    sys.exit(128 + number)
+
+
 def process() -> None:
     """`main` as a whole process, which would spend a tenth of a short run collecting garbage."""
     gc.set_threshold(100_000)
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
+        if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup ignores SIGHUP
+            signal.signal(getattr(signal, name), _end)
     main()

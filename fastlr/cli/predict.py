@@ -7,7 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from fastlr.cli.console import printable
 from fastlr.cli.flags import Flags, batches, check_output, load_model
@@ -20,6 +20,7 @@ from fastlr.runtime.atomic import replacing
 Prediction = tuple[list[int], list[Any]]
 
 _ANSWERS_AT_ONCE = 1 << 18
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -36,6 +37,13 @@ def _predictions(model: Model, data: Iterable[Batch], top: int | None) -> Iterat
             )
             for first, last in itertools.pairwise(found.indptr.tolist()):
                 yield ids[first:last], shares[first:last]
+
+
+def _flushing(data: Iterable[Batch], out: TextIO) -> Iterator[Batch]:
+    """The answers to a batch go out before the next is waited for."""
+    for batch in data:
+        yield batch
+        out.flush()
 
 
 def _write_json(out: TextIO, model: Model, rows: Iterable[Prediction], top: int | None) -> None:
@@ -63,9 +71,11 @@ def _cell(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def _write_csv(out: TextIO, model: Model, rows: Iterable[Prediction], top: int | None) -> None:
+def _write_table(
+    out: TextIO, model: Model, rows: Iterable[Prediction], top: int | None, delimiter: str
+) -> None:
     names = [str(plain_label(name)) for name in model.classes.tolist()]
-    writer = csv.writer(out)
+    writer = csv.writer(out, delimiter=delimiter)
     if model.decision.multilabel and not top:
         layout = model.schema.layout
         separator = (layout and layout.label_separator) or "|"
@@ -81,17 +91,48 @@ def _write_csv(out: TextIO, model: Model, rows: Iterable[Prediction], top: int |
         writer.writerow([cell for k, p in pairs for cell in (_cell(names[k]), p)])
 
 
+def _write_parquet(
+    out: BinaryIO, model: Model, rows: Iterator[Prediction], top: int | None
+) -> None:
+    """With the keys of JSON Lines as its columns."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    labels = list(map(plain_label, model.classes.tolist()))
+    are_whole = all(type(label) is int and abs(label) < 2**63 for label in labels)
+    labels, kind = (labels, pa.int64()) if are_whole else (list(map(str, labels)), pa.string())
+    fields = {} if model.decision.multilabel else {"label": kind, "probability": pa.float64()}
+    if model.decision.multilabel or top:
+        fields |= {"labels": pa.list_(kind), "probabilities": pa.list_(pa.float64())}
+    with pq.ParquetWriter(out, schema := pa.schema(fields)) as writer:
+        while run := list(itertools.islice(rows, _ANSWERS_AT_ONCE // (top or 1) + 1)):
+            named = [[labels[k] for k in ids] for ids, _ in run]
+            columns = {"labels": named, "probabilities": [shares for _, shares in run]}
+            if not model.decision.multilabel:
+                columns["label"], columns["probability"] = (
+                    [best[0] for best in column] for column in list(columns.values())
+                )
+            writer.write_table(pa.table({name: columns[name] for name in fields}, schema))
+
+
 def run(flags: Flags) -> None:
     model, path, top = load_model(flags), flags["output"], flags["top"]
-    rows = _predictions(model, batches(model, flags, labelled=False), top)
+    data = batches(model, flags, labelled=False)
     if path in (None, "-"):
-        _write_json(sys.stdout, model, rows, top)
+        _write_json(sys.stdout, model, _predictions(model, _flushing(data, sys.stdout), top), top)
         return
     check_output(path, [flags["model"], *flags["data"]])
-    write = _write_csv if path.lower().endswith(".csv") else _write_json
+    suffix = "".join(path.lower().rpartition(".")[1:])
     with replacing(path) as binary:
+        if suffix == ".parquet":
+            _write_parquet(binary, model, _predictions(model, data, top), top)
+            return
         out = io.TextIOWrapper(binary, "utf-8", "replace", newline="")
+        rows = _predictions(model, _flushing(data, out), top)
         try:
-            write(out, model, rows, top)
+            if suffix in _DELIMITERS:
+                _write_table(out, model, rows, top, _DELIMITERS[suffix])
+            else:
+                _write_json(out, model, rows, top)
         finally:
             out.detach()

@@ -11,17 +11,9 @@ from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
-from fastlr.spec.layout import Layout
 from fastlr.spec.plan import make_plan, settings_of
 from fastlr.spec.recipe import Recipe
 from fastlr.training.progress import Watch
-
-
-def _reading(layout: Layout) -> str:
-    if not layout.text_columns:
-        return f"read as {layout.format}"
-    texts = " and ".join(map(repr, layout.text_columns))
-    return f"read as {layout.format}: the label is column {layout.label_column!r}, the text {texts}"
 
 
 def _outcome(model: Model) -> str:
@@ -52,7 +44,7 @@ def run(flags: Flags) -> None:
             flag = min(settings_of(Recipe, settings))
             raise InputError(f"{flags['data'][0]} is svmlight data, so --{flag} does not apply")
         if not quiet:
-            say(_reading(loaded.layout))
+            say(loaded.description.account)
         with progress_bar(quiet=quiet) as progress:
             watch = Watch(progress, flags["checkpoint"], (lambda _: None) if quiet else say)
             model = jobs.train(loaded, plan, watch)

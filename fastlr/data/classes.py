@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, P
 from fastlr.errors import DataWarning, InputError
-from fastlr.parts.labels import label_text
+from fastlr.parts.labels import composed, label_text
 from fastlr.parts.part import Part
 from fastlr.spec import limits
 
@@ -18,6 +18,7 @@ _FEWEST_IDS = 50
 _LABELS_A_ROW = 4  # allowed for in multilabel data, before its labels look like ids
 _MOST_NAMED = 5
 _WELL_FILLED = 10  # rows of a class
+_FEWEST_SCORES = 6  # distinct labels that are neither whole nor half numbers
 
 
 def sort_classes(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -56,6 +57,28 @@ def _warn_of_lookalikes(names: Sequence[str]) -> None:
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
+def _warn_of_scores(names: Sequence[Any]) -> None:
+    try:
+        odd = [name for name in names if float(name) * 2 % 1 > 0]
+    except ValueError:
+        return
+    if len(odd) >= _FEWEST_SCORES:
+        listed = ", ".join(map(label_text, odd[:3]))
+        warnings.warn(
+            f"the labels look like scores ({listed}, …), but each of the {len(names):,} is taken "
+            "as a class; round them, or name another --label-column",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
+def one_spelling(names: Sequence[Any]) -> list[Any]:
+    """Labels that differ only in how their accents are encoded all take the composed form."""
+    forms = {name: composed(name) for name in names if isinstance(name, str) and not name.isascii()}
+    spellings = collections.Counter(forms.values())
+    return [forms[name] if spellings[forms.get(name, "")] > 1 else name for name in names]
+
+
 def _warn_of_strays(sizes: collections.Counter[Any]) -> None:
     """Among well-filled classes, a class of one row is often a row of totals or units, or an
     error value of a spreadsheet."""
@@ -82,12 +105,16 @@ def _labelled(part: P) -> P:
 def _numbered(part: P, places: dict[Any, int], classes: int, multilabel: bool) -> P:
     labels = part.known_labels
     labels = labels.renumbered(np.array([places[name] for name in labels.names]), classes)
+    labels = labels.without_repeats() if len(places) > classes else labels
     return replace(part, labels=replace(labels, counts=labels.per_row if multilabel else None))
 
 
-def number_classes(data: Dataset[P], *, lists: bool) -> tuple[Dataset[P], np.ndarray, bool]:
+def number_classes(
+    data: Dataset[P], *, lists: bool, hint: str = ""
+) -> tuple[Dataset[P], np.ndarray, bool]:
     """The data with label ids that point into the sorted classes, those, and whether it is
-    multilabel: if the labels came as `lists`, or any row has several."""
+    multilabel: if the labels came as `lists`, or any row has several. `hint` is for rows that
+    all lack a label."""
     names: collections.Counter[Any] = collections.Counter()
     rows = unlabelled = 0
     multilabel = lists
@@ -95,20 +122,23 @@ def number_classes(data: Dataset[P], *, lists: bool) -> tuple[Dataset[P], np.nda
         names.update(found)
         rows, unlabelled, multilabel = rows + count, unlabelled + missing, multilabel or several
     if not names:
-        raise InputError("there are no labelled rows to train on")
+        raise InputError(
+            "there are no labelled rows to train on" + f": {hint}" * bool(rows and hint)
+        )
     if unlabelled and not multilabel:
         warnings.warn(f"skipped {unlabelled:,} rows with no label", DataWarning, stacklevel=2)
         data = data.store(_labelled)
     check_class_count(len(names), rows, multilabel=multilabel)
     has_text = any(isinstance(name, str) for name in names)
     classes, numbers = sort_classes(
-        np.array(list(map(label_text, names) if has_text else names), object)
+        np.array(one_spelling(list(map(label_text, names))) if has_text else list(names), object)
     )
     if has_text:
         _warn_of_lookalikes(classes.tolist())
     else:
         classes = np.array(classes.tolist())
     if not multilabel:
+        _warn_of_scores(classes.tolist())
         _warn_of_strays(names)
     places = dict(zip(names, numbers.tolist(), strict=True))
     return data.view(_numbered, places, len(classes), multilabel), classes, multilabel

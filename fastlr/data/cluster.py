@@ -40,6 +40,8 @@ def connected(client: Any) -> Iterator[Any]:
                     f"cannot reach a Dask scheduler at {client}; start one with `dask scheduler`"
                 ) from error
             stack.enter_context(client)
+        demand = client.submit(int, pure=False)  # an adaptive cluster starts workers only for tasks
+        stack.callback(demand.release)
         try:
             client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
         except TimeoutError as error:

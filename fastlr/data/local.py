@@ -1,19 +1,17 @@
 """Data sets on this machine: in memory while they fit, on disk when they do not."""
 
-import contextlib
 import itertools
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastlr.data.dataset import Dataset, Group, LocalDataset, P, Places, Q, Result
 from fastlr.data.spill import Spill
+from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import in_threads
 
 # Shares of the memory budget. Text exists as strings, counts and weighted rows at one time; a
@@ -24,20 +22,6 @@ _LARGEST_MIXED_PART = 64 << 20
 _PIECES_A_MIXED_PART = 128
 _LARGEST_PLAIN_PART = 4 << 20
 _GROUPS_A_SCAN = 64  # each has a file open
-
-
-def default_memory() -> int:
-    """Three quarters of what the machine, the container or `ulimit -v` allows."""
-    allowed = []
-    with contextlib.suppress(AttributeError, ImportError):  # Windows has neither
-        import resource
-
-        allowed.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-        allowed.append(resource.getrlimit(resource.RLIMIT_AS)[0] // 2)
-    for name in "memory.max", "memory/memory.limit_in_bytes":
-        with contextlib.suppress(OSError, ValueError):
-            allowed.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min((size for size in allowed if size > 0), default=8 << 30) * 3 // 4
 
 
 def plain_part_bytes(memory: int, threads: int) -> int:

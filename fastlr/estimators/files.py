@@ -54,11 +54,11 @@ def fit_files(
 ) -> Any:
     """Train on files of any size, as `fastlr train` does, and return the fitted estimator.
 
-    `paths` may hold globs. `estimator` supplies the options and is not changed; for text files
-    the result is a `TextClassifier`. `memory`, such as "512M", bounds the data held at once.
-    `checkpoint` is a folder to resume from. `client` is a Dask `Client` or a scheduler's address.
-    `layout` takes format, label_column, text_columns, label_separator, header, delimiter,
-    quotechar, encoding and index_base.
+    `paths` may hold globs and folders. `estimator` supplies the options and is not changed; for
+    text files the result is a `TextClassifier`. `memory`, such as "512M", bounds the data held at
+    once. `checkpoint` is a folder to resume from. `client` is a Dask `Client` or a scheduler's
+    address. `layout` takes format, label_column, text_columns, label_separator, header, delimiter,
+    quotechar, escapechar, sheet, encoding and index_base.
     """
     require(
         isinstance(estimator, Classifier | None),

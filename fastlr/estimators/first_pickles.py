@@ -30,7 +30,7 @@ for _path, _classes in ALIASES.items():
 
 
 def featuriser(old: Any) -> Ngrams | None:
-    return old and Ngrams(Recipe(**vars(old.recipe)), old.vocabulary, old.factors)
+    return old and Ngrams(Recipe(**vars(old.recipe)), old.vocabulary, old.factors, False)
 
 
 def model(old: Any) -> Model:

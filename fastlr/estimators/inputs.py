@@ -1,6 +1,5 @@
-"""From what users pass to an estimator to parts, labels and weights."""
+"""From what users pass to an estimator to matrices, labels and weights."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +11,7 @@ from fastlr.data.validation import validated
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
-from fastlr.parts.records import Records
 from fastlr.spec import limits
-
-_PART_CHARACTERS = 1 << 20
 
 
 class Target(NamedTuple):
@@ -63,7 +59,7 @@ def _refuse_non_labels(y: np.ndarray) -> None:
         )
 
 
-def _target(names: np.ndarray, rows: int, lists: Labels | None = None) -> Target:
+def named_target(names: np.ndarray, rows: int, lists: Labels | None = None) -> Target:
     """From a name for each row or, for multilabel, from the names that `lists` point to."""
     try:
         _refuse_non_labels(names)
@@ -97,7 +93,7 @@ def as_target(y: Any, rows: int) -> Target:
         if y.shape[1] > limits.MOST_CLASSES:
             check_class_count(y.shape[1], rows)
         return _indicator(y)
-    return _target(column_or_1d(y.toarray() if sp.issparse(y) else y, warn=True), rows)
+    return named_target(column_or_1d(y.toarray() if sp.issparse(y) else y, warn=True), rows)
 
 
 def as_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:
@@ -110,73 +106,3 @@ def as_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:
     if (bad := ~((weights >= 0) & (weights < np.inf))).any():
         raise InputError(f"sample_weight is negative, NaN or infinite in row {bad.argmax()}")
     return weights
-
-
-def as_list(values: Any, noun: str) -> list[Any]:
-    """From a list or any other iterable, NumPy, pandas or Arrow."""
-    if isinstance(values, str | bytes) or values is None:
-        raise InputError(f"expected a list of {noun}s, not {type(values).__name__}")
-    if getattr(values, "ndim", 1) != 1:
-        if values.ndim != 2 or values.shape[1] != 1 or sp.issparse(values):
-            raise InputError(f"expected one column of {noun}s, but the shape is {values.shape}")
-        values = np.asarray(values)[:, 0]
-    for method in "to_pylist", "tolist":
-        if hasattr(values, method):
-            return getattr(values, method)()
-    return values if isinstance(values, list) else list(values)
-
-
-def as_strings(texts: Any) -> list[str]:
-    strings = as_list(texts, "text")
-    for row, text in enumerate(strings):
-        if not isinstance(text, str):
-            raise InputError(f"row {row} is {text!r:.40}, not a string")
-        if len(text) > limits.LONGEST_LINE:
-            raise InputError(
-                f"row {row} is longer than the limit of {limits.LONGEST_LINE >> 20} MiB"
-            )
-    return strings
-
-
-def runs_of(strings: list[str]) -> Iterator[slice]:
-    """Runs of texts that are each a good task for one thread; an empty one if there are none."""
-    start = size = 0
-    for row, text in enumerate(strings):
-        if size >= _PART_CHARACTERS:
-            yield slice(start, row)
-            start, size = row, 0
-        size += len(text) + 16
-    yield slice(start, len(strings))
-
-
-def as_records(strings: list[str], labels: Labels | None) -> list[Records]:
-    runs = runs_of(strings)
-    return [Records.of(strings[run], None if labels is None else labels[run]) for run in runs]
-
-
-def _as_names(labels: Sequence[Any]) -> np.ndarray:
-    """NumPy would turn numbers among strings into strings."""
-    mixed = len({isinstance(label, str) for label in labels}) > 1
-    return np.array(labels, object if mixed else None)
-
-
-def text_target(labels: Any, rows: int) -> Target:
-    """A list of labels for each text means multilabel."""
-    if (
-        sp.issparse(labels)
-        or labels is None
-        or (getattr(labels, "ndim", 1) == 2 and labels.dtype.kind in "biuf")
-    ):
-        return as_target(labels, rows)
-    listed = as_list(labels, "label")
-    several = [isinstance(label, list | tuple | set | frozenset | np.ndarray) for label in listed]
-    if not any(several):
-        return as_target(_as_names(listed), rows)
-    if len(listed) != rows:
-        raise InputError(f"inconsistent numbers of samples: {rows} texts and {len(listed)} labels")
-    lists = Labels.from_lists(
-        [list(x) if many else [x] for x, many in zip(listed, several, strict=True)]
-    )
-    if not len(lists.names):
-        raise InputError("no text has a label")
-    return _target(_as_names(lists.names), rows, lists)

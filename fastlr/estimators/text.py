@@ -1,6 +1,7 @@
 """`TextClassifier`: from labelled strings to a model that explains itself."""
 
 import itertools
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,16 @@ import numpy as np
 from fastlr.data.local import in_memory
 from fastlr.errors import InputError
 from fastlr.estimators.base import Probabilistic
-from fastlr.estimators.inputs import as_list, as_records, as_strings, text_target
-from fastlr.estimators.linear import Linear
+from fastlr.estimators.inputs import as_sample_weight
+from fastlr.estimators.label_lists import LabelLists
+from fastlr.estimators.linear import Linear, LogisticRegression
+from fastlr.estimators.text_inputs import as_list, as_records, in_runs, text_target
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer, featurise
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
+from fastlr.model.matching import Matcher
 from fastlr.parts.batch import Batch
-from fastlr.parts.records import Records
+from fastlr.parts.labels import Labels
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.checks import is_count, require
 from fastlr.spec.plan import make_plan
@@ -27,7 +31,8 @@ class TextClassifier(Probabilistic, TakesTexts):
     """With no arguments it chooses its own features and C, and calibrates its probabilities.
 
     `vectorizer`, a `TextVectorizer`, fixes the features. `classifier`, a `LogisticRegression` or
-    `Perceptron`, fixes the training options. Both are only read.
+    `Perceptron`, fixes the training options. Both are only read. A `LogisticRegression` brings its
+    own default of C=1, which costs accuracy on text: give it `C="auto"` to keep the search.
     """
 
     def __init__(
@@ -43,6 +48,21 @@ class TextClassifier(Probabilistic, TakesTexts):
         halves = (half._given() for half in (vectorizer, classifier) if half is not None)
         return {name: value for given in halves for name, value in given.items()}
 
+    def set_params(self, **params: Any) -> Self:
+        """`classifier__…` and `vectorizer__…` work on a half that is None too: it becomes
+        `LogisticRegression(C="auto")` or `TextVectorizer()`."""
+        halves = {"classifier": LogisticRegression(C="auto"), "vectorizer": TextVectorizer()}
+        for name, half in halves.items():
+            is_none = params.get(name, getattr(self, name)) is None
+            if is_none and any(key.startswith(f"{name}__") for key in params):
+                params[name] = half
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def _watch(self) -> Watch:
         return Watch() if self.classifier is None else self.classifier._watch()
 
@@ -52,16 +72,19 @@ class TextClassifier(Probabilistic, TakesTexts):
     def _threads(self) -> int:
         return thread_count(getattr(self.classifier, "n_jobs", None))
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """X is texts. y has a label for each or, for multilabel, a list of labels."""
-        plan, strings = make_plan(self._given(), text=True), as_strings(X)
-        if not strings:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """X is texts. y has a label for each or, for multilabel, a list of labels or a 0/1 row."""
+        plan, records = make_plan(self._given(), text=True), as_records(X)
+        if not len(records):
             raise InputError("there are no rows to train on")
-        labels, classes, multilabel = text_target(y, len(strings))
-        corpus = Corpus(
-            in_memory(as_records(strings, labels), self._threads()), classes, multilabel
-        )
-        return self._finish_fit(train_text(corpus, plan, self._watch()))
+        (labels, classes, multilabel), is_matrix = text_target(y, len(records))
+        weights = as_sample_weight(sample_weight, len(records))
+        records = replace(records, labels=labels, sample_weight=weights)
+        if weights is not None and weights.any() and not weights.all():
+            records = records.take(weights > 0)  # or their words would enter the vocabulary
+        corpus = Corpus(in_memory(in_runs(records), self._threads()), classes, multilabel)
+        model = train_text(corpus, plan, self._watch())
+        return self._finish_fit(model.with_schema(indicator_labels=is_matrix or None))
 
     def _rows(self, X: Any) -> tuple[Batch, int]:
         learnt, threads = self._fitted.featuriser, self._threads()
@@ -74,7 +97,7 @@ class TextClassifier(Probabilistic, TakesTexts):
         learnt = self._fitted.featuriser
         assert learnt is not None
         vectorizer = TextVectorizer(**learnt.settings())
-        vectorizer._featuriser = learnt
+        vectorizer._featuriser, vectorizer._names = learnt, self._fitted.names
         return vectorizer
 
     def predict(self, X: Any) -> Any:
@@ -85,17 +108,38 @@ class TextClassifier(Probabilistic, TakesTexts):
             return model.classes[model.best(batch, threads)]
         indptr, ids, _ = model.answers(batch, None, threads)
         labels = model.classes[ids].tolist()
-        return [labels[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
+        lists = [labels[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
+        return LabelLists(lists, len(model.classes)) if model.schema.indicator_labels else lists
+
+    def _true_labels(self, y: Any, rows: int) -> Labels:
+        """Their ids are the model's classes, or −1."""
+        model, layout = self._fitted, self._fitted.schema.layout
+        (labels, names, _), is_matrix = text_target(y, rows)
+        if is_matrix and layout and len(layout.label_columns) == len(names):
+            names = np.array(layout.label_columns)
+        places = np.array(list(map(Matcher(model.classes.tolist()).place, names.tolist())))
+        return labels.renumbered(places, len(model.classes))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. A multilabel row counts only if its whole set of labels is right."""
-        if not self._fitted.decision.multilabel:
-            return float(super().score(X, as_list(y, "label"), sample_weight))
-        predicted = self.predict(X)
-        labels, classes, _ = text_target(y, len(predicted))
-        truth = np.split(classes[labels.ids], np.cumsum(labels.per_row)[:-1])
-        right = [set(a) == set(b.tolist()) for a, b in zip(predicted, truth, strict=True)]
-        return float(np.average(right, weights=sample_weight))
+        """Accuracy. A multilabel row counts only if its whole set of labels is right. The label 1
+        matches the class "1" of a model from a file."""
+        model, (batch, threads) = self._fitted, self._rows(X)
+        weights = as_sample_weight(sample_weight, len(batch))
+        if not model.decision.multilabel:
+            truth, place = as_list(y, "label"), Matcher(model.classes.tolist()).place
+            if len(truth) != len(batch) or not truth:
+                counts = f"{len(batch)} texts and {len(truth)} labels"
+                raise InputError(f"inconsistent numbers of samples: {counts}")
+            places = np.array(list(map(place, truth)))
+            return float(np.average(model.best(batch, threads) == places, weights=weights))
+        labels = self._true_labels(y, len(batch))
+        indptr, ids, _ = model.answers(batch, None, threads)
+        pairs = zip(
+            np.split(ids, indptr[1:-1]),
+            np.split(labels.ids, labels.per_row.cumsum()[:-1]),
+            strict=True,
+        )
+        return float(np.average([set(a) == set(b) for a, b in pairs], weights=weights))
 
     def top_features(self, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
         """For each class, the (feature, weight) pairs that speak most for it, strongest first."""
@@ -104,4 +148,4 @@ class TextClassifier(Probabilistic, TakesTexts):
 
     def explain(self, text: str, label: Any = None) -> Explanation:
         """The contributions that add up to the text's score for its best label, or for `label`."""
-        return explain.explain(self._fitted, Records.of(as_strings([text])), label)
+        return explain.explain(self._fitted, as_records([text]), label)

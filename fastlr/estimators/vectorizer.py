@@ -1,27 +1,33 @@
 """`TextVectorizer`: from strings to CSR."""
 
 import sys
+from collections.abc import Sized
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from fastlr.data.dataset import Dataset
 from fastlr.data.local import in_memory
 from fastlr.data.validation import to_csr
 from fastlr.errors import InputError
-from fastlr.estimators.inputs import as_records, as_strings, runs_of, text_target
 from fastlr.estimators.pickling import PicklesPlainly
+from fastlr.estimators.text_inputs import as_records, as_strings, in_runs, text_target
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tokeniser import hashing
 from fastlr.featurisers.tokeniser.cleaning import cleaner
 from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
 from fastlr.parts.batch import Batch
-from fastlr.parts.records import Records
+from fastlr.parts.records import TEXT, Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.plan import settings_of
 from fastlr.spec.recipe import Recipe
+
+_SPELLED_RUNS, _MOST_SPELLED = 2, 100_000
 
 
 class TakesTexts(BaseEstimator):
@@ -33,18 +39,24 @@ class TakesTexts(BaseEstimator):
 
 
 def featurise(learnt: Featuriser, texts: Any, threads: int) -> Batch:
-    strings = as_strings(texts)
-    runs = list(runs_of(strings))
-    if len(runs) == 1:
-        return learnt.transform(Records.of(strings))
-    parts = in_threads(lambda run: learnt.transform(Records.of(strings[run])), runs, threads)
-    return Batch.concatenate(list(parts))
+    runs = in_runs(as_records(texts))
+    return Batch.concatenate(list(in_threads(learnt.transform, runs, min(threads, len(runs)))))
+
+
+def _spellings(learnt: Featuriser, runs: list[Records], threads: int) -> dict[int, str]:
+    """Of the commonest features in a sample of the texts. All would cost more than the fit."""
+    sample = in_memory(runs[:: -(-len(runs) // _SPELLED_RUNS)], threads)
+    found = np.concatenate([batch.indices for batch in sample.each(learnt.transform)])
+    features, texts = np.unique(found, return_counts=True)
+    features = np.sort(features[np.argsort(-texts, kind="stable")[:_MOST_SPELLED]])
+    return dict(zip(features.tolist(), learnt.names(sample, features), strict=True))
 
 
 class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
     """Hashed word and character n-grams. docs/library.md describes each parameter."""
 
     _featuriser: Featuriser
+    _names: dict[int, str]
 
     def __init__(
         self,
@@ -84,36 +96,67 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
 
     def tokenize(self, text: str) -> list[str]:
         """The word tokens, folded and cleaned. A punctuation mark is a token too."""
-        (text,), clean = as_strings([text]), cleaner(self._recipe())
+        drops_phrases = getattr(getattr(self, "_featuriser", None), "drops_phrases", True)
+        recipe = Ngrams(self._recipe(), drops_phrases=drops_phrases).applied_recipe
+        (text,), clean = as_strings([text]), cleaner(recipe)
         return hashing.tokenize(text if clean is None else clean(text))
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        if self._recipe().learns:
-            self.fit_transform(X, y)
-        else:
-            self._featuriser = Ngrams(self._recipe())
-        return self
-
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        recipe, strings = self._recipe(), as_strings(X)
-        if not recipe.learns:
-            return self.fit(strings).transform(strings)
-        if not strings:
+    def _learn(self, records: Records, y: Any) -> Dataset[Batch]:
+        """Returns the counts of the features."""
+        recipe, threads = self._recipe(), thread_count(self.n_jobs)
+        if not len(records):
             raise InputError("there are no texts to fit")
-        target = text_target(y, len(strings)) if recipe.weighting == "nb" else None
-        parts = as_records(strings, target.labels if target else None)
+        target = text_target(y, len(records))[0] if recipe.weighting == "nb" else None
+        runs = in_runs(replace(records, labels=target.labels if target else None))
         # The matrix has to fit in memory, so nothing on the way to it goes to disk.
-        records = in_memory(parts, thread_count(self.n_jobs), sys.maxsize)
-        ngrams, counts = learn_vocabulary(records, recipe)
+        ngrams, counts = learn_vocabulary(in_memory(runs, threads, sys.maxsize), recipe)
         if not ngrams.n_features:
             raise InputError(f"no feature occurs in at least min_df={recipe.min_df} texts")
         if target:
             ngrams = with_naive_bayes(ngrams, counts.mixed(), len(target.classes))
-        self._featuriser = ngrams
+        self._featuriser, self._names = ngrams, _spellings(ngrams, runs, threads)
+        return counts
+
+    def _fit_buckets(self, records: Records | None) -> None:
+        self._featuriser, self._names = Ngrams(self._recipe()), {}
+        if records:
+            self._names = _spellings(self._featuriser, in_runs(records), thread_count(self.n_jobs))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        if self._recipe().learns:
+            self._learn(as_records(X), y)
+        else:  # it needs no texts, so it takes none from an iterator
+            self._fit_buckets(as_records(X) if isinstance(X, Sized) else None)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        records = as_records(X)
+        if not self._recipe().learns:
+            self._fit_buckets(records)
+            return self.transform(records.columns.arrays[TEXT])
+        counts, ngrams = self._learn(records, y), self._featuriser
+        assert isinstance(ngrams, Ngrams)
         return to_csr(Batch.concatenate(list(counts.each(ngrams.weigh))))
 
-    def transform(self, X: Any) -> Any:
+    def _learnt(self) -> Featuriser:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("This TextVectorizer learns from texts: call fit first")
-        learnt = getattr(self, "_featuriser", None) or Ngrams(self._recipe())
-        return to_csr(featurise(learnt, X, thread_count(self.n_jobs)))
+        return getattr(self, "_featuriser", None) or Ngrams(self._recipe())
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A spelling for each column or, where none was kept, its hash bucket, as in `#1234`."""
+        learnt = self._learnt()
+        assert isinstance(learnt, Ngrams)
+        buckets = (
+            range(learnt.n_features)
+            if learnt.vocabulary is None
+            else learnt.vocabulary.ids.tolist()
+        )
+        names = np.array([f"#{bucket}" for bucket in buckets], object)
+        # Long spellings are cut, and so may be equal.
+        columns = {name: k for k, name in getattr(self, "_names", {}).items() if name}
+        names[list(columns.values())] = list(columns)
+        return names
+
+    def transform(self, X: Any) -> Any:
+        return to_csr(featurise(self._learnt(), X, thread_count(self.n_jobs)))

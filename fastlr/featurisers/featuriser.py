@@ -18,6 +18,11 @@ class Featuriser(ABC):
     @abstractmethod
     def n_features(self) -> int: ...
 
+    @property
+    def fits_version_1(self) -> bool:
+        """Whether the first release would make the same features from its file."""
+        return False
+
     @abstractmethod
     def transform(self, records: Records) -> Batch:
         """The same rows, with all their belongings but the columns that became features."""

@@ -3,7 +3,7 @@
 Kernels are imported on first use, so that a model can be opened and described without Numba.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,13 +27,35 @@ class Ngrams(Featuriser):
     recipe: Recipe
     vocabulary: Subset | None = None  # None keeps every bucket
     factors: np.ndarray | None = None
+    drops_phrases: bool = True  # in version 1, a stop word of several tokens never matched
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return Ngrams, (self.recipe, self.vocabulary, self.factors)  # for workers; without views
+        # For workers, without the views.
+        return Ngrams, (self.recipe, self.vocabulary, self.factors, self.drops_phrases)
 
     @property
     def n_features(self) -> int:
         return self.recipe.grams.buckets if self.vocabulary is None else len(self.vocabulary)
+
+    @cached_property
+    def _phrases(self) -> set[str]:
+        if not isinstance(self.recipe.stop_words, tuple):
+            return set()
+        from fastlr.featurisers.tokeniser import cleaning
+
+        return set(cleaning.phrases_of(self.recipe))
+
+    @cached_property
+    def applied_recipe(self) -> Recipe:
+        if self.drops_phrases or not self._phrases:
+            return self.recipe
+        # A blank matches no token, and keeps the cleaning on.
+        words = (" " if word in self._phrases else word for word in self.recipe.stop_words or ())
+        return replace(self.recipe, stop_words=tuple(words))
+
+    @property
+    def fits_version_1(self) -> bool:
+        return not (self.drops_phrases and self._phrases)
 
     @cached_property
     def _factors(self) -> np.ndarray:
@@ -64,7 +86,7 @@ class Ngrams(Featuriser):
     def transform(self, records: Records) -> Batch:
         from fastlr.featurisers.tokeniser import counting
 
-        rows = counting.count(records, self.recipe)
+        rows = counting.count(records, self.applied_recipe)
         if self.vocabulary is not None:
             rows = self.vocabulary.select_rows(rows)
         others = records.columns.without(TEXT)
@@ -74,7 +96,7 @@ class Ngrams(Featuriser):
         from fastlr.featurisers.tokeniser import counting
 
         buckets = features if self.vocabulary is None else self.vocabulary.ids[features]
-        return counting.spellings(records, self.recipe, buckets)
+        return counting.spellings(records, self.applied_recipe, buckets)
 
     def settings(self) -> dict[str, Any]:
         return asdict(self.recipe)
@@ -83,12 +105,15 @@ class Ngrams(Featuriser):
         arrays = {} if self.vocabulary is None else {"vocabulary": self.vocabulary.gaps()}
         if self.factors is not None:
             arrays["factors"] = self.factors
+        if not self.fits_version_1:
+            arrays["drops_phrases"] = np.ones(1, np.uint8)
         return arrays
 
     @classmethod
     def restored(cls, settings: Any, arrays: archive.Arrays) -> Self:
         recipe = Recipe(**fields_of(Recipe, settings, "recipe"))
         factors = archive.floats(arrays, "factors") if recipe.has_factors else None
-        ngrams = cls(recipe, Subset.from_gaps(arrays, "vocabulary", recipe.grams.buckets), factors)
+        vocabulary = Subset.from_gaps(arrays, "vocabulary", recipe.grams.buckets)
+        ngrams = cls(recipe, vocabulary, factors, "drops_phrases" in arrays)
         archive.check(factors is None or factors.shape == (ngrams.n_features,), "factors")
         return ngrams

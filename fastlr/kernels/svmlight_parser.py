@@ -142,9 +142,10 @@ def _is_qid(text: np.ndarray, at: int) -> bool:
 
 
 @kernel
-def parse(text: np.ndarray, out: Parsed) -> tuple[int, int, int, int, bool]:
+def parse(text: np.ndarray, out: Parsed, labelled: bool) -> tuple[int, int, int, int, bool]:
     """`text` ends with a newline. Returns the status, the offset of the field at fault, the
-    numbers of rows and of labels, and whether the indices of every row rise."""
+    numbers of rows and of labels, and whether the indices of every row rise. Unless they are
+    `labelled`, any word may stand for a row's labels."""
     at = rows = entries = labels = hard_labels = hard_values = 0
     rising = True
     out.indptr[0] = 0
@@ -158,6 +159,11 @@ def parse(text: np.ndarray, out: Parsed) -> tuple[int, int, int, int, bool]:
         out.starts[rows] = field = at
         first_label = labels
         more = not _starts_pair(text, at)
+        while more and not labelled:
+            while not _ends_field(_at(text, at)):
+                at += 1
+            more, at = _at(text, at - 1) == _COMMA, _skip(text, at, _SPACE, _TAB)
+            more &= not (_ends_line(_at(text, at)) or _starts_pair(text, at))
         while more:
             end, value = _number(text, at)
             more = end > 0 and _at(text, end) == _COMMA

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.model.matching import Matcher
 from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels, label_text, plain_label
+from fastlr.parts.labels import Labels, plain_label
 
 BINS = 15
 
@@ -39,23 +40,13 @@ class Evaluation:
     def __init__(self, model: Model, threads: int = 1) -> None:
         self.model = model
         self._threads = threads
-        self._places = {label_text(name): k for k, name in enumerate(model.classes.tolist())}
-        self._numeric = model.classes.dtype.kind in "iuf"
+        self._place = Matcher(model.classes.tolist()).place
         self.rows = self._exact = self._first_right = 0
         self._loss, self._ranking = 0.0, np.zeros(len(_RANKING))
         self._hits, self._given, self._support = np.zeros((3, len(model.classes)), np.int64)
         self.unknown: collections.Counter[Any] = collections.Counter()
         self.confusions: collections.Counter[tuple[int, int]] = collections.Counter()
         self.bins = np.zeros((3, BINS))  # predictions, their summed confidence, the right ones
-
-    def _place(self, name: Any) -> int:
-        text = label_text(name)
-        if self._numeric and text not in self._places:
-            try:
-                text = label_text(float(text))
-            except ValueError:
-                return -1
-        return self._places.get(text, -1)
 
     def add(self, batch: Batch) -> None:
         for part, found in self.model.shortlists(batch, _RANKS, self._threads):

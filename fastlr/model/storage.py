@@ -20,7 +20,6 @@ from fastlr.spec.report import from_about, to_about
 from fastlr.spec.typed_json import fields_of, parse
 
 VERSION = 2
-_FLAT_VERSION = 1  # which has all that a flat model needs, so an earlier fastlr can open it
 
 _USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need not name
 _IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
@@ -61,6 +60,13 @@ def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser | 
     return None if settings is None else _kind(Featuriser, metadata).restored(settings, arrays)
 
 
+def _version(model: Model) -> int:
+    """The earliest that can hold it, so that an earlier fastlr opens what it can."""
+    parts = (part for part in (model.featuriser, model.schema.layout) if part is not None)
+    is_old = model.scorer.kind == "flat" and all(part.fits_version_1 for part in parts)
+    return 1 if is_old else VERSION
+
+
 def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
     described, learnt = encode_featuriser(model.featuriser)
     arrays = {**model.scorer.stored(), **learnt}
@@ -69,7 +75,7 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
     elif any(isinstance(label, tuple) for label in model.classes):
         raise InputError("cannot save a label of type tuple")
     metadata = {
-        "version": _FLAT_VERSION if model.scorer.kind == "flat" else VERSION,
+        "version": _version(model),
         "width": model.scorer.n_features,
         "classes": model.classes.tolist() if model.classes.dtype.hasobject else None,
         "decision": {key: x for key, x in asdict(model.decision).items() if key not in _IMPLIED},

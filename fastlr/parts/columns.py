@@ -48,6 +48,13 @@ class Strings(NamedTuple):
     def rows(self) -> int:
         return len(self.indptr) - 1
 
+    @property
+    def first_bytes(self) -> np.ndarray:
+        """Of each string; 0 for an empty one."""
+        if not len(self.utf8):
+            return np.zeros(self.rows, np.uint8)
+        return self.utf8.take(self.indptr[:-1], mode="clip") * (self.indptr[1:] > self.indptr[:-1])
+
     def text(self, row: int) -> str:
         return self.utf8[self.indptr[row] : self.indptr[row + 1]].tobytes().decode()
 

@@ -1,5 +1,6 @@
 """The labels of a run of rows."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,39 @@ def plain_label(name: Any) -> Any:
 
 def label_text(name: Any) -> str:
     return str(plain_label(name))
+
+
+def composed(name: str) -> str:
+    """In Unicode's composed form. That takes quadratic time at worst, so a long one stays."""
+    return unicodedata.normalize("NFC", name) if len(name) < 1000 else name
+
+
+_FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
+_FLAG_WORDS = _FLAGS | {"no": False, "yes": True}
+
+
+def flag_of(value: Any) -> bool | None:
+    """None if it is no spelling of 0 or 1."""
+    return _FLAG_WORDS.get(str(value).strip().lower())
+
+
+def listed_labels(value: Any, separator: str | None) -> list[Any] | None:
+    """The items of a cell that is a list or, with a separator, a string; else None."""
+    if not (separator and isinstance(value, str)):
+        return value if isinstance(value, list) else None
+    if (value := value.strip()).startswith("[") and value.endswith("]") and "]" not in value[:-1]:
+        return [item.strip().strip("'\"") for item in value[1:-1].split(separator)]
+    return value.split(separator) if value else []
+
+
+def indicator_length(rows: Sequence[Sequence[Any]], expected: int | None = None) -> int | None:
+    """The length of these lists if they have a 0 or 1 for each label. A list of the labels 0 and 1
+    themselves would never repeat one."""
+    lengths = set(map(len, rows))
+    if len(lengths) != 1 or not all(str(x).strip().lower() in _FLAGS for row in rows for x in row):
+        return None
+    is_sure = lengths == {expected} or any(len(set(map(flag_of, row))) < len(row) for row in rows)
+    return lengths.pop() if is_sure else None
 
 
 @dataclass(frozen=True)
@@ -68,6 +102,14 @@ class Labels:
     def renumbered(self, places: np.ndarray, classes: int) -> "Labels":
         """With name k as class number `places[k]`."""
         return Labels(places.astype(np.int32)[self.ids], range(classes), self.counts)
+
+    def without_repeats(self) -> "Labels":
+        """Each row has each of its labels once."""
+        if self.counts is None or self.counts.max(initial=0) < 2:
+            return self
+        rows, ids = np.divmod(np.unique(self.rows * len(self.names) + self.ids), len(self.names))
+        counts = np.bincount(rows, minlength=len(self)).astype(np.int32)
+        return Labels(ids.astype(np.int32), self.names, counts)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Labels":
         """A run of rows, or those where a mask is set."""

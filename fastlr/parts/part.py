@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -61,6 +61,12 @@ class Part(ABC):
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return parts[0] if len(parts) == 1 else replace(parts[0], **cls._joined(parts))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what it has cached: views of its arrays would each be pickled as a copy."""
+        return {
+            entry.name: getattr(self, entry.name) if entry.init else {} for entry in fields(self)
+        }
 
     def __sizeof__(self) -> int:
         return self.nbytes  # Dask decides by this whether a part is worth moving

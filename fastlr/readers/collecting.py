@@ -1,59 +1,123 @@
-"""From the cells that a reader of text yields to parts of named columns."""
+"""From a chunk of a file's columns to a part: its texts joined, its labels numbered."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from dataclasses import replace
 from typing import Any
 
-from fastlr.parts.labels import Labels
-from fastlr.parts.records import Records
-from fastlr.readers.request import Opened, Request
-from fastlr.readers.source import Source
+import numpy as np
 
-_BYTES_A_ROW = 64  # beside its text, so that empty texts fill a part too
+from fastlr.parts.columns import Columns, Strings
+from fastlr.parts.records import TEXT, Records
+from fastlr.readers import labelling
+from fastlr.readers.request import Notes, Request
+from fastlr.readers.sniffing.doubts import REJECTIONS
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.sniffing.sample import as_cell
+from fastlr.readers.tables import Cells, Chunk, Refusal, Task
 
 
-def _typed_label(value: Any) -> Any:
-    """Integers stay integers; any other label is a string with no outer spaces."""
-    if isinstance(value, list):
-        return [label for label in map(_typed_label, value) if label is not None]
-    if value is None or value != value:
+def _arrow_strings(cells: Cells) -> Any:
+    """As `large_string`, or None if that takes a look at each cell."""
+    if isinstance(cells, list):
         return None
-    if isinstance(value, bool):
-        return str(value).lower()
-    return value if isinstance(value, int) else str(value).strip() or None
+    import pyarrow as pa
+
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if not str(kind).removeprefix("large_").startswith(("string", "binary")):
+        return None
+    try:
+        return cells if cells.type == pa.large_string() else cells.cast(pa.large_string())
+    except pa.ArrowException:
+        return None
 
 
-def _labels(labels: list[Any]) -> Labels:
-    if any(isinstance(label, list) for label in labels):
-        return Labels.from_lists([x if isinstance(x, list) else [x] for x in labels])
-    return Labels.of(labels)
+def _values(cells: Cells) -> list[Any]:
+    return cells if isinstance(cells, list) else cells.to_pylist()
 
 
-def _part(labels: list[Any], cells: Sequence[Any], request: Request) -> Records:
-    """`cells` are those of one row after another."""
-    step = 2 + len(request.carried)
-    texts, *others = (cells[k::step] for k in range(1, step))
-    carried = dict(zip(request.carried, others, strict=True))
-    return Records.of(texts, _labels(labels) if request.labelled else None, carried)
+def _python_strings(cells: Cells, refusal: Refusal) -> list[str | None]:
+    strings: list[str | None] = []
+    for row, value in enumerate(_values(cells)):
+        try:
+            if isinstance(value, dict | list):
+                raise refusal(row, "the text is not a string; name another --text-column")
+            text = value.decode() if isinstance(value, bytes) else value
+        except UnicodeDecodeError as error:
+            raise refusal(row, "the text is not UTF-8; name another --text-column") from error
+        strings.append(None if text is None or text != text else str(text))
+    return strings
 
 
-def collect(source: Source, opened: Opened, request: Request, part_bytes: int) -> Iterator[Records]:
-    separator = opened.layout.label_separator
-    labels: list[Any] = []
-    cells: list[Any] = []
-    size = 0
-    for row in opened.cells:
-        if request.labelled:
-            label = row[0]
-            if separator and isinstance(label, str):
-                label = label.split(separator) if label.strip() else None
-            if (label := _typed_label(label)) is None:
-                request.notes["skipped {} rows with no label in " + source.name] += 1
-                continue
-            labels.append(label)
-        cells += row
-        size += len(row[1]) + _BYTES_A_ROW
-        if size >= part_bytes:
-            yield _part(labels, cells, request)
-            labels, cells, size = [], [], 0
-    if cells:
-        yield _part(labels, cells, request)
+def _scalar(text: str) -> Any:
+    return Strings.of([text]).to_arrow()[0]
+
+
+def _joined(first: Any, second: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.coalesce(pc.binary_join_element_wise(first, second, _scalar("\n")), first, second)
+
+
+def _texts(columns: list[Cells], refusal: Refusal) -> tuple[Any, int]:
+    """Those of each row on lines of their own, and how many rows have none."""
+    arrays = list(map(_arrow_strings, columns))
+    if all(array is not None for array in arrays):
+        texts = functools.reduce(_joined, arrays)
+        return texts.fill_null(_scalar("")) if texts.null_count else texts, texts.null_count
+    rows = zip(*(_python_strings(cells, refusal) for cells in columns), strict=True)
+    found = [[text for text in row if text is not None] for row in rows]
+    return Strings.of(list(map("\n".join, found))).to_arrow(), found.count([])
+
+
+def _as_typed(cells: Cells) -> Any:
+    if (array := _arrow_strings(cells)) is not None and not array.null_count:
+        return array
+    return Strings.of(list(map(as_cell, _values(cells)))).to_arrow()
+
+
+def _count_rejections(cells: Cells) -> int:
+    words = labelling.as_written(cells).labels
+    is_rejection = np.array([str(word).lower() in REJECTIONS for word in words.names], bool)
+    return int(np.count_nonzero(is_rejection[words.ids]))
+
+
+def _with_folders(chunk: Chunk, reading: Reading) -> Chunk:
+    if (sample := reading.sample) is None:
+        return chunk
+    wanted = {*reading.labels, *reading.texts, *reading.carried, *reading.verdicts}
+    folders = {k: list(sample.values(k)) * len(chunk) for k in wanted if k >= sample.width}
+    return replace(chunk, columns=chunk.columns | folders)
+
+
+def collect(
+    name: str, reading: Reading, request: Request, task: Task
+) -> tuple[Records | None, Notes]:
+    """The rows of the file `name` that `task` parses, if it has any, and the notes on them."""
+    chunk = task()
+    notes = chunk.notes
+    if not len(chunk):
+        return None, notes
+    chunk = _with_folders(chunk, reading)
+    texts, absent = _texts([chunk.columns[k] for k in reading.texts], chunk.refusal)
+    notes[f"{{}} rows of {name} have no text, and were read as empty"] += absent
+    carried = (_as_typed(chunk.columns[k]) for k in reading.carried)
+    arrays = {**dict(zip(request.carried, carried, strict=True)), TEXT: texts}
+    if not reading.labels:
+        return Records(columns=Columns(arrays)), notes
+    for column in reading.verdicts:
+        assert reading.sample is not None
+        notes[
+            f"{name}: the column {reading.sample.listed([column])} marks {{}} rows as rejected or "
+            "ignored, but their labels are taken as true; leave those rows out"
+        ] += _count_rejections(chunk.columns[column])
+    labels, missing = labelling.labels_of(chunk, reading)
+    part = Records(columns=Columns(arrays), labels=labels)
+    if reading.layout.label_separator and not reading.layout.indicators:
+        empty = int(np.count_nonzero(labels.per_row == 0))
+        notes[f"{{}} rows of {name} have an empty label cell, and count as having no label"] += (
+            empty
+        )
+    elif missing.any():
+        notes[f"skipped {{}} rows with no label in {name}"] += int(missing.sum())
+        part = part.take(~missing)
+    return part if len(part) else None, notes

@@ -1,51 +1,98 @@
-"""Splitting CSV and TSV into rows of fields, each with the number of its first line.
+"""Splitting CSV and TSV into rows of fields, for the lines that Arrow cannot be trusted with.
 
-The standard library's reader is used, not Arrow's, because it reports an unclosed quote and the
-line that it is on.
+The standard library's reader reports an unclosed quote and the line that it is on.
 """
 
 import collections
 import csv
+import re
 from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from fastlr.readers.source import Source
 from fastlr.spec import limits
+from fastlr.spec.layout import Layout
 
-Row = tuple[int, list[str]]
+ESCAPE_HINT = "; if a backslash escapes quotes here, use --escapechar '\\'"
 
 
-def reader(
-    lines: Iterable[str], delimiter: str, quote: str, *, strict: bool
-) -> Iterator[list[str]]:
+class Dialect(NamedTuple):
+    delimiter: str
+    quote: str  # these two may be empty
+    escape: str
+
+    @staticmethod
+    def of(layout: Layout) -> "Dialect":
+        return Dialect(layout.delimiter or ",", layout.quotechar or "", layout.escapechar or "")
+
+
+class Row(NamedTuple):
+    line: int
+    next_line: int
+    fields: list[str]
+
+
+def reader(lines: Iterable[str], dialect: Dialect, *, strict: bool) -> Any:
+    delimiter, quote, escape = dialect
     csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_LINE))
+    if escape := escape * (escape != quote):
+        # Python would drop an escape that has nothing to escape, as in C:\temp.
+        pairs = re.compile(f"{re.escape(escape)}([{re.escape(escape + quote + delimiter)}\r\n])?")
+        lines = (pairs.sub(lambda pair: pair[0] if pair[1] else 2 * escape, x) for x in lines)
     return csv.reader(
         lines,
         delimiter=delimiter,
         quotechar=quote or None,
+        escapechar=escape or None,
         quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
         skipinitialspace=delimiter not in " \t",
         strict=strict,
     )
 
 
-def _csv_rows(source: Source, lines: Iterable[str], delimiter: str, quote: str) -> Iterator[Row]:
-    rows, line = reader(lines, delimiter, quote, strict=True), 1
+def checked(source: Source, lines: Iterable[str], first: int, dialect: Dialect) -> Iterator[str]:
+    """Refuses a line of too many fields, before each of them becomes an object."""
+    for number, line in enumerate(lines, first):
+        if len(line) > limits.MOST_COLUMNS and line.count(dialect.delimiter) > limits.MOST_COLUMNS:
+            quote = re.escape(dialect.quote)
+            unquoted = re.sub(f"{quote}[^{quote}]+{quote}", "", line) if quote else line
+            if unquoted.count(dialect.delimiter) > limits.MOST_COLUMNS:
+                problem = f"this row is past the limit of {limits.MOST_COLUMNS:,} fields"
+                raise source.error(number, problem)
+        yield line
+
+
+def _csv_rows(
+    source: Source, lines: Iterable[str], first: int, dialect: Dialect, is_all: bool
+) -> Iterator[Row]:
+    escapes = has_ended = False
+
+    def watched() -> Iterator[str]:
+        nonlocal escapes, has_ended
+        for text in lines:
+            escapes = escapes or '\\"' in text
+            yield text
+        has_ended = True
+
+    rows, line = reader(watched(), dialect, strict=True), first
     try:
         for fields in rows:
-            yield line, fields
-            line = rows.line_num + 1  # type: ignore[attr-defined]
+            yield Row(line, line := first + rows.line_num, fields)
+            escapes = False
     except csv.Error as error:
+        if has_ended and not is_all:
+            return
         raise source.error(
             line,
             "a quote in this row is not closed, or text follows it; close or double the quote, "
-            "or use --quotechar none",
+            "or use --quotechar none" + ESCAPE_HINT * (escapes and not dialect.escape),
         ) from error
 
 
-def _tsv_rows(lines: Iterable[str], quote: str) -> Iterator[Row]:
+def _tsv_rows(lines: Iterable[str], number: int, dialect: Dialect) -> Iterator[Row]:
     """Some TSV files quote as CSV does, and in others a quote is only a character. A row is read
     as quoted if it parses that way without swallowing lines that are whole rows themselves."""
-    unread = iter(lines)
+    unread, quote = iter(lines), dialect.quote
     returned: collections.deque[str] = collections.deque()
     taken: list[str] = []
 
@@ -54,13 +101,12 @@ def _tsv_rows(lines: Iterable[str], quote: str) -> Iterator[Row]:
             taken.append(line)
             yield line
 
-    number = 1
     for line in take():
         fields = line.rstrip("\r\n").split("\t")
         if quote in line and any(field.startswith(quote) for field in fields):
             returned.appendleft(taken.pop())
             try:
-                quoted = next(reader(take(), "\t", quote, strict=True))
+                quoted = next(reader(take(), dialect, strict=True))
             except csv.Error:
                 quoted = []
             tabs = [other.count("\t") for other in taken if other.strip()]
@@ -69,12 +115,15 @@ def _tsv_rows(lines: Iterable[str], quote: str) -> Iterator[Row]:
             else:
                 returned.extendleft(reversed(taken[1:]))
                 del taken[1:]
-        yield number, fields
-        number += len(taken)
+        yield Row(number, number := number + len(taken), fields)
         taken.clear()
 
 
-def rows(source: Source, lines: Iterable[str], delimiter: str, quote: str) -> Iterator[Row]:
-    if delimiter == "\t" and quote:
-        return _tsv_rows(lines, quote)
-    return _csv_rows(source, lines, delimiter, quote)
+def rows(
+    source: Source, lines: Iterable[str], first: int, dialect: Dialect, *, is_all: bool = True
+) -> Iterator[Row]:
+    """`first` is the number of the first line. Unless that `is_all`, the last row may be cut."""
+    lines = checked(source, lines, first, dialect)
+    if dialect.delimiter == "\t" and dialect.quote:
+        return _tsv_rows(lines, first, dialect)
+    return _csv_rows(source, lines, first, dialect, is_all)

@@ -12,7 +12,8 @@ from fastlr.errors import DataWarning, InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 from fastlr.readers.formats import svmlight
-from fastlr.readers.source import opened
+from fastlr.readers.paths import opened
+from fastlr.readers.request import Request
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
 from fastlr.spec import limits
@@ -85,8 +86,12 @@ def load_svmlight(
     name, threads = os.fspath(path), thread_count(n_jobs)
     if name != "-":
         os.stat(name)  # a missing file is FileNotFoundError, as elsewhere in Python
+    if os.path.isdir(name):
+        raise InputError(
+            f"{name} is a folder; load_svmlight reads one file, and fit_files a folder"
+        )
     given = None if zero_based == "auto" else int(not zero_based)
-    with opened([name]) as (source,):
+    with opened([name], Request()) as (source,):
         layout, counts = svmlight.described(source, Layout(index_base=given))
         parts = list(svmlight.read(source, layout, _PART_BYTES, threads, np.dtype(dtype)))
     if not sum(map(len, parts)):

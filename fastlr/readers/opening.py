@@ -1,5 +1,6 @@
 """Opening files, each with the reader of its format. A new reader is listed here."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,52 +8,83 @@ from typing import Any
 from fastlr.errors import InputError
 from fastlr.parts.part import Part
 from fastlr.readers.collecting import collect
-from fastlr.readers.formats import jsonl, lines, parquet, svmlight, table
-from fastlr.readers.request import Opened, Request, peek
+from fastlr.readers.formats import json_array, jsonl, lines, parquet, svmlight, table, workbook
+from fastlr.readers.request import Request
 from fastlr.readers.sniffing.counts import Counts
 from fastlr.readers.sniffing.detection import detect_format
+from fastlr.readers.sniffing.reading import decide
 from fastlr.readers.source import Source
+from fastlr.readers.tables import Table, peek
+from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
 
-_TEXT_READERS: dict[str, Callable[[Source, Layout, Request], Opened]] = {
+_TEXT_READERS: dict[str, Callable[[Source, Layout, Request], Table]] = {
     "csv": table.open_table,
     "tsv": table.open_table,
     "jsonl": jsonl.open_jsonl,
+    "json": json_array.open_json,
     "parquet": parquet.open_parquet,
+    "xlsx": workbook.open_workbook,
     "fasttext": lines.open_fasttext,
     "lines": lines.open_lines,
+    "folder": lines.open_folder,
 }
 SPLITTABLE = ("svmlight", "jsonl", "fasttext")  # any line break ends a row
+_WITHOUT_COLUMNS = ("svmlight", "fasttext", "lines", "folder")
+
+
+@dataclass(frozen=True)
+class Description:
+    """How a file is read."""
+
+    layout: Layout
+    account: str  # in words, with the reasons
+    lists: bool = False  # whether its labels are lists, even of one
+    counts: Counts | None = None  # from the first line of svmlight
 
 
 @dataclass(frozen=True)
 class File:
     source: Source
-    layout: Layout
-    lists: bool
+    description: Description
     parts: Iterator[Part]
-    counts: Counts | None = None  # from the first line of svmlight
+
+    @property
+    def layout(self) -> Layout:
+        return self.description.layout
+
+
+def _refuse_carried(source: Source, layout: Layout, request: Request) -> None:
+    if request.carried and layout.format in _WITHOUT_COLUMNS:
+        column = request.carried[0]
+        raise InputError(f"{source.name} reads as {layout.format}, which has no column {column!r}")
 
 
 def open_file(source: Source, request: Request, part_bytes: int, threads: int) -> File:
     """Looks at the start of the file. The rest is read as `parts` is consumed."""
-    settings = {
-        name: request.setting(name) for name in ("encoding", "label_separator", "index_base")
-    }
-    layout = Layout(**settings)
-    kind = request.given.format or detect_format(source, layout, request)
-    if request.carried and kind in ("svmlight", "fasttext"):
-        raise InputError(
-            f"{source.name} reads as {kind}, which has no column {request.carried[0]!r}"
-        )
+    names = "encoding", "label_separator", "index_base"
+    layout = Layout(**{name: request.setting(name) for name in names})
+    kind = "folder" if source.members else request.given.format
+    kind = kind or detect_format(source, layout, request)
+    if request.given.sheet is not None and kind != "xlsx":
+        request.notes.doubt(f"{source.name} reads as {kind}, so --sheet does not apply")
     if kind == "svmlight":
         layout, counts = svmlight.described(source, layout)
-        return File(
-            source, layout, False, svmlight.read(source, layout, part_bytes, threads), counts
-        )
+        _refuse_carried(source, layout, request)
+        batches = svmlight.read(source, layout, part_bytes, threads, labelled=request.labelled)
+        return File(source, Description(layout, "read as svmlight", counts=counts), batches)
     opened = _TEXT_READERS[kind](source, layout, request)
-    lists = opened.lists or bool(layout.label_separator)
-    return File(source, opened.layout, lists, collect(source, opened, request, part_bytes))
+    _refuse_carried(source, opened.layout, request)
+    reading = decide(opened.sample, opened.layout, request)
+
+    def parts() -> Iterator[Part]:
+        work = functools.partial(collect, source.name, reading, request)
+        for part, notes in in_threads(work, opened.tasks(reading, part_bytes), threads):
+            request.notes.update(notes)
+            if part is not None:
+                yield part
+
+    return File(source, Description(reading.layout, reading.account, reading.lists), parts())
 
 
 def open_files(
@@ -77,7 +109,8 @@ class Files:
     def __init__(
         self, sources: Sequence[Source], request: Request, part_bytes: int, threads: int
     ) -> None:
-        (self.first,), self._files = peek(open_files(sources, request, part_bytes, threads), 1)
+        (first,), self._files = peek(open_files(sources, request, part_bytes, threads), 1)
+        self.first: Description = first.description
 
     def __iter__(self) -> Iterator[Any]:
         rows = 0

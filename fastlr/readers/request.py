@@ -1,28 +1,25 @@
-"""What a reader is asked for, and what it answers."""
+"""What a reader is asked for, and the notes that it leaves."""
 
 import collections
-import itertools
 import warnings
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from fastlr.errors import DataWarning
 from fastlr.spec.layout import Layout
 
-# (label, text, *carried cells). The label is None if missing, and a list in a multilabel file.
-Cells = tuple[Any, ...]
-
-SAMPLED_ROWS = 1000
-
 
 class Notes(collections.Counter[str]):
-    """Counts of what was skipped or ignored, under a message with {} for the count."""
+    """Counts of what was skipped or ignored, under a message with {} for the count; and doubts."""
+
+    def doubt(self, message: str) -> None:
+        self[message] = 1
 
     def warn(self) -> None:
         for message, count in self.items():
             if count:
                 warnings.warn(message.replace("{}", f"{count:,}", 1), DataWarning, stacklevel=2)
+        self.clear()
 
 
 @dataclass(frozen=True)
@@ -31,22 +28,13 @@ class Request:
     remembered: Layout = Layout()  # how the model's training file was read
     labelled: bool = True  # False reads every row, and no label
     carried: tuple[str, ...] = ()  # columns that go along with their rows, as typed
+    memory: int | None = None  # the budget, if the user has set one
     notes: Notes = field(default_factory=Notes)
 
     def setting(self, name: str) -> Any:
         value = getattr(self.given, name)
         return getattr(self.remembered, name) if value is None else value
 
-
-@dataclass(frozen=True)
-class Opened:
-    layout: Layout  # complete
-    cells: Iterator[Cells]
-    lists: bool = False  # whether the file's labels are lists, even of one
-
-
-def peek(items: Iterable[Any], count: int) -> tuple[list[Any], Iterator[Any]]:
-    """The first `count` items, and all of them."""
-    rest = iter(items)
-    head = list(itertools.islice(rest, count))
-    return head, itertools.chain(head, rest)
+    @property
+    def layouts(self) -> tuple[Layout, Layout]:
+        return self.given, self.remembered

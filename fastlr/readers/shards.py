@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 from fastlr.data.cluster import OnCluster, result, submit
 from fastlr.data.dataset import Dataset
-from fastlr.data.local import default_memory
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import Part
-from fastlr.readers.opening import SPLITTABLE, File, open_file, open_files
+from fastlr.readers.opening import SPLITTABLE, Description, File, open_file, open_files
+from fastlr.readers.paths import sources_of
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.counts import Counts
-from fastlr.readers.source import Source, expand
+from fastlr.readers.source import Source
+from fastlr.runtime.memory import default_memory
 from fastlr.spec.layout import Layout
 
 _LARGEST_SHARD = 512 << 20
@@ -44,30 +45,37 @@ def _as_worker() -> Iterator[None]:
 
 
 def _shards(file: File, count: int) -> list[_Shard]:
-    source, layout = file.source, file.layout
+    source, layout, counts = file.source, file.layout, file.description.counts
     if layout.format in SPLITTABLE and layout.is_utf8 and not source.is_compressed:
         edges = [os.path.getsize(source.path) * k // count for k in range(count + 1)]
         pairs = itertools.pairwise(edges)
         return [
-            _Shard(replace(source, start=start, stop=stop), layout, file.counts)
-            for start, stop in pairs
+            _Shard(replace(source, start=start, stop=stop), layout, counts) for start, stop in pairs
         ]
     turns = count if layout.is_text else 1
-    return [_Shard(source, layout, file.counts, turn, turns) for turn in range(turns)]
+    return [_Shard(source, layout, counts, turn, turns) for turn in range(turns)]
 
 
-def _plan(_: None, patterns: list[str], request: Request, slots: int) -> tuple[list[_Shard], bool]:
+def _size(source: Source) -> int:
+    return sum(os.path.getsize(file.path) for file in source.members or [source])
+
+
+def _plan(
+    _: None, patterns: list[str], request: Request, slots: int
+) -> tuple[list[_Shard], Description, Notes]:
     """Runs on a worker, since the driver need not see the files."""
+    request = replace(request, notes=Notes())
     with _as_worker():
-        sizes = {path: os.path.getsize(path) for path in expand(patterns)}
-        total = max(sum(sizes.values()), 1)
+        sources = sources_of(patterns, request)
+        total = max(sum(map(_size, sources)), 1)
         wanted = slots * -(-total // (slots * _LARGEST_SHARD))
         shards: list[_Shard] = []
-        lists = False
-        for file in open_files([Source(path, path) for path in sizes], request, _PART_BYTES, 1):
-            shards += _shards(file, max(1, round(wanted * sizes[file.source.path] / total)))
-            lists |= file.lists
-        return shards, lists
+        descriptions = []
+        for file in open_files(sources, request, _PART_BYTES, 1):
+            shards += _shards(file, max(1, round(wanted * _size(file.source) / total)))
+            descriptions.append(file.description)
+    lists = any(description.lists for description in descriptions)
+    return shards, replace(descriptions[0], lists=lists), request.notes
 
 
 def _load(_: None, shard: _Shard, carried: tuple[str, ...]) -> tuple[Part | None, Notes]:
@@ -76,6 +84,7 @@ def _load(_: None, shard: _Shard, carried: tuple[str, ...]) -> tuple[Part | None
         file = open_file(
             shard.source, request, _PART_BYTES // 8 if shard.turns > 1 else _PART_BYTES, 1
         )
+        request.notes.clear()  # the plan has told the doubts
         parts = list(itertools.islice(file.parts, shard.turn, None, shard.turns))
     whole = parts[0].concatenate(parts) if parts else None
     if isinstance(whole, Batch):
@@ -98,14 +107,14 @@ def _check_rows(_: None, shard: _Shard, rows: int) -> Notes:
 
 def read(
     client: Any, patterns: Sequence[str], request: Request
-) -> tuple[Dataset[Any], Layout, bool, bool]:
-    """The data set, how its first file was read, whether its labels are lists, and whether that
-    file has a first line of counts."""
+) -> tuple[Dataset[Any], Description]:
+    """The data set, and how its first file was read."""
     if "-" in patterns:
         raise InputError("workers cannot read standard input; give a path that they can see")
     paths = [os.path.abspath(pattern) for pattern in patterns]
     slots = sum(client.nthreads().values())
-    shards, lists = result(submit(client, _plan, None, paths, request, slots))
+    shards, description, doubts = result(submit(client, _plan, None, paths, request, slots))
+    request.notes.update(doubts)
     loaded = [submit(client, _load, None, shard, request.carried) for shard in shards]
     parts, rows, rows_of_file = [], 0, 0
     descriptions = [submit(client, _describe, future) for future in loaded]
@@ -117,5 +126,4 @@ def read(
         rows, rows_of_file = rows + count, count + (rows_of_file if shard.source.start else 0)
         if shard.counts and not any(later.source.start for later in shards[k + 1 : k + 2]):
             request.notes.update(result(submit(client, _check_rows, None, shard, rows_of_file)))
-    first = shards[0]
-    return OnCluster(client, parts, default_memory()), first.layout, lists, bool(first.counts)
+    return OnCluster(client, parts, default_memory()), description

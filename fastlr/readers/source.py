@@ -1,46 +1,71 @@
-"""A file, a share of one, or standard input, as blocks of whole lines in UTF-8."""
+"""A file, a share of one, or a pipe, as blocks of whole lines in UTF-8."""
 
 import bz2
 import codecs
-import contextlib
-import glob
 import gzip
 import io
+import itertools
 import lzma
 import os
-import shutil
+import re
 import sys
-import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from fastlr.errors import InputError
+from fastlr.readers.pipe import Pipe
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
 
+SAMPLED_ROWS = 1000
 
-def _zstandard(path: str) -> Any:
-    import pyarrow as pa
+_OPENING_BYTES, _SHORT_HEAD, _LONGEST_HEAD = 1 << 16, 1 << 17, 1 << 25
+_FEWEST_HEAD_LINES = 32
+_LINE_BREAK = re.compile(rb"\r\n?|\n")
 
-    return pa.input_stream(path, compression="zstd")
+
+class _Codec(NamedTuple):
+    open: Callable[[str], Any]
+    errors: tuple[type[Exception], ...] = ()
 
 
-_OPENERS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
-    b"\xfd7zXZ\0": lzma.open,
-    b"(\xb5/\xfd": _zstandard,
+def _zstandard() -> _Codec:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    any_window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+    return _Codec(lambda path: zstd.open(path, options=any_window), (zstd.ZstdError,))
+
+
+_CODECS: dict[bytes, Callable[[], _Codec]] = {
+    rb"\x1f\x8b": lambda: _Codec(gzip.open, (zlib.error,)),
+    rb"BZh[1-9]1AY": lambda: _Codec(bz2.open),
+    rb"\xfd7zXZ\0": lambda: _Codec(lzma.open, (lzma.LZMAError,)),
+    rb"\x28\xb5/\xfd|[\x50-\x5f]\x2a\x4d\x18": _zstandard,  # the second is a skippable frame
 }
-_OPENERS.update({b"BZh%d1AY" % level: bz2.open for level in range(1, 9)})
 
 
 class Block(NamedTuple):
     text: bytes  # ends with a line break
     first_line: int  # counted from 1 at the start of the source
+
+    def from_line(self, line: int) -> "Block":
+        """What is left of it from that line on."""
+        if line <= self.first_line:
+            return self
+        breaks = itertools.islice(_LINE_BREAK.finditer(self.text), line - self.first_line - 1, None)
+        return Block(self.text[last.end() :] if (last := next(breaks, None)) else b"", line)
+
+
+class Head(NamedTuple):
+    lines: list[str]  # each with its line break
+    is_all: bool
 
 
 def count_lines(text: bytes) -> int:
@@ -59,19 +84,33 @@ class Source:
     name: str
     start: int = 0
     stop: int | None = None
+    partition: tuple[tuple[str, str], ...] = ()  # the key=value folders on its path
+    label: str | None = None  # of all its texts, where a folder or a file stands for a class
+    members: tuple["Source", ...] = ()  # of a folder that has a text in each file
+    pipe: Pipe | None = None
+    peeks: bool = False  # it reads only what the pipe began with
 
     @property
     def magic(self) -> bytes:
+        if self.pipe is not None:
+            return self.pipe.start[:8]
         with open(self.path, "rb") as file:
             return file.read(8)
 
     @property
     def is_blank(self) -> bool:
-        return not self.magic.strip() and os.path.getsize(self.path) <= len(self.magic)
+        if self.members or self.magic.strip():
+            return False
+        return not self.pipe.start if self.pipe else os.path.getsize(self.path) <= len(self.magic)
+
+    @property
+    def _codec(self) -> _Codec | None:
+        magic = self.magic
+        return next((codec() for start, codec in _CODECS.items() if re.match(start, magic)), None)
 
     @property
     def is_compressed(self) -> bool:
-        return self.magic.startswith(tuple(_OPENERS))
+        return self._codec is not None
 
     def error(self, line: int, problem: str) -> InputError:
         if self.start:
@@ -79,18 +118,21 @@ class Source:
             line += sum(count_lines(block.text) for block in earlier.blocks(Layout(), 1 << 22))
         return InputError(f"{self.name}, line {line}: {problem}")
 
-    def _chunks(self, size: int) -> Iterator[bytes]:
-        magic = self.magic
-        opener = next((o for prefix, o in _OPENERS.items() if magic.startswith(prefix)), None)
-        try:
-            with opener(self.path) if opener else open(self.path, "rb") as file:
+    def _bytes(self, size: int) -> Iterator[bytes]:
+        if (pipe := self.pipe) is not None:
+            whole_lines = pipe.start[: None if pipe.has_ended else pipe.start.rfind(b"\n") + 1]
+            yield from [whole_lines or pipe.start] if self.peeks else pipe.chunks(size)
+        elif (codec := self._codec) is None:
+            with open(self.path, "rb") as file:
                 yield from self._own_bytes(file, size)
-        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
-            if opener is None:
-                raise
-            raise InputError(
-                f"{self.name}: the compressed data is cut or damaged ({error})"
-            ) from error
+        else:
+            damage: tuple[type[Exception], ...] = EOFError, OSError, *codec.errors
+            try:
+                with codec.open(self.path) as file:
+                    yield from self._own_bytes(file, size)
+            except damage as error:
+                message = f"{self.name}: the compressed data is cut or damaged ({error})"
+                raise InputError(message) from error
 
     def _own_bytes(self, file: IO[bytes], size: int) -> Iterator[bytes]:
         if self.stop is None:
@@ -115,15 +157,18 @@ class Source:
             line += before.count(b"\n") if isinstance(before, bytes) else 0
             raise self.error(line, f"this is not {encoding}; name the right --encoding") from error
 
-    def blocks(self, layout: Layout, size: int) -> Iterator[Block]:
-        chunks = self._chunks(size)
+    def chunks(self, layout: Layout, size: int) -> Iterator[bytes]:
+        """They end anywhere, even within a character."""
+        chunks = self._bytes(size)
         if not layout.is_utf8:
             chunks = self._transcoded(chunks, str(layout.encoding))
+        yield next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+        yield from chunks
+
+    def blocks(self, layout: Layout, size: int) -> Iterator[Block]:
         line, waiting = 1, 0
         pending: list[bytes] = []
-        for number, chunk in enumerate(chunks):
-            if number == 0:
-                chunk = chunk.removeprefix(codecs.BOM_UTF8)
+        for chunk in self.chunks(layout, size):
             end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
             if waiting + (chunk.find(b"\n") if end else len(chunk)) > limits.LONGEST_LINE:
                 raise self.error(line, f"longer than the limit of {limits.LONGEST_LINE >> 20} MiB")
@@ -136,45 +181,40 @@ class Source:
         if waiting:
             yield Block(b"".join([*pending, b"\n"]), line)
 
-    def lines(self, layout: Layout) -> Iterator[str]:
+    def not_utf8(self, line: int, error: UnicodeDecodeError) -> InputError:
+        """`line` is where the bytes that were being decoded start."""
+        return self.error(
+            line + count_lines(error.object[: error.start]),
+            "this is not UTF-8; name the file's encoding with --encoding, "
+            "such as latin-1, cp1252 or utf-16",
+        )
+
+    def decoded(self, block: Block) -> str:
+        try:
+            return block.text.decode()
+        except UnicodeDecodeError as error:
+            raise self.not_utf8(block.first_line, error) from error
+
+    def lines(self, block: Block) -> list[str]:
         """Each with its line break."""
-        for text, line in self.blocks(layout, 1 << 20):
-            try:
-                yield from io.StringIO(text.decode(), newline="")
-            except UnicodeDecodeError as error:
-                raise self.error(
-                    line + count_lines(text[: error.start]),
-                    "this is not UTF-8; name the file's encoding with --encoding, "
-                    "such as latin-1, cp1252 or utf-16",
-                ) from error
+        return io.StringIO(self.decoded(block), newline="").readlines()
 
+    @property
+    def _from_the_top(self) -> "Source":
+        return replace(self, start=0, stop=None, peeks=True)
 
-def expand(patterns: Iterable[str]) -> list[str]:
-    paths = []
-    for pattern in patterns:
-        found = [pattern] if pattern == "-" or os.path.exists(pattern) else glob.glob(pattern)
-        if not found:
-            raise InputError(f"{pattern}: no such file")
-        paths += sorted(found)
-    if folders := [path for path in paths if os.path.isdir(path)]:
-        raise InputError(f"{folders[0]} is a folder: name its files, as in '{folders[0]}/*'")
-    return paths
+    def opening(self, layout: Layout) -> bytes:
+        """The first bytes of the whole file."""
+        return next(self._from_the_top.chunks(layout, _OPENING_BYTES))[:_OPENING_BYTES]
 
-
-@contextlib.contextmanager
-def opened(patterns: Iterable[str]) -> Iterator[list[Source]]:
-    """A pipe is first copied to a temporary file, because readers look at a file's start twice."""
-    with contextlib.ExitStack() as stack:
-        sources = []
-        for path in expand(patterns):
-            if path != "-" and os.path.isfile(path):
-                sources.append(Source(path, path))
-                continue
-            copy = os.path.join(
-                stack.enter_context(tempfile.TemporaryDirectory(prefix="fastlr-")), "in"
-            )
-            pipe = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
-            with open(copy, "wb") as file:
-                shutil.copyfileobj(pipe, file)
-            sources.append(Source(copy, "standard input" if path == "-" else path))
-        yield sources
+    def head(self, layout: Layout, says_enough: Callable[[str], bool]) -> Head:
+        """The first lines of the whole file: fewer of them, if the first one `says_enough`."""
+        lines: list[str] = []
+        source, size = self._from_the_top, 0
+        for block in source.blocks(layout, _SHORT_HEAD):
+            enough = bool(lines) and len(lines) >= _FEWEST_HEAD_LINES and says_enough(lines[0])
+            if enough or len(lines) >= SAMPLED_ROWS or size >= _LONGEST_HEAD:
+                return Head(lines[:SAMPLED_ROWS], False)
+            lines, size = lines + source.lines(block), size + len(block.text)
+        is_all = len(lines) <= SAMPLED_ROWS and (self.pipe is None or self.pipe.has_ended)
+        return Head(lines[:SAMPLED_ROWS], is_all)

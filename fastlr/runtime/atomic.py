@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with open(partial, "wb") as file:
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # FAT has no modes
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

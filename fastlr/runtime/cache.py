@@ -12,6 +12,8 @@ import pickle
 import threading
 import zlib
 from collections.abc import Callable
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +26,16 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
+def _sources(entry: Traversable) -> list[bytes]:
+    if not entry.is_dir():
+        return [entry.read_bytes()] if entry.name.endswith(".py") else []
+    return [x for child in sorted(entry.iterdir(), key=str) for x in _sources(child)]
+
+
 # All that can be compiled into a kernel: other kernels, constants and the types of arguments.
-_COMPILED_IN = "kernels/**/*.py", "runtime/*.py", "spec/limits.py", "spec/arrays.py"
-_PACKAGE = Path(__file__).parents[1]
-SOURCES = _digest(
-    numba.__version__,
-    [path.read_bytes() for pattern in _COMPILED_IN for path in sorted(_PACKAGE.glob(pattern))],
-)
+# They are read as resources, since the package may be in a zip file.
+_COMPILED_IN = "kernels", "runtime", "spec/limits.py", "spec/arrays.py"
+SOURCES = _digest(numba.__version__, [_sources(files("fastlr") / name) for name in _COMPILED_IN])
 
 
 class _Files:

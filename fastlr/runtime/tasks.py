@@ -6,6 +6,7 @@ partial results are added in task order. That is why the thread count changes no
 
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -25,12 +26,26 @@ LONGEST_CALL = 60_000_000
 # Numba's workqueue layer aborts when two threads enter prange, and GNU OpenMP kills a forked
 # child that does. Whoever cannot take this lock runs serially; a child never can.
 _prange_lock = threading.Lock()
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 def _forbid_prange() -> None:
     _prange_lock.acquire(blocking=False)
 
 
+def _inherited_threads() -> bool:
+    """Whether this process was forked, before fastlr was imported, from one where other Numba code
+    had started its threads. Linux marks a child that has not called exec."""
+    try:
+        numba.threading_layer()
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except (ValueError, OSError):
+        return False
+    return bool(flags & _FORKED_WITHOUT_EXEC)
+
+
+if _inherited_threads():
+    _forbid_prange()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forbid_prange)
 

@@ -8,7 +8,11 @@ from fastlr.errors import InputError
 from fastlr.spec import limits
 from fastlr.spec.checks import require
 
-FORMATS = ("svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines")
+_FIRST_FORMATS = "svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines"
+FORMATS = *_FIRST_FORMATS, "json", "xlsx", "folder"
+_LATER_FIELDS = "escapechar", "sheet", "indicators"  # which version 1 of the model file lacks
+
+Column = str | int  # a name, or a number from 1
 
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 
@@ -16,7 +20,7 @@ _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 @dataclass(frozen=True)
 class Layout:
     format: str | None = None
-    label_column: str | int | None = None  # a name, or a number from 1
+    label_column: str | int | tuple[str | int, ...] | None = None  # several hold 0 or 1 each
     text_columns: tuple[str | int, ...] = ()
     label_separator: str | None = None
     header: bool | None = None
@@ -24,12 +28,20 @@ class Layout:
     quotechar: str | None = None  # the empty string turns quoting off
     encoding: str | None = None
     index_base: int | bool | None = None  # of svmlight; found in training
+    escapechar: str | None = None
+    sheet: str | int | None = None
+    indicators: int | None = (
+        None  # the length of each row's list, if that is a 0 or 1 for each label
+    )
 
     def __post_init__(self) -> None:
         columns = self.text_columns
         columns = (columns,) if isinstance(columns, str | int) else tuple(columns)
         object.__setattr__(self, "text_columns", columns)
-        for name in "delimiter", "quotechar", "label_separator":
+        if not isinstance(self.label_column, str | int | None):
+            labels = tuple(dict.fromkeys(self.label_column))
+            object.__setattr__(self, "label_column", labels if labels[1:] else (*labels, None)[0])
+        for name in "delimiter", "quotechar", "label_separator", "escapechar":
             value = getattr(self, name)
             object.__setattr__(self, name, value and _SPELLED_OUT.get(value.lower(), value))
         require(
@@ -41,6 +53,9 @@ class Layout:
         )
         require(usable, "delimiter", delimiter, "one character other than the quote, or 'tab'")
         require(len(quote or "") <= 1, "quotechar", quote, "one character, or 'none'")
+        escape = self.escapechar
+        usable = not escape or (len(escape) == 1 and escape not in f"\r\n{delimiter or ''}")
+        require(usable, "escapechar", escape, "one character other than the delimiter")
         base = self.index_base
         require(
             not isinstance(base, int) or abs(base) < limits.LARGEST_INDEX,
@@ -56,7 +71,19 @@ class Layout:
             ) from error
 
     def to_json(self) -> dict[str, Any]:
-        return {**dict(sorted(vars(self).items())), "text_columns": list(self.text_columns)}
+        fields = sorted(vars(self).items())
+        kept = {name: x for name, x in fields if x is not None or name not in _LATER_FIELDS}
+        return {name: list(x) if isinstance(x, tuple) else x for name, x in kept.items()}
+
+    @property
+    def fits_version_1(self) -> bool:
+        later = any(getattr(self, name) is not None for name in _LATER_FIELDS)
+        return not (later or self.label_columns[1:]) and self.format in (None, *_FIRST_FORMATS)
+
+    @property
+    def label_columns(self) -> tuple[Column, ...]:
+        column = self.label_column
+        return column if isinstance(column, tuple) else () if column is None else (column,)
 
     @property
     def is_text(self) -> bool:

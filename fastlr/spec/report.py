@@ -15,6 +15,7 @@ class InputSchema:
     layout: Layout | None = None  # how the training files were read
     feature_names: list[str] | None = None  # of a data frame
     sparse_labels: bool = False  # y was a sparse matrix, so predictions are one too
+    indicator_labels: bool | None = None  # y of texts was a 0/1 matrix, so predictions act as one
 
 
 class EpochRecord(TypedDict):

@@ -12,6 +12,7 @@ from fastlr.data.dataset import Dataset
 from fastlr.data.subset import Subset
 from fastlr.errors import InputError
 from fastlr.model.decision import Decision
+from fastlr.model.matching import Matcher
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import label_text
 from fastlr.solvers.problem import Summary, summarise
@@ -64,12 +65,13 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     if not isinstance(class_weight, Mapping):
         share = totals.sum() / np.count_nonzero(totals)
         return np.divide(share, totals, out=np.zeros_like(totals), where=totals > 0)
-    # By text, so that the command's 1=5 finds the label 1.0.
-    given = {label_text(name): weight for name, weight in class_weight.items()}
-    names = [label_text(name) for name in classes.tolist()]
-    if (unknown := given.keys() - names) and set(names) - given.keys():
-        raise InputError(f"class_weight names {min(unknown)!r}, which is not among the classes")
-    return np.array([given.get(name, 1.0) for name in names], float)
+    # The command's 1=5 finds the label 1.0, and 1 finds True.
+    place = Matcher(classes.tolist()).place
+    given = {place(name): weight for name, weight in class_weight.items()}
+    if -1 in given and len(given) <= len(classes):
+        unknown = min(label_text(name) for name in class_weight if place(name) < 0)
+        raise InputError(f"class_weight names {unknown!r}, which is not among the classes")
+    return np.array([given.get(k, 1.0) for k in range(len(classes))], float)
 
 
 def with_class_weights(examples: Examples, class_weight: Any) -> Examples:

@@ -14,6 +14,7 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.spec import limits
 from fastlr.spec.plan import Plan
+from fastlr.training import centring
 from fastlr.training.examples import Examples, prepared
 from fastlr.training.flat_or_tree import flat_is_slow, settled
 from fastlr.training.learners.learner import learner_for
@@ -62,6 +63,16 @@ def _matrix_plan(examples: Examples, plan: Plan, watch: Watch, counted: bool) ->
     return settled(plan, labels, watch, needs_tree=needs_tree, may=too_large or counted)
 
 
+def _searched_fit(examples: Examples, plan: Plan, watch: Watch, earlier: Model | None) -> Model:
+    options = plan.options
+    if options.C != "auto":
+        return _final_fit(examples, plan, float(options.C), watch, earlier)
+    splits = [(examples, fold) for fold in plan_folds(examples, options)]
+    best = search(splits, options, HeldOut.log_loss, watch.progress)
+    model = _final_fit(examples, plan, best.C, watch, earlier)
+    return best.calibrate(model) if options.is_tree else model
+
+
 def train_matrix(
     examples: Examples,
     plan: Plan,
@@ -76,13 +87,13 @@ def train_matrix(
         examples, plan.options, None if earlier is None else earlier.flat.used_features()
     )
     plan = _matrix_plan(examples, plan, watch, counted)
-    options = plan.options
-    if options.C != "auto":
-        return _final_fit(examples, plan, float(options.C), watch, earlier)
-    splits = [(examples, fold) for fold in plan_folds(examples, options)]
-    best = search(splits, options, HeldOut.log_loss, watch.progress)
-    model = _final_fit(examples, plan, best.C, watch, earlier)
-    return best.calibrate(model) if options.is_tree else model
+    if (centres := centring.far_centres(examples, plan.options)) is None:
+        return _searched_fit(examples, plan, watch, earlier)
+    subset = examples.subset
+    features = centres.features if subset is None else subset.ids[centres.features]
+    earlier = earlier and centring.shifted(earlier, features, centres.values)
+    model = _searched_fit(centring.centred(examples, centres), plan, watch, earlier)
+    return centring.shifted(model, features, -centres.values)
 
 
 def _names(model: Model, featuriser: Featuriser, records: Dataset[Records]) -> dict[int, str]:

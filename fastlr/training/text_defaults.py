@@ -19,10 +19,11 @@ from fastlr.training.examples import Examples
 from fastlr.training.flat_or_tree import flat_is_slow, settled
 from fastlr.training.pipeline import Candidate, Corpus, train_featurised
 from fastlr.training.progress import Watch
-from fastlr.training.selection.holdout import Fold
+from fastlr.training.selection.holdout import Fold, keyed_by_text
 
 _SHORT_TEXT = 300  # characters; shorter texts have too few words to do without their pieces
 _SYLLABIC_SHARE = 0.3
+_BLANK_SHARE = 0.1  # fewer empty texts are usual in real data
 _MANY_TEXTS = 1000  # from here on, a feature of a single text only adds noise and size
 _NONZEROS_A_CHARACTER = 0.3  # of words and their pairs; each size of character n-gram adds 1
 # For a tree, whose rarest labels have little else to go by. Past these numbers of characters,
@@ -34,17 +35,20 @@ class _Census(NamedTuple):
     rows: int
     characters: int
     syllabic: int  # characters of Han, kana or Hangul, by their first byte
+    blank: int  # texts
 
 
 def _census(records: Records) -> _Census:
     utf8 = records.texts.utf8
     characters = np.count_nonzero(utf8.view(np.int8) >= -0x40)
     syllabic = np.count_nonzero(utf8 - np.uint8(0xE3) <= 0xED - 0xE3)
-    return _Census(len(records), int(characters), int(syllabic))
+    starts = records.texts.indptr[:-1][np.diff(records.texts.indptr) > 0]
+    filled = np.count_nonzero(np.maximum.reduceat(utf8, starts) > ord(" "))
+    return _Census(len(records), int(characters), int(syllabic), len(records) - int(filled))
 
 
 def _choose_recipe(census: _Census, *, for_tree: bool) -> Recipe:
-    rows, characters, syllabic = census
+    rows, characters, syllabic, _ = census
     keeps_all = rows < _MANY_TEXTS or (for_tree and characters <= _MOST_FOR_SINGLES)
     recipe = Recipe(norm="balanced", min_df=1 if keeps_all else 2)
     if characters > _SHORT_TEXT * rows:
@@ -58,6 +62,9 @@ def _choose_recipe(census: _Census, *, for_tree: bool) -> Recipe:
 
 def _settle(corpus: Corpus, plan: Plan, watch: Watch) -> tuple[Plan, Recipe]:
     census, labels = _Census(*corpus.records.total(_census)), len(corpus.classes)
+    if _BLANK_SHARE * census.rows < census.blank < census.rows:
+        message = f"{census.blank:,} of the {census.rows:,} texts are empty"
+        warnings.warn(f"{message}: is this the right --text-column?", DataWarning, stacklevel=3)
     sizes = (plan.recipe or _choose_recipe(census, for_tree=False)).char_ngrams
     pieces = sizes[1] - sizes[0] + 1 if sizes else 0
     nonzeros = census.characters * (_NONZEROS_A_CHARACTER + pieces)
@@ -67,7 +74,7 @@ def _settle(corpus: Corpus, plan: Plan, watch: Watch) -> tuple[Plan, Recipe]:
 
 def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:
     plan, recipe = _settle(corpus, plan, watch)
-    ngrams, counts = learn_vocabulary(corpus.records, recipe)
+    ngrams, counts = learn_vocabulary(corpus.records.view(keyed_by_text), recipe)
     counts = counts.mixed()
     rows = Examples(counts, corpus.classes, corpus.multilabel, ngrams.n_features, np.float32)
     if not rows.summary.nonzeros:

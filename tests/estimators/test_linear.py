@@ -194,3 +194,33 @@ def test_limits():
         pytest.raises(ValueError, match="max_weights"),
     ):
         LogisticRegression().fit(sp.eye(60_000), np.arange(60_000))
+
+
+@pytest.mark.parametrize("middle", [1.7e9, 1.7e12, -1.7e12])
+@pytest.mark.parametrize(
+    "settings", [{}, {"l1_ratio": 1}, {"multi_class": "multinomial"}, {"warm_start": True}]
+)
+@pytest.mark.filterwarnings("error")
+def test_a_column_of_unix_times_is_as_good_as_a_centred_one(middle, settings):
+    rng = np.random.default_rng(0)
+    near = np.c_[rng.normal(size=400), rng.uniform(-1e4, 1e4, 400).round()]
+    y = np.digitize(near @ [1, 2e-4] + rng.normal(size=400), [-1, 1])
+    far = near + np.array([0, middle])
+    model = LogisticRegression(**settings).fit(far, y).fit(far, y)
+    expected = LogisticRegression(**settings, tol=1e-9).fit(near, y).predict_proba(near)
+    np.testing.assert_allclose(model.predict_proba(far), expected, atol=0.01)
+    assert model.gap_ <= 1e-4
+
+
+def test_the_history_of_a_stream_is_bounded(monkeypatch):
+    monkeypatch.setattr("fastlr.training.learners.flat.online._LONGEST_HISTORY", 5)
+    model = LogisticRegression()
+    for _ in range(12):
+        model.partial_fit(np.eye(2), [0, 1])
+    assert [epoch["epoch"] for epoch in model.history_] == [
+        8,
+        9,
+        10,
+        11,
+        12,
+    ] and model.n_iter_ == 12

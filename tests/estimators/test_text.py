@@ -82,8 +82,8 @@ def test_containers(form):
 
 
 def test_what_is_not_a_list_of_texts_is_refused(model):
-    with pytest.raises(ValueError, match="row 1 is None"):
-        model.predict(["a", None])
+    with pytest.raises(ValueError, match="row 1 is 7"):
+        model.predict(["a", 7])
     with pytest.raises(ValueError, match="list of texts"):
         model.predict("one text")
 

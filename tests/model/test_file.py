@@ -142,7 +142,7 @@ def test_an_edited_value_is_refused_by_load_or_does_no_harm(name, command):
     [
         (("about", "options", "class_weight"), [1], "about.options.class_weight must be a list of"),
         (("about", "options", "C"), -1, "C must be a positive number"),
-        (("about", "layout"), {"sheet": 1}, "about.layout has the unknown key 'sheet'"),
+        (("about", "layout"), {"page": 1}, "about.layout has the unknown key 'page'"),
         (("about", "rows"), True, "about.rows must be a whole number or null"),
         (("about", "history"), [{"epoch": 1}], "about.history lacks the key 'loss'"),
         (("decision", "scale"), -1, "bad decision"),

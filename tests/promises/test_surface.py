@@ -31,5 +31,7 @@ def test_commands_keep_their_flags(then):
         now = TODAY["commands"][command]
         for flag, facts in flags.items():
             assert facts["choices"].keys() <= now[flag]["choices"].keys(), (command, flag)
-            assert {**now[flag], "choices": None} == {**facts, "choices": None}, (command, flag)
+            assert facts["multiple"] <= now[flag]["multiple"], (command, flag)
+            may_grow = {"choices": None, "multiple": None}
+            assert now[flag] | may_grow == facts | may_grow, (command, flag)
         assert not any(now[flag]["required"] for flag in now.keys() - flags.keys()), command

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 
+import files
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -31,7 +32,7 @@ def parquet():
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, either_parser):
     def read(content, request=None, **layout):
         (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
         file = open_file(
@@ -73,6 +74,20 @@ FORMS = {
         json.dumps({"id": 1, "text": text, "label": label}) for label, text in ROWS
     ),
     "Parquet": parquet(),
+    "joined files": table()[: table().index("NA,", 20)]
+    + "\ufeff"
+    + table()[:11]
+    + table()[table().index("NA,", 20) :],
+    "JSON": json.dumps([{"text": text, "label": label} for label, text in ROWS]),
+    "JSON from jq": "\n".join(json.dumps({"text": y, "label": x}, indent=2) for x, y in ROWS),
+    "workbook": files.workbook(
+        {"a": [["My reviews"], [], [None, "Label", "Text"], *([None, *r] for r in ROWS)]}
+    ),
+    "Zstandard, skippable frame": b"\x5a\x2a\x4d\x18\2\0\0\0hi"
+    + pa.compress(table().encode(), "zstd", True),
+    # An empty frame that asks for a window of 256 MiB.
+    "Zstandard, long": b"\x28\xb5\x2f\xfd\0\x90\1\0\0"
+    + pa.compress(table().encode(), "zstd", True),
 }
 
 
@@ -126,7 +141,7 @@ def test_typed_labels(read):
 def test_rows_with_no_label_are_counted(read):
     request = Request()
     assert read(table() + ",no label here\n", request) == ROWS
-    assert list(request.notes.values()) == [1]
+    assert list((+request.notes).values()) == [1]
 
 
 @pytest.mark.parametrize(
@@ -141,11 +156,26 @@ def test_rows_with_no_label_are_counted(read):
         ("a,b,c\n" + "x,y,some text\n" * 9, "--label-column.*1 'a', 2 'b', 3 'c'"),
         ("label,a,b\n" + "".join(f"x,text {k},more {k}\n" for k in range(9)), "--text-column"),
         ('{"label": "a", "text": "b"}\n{"label": "a", "te', "line 2: this is not a JSON object"),
-        ('{"label": "a", "text": "b"}\n{"label": "a"}', "line 2: the key 'text' is missing"),
         ("# export\n" + '{"label": "a", "text": "b"}\n' * 3, "line 1: this is not a JSON object"),
         ("just some words\nand more\n", "no columns"),
         (parquet()[:-20], "cut or damaged"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04", "workbook is cut"),
+        (b"\xd0\xcf\x11\xe0", r"\.xls workbook"),
+        ('label,text\na,"she said \\"no\\", twice"\n', "line 2: .*--escapechar"),
+        ('label,text\na,b c\na,"ends \\", twice"\n', "line 3: .*--escapechar"),
+        ("% c\n@RELATION r\n@attribute t string\n@attribute c {a,b}\n@data\n'x y',a\n", "ARFF"),
+        ("-1 |f 9:0.06 14:0.03\n1 |f 3:0.5\n", "Vowpal Wabbit"),
+        ("1 2.0 'id|words good film\n-1 |words dull film\n", "Vowpal Wabbit"),
+        ("1 | price:.23 age:2\n0 | price:.18 age:3\n", "Vowpal Wabbit"),
+        ("".join(f"L{k % 2} text {k}\n" for k in range(9)), "a label, a space.*__label__"),
+        ("".join(f"L{k % 2} one {k}, two {k}\n" for k in range(9)), "a label, a space"),
+        ('[{"label": "a", "text": "b"},\n{"label": "a", "te', "line 2: this JSON is cut"),
+        ('[{"label": "a", "text": "b"},\n', "line 2: this JSON is cut"),
+        ('[{"label": "a", "text": "b"},\n7]', "line 2: this is not an object"),
+        ('{\n"data": [{"label": "a", "text": "b"}]}', "inside an object"),
+        ('{"label": "a", "text": "b"}\n{"label": {"x": 1}, "text": "b"}', "line 2: a label must"),
+        ('{"label": "a", "text": "b"}\n\n{"label": "a", "text": ["b"]}', "line 3: the text is not"),
+        pytest.param("a,b\n" + "," * 3_000_000, "line 2: .*1,000,000 fields", id="commas"),
     ],
 )
 def test_what_is_ambiguous_is_named(read, content, message):

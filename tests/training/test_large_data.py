@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -10,12 +11,13 @@ import sys
 import time
 from pathlib import Path
 
+import distributed
 import numpy as np
 import pytest
 import reference
 from sklearn.datasets import dump_svmlight_file
 
-from fastlr import LogisticRegression, fit_files, jobs, load
+from fastlr import DataWarning, LogisticRegression, fit_files, jobs, load
 from fastlr.data.local import OnDisk
 from fastlr.errors import InputError
 from fastlr.featurisers.ngrams import Ngrams
@@ -245,3 +247,22 @@ def test_a_full_disk_harms_no_earlier_model(folder, command, monkeypatch, fails,
     assert "No space left" in result.err
     assert len(load("m").classes_) == 3
     assert not list(Path().rglob("*.partial"))
+
+
+def test_an_adaptive_cluster_is_given_work_to_start_on(folder):
+    loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(
+        n_workers=0, threads_per_worker=1, host="127.0.0.1", **loopback
+    ) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        with pytest.warns(DataWarning, match="--memory does not apply"):
+            model = fit_files(folder / "binary", client=cluster.scheduler_address, memory="1G")
+    assert model.gap_ <= 1e-4
+
+
+def test_a_part_is_pickled_without_its_views(folder):
+    with jobs.load_files([str(folder / "binary")], make_plan({})) as loaded:
+        (part, *_) = loaded.data.held
+    size, rows = len(pickle.dumps(part)), part.rows
+    assert len(pickle.dumps(part)) == size
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(part)).rows.values, rows.values)

@@ -1,5 +1,6 @@
 """Optional cleaning before features are taken: handles, URLs, stop words and stems."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -36,12 +37,33 @@ def _stemmer(language: str) -> Any:
     return Stemmer.Stemmer(language)
 
 
+@functools.lru_cache(maxsize=8)
+def phrases_of(recipe: Recipe) -> dict[str, list[str]]:
+    """The stop words that are several tokens, as "don't" is, and those tokens."""
+    listed = () if isinstance(recipe.stop_words, str) else recipe.stop_words or ()
+    return {word: tokens for word in listed if len(tokens := tokenize(word)) > 1}
+
+
+def _without_phrases(tokens: list[str], phrases: dict[str, list[list[str]]]) -> list[str]:
+    """`phrases` has those that start with each token, longest first."""
+    kept, at = [], 0
+    while at < len(tokens):
+        found = (p for p in phrases.get(tokens[at], ()) if tokens[at : at + len(p)] == p)
+        if (phrase := next(found, None)) is None:
+            kept.append(tokens[at])
+        at += 1 if phrase is None else len(phrase)
+    return kept
+
+
 def cleaner(recipe: Recipe) -> Callable[[str], str] | None:
     """None if the recipe cleans nothing. The function is for one thread."""
     if not (recipe.drop_urls or recipe.drop_handles or recipe.stop_words or recipe.stem):
         return None
     listed = _ENGLISH.split() if recipe.stop_words == "english" else recipe.stop_words or ()
     stop_words = set(map(fold, listed))
+    phrases: dict[str, list[list[str]]] = {}
+    for phrase in sorted(phrases_of(recipe).values(), key=len, reverse=True):
+        phrases.setdefault(phrase[0], []).append(phrase)
     stemmer = _stemmer(recipe.stem) if recipe.stem else None
 
     def clean(text: str) -> str:
@@ -49,7 +71,8 @@ def cleaner(recipe: Recipe) -> Callable[[str], str] | None:
         text = _HANDLE.sub(" ", text) if recipe.drop_handles else text
         if not stop_words and stemmer is None:
             return text
-        words = [word for word in tokenize(text) if word not in stop_words]
+        words = _without_phrases(tokenize(text), phrases) if phrases else tokenize(text)
+        words = [word for word in words if word not in stop_words]
         return " ".join(words if stemmer is None else stemmer.stemWords(words))
 
     return clean

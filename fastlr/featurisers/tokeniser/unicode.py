@@ -5,6 +5,8 @@ which is filled a page at a time as scripts turn up. Only a text with combining 
 goes through `unicodedata`.
 """
 
+import itertools
+import re
 import unicodedata
 
 import numpy as np
@@ -24,13 +26,29 @@ _UNSPACED = (
 _ZERO_WIDTH_JOINER = 0x200D
 _INVISIBLE = (0xAD, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2060, 0x206A), 0xFEFF)
 _REPLACED = {0x2019: "'", **dict.fromkeys(_INVISIBLE, "")}
+_LONG_RUN = 500
+_MANY_MARKS = re.compile(r"[^\w\s\x00-\xff]{32,}")
 
 TABLE = np.zeros(0x110000, np.uint32)
 
 
+def _in_canonical_order(run: re.Match[str]) -> str:
+    groups = itertools.groupby(run[0], lambda character: unicodedata.combining(character) > 0)
+    return "".join("".join(sorted(group, key=unicodedata.combining)) for _, group in groups)
+
+
+def _presorted(text: str) -> str:
+    """An equivalent text. `unicodedata` sorts a run of marks in quadratic time."""
+    pieces = (text[at : at + _LONG_RUN] for at in range(0, len(text), _LONG_RUN))
+    decomposed = "".join(unicodedata.normalize("NFKD", piece) for piece in pieces)
+    return _MANY_MARKS.sub(_in_canonical_order, decomposed)
+
+
 def fold(text: str) -> str:
+    text = text.translate(_REPLACED)
+    text = _presorted(text) if len(text) > _LONG_RUN and not text.isascii() else text
     # Turkish İ becomes a plain i only once composed, so that all its spellings fold alike.
-    composed = unicodedata.normalize("NFKC", text.translate(_REPLACED)).replace("\u0130", "i")
+    composed = unicodedata.normalize("NFKC", text).replace("\u0130", "i")
     return unicodedata.normalize("NFKC", composed.casefold())
 
 

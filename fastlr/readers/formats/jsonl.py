@@ -1,56 +1,96 @@
-"""JSON Lines: an object on each line."""
+"""JSON Lines. Arrow parses each block whose wanted keys are all there, with the types that the
+first rows have. Python parses any other, and names the line of an error."""
 
-import json
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastlr.readers.request import SAMPLED_ROWS, Cells, Opened, Request, peek
-from fastlr.readers.sniffing.keys import choose_keys, is_nested
-from fastlr.readers.sniffing.roles import normal
-from fastlr.readers.source import Source
+from fastlr.errors import InputError
+from fastlr.readers import tables
+from fastlr.readers.formats import objects
+from fastlr.readers.formats.objects import Numbered
+from fastlr.readers.request import Request
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.source import Block, Source
+from fastlr.readers.tables import Chunk, Table, Task
 from fastlr.spec.layout import Layout
 
-_DECODER = json.JSONDecoder(parse_float=str, strict=False)  # keeps the label 1.50 as typed
 
-
-def _json_objects(source: Source, layout: Layout) -> Iterator[tuple[int, dict[str, Any]]]:
-    keys: dict[str, str] = {}  # each key's first spelling
-    for number, line in enumerate(source.lines(layout), 1):
+def _objects(source: Source, lines: Iterable[str], first: int) -> Iterator[Numbered]:
+    for number, line in enumerate(lines, first):
         if line.isspace():
             continue
         try:
-            row = _DECODER.decode(line)
+            row = objects.DECODER.decode(line.removeprefix("\ufeff"))
         except (ValueError, RecursionError):
             row = None
         if not isinstance(row, dict):
-            raise source.error(number, "this is not a JSON object; JSON Lines has one on each line")
-        if not row.keys() <= keys.keys():
-            for key in row:
-                keys.setdefault(
-                    key, next((k for k in keys if normal(k) == normal(key) and k not in row), key)
-                )
-        yield number, {keys[key]: value for key, value in row.items()}
+            raise source.error(
+                number,
+                "this is not a JSON object; JSON Lines has one on each line, "
+                "and --format json reads an array of them",
+            )
+        yield number, row
 
 
-def open_jsonl(source: Source, layout: Layout, request: Request) -> Opened:
-    head, objects = peek(_json_objects(source, layout), SAMPLED_ROWS)
-    layout = replace(layout, format="jsonl")
-    if not head:
-        return Opened(layout, iter(()))
-    names = list(dict.fromkeys(key for _, row in head for key in row))
-    layout, keys, lists = choose_keys(source, layout, request, names, [row for _, row in head])
-    label, texts, _ = keys
+def _arrow_type(values: Sequence[Any]) -> Any:
+    import pyarrow as pa
 
-    def cells() -> Iterator[Cells]:
-        for number, row in objects:
-            values = [row[key] for key in texts if key in row]
-            if not values:
-                raise source.error(number, f"the key {texts[0]!r} is missing")
-            if any(isinstance(value, dict | list) for value in values):
-                raise source.error(number, "the text is not a string; name another --text-column")
-            if label is not None and is_nested(row.get(label)):
-                raise source.error(number, "a label must be a string, a number or a list of them")
-            yield keys.cells(row)
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {list}:
+        items = _arrow_type([item for value in values for item in value or ()])
+        return items and pa.list_(items)
+    known = {str: pa.large_string(), int: pa.int64(), bool: pa.bool_()}
+    return known.get(kinds.pop()) if len(kinds) == 1 else None
 
-    return Opened(layout, cells(), lists)
+
+def _by_arrow(block: Block, reading: Reading) -> dict[int, Any] | None:
+    import pyarrow as pa
+    from pyarrow import json
+
+    assert reading.sample is not None
+    types = [_arrow_type(reading.sample.values(k)) for k in reading.columns]
+    if any(kind is None for kind in types):
+        return None
+    schema = pa.schema(zip(objects.wanted_keys(reading), types, strict=True))
+    try:
+        table = json.read_json(
+            pa.BufferReader(block.text),
+            json.ReadOptions(use_threads=False, block_size=len(block.text) + 1),
+            json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            pa.system_memory_pool(),
+        )
+        table.validate(full=True)  # that it is UTF-8
+    except pa.ArrowException:
+        return None
+    if any(column.null_count for column in table.columns):
+        return None  # the key may be there in another letter case
+    return dict(zip(reading.columns, map(tables.whole, table.columns), strict=True))
+
+
+def _chunk(source: Source, reading: Reading, block: Block) -> Chunk:
+    def by_python() -> Chunk:
+        found = _objects(source, source.lines(block), block.first_line)
+        rows = list(objects.wanted_values(found, reading))
+        return tables.transposed(rows, reading.columns, source.error)
+
+    def refusal(row: int, problem: str) -> InputError:
+        return by_python().refusal(row, problem)
+
+    is_worth_it = len(block.text) >= tables.SMALL and block.text[:100].lstrip().startswith(b"{")
+    cells = _by_arrow(block, reading) if is_worth_it else None
+    return by_python() if cells is None else Chunk(cells, refusal)
+
+
+def open_jsonl(source: Source, layout: Layout, request: Request) -> Table:
+    def tasks(reading: Reading, size: int) -> Iterator[Task]:
+        for block in source.blocks(layout, size):
+            if reading.sample is not None:
+                yield functools.partial(_chunk, source, reading, block)
+            elif block.text.strip():
+                raise source.error(block.first_line, "the first rows have no keys to read")
+
+    head = source.head(layout, lambda line: '"text"' in line and '"label"' in line).lines
+    sample = objects.sample_of(source, _objects(replace(source, start=0), head, 1))
+    return Table(replace(layout, format="jsonl"), sample, tasks)

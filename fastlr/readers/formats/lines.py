@@ -1,32 +1,91 @@
-"""One text a line: plain, or with fastText's `__label__` words."""
+"""Formats with no columns: a text on each line, with `__label__` words or not, or in each file."""
 
-from collections.abc import Iterator
+import functools
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fastlr.errors import InputError
-from fastlr.readers.request import Cells, Opened, Request
+from fastlr.readers import tables
+from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import FASTTEXT_LABEL
-from fastlr.readers.source import Source
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.source import Block, Source
+from fastlr.readers.tables import Chunk, Table, Task
 from fastlr.spec.layout import Layout
 
+_JOINED_LABELS = re.compile(r"[,;|]?__label__", re.IGNORECASE)
+_MARKED = re.compile(r"[,;]|__label__", re.IGNORECASE)
 
-def _fasttext_cells(source: Source, layout: Layout, request: Request) -> Iterator[Cells]:
-    for line in source.lines(layout):
-        if request.labelled and not line.strip():
+
+def _labels_in(word: str) -> list[str]:
+    """A comma that ends a label is not part of it, unless it is all of it."""
+    names = [name for name in _JOINED_LABELS.split(word) if name]
+    return [name.rstrip(",;") or name for name in names]
+
+
+def _fasttext_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
+    rows, notes = [], Notes()
+    for number, line in enumerate(source.lines(block), block.first_line):
+        if reading.labels and line.isspace():
             continue
-        pieces = FASTTEXT_LABEL.split(line.rstrip("\r\n"))
-        labels = list(dict.fromkeys(label for label in pieces[1::2] if label))
-        yield labels if len(labels) > 1 else next(iter(labels), None), "".join(pieces[::2])
+        pieces = FASTTEXT_LABEL.split(line.rstrip("\r\n").removeprefix("\ufeff"))
+        labels = [word for word in pieces[1::2] if word]
+        if reading.labels and _MARKED.search("".join(labels)):
+            words, labels = labels, [name for word in labels for name in _labels_in(word)]
+            notes[
+                f"{source.name}: {{}} rows have labels that end in a comma or run into each other; "
+                "they were read as if spaces stood there"
+            ] += words != labels
+            notes[
+                f"{source.name}: {{}} rows have a comma within a label; "
+                "if their text starts there, put a space before it"
+            ] += any("," in name[1:] for name in labels)
+        label = labels if len(labels) > 1 else next(iter(labels), None)
+        rows.append((number, (label, "".join(pieces[::2]))))
+    return tables.transposed(rows, (0, 1), source.error, notes)
 
 
-def open_fasttext(source: Source, layout: Layout, request: Request) -> Opened:
-    return Opened(replace(layout, format="fasttext"), _fasttext_cells(source, layout, request))
+def _lines_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
+    lines = enumerate(source.lines(block), block.first_line)
+    kept = (pair for pair in lines if not (reading.labels and pair[1].isspace()))
+    rows = [(number, (source.label, line.rstrip("\r\n"))) for number, line in kept]
+    return tables.transposed(rows, (0, 1), source.error)
 
 
-def open_lines(source: Source, layout: Layout, request: Request) -> Opened:
-    if request.labelled:
-        raise InputError(f"{source.name}: plain lines have no labels; only predict reads them")
-    if request.carried:
-        raise InputError(f"{source.name}: plain lines have no column {request.carried[0]!r}")
-    cells = ((None, line.rstrip("\r\n")) for line in source.lines(layout))
-    return Opened(replace(layout, format="lines"), cells)
+def _by_blocks(
+    source: Source, layout: Layout, parse: Callable[[Source, Reading, Block], Chunk]
+) -> Table:
+    def tasks(reading: Reading, size: int) -> Iterator[Task]:
+        for block in source.blocks(layout, size):
+            yield functools.partial(parse, source, reading, block)
+
+    return Table(layout, None, tasks)
+
+
+def open_fasttext(source: Source, layout: Layout, request: Request) -> Table:
+    return _by_blocks(source, replace(layout, format="fasttext"), _fasttext_chunk)
+
+
+def open_lines(source: Source, layout: Layout, request: Request) -> Table:
+    if request.labelled and source.label is None:
+        raise InputError(f"{source.name}: plain lines have no labels; give a file for each class")
+    return _by_blocks(source, replace(layout, format="lines"), _lines_chunk)
+
+
+def open_folder(source: Source, layout: Layout, request: Request) -> Table:
+    if not source.members:
+        raise InputError(f"{source.name} is not a folder, so --format folder does not apply")
+
+    def text(member: Source) -> str:
+        return "".join(map(member.decoded, member.blocks(layout, 1 << 20))).rstrip("\r\n")
+
+    def error(number: int, problem: str) -> InputError:
+        return source.members[number].error(1, problem)
+
+    def tasks(reading: Reading, size: int) -> Iterator[Task]:
+        rows = enumerate((member.label, text(member)) for member in source.members)
+        for run in tables.in_runs(rows, size):
+            yield tables.done(tables.transposed(run, (0, 1), error))
+
+    return Table(replace(layout, format="folder"), None, tasks)

@@ -1,38 +1,111 @@
-"""Parquet, through pyarrow."""
+"""Parquet. A column is read only if it is used, or has to be looked at to choose those."""
 
+import contextlib
+import functools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlr.errors import InputError
-from fastlr.readers.request import SAMPLED_ROWS, Opened, Request, peek
-from fastlr.readers.sniffing.keys import choose_keys, is_nested
-from fastlr.readers.source import Source
+from fastlr.readers import tables
+from fastlr.readers.request import Request
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.sniffing.sample import Sample
+from fastlr.readers.source import SAMPLED_ROWS, Source
+from fastlr.readers.tables import Chunk, Table, Task
 from fastlr.spec.layout import Layout
 
-_PARQUET_ROWS = 2048
+_BUFFER = 1 << 20
+_SAMPLED_AT_ONCE, _SAMPLED_BYTES = 100, 1 << 21
+_BYTES_A_ROW = 32
 
 
-def open_parquet(source: Source, layout: Layout, request: Request) -> Opened:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    if isinstance(value, bytes):
+        with contextlib.suppress(UnicodeDecodeError):
+            return value.decode()
+    return value
 
-    def rows(names: list[str] | None) -> Iterator[dict[str, Any]]:
+
+@dataclass(frozen=True)
+class _File:
+    source: Source
+    metadata: Any = None
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Any]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        # With no buffer, or with `pre_buffer`, Arrow would hold whole row groups.
+        settings = {"metadata": self.metadata, "buffer_size": _BUFFER, "pre_buffer": False}
         try:
-            with pq.ParquetFile(source.path) as file:
-                for batch in file.iter_batches(_PARQUET_ROWS, columns=names):
-                    yield from batch.to_pylist()
+            with pq.ParquetFile(self.source.path, **settings) as file:
+                yield file
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{source.name}: this Parquet file is cut or damaged") from error
+            raise InputError(f"{self.source.name}: this Parquet file is cut or damaged") from error
 
-    layout = replace(layout, format="parquet")
-    if not (head := peek(rows(None), SAMPLED_ROWS)[0]):
-        return Opened(layout, iter(()))
-    layout, keys, lists = choose_keys(source, layout, request, list(head[0]), head)
-    label, texts, carried = keys
-    if any(isinstance(row[key], bytes | dict | list) for row in head for key in texts):
-        raise InputError(f"{source.name}: the text is not a string; name another --text-column")
-    if label is not None and any(is_nested(row[label]) for row in head):
-        raise InputError(f"{source.name}: a label must be a string, a number or a list of them")
-    wanted = list(dict.fromkeys(key for key in (label, *texts, *carried) if key is not None))
-    return Opened(layout, map(keys.cells, rows(wanted)), lists)
+    def batches(
+        self, names: list[str], rows: int, groups: list[int] | None = None
+    ) -> Iterator[Any]:
+        with self.opened() as file:
+            yield from file.iter_batches(rows, groups, names, use_threads=False)
+
+    def first_values(self, name: str) -> list[Any]:
+        values: list[Any] = []
+        size = 0
+        for batch in self.batches([name], _SAMPLED_AT_ONCE):
+            values, size = values + batch.column(0).to_pylist(), size + batch.nbytes
+            if len(values) >= SAMPLED_ROWS or size >= _SAMPLED_BYTES:
+                break
+        return _decoded(values)
+
+    def _chunk(self, batch: Any, first: int, reading: Reading) -> Chunk:
+        def refusal(row: int, problem: str) -> InputError:
+            return InputError(f"{self.source.name}, row {first + row + 1}: {problem}")
+
+        assert reading.sample is not None
+        return Chunk({k: batch[reading.sample.titles[k]] for k in reading.columns}, refusal)
+
+    def tasks(self, reading: Reading, size: int) -> Iterator[Task]:
+        """A small row group is a task of its own; a large one is read here, a batch at a time."""
+        if (sample := reading.sample) is None:
+            return
+        names, first = [sample.titles[k] for k in reading.columns], 0
+        schema = self.metadata.schema
+        leaves = [k for k in range(len(schema)) if schema.column(k).path.split(".")[0] in names]
+        # Repeated texts take little room in the file, and the first rows may be short ones.
+        sampled = [sample.cells(k) for k in reading.texts]
+        usual = sum(sum(map(len, cells)) // len(cells) for cells in sampled)
+
+        def whole(group: int, rows: int, first: int) -> Chunk:
+            (batch,) = self.batches(names, rows, [group])
+            return self._chunk(batch, first, reading)
+
+        for number in range(self.metadata.num_row_groups):
+            group = self.metadata.row_group(number)
+            if not (rows := group.num_rows):
+                continue
+            stored = sum(group.column(k).total_uncompressed_size for k in leaves)
+            at_once = max(size // (max(stored // rows, usual) + _BYTES_A_ROW), 1)
+            if rows <= at_once:
+                yield functools.partial(whole, number, rows, first)
+                first += rows
+                continue
+            for batch in self.batches(names, at_once, [number]):
+                yield tables.done(self._chunk(batch, first, reading))
+                first += batch.num_rows
+
+
+def open_parquet(source: Source, layout: Layout, request: Request) -> Table:
+    with _File(source).opened() as opened:
+        file, names = _File(source, opened.metadata), opened.schema_arrow.names
+
+    def column(k: int) -> list[Any]:
+        return file.first_values(names[k])
+
+    sample = Sample(source.name, names, len(names), column, source.partition, is_costly=True)
+    has_rows = file.metadata.num_rows > 0
+    return Table(replace(layout, format="parquet"), sample if has_rows else None, file.tasks)

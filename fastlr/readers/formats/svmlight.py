@@ -22,6 +22,10 @@ _FIELD = re.compile(rb"[^ \t\r\n#]*")
 _NUMBER = re.compile(rb"[-+.0-9eE]+")
 _LARGEST_VALUE = 1e150  # its square is finite
 
+WEIGHTED_LABELS = (
+    "no row starts with a plain label. If the first pair is label:weight, which fastlr does not "
+    "read, write the label alone"
+)
 _PROBLEMS = {
     parser.BAD_LABEL: "the label {} is not a number",
     parser.BAD_PAIR: "expected index:value, with an index of 0 or more, but found {}",
@@ -31,8 +35,10 @@ _PROBLEMS = {
 
 
 class _Parser:
-    def __init__(self, source: Source, block: Block, counts: Counts | None, base: int) -> None:
-        self._source, self._counts, self._base = source, counts, base
+    def __init__(
+        self, source: Source, block: Block, counts: Counts | None, base: int, labelled: bool
+    ) -> None:
+        self._source, self._counts, self._base, self._labelled = source, counts, base, labelled
         self._block = block if counts is None or source.start else counts.removed_from(block)
 
     def _error(self, offset: Any, problem: str) -> InputError:
@@ -94,7 +100,7 @@ class _Parser:
             hard_labels=np.empty(rows, np.int32),
             hard_values=np.empty(pairs, np.int32),
         )
-        status, offset, rows, label_count, rising = parser.parse(text, out)
+        status, offset, rows, label_count, rising = parser.parse(text, out, self._labelled)
         if status != parser.FINE:
             raise self._refuse_field(status, offset)
         indptr = out.indptr[: rows + 1].copy()
@@ -124,11 +130,7 @@ class _Parser:
 def _labels(values: np.ndarray, counts: np.ndarray) -> Labels:
     names, ids = np.unique(values, return_inverse=True)
     labels = Labels(ids.astype(np.int32), names.tolist(), None if (counts == 1).all() else counts)
-    if counts.max(initial=0) < 2:
-        return labels
-    rows, ids = np.divmod(np.unique(labels.rows * len(names) + ids), len(names))  # drops "1,1"
-    counts = np.bincount(rows, minlength=len(counts)).astype(np.int32)
-    return Labels(ids.astype(np.int32), labels.names, counts)
+    return labels.without_repeats()
 
 
 def described(source: Source, layout: Layout) -> tuple[Layout, Counts | None]:
@@ -140,19 +142,38 @@ def described(source: Source, layout: Layout) -> tuple[Layout, Counts | None]:
     return replace(layout, index_base=layout.index_base or 0), counts
 
 
+def _has_plain_labels(source: Source, layout: Layout) -> bool:
+    rows = (line.partition(b"#")[0].split() for line in source.opening(layout).splitlines())
+    return any(b":" not in fields[0] for fields in rows if fields)
+
+
 def read(
-    source: Source, layout: Layout, part_bytes: int, threads: int, dtype: Any = np.float64
+    source: Source,
+    layout: Layout,
+    part_bytes: int,
+    threads: int,
+    dtype: Any = np.float64,
+    *,
+    labelled: bool = True,
 ) -> Iterator[Batch]:
-    counts, rows = counts_of(source, layout), 0
+    counts, rows, last = counts_of(source, layout), 0, Block(b"", 1)
 
-    def parse(block: Block) -> Batch:
-        return _Parser(source, block, counts, layout.index_base or 0).batch(dtype)
+    def parse(block: Block) -> tuple[Block, Batch]:
+        try:
+            return block, _Parser(source, block, counts, layout.index_base or 0, labelled).batch(
+                dtype
+            )
+        except InputError as error:
+            if not labelled or _has_plain_labels(source, layout):
+                raise
+            raise InputError(f"{error}; {WEIGHTED_LABELS}") from error
 
-    for batch in in_threads(parse, source.blocks(layout, part_bytes), threads):
+    for last, batch in in_threads(parse, source.blocks(layout, part_bytes), threads):  # noqa: B007
         rows += len(batch)
         yield batch
     if counts is not None and source.stop is None:
-        counts.check_rows(source, layout, rows).warn()
+        lines = last.first_line + count_lines(last.text) - 1
+        counts.check_rows(source, layout, rows, lines).warn()
 
 
 class Extent(NamedTuple):

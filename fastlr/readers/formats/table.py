@@ -1,106 +1,197 @@
-"""CSV and TSV as people save them: any common separator, a header or none, a title above it."""
+"""CSV and TSV. Arrow parses each block of lines that is plainly well formed. It would let a stray
+quote swallow rows and cannot name a line, so any other block goes to `delimited`."""
 
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.readers import delimited
-from fastlr.readers.delimited import Row
-from fastlr.readers.formats import lines
-from fastlr.readers.request import SAMPLED_ROWS, Cells, Opened, Request, peek
-from fastlr.readers.sniffing import shape
-from fastlr.readers.sniffing.roles import Choice, Sample
-from fastlr.readers.source import Source
+from fastlr.parts.columns import Strings
+from fastlr.readers import delimited, tables
+from fastlr.readers.delimited import Dialect, Row
+from fastlr.readers.formats import grid, lines
+from fastlr.readers.request import Notes, Request
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.sniffing.shape import find_shape
+from fastlr.readers.source import Block, Source, count_lines
+from fastlr.readers.tables import Chunk, Table, Task
 from fastlr.spec.layout import Layout
 
-
-def _is_named_as_table(source: Source) -> bool:
-    return bool(re.search(r"\.[ct]sv(\.\w+)?$", source.name.lower()))
+_SPACE = ord(" ")
 
 
-def _cells(
-    source: Source, rows: Iterable[Row], sample: Sample, choice: Choice, request: Request
-) -> Iterator[Cells]:
-    length, label, texts = len(sample.columns), choice.label, choice.texts
-    header = None if sample.names is None else list(sample.names)
-    named = (
-        length
-        if header is None
-        else max(k + 1 for k in range(length) if header[k].strip() or not k)
-    )
-    named = max(named, max(texts) + 1, 0 if label is None else label + 1)
-    for line, fields in rows:
-        if not any(map(str.strip, fields)):
-            if not request.labelled and (length == 1 or len(fields) > 1):
-                # Predictions must line up with the rows of a sheet.
-                yield None, "", *[""] * len(choice.carried)
-            continue
-        if fields == header:  # where files were joined
-            continue
-        if len(fields) != length:
-            if shape.filled_fields(fields[length:]) or len(fields) <= min(texts):
-                raise source.error(
-                    line,
-                    f"this row has {len(fields)} fields where the table has {length}; "
-                    "quote a text that holds the separator, or name the --delimiter",
-                )
-            fields += [""] * (length - len(fields))
-        if named < length and shape.filled_fields(fields[named:]):
-            request.notes["ignored what {} rows have in the unnamed columns of " + source.name] += 1
-        text = fields[texts[0]] if len(texts) == 1 else "\n".join(fields[k] for k in texts)
-        cells = None if label is None else fields[label], text
-        yield (*cells, *(fields[k] for k in choice.carried)) if choice.carried else cells
+def _among(characters: str) -> np.ndarray:
+    table = np.zeros(256, bool)
+    table[list(characters.encode())] = True
+    return table
 
 
-def _delimiter(source: Source, head: list[str], quote: str, request: Request) -> str:
-    given, remembered = request.given, request.remembered.delimiter
-    if given.delimiter or given.format == "tsv":
-        return given.delimiter or "\t"
-    if remembered and remembered not in shape.DELIMITERS and remembered in "".join(head):
-        return remembered
-    found = shape.find_delimiter(source, head, quote, request)
-    if found is None and request.labelled:
-        raise InputError(
-            f"{source.name}: found no columns, no __label__ and no index:value pairs; "
-            "name the --delimiter or the --format"
+@dataclass(frozen=True)
+class _Plain:
+    """Whole rows, in which every quote opens or closes a field or is doubled."""
+
+    block: Block
+    size: int  # of its text that they take
+    is_quoted: bool = False
+    quoted_spaces: int = 0  # fields that start with a quote and a space
+
+
+def _plain_rows(block: Block, dialect: Dialect) -> _Plain | None:
+    text, (delimiter, quote, escape) = block.text, dialect
+    if len(text) < tables.SMALL or not "".join(dialect).isascii():
+        return None
+    if escape and escape.encode() in text:
+        return None
+    if not quote or quote.encode() not in text:
+        return _Plain(block, len(text))
+    codes = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(codes == ord(quote))
+    # The text ends with a line break, which also stands before its first byte.
+    before, opening, closing = codes[quotes - 1], quotes[::2], quotes[1::2]
+    is_edge = _among(f"{delimiter}{quote}\r\n")
+    if not (is_edge[before[::2]].all() and is_edge[codes[closing + 1]].all()):
+        may_open = _among(f"{delimiter}\r\n" + " " * (delimiter != "\t"))
+        return None if may_open[before].any() else _Plain(block, len(text))
+    size = len(text)
+    if delimiter == "\t":  # where a field spans lines, its quotes may be stray ones
+        breaks = np.flatnonzero((codes == ord("\n")) | (codes == ord("\r")))
+        size *= not (np.searchsorted(quotes, breaks) % 2).any()
+    while size and (inside := np.searchsorted(quotes, size)) % 2:
+        size = 1 + max(text.rfind(end, 0, quotes[inside - 1]) for end in (b"\n", b"\r"))
+    starts = opening[(before[::2] != ord(quote)) & (opening < size)]
+    return _Plain(block, size, True, int((codes[starts + 1] == _SPACE).sum())) if size else None
+
+
+@dataclass(frozen=True)
+class _Parser:
+    source: Source
+    reading: Reading
+    dialect: Dialect
+
+    def _chunk(self, rows: Iterator[Row]) -> Chunk:
+        cells = list(grid.wanted_cells(self.source, rows, self.reading, notes := Notes()))
+        return tables.transposed(cells, self.reading.columns, self.source.error, notes)
+
+    def _by_python(self, plain: _Plain) -> Chunk:
+        block = plain.block._replace(text=plain.block.text[: plain.size])
+        found = delimited.rows(
+            self.source, self.source.lines(block), block.first_line, self.dialect
         )
-    return found or ("," if ".csv" in source.name.lower() else "\t")
+        return self._chunk(found)
+
+    def _parsed(self, plain: _Plain, width: int, columns: list[int]) -> dict[int, Any]:
+        import pyarrow as pa
+        from pyarrow import csv
+
+        names = list(map(str, columns))
+        table = csv.read_csv(
+            pa.BufferReader(pa.py_buffer(plain.block.text)[: plain.size]),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=plain.size + 1,
+                column_names=list(map(str, range(width))),
+            ),
+            csv.ParseOptions(
+                delimiter=self.dialect.delimiter,
+                quote_char=self.dialect.quote if plain.is_quoted else False,
+                newlines_in_values=True,
+                ignore_empty_lines=width > 1,
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()), include_columns=names
+            ),
+            pa.system_memory_pool(),
+        )
+        return {k: tables.whole(column) for k, column in zip(columns, table.columns, strict=True)}
+
+    def _by_arrow(self, plain: _Plain) -> dict[int, Any] | None:
+        """None if a row needs the care of `grid.wanted_cells`."""
+        import pyarrow.compute as pc
+
+        reading, sample = self.reading, self.reading.sample
+        assert sample is not None
+        unnamed = list(range(grid.named_width(reading), sample.width))
+        cells = self._parsed(plain, sample.width, reading.columns + unnamed)
+        if any(len(Strings.from_arrow(cells.pop(k)).utf8) for k in unnamed):
+            return None
+        firsts = {k: Strings.from_arrow(array).first_bytes for k, array in cells.items()}
+        if reading.labels and (functools.reduce(np.maximum, firsts.values()) <= _SPACE).any():
+            return None
+        spaced = {k: np.count_nonzero(first == _SPACE) for k, first in firsts.items()}
+        if self.dialect.delimiter not in " \t" and sum(spaced.values()) not in (
+            0,
+            plain.quoted_spaces,
+        ):
+            if plain.quoted_spaces:  # spaces after a separator go, and those after a quote stay
+                return None
+            cells = {
+                k: pc.ascii_ltrim(array, " ") if spaced[k] else array for k, array in cells.items()
+            }
+        names = sample.names or ()
+        for k in list(cells)[-1:] * bool(names):
+            if pc.index(cells[k], Strings.of([names[k]]).to_arrow()[0]).as_py() >= 0:
+                return None
+        return cells
+
+    def plain(self, plain: _Plain) -> Chunk:
+        import pyarrow as pa
+
+        try:
+            cells = self._by_arrow(plain)
+        except pa.ArrowInvalid:
+            cells = None
+        if cells is None:
+            return self._by_python(plain)
+
+        def refusal(row: int, problem: str) -> InputError:
+            return self._by_python(plain).refusal(row, problem)
+
+        return Chunk(cells, refusal)
+
+    def irregular(self, block: Block, later: Iterator[Block]) -> tuple[Chunk, Block]:
+        """The rows that start in `block`, and the rest of the `later` blocks that they reach."""
+        taken, end, stop = [block], block.first_line + count_lines(block.text), block.first_line
+
+        def all_lines() -> Iterator[str]:
+            yield from self.source.lines(block)
+            for following in later:
+                taken.append(following)
+                yield from self.source.lines(following)
+
+        def rows() -> Iterator[Row]:
+            nonlocal stop
+            for row in delimited.rows(self.source, all_lines(), block.first_line, self.dialect):
+                yield row
+                if (stop := row.next_line) >= end:
+                    return
+
+        chunk = self._chunk(rows())
+        return chunk, Block(b"".join(each.from_line(stop).text for each in taken[1:]), stop)
 
 
-def open_table(source: Source, layout: Layout, request: Request) -> Opened:
-    given, quote = request.given, request.setting("quotechar")
-    quote = '"' if quote is None else quote
-    head, all_lines = peek(source.lines(layout), SAMPLED_ROWS)
-    delimiter = _delimiter(source, head, quote, request)
-    # To predict, a file holds one text a line unless something says that it is a table.
-    declared = given.format or given.text_columns or given.delimiter
-    surely_a_table = bool(request.labelled or declared or _is_named_as_table(source))
-    try:
-        sampled, rows = peek(delimited.rows(source, all_lines, delimiter, quote), SAMPLED_ROWS)
-    except InputError:
-        if surely_a_table or shape.names_a_column(head, request):
-            raise
+def _tasks(source: Source, first_line: int, reading: Reading, size: int) -> Iterator[Task]:
+    parser = _Parser(source, reading, Dialect.of(reading.layout))
+    blocks = (block.from_line(first_line) for block in source.blocks(reading.layout, size))
+    for block in blocks:
+        while block.text:
+            if (plain := _plain_rows(block, parser.dialect)) is None:
+                chunk, block = parser.irregular(block, blocks)
+                yield tables.done(chunk)
+                continue
+            yield functools.partial(parser.plain, plain)
+            if not (cut_row := block.text[plain.size :]):
+                break
+            if (following := next(blocks, None)) is None:
+                block = Block(cut_row, block.first_line + count_lines(block.text[: plain.size]))
+            else:
+                block = Block(cut_row + following.text, following.first_line - count_lines(cut_row))
+
+
+def open_table(source: Source, layout: Layout, request: Request) -> Table:
+    if (found := find_shape(source, layout, request)) is None:
         return lines.open_lines(source, layout, request)
-    sampled = [(line, fields) for line, fields in sampled if shape.filled_fields(fields)]
-    filled = [fields for _, fields in sampled]
-    place = None
-    if given.header is not False:
-        place = shape.find_header(filled, request, surely_a_table=surely_a_table)
-    if place is None and given.header and filled:
-        place = 0
-    same_shape = shape.has_training_shape(filled, delimiter, request.remembered)
-    if place is None and not (surely_a_table or same_shape):
-        return lines.open_lines(source, layout, request)
-
-    names = None if place is None else filled[place]
-    body = filled if place is None else filled[place + 1 :]
-    length = shape.usual_length(body)[0] if names is None else len(names)
-    table = [[row[k] if k < len(row) else "" for row in body] for k in range(length)]
-    sample = Sample(source.name, names, table)
-    choice = sample.choose(request)
-    first_line = 0 if place is None else sampled[place][0] + 1
-    data = (row for row in rows if row[0] >= first_line)
-    kind = "tsv" if delimiter == "\t" else "csv"
-    layout = replace(layout, format=kind, delimiter=delimiter, quotechar=quote, header=bool(names))
-    return Opened(sample.described(layout, choice), _cells(source, data, sample, choice, request))
+    layout, (sample, first_line) = found
+    return Table(layout, sample, functools.partial(_tasks, source, first_line))

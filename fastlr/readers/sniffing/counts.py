@@ -14,7 +14,6 @@ _NUMBER, _COMMENT = rb"(\d{1,18})", rb"(?:#[^\r\n]*+)"
 _COUNTS = re.compile(
     rb"((?:\s|%b)*+)%b[ \t]++%b[ \t]++%b[ \t]*+%b?(?=[\r\n])" % (_COMMENT, *[_NUMBER] * 3, _COMMENT)
 )
-_FIRST_BYTES = 1 << 16
 
 
 class Counts(NamedTuple):
@@ -28,12 +27,15 @@ class Counts(NamedTuple):
         found = _COUNTS.match(block.text) if block.first_line == 1 else None
         return block if found is None else Block(block.text[found.end() :], self.line)
 
-    def check_rows(self, source: Source, layout: Layout, rows: int) -> Notes:
-        """`rows` were read from the whole file."""
+    def check_rows(
+        self, source: Source, layout: Layout, rows: int, lines: int | None = None
+    ) -> Notes:
+        """`rows` were read from the whole file, which has `lines`."""
         if rows == self.rows:
             return Notes()
         source = replace(source, start=0, stop=None)
-        lines = sum(count_lines(block.text) for block in source.blocks(layout, 1 << 22))
+        if lines is None:
+            lines = sum(count_lines(block.text) for block in source.blocks(layout, 1 << 22))
         if not rows < self.rows <= lines - self.line:
             raise source.error(
                 self.line,
@@ -45,9 +47,7 @@ class Counts(NamedTuple):
 
 
 def counts_of(source: Source, layout: Layout) -> Counts | None:
-    whole = replace(source, start=0, stop=None)
-    block = next(whole.blocks(layout, _FIRST_BYTES), None)
-    if block is None or (found := _COUNTS.match(block.text)) is None:
+    if (found := _COUNTS.match(source.opening(layout) + b"\n")) is None:
         return None
     rows, features, labels = map(int, found.groups()[1:])
     return Counts(rows, features, labels, 1 + count_lines(found[1]))

@@ -8,31 +8,35 @@ from fastlr.readers.sniffing.counts import counts_of
 from fastlr.readers.source import Source
 from fastlr.spec.layout import Layout
 
-FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*", re.IGNORECASE)
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__((?:\S|[\xa0\u2007\u202f])*+)\s*", re.IGNORECASE)
 
-_SNIFFED_BYTES = 1 << 16
 _SVMLIGHT_ROW = re.compile(
     r"\s*([-+.\deE]+(,\s*[-+.\deE]+)*\s+)?((qid|-?\d+):\S*\s*)+", re.IGNORECASE
 )
-_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|$))')
+_JSON_LINE = re.compile(r'\s*\{\s*"')
+_JSON_DOCUMENT = re.compile(r'\s*(\[\s*(\{\s*["}]|\]\s*\Z)|\{[ \t]*[\r\n]\s*")')
 _LABEL_ALONE = re.compile(r"\s*[-+]?[.\d][-+.\deE]*\s*")
+# A label and a tag, then a namespace that is set off from the label, or features with values.
+_VOWPAL_WABBIT = re.compile(
+    r"([-+.\deE:,]+ +){1,3}[^\s|,]*\|[^\s|]+ +\S"
+    r"|[-+.\deE:, ]*('[^\s|]*)?\|\S*( +\S+:[-+.\deE]+)+\s*($|\|)"
+)
 
 
-def detect_format(source: Source, layout: Layout, request: Request) -> str:
-    if source.magic.startswith(b"PAR1"):
-        return "parquet"
-    if source.magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{source.name} is a workbook or a zip file; save or unpack it as CSV")
-    if request.remembered.format == "svmlight":
-        return "svmlight"
-    block = next(source.blocks(layout, _SNIFFED_BYTES), None)
-    text = block.text.decode(errors="replace") if block else ""
-    if "\0" in text[:4]:
-        raise source.error(1, "this is not UTF-8; name the file's encoding with --encoding")
-    head = [line[:2000] for line in text.splitlines() if line.strip()][:50]
-    if not head:
-        return "fasttext" if request.labelled else "lines"  # either way, no rows
-    if _JSON.match(head[0]) or sum(1 for line in head if _JSON.match(line)) * 2 > len(head):
+def _first_lines(source: Source, layout: Layout) -> list[str]:
+    lines = source.opening(layout).decode(errors="replace").splitlines()
+    return [line[:2000] for line in lines if line.strip()][:50]
+
+
+def _most(pattern: re.Pattern[str], lines: list[str]) -> bool:
+    return sum(1 for line in lines if pattern.match(line)) * 2 > len(lines)
+
+
+def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
+    """Any format of lines but a table."""
+    if _JSON_DOCUMENT.match("\n".join(head)):
+        return "json"
+    if _JSON_LINE.match(head[0]) or _most(_JSON_LINE, head):
         return "jsonl"
     if sum(1 for line in head if FASTTEXT_LABEL.search(line)) * 2 >= len(head):
         return "fasttext"
@@ -40,4 +44,44 @@ def detect_format(source: Source, layout: Layout, request: Request) -> str:
     rows = [row for row in rows if not _LABEL_ALONE.fullmatch(row)]
     matches = sum(1 for row in rows if _SVMLIGHT_ROW.fullmatch(" ".join(row.split()[:6])))
     enough = matches * 2 >= len(rows) or counts_of(source, layout)
-    return "svmlight" if matches and enough else "csv"
+    return "svmlight" if matches and enough else None
+
+
+def is_data_file(source: Source, layout: Layout) -> bool:
+    """By its content, which cannot tell a table from a text."""
+    if source.magic.startswith(b"PAR1"):
+        return True
+    head = _first_lines(source, layout)
+    return bool(head and _recognised(source, layout, head))
+
+
+def _refuse_foreign(source: Source, head: list[str], request: Request) -> None:
+    statements = [line.split()[0].lower() for line in head if not line.startswith("%")]
+    if statements[:1] == ["@relation"] and "@attribute" in statements:
+        raise InputError(f"{source.name} is ARFF, which fastlr does not read; save it as CSV")
+    as_in_training = request.remembered.delimiter == "|"
+    if _most(_VOWPAL_WABBIT, head) and not (request.given.delimiter or as_in_training):
+        raise InputError(
+            f"{source.name} is in Vowpal Wabbit's format, which fastlr does not read; "
+            "convert it to svmlight or, if it is a table, name the --delimiter"
+        )
+
+
+def detect_format(source: Source, layout: Layout, request: Request) -> str:
+    if source.magic.startswith(b"PAR1"):
+        return "parquet"
+    if source.magic.startswith(b"PK\x03\x04"):
+        return "xlsx"
+    if source.magic.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(
+            f"{source.name} is an .xls workbook, or has a password; save it as .xlsx or CSV"
+        )
+    if request.remembered.format == "svmlight":
+        return "svmlight"
+    if b"\0" in source.opening(layout)[:4]:
+        raise source.error(1, "this is not UTF-8; name the file's encoding with --encoding")
+    if not (head := _first_lines(source, layout)):
+        return "fasttext" if request.labelled else "lines"  # either way, no rows
+    if (kind := _recognised(source, layout, head)) is None:
+        _refuse_foreign(source, head, request)
+    return kind or "csv"

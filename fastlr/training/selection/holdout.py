@@ -4,10 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastlr.kernels.checksum import crc32
 from fastlr.parts.batch import Batch
+from fastlr.parts.records import Records
 from fastlr.training.examples import Examples
 
 _KEYS = 1 << 32
+
+
+def keyed_by_text(records: Records) -> Records:
+    """So that the order of a file changes nothing, and no text is on both sides of a split."""
+    texts, keys = records.texts, np.empty(len(records), np.uint32)
+    crc32(texts.utf8, texts.indptr, keys)
+    return replace(records, keys=keys)
 
 
 def _smallest_keys(batch: Batch, classes: int) -> np.ndarray:

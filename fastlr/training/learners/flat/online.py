@@ -16,6 +16,7 @@ from fastlr.spec.report import EpochRecord, TrainingReport
 from fastlr.training.examples import Examples, with_class_weights
 
 _CARRIED = "weights", "totals", "shrunk"
+_LONGEST_HISTORY = 1000  # a stream has no end
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Stream:
         """Go on from a model that was fitted or loaded, as if its rows had been like these."""
         table = np.vstack([model.flat.over(None).table, model.flat.intercept])
         rows = model.report.rows or 0
-        steps = rows * len(model.report.history)
+        steps = rows * model.report.epochs
         norms = rows * examples.summary.mean_norm
         return Stream({"weights": table, "totals": table * steps}, 0.0, steps, rows, rows, norms)
 
@@ -98,13 +99,14 @@ def advance(
             for block in range(wave.blocks):
                 classes = table[:, block * wave.width : (block + 1) * wave.width]
                 lanes[block, :, : classes.shape[1]] = classes
-    history = [] if model is None else model.report.history
-    solver.step(len(history))
+    before = TrainingReport() if model is None else model.report
+    history = before.history[1 - _LONGEST_HISTORY :]
+    solver.step(before.epochs)
     table = _table(solver.finish(), wave).astype(dtype, copy=False)
 
     losses = wave.collect(solver.objective) / problem.total_cost
     seconds = time.perf_counter() - started + (history[-1]["seconds"] if history else 0)
-    epoch = EpochRecord(epoch=len(history) + 1, loss=float(losses.mean()), seconds=seconds)
+    epoch = EpochRecord(epoch=before.epochs + 1, loss=float(losses.mean()), seconds=seconds)
     report = TrainingReport(
         options,
         rows=seen["rows"],

@@ -146,7 +146,7 @@ def fit(
     ends = [train(number) for number in range(len(waves))]
     report = TrainingReport(
         solvers=tuple(dict.fromkeys(name for end in ends for name in end.solvers)),
-        converged=all(end.converged for end in ends) or not options.tol,
+        converged=all(end.converged or end.gap <= options.tol for end in ends) or not options.tol,
         gap=float(np.max([end.gap for end in ends])),
         pruned_gap=float(np.max([end.pruned_gap for end in ends])) if tables.prunes else None,
         history=_history([end.epochs for end in ends], 1 if waves[0].softmax else examples.outputs),

@@ -1,0 +1,49 @@
+"""Rows that are JSON objects. A key may be spelled in another letter case from row to row."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.sniffing.sample import Sample, normal
+from fastlr.readers.source import Source
+
+Numbered = tuple[int, dict[str, Any]]  # an object, and the line that it starts on
+
+
+class Decimal(str):
+    """A number with a fraction, as it was typed: the label 1.50 is not the label 1.5."""
+
+
+DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+
+
+def sample_of(source: Source, objects: Iterable[Numbered]) -> Sample | None:
+    columns: dict[str, list[Any]] = {}
+    spellings: dict[str, str] = {}
+    for _, row in objects:
+        for key, value in row.items():
+            if key not in columns and (first := spellings.setdefault(normal(key), key)) not in row:
+                key = first
+            columns.setdefault(key, []).append(value)
+    values = list(columns.values())
+    sample = Sample(source.name, list(columns), len(values), values.__getitem__, source.partition)
+    return sample if columns else None
+
+
+def wanted_keys(reading: Reading) -> list[str]:
+    assert reading.sample is not None
+    return [reading.sample.titles[k] for k in reading.columns]
+
+
+def wanted_values(
+    objects: Iterable[Numbered], reading: Reading
+) -> Iterator[tuple[int, Sequence[Any]]]:
+    assert reading.sample is not None
+    keys, known = wanted_keys(reading), set(reading.sample.titles)
+    for line, row in objects:
+        values = list(map(row.get, keys))
+        if None in values and not row.keys() <= known:
+            others = {normal(key): value for key, value in row.items() if key not in known}
+            values = [row.get(key, others.get(normal(key))) for key in keys]
+        yield line, values

@@ -1,0 +1,125 @@
+"""A sheet of an .xlsx workbook, through openpyxl. Cells are read as a CSV file has them."""
+
+import contextlib
+import datetime
+import itertools
+import warnings
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from fastlr.errors import InputError, missing_extra
+from fastlr.readers import tables
+from fastlr.readers.delimited import Row
+from fastlr.readers.formats import grid
+from fastlr.readers.request import Request
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.sniffing.sample import normal
+from fastlr.readers.sniffing.shape import grid_of
+from fastlr.readers.source import SAMPLED_ROWS, Source
+from fastlr.readers.tables import Table, Task
+from fastlr.spec.layout import Layout
+
+_STRINGS_SHARE = 1 / 3  # of the memory budget
+
+
+@contextlib.contextmanager
+def _named_errors(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, the XML parser and openpyxl each have several kinds
+        raise InputError(f"{source.name}: this workbook is cut or damaged") from error
+
+
+def _check_archive(source: Source, memory: int | None) -> None:
+    with zipfile.ZipFile(source.path) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+    if "xl/workbook.xml" not in sizes:
+        raise InputError(
+            f"{source.name} is a zip file, but no .xlsx workbook; unpack it, or save as CSV"
+        )
+    strings = sizes.get("xl/sharedStrings.xml", 0)
+    if memory and strings > _STRINGS_SHARE * memory:
+        raise InputError(
+            f"{source.name}: a workbook keeps its texts in one table, which must be held whole and "
+            f"here has {strings / 1e6:.0f} MB; raise --memory, or save the sheet as CSV"
+        )
+
+
+def _sheet(source: Source, book: Any, request: Request) -> Any:
+    sheets, wanted = book.worksheets, request.setting("sheet")
+    named = [
+        sheet for sheet in sheets if wanted is not None and normal(sheet.title) == normal(wanted)
+    ]
+    if not named and (given := request.given.sheet) is not None:
+        if str(given).isdecimal() and 1 <= int(given) <= len(sheets):
+            return sheets[int(given) - 1]
+        listed = ", ".join(f"{k} {sheet.title!r}" for k, sheet in enumerate(sheets, 1))
+        raise InputError(f"{source.name} has no sheet {given!r}; --sheet takes one of: {listed}")
+    sheet = (named or [each for each in sheets if each.sheet_state == "visible"] or sheets)[0]
+    if not named and wanted is not None and sheets[1:]:
+        request.notes.doubt(
+            f"{source.name} has no sheet {wanted!r}, which training read; "
+            f"took {sheet.title!r}, or name one with --sheet"
+        )
+    return sheet
+
+
+def _as_field(value: Any) -> str:
+    if isinstance(value, str):
+        return value.replace("_x000D_", "\r")  # how Excel writes a carriage return
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def _rows(source: Source, book: Any, sheet: Any) -> Iterator[Row]:
+    """Without empty cells at their ends, or empty rows at the sheet's."""
+    sheet.reset_dimensions()  # some programs write a wrong size, which would cut the sheet
+    last = 0
+    with contextlib.closing(book), _named_errors(source):
+        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            fields = list(map(_as_field, values))
+            while fields and not fields[-1].strip():
+                fields.pop()
+            if fields:
+                yield from (Row(k, k + 1, []) for k in range(last + 1, number))
+                yield Row(last := number, number + 1, fields)
+
+
+def open_workbook(source: Source, layout: Layout, request: Request) -> Table:
+    with _named_errors(source):
+        _check_archive(source, request.memory)
+    try:
+        import openpyxl
+    except ImportError as error:
+        raise missing_extra(f"the workbook {source.name}", "xlsx") from error
+
+    with _named_errors(source), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of styles and the like, which are not read
+        # By its bytes, since openpyxl would judge a path by its suffix.
+        file = open(source.path, "rb")  # noqa: SIM115
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        sheet = _sheet(source, book, request)
+    source = replace(source, name=f"{source.name}, sheet {sheet.title!r}")
+    head, rows = tables.peek(_rows(source, book, sheet), SAMPLED_ROWS)
+    if not head and book.worksheets[1:]:
+        raise InputError(f"{source.name} is empty; name one of {book.sheetnames} with --sheet")
+    width = max((len(row.fields) for row in head), default=0)
+    padded = [row._replace(fields=row.fields + [""] * (width - len(row.fields))) for row in head]
+    sample, first_line = grid_of(source, padded, request)
+
+    def tasks(reading: Reading, size: int) -> Iterator[Task]:
+        with file:
+            data = itertools.dropwhile(lambda row: row.line < first_line, rows)
+            cells = grid.wanted_cells(source, data, reading, request.notes, ragged=True)
+            for run in tables.in_runs(cells, size) if head else ():
+                yield tables.done(tables.transposed(run, reading.columns, source.error))
+
+    layout = replace(layout, format="xlsx", sheet=sheet.title, header=sample.names is not None)
+    return Table(layout, sample if head else None, tasks)

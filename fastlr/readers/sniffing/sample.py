@@ -1,0 +1,132 @@
+"""The first rows of a table, column by column, and what a column looks like."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from fastlr.errors import InputError
+from fastlr.spec.layout import Column
+
+_NUMBER = re.compile(r"[-+]?[\d.,:/ -]+")
+_LONG_FOR_A_LABEL = 40
+_MOST_LISTED = 30
+
+
+def normal(name: Any) -> str:
+    return " ".join(str(name).casefold().replace("_", " ").split())
+
+
+def as_cell(value: Any) -> str:
+    if isinstance(value, list):
+        return "|".join(map(str, value))
+    return "" if value is None else str(value)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def filled(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in map(str.strip, cells) if cell]
+
+
+def repeats(cells: Sequence[str]) -> bool:
+    """Like labels: short, and each occurs again and again."""
+    cells = filled(cells)
+    short = sum(map(len, cells)) <= _LONG_FOR_A_LABEL * len(cells)
+    return short and 0 < len(set(cells)) <= len(cells) * 0.6
+
+
+def is_prose(cells: Sequence[str]) -> bool:
+    """Mostly phrases: with spaces, or in a script that has none."""
+    cells = filled(cells)
+    phrases = [v for v in cells if not is_number(v) and (" " in v or max(v) >= "\u0e00")]
+    return len(phrases) > len(cells) / 2
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Columns are numbered from 0: the file's own `width`, and then its key=value folders."""
+
+    file: str
+    names: Sequence[str] | None  # None if it has no header
+    width: int
+    fetch: Callable[[int], Sequence[Any]]
+    partition: tuple[tuple[str, str], ...] = ()
+    is_costly: bool = False  # a column is read only when it is looked at
+    _fetched: dict[int, Sequence[Any]] = field(default_factory=dict)
+
+    def values(self, column: int) -> Sequence[Any]:
+        if column >= self.width:
+            return [self.partition[column - self.width][1]]
+        if column not in self._fetched:
+            self._fetched[column] = self.fetch(column)
+        return self._fetched[column]
+
+    def cells(self, column: int) -> list[str]:
+        return list(map(as_cell, self.values(column)))
+
+    def has_lists(self, column: int) -> bool:
+        return any(isinstance(value, list) for value in self.values(column))
+
+    @cached_property
+    def titles(self) -> list[str]:
+        """Of all columns; empty for those that have no name."""
+        own = [""] * self.width if self.names is None else self.names
+        return [*own, *(key for key, _ in self.partition)]
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for column, title in enumerate(self.titles):
+            if title.strip() and not (column >= self.width and normal(title) in places):
+                places.setdefault(normal(title), []).append(column)
+        return places
+
+    @cached_property
+    def in_use(self) -> list[int]:
+        """The file's own columns, less the empty ones that a spreadsheet adds."""
+        if self.names is not None:
+            return [k for k, name in enumerate(self.names) if name.strip()]
+        return [k for k in range(self.width) if self.width == 1 or filled(self.cells(k))]
+
+    @property
+    def folders(self) -> list[int]:
+        """A file's own column hides a folder of the same name."""
+        added = range(self.width, len(self.titles))
+        return [k for k in added if self._places.get(normal(self.titles[k])) == [k]]
+
+    def refusal(self, problem: str, option: str) -> InputError:
+        shown = range(min(len(self.titles), _MOST_LISTED))
+        names = [
+            self.titles[k] or (self.cells(k) or [""])[0][:20] * (not self.names) for k in shown
+        ]
+        listed = ", ".join(f"{number} {name!r}" for number, name in enumerate(names, 1))
+        return InputError(
+            f"{self.file}: {problem}; name one with {option}. The columns are: {listed}"
+        )
+
+    def find(self, column: Column) -> int | None:
+        if isinstance(column, str) and (found := self._places.get(normal(column))):
+            found = [k for k in found if self.titles[k] == column] or found
+            if len(found) > 1:
+                raise self.refusal(f"two columns are called {column!r}", "its number")
+            return found[0]
+        numbered = str(column).isdecimal() and 1 <= int(column) <= len(self.titles)
+        return int(column) - 1 if numbered else None
+
+    def require(self, column: Column, option: str) -> int:
+        if (found := self.find(column)) is None:
+            raise self.refusal(f"there is no column {column!r}", option)
+        return found
+
+    def reference(self, column: int) -> Column:
+        """Its name where that is unambiguous, or else its number."""
+        title = self.titles[column]
+        return title.strip() if self._places.get(normal(title)) == [column] else column + 1
+
+    def listed(self, columns: Sequence[int], joint: str = " and ") -> str:
+        more = f" and {len(columns) - 8:,} more" * (len(columns) > 8)
+        return (", " if more else joint).join(repr(self.reference(k)) for k in columns[:8]) + more

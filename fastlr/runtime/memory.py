@@ -1,0 +1,37 @@
+"""How much memory this process may count on."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import psutil
+
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup versions 2 and 1
+
+
+def _group_limits() -> Iterator[int]:
+    """Of its control group and of each one above that, which psutil does not read."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controller, name = line.split(":", 2)
+        group = PurePosixPath(name.lstrip("/"))
+        for folder in (group, *group.parents) if controller in _LIMIT_FILES else ():
+            with contextlib.suppress(OSError, ValueError):  # no limit is "max", or no file
+                yield int((_GROUPS / controller / folder / _LIMIT_FILES[controller]).read_text())
+
+
+@functools.cache
+def _machine_limit() -> int:
+    return min([psutil.virtual_memory().total, *_group_limits()])
+
+
+def default_memory() -> int:
+    """Three quarters of what the machine, the container or `ulimit -v` allows."""
+    allowed = _machine_limit()
+    with contextlib.suppress(ImportError):  # Windows has no such limit
+        import resource
+
+        if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
+            allowed = min(allowed, limit // 2)
+    return allowed * 3 // 4

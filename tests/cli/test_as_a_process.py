@@ -1,0 +1,83 @@
+"""The command among pipes, signals and other people's files."""
+
+import gzip
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import files
+import pytest
+
+COMMAND = [sys.executable, "-m", "fastlr"]
+PIPES = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+
+
+@pytest.fixture
+def temporary(command, monkeypatch):
+    """An empty TMPDIR, beside the models `text` and `matrix`."""
+    command("train", files.write("a.csv", files.rows()), "-o", "text", "-C", 10)
+    command("train", files.put("a.svm", "0 1:1\n1 2:1\n"), "-o", "matrix")
+    Path("temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", os.path.abspath("temporary"))
+    return Path("temporary")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "header", "form"),
+    [
+        ("text - --format lines", "", "{}"),
+        ("text -", "", "{}"),
+        ("text -", "id,text\n", '5" pan,"{},\nmore"'),
+        ("text -", "", '{{"text": "{}"}}'),
+        ("matrix -", "", "? {1}:1"),
+    ],
+)
+def test_each_line_is_answered_as_it_arrives(arguments, header, form, temporary):
+    with subprocess.Popen([*COMMAND, "predict", *arguments.split()], **PIPES, text=True) as process:
+        process.stdin.write(header)
+        for k in 0, 1, 0:
+            print(form.format(["rye", "icing"][k], k + 1), file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["label"] in (["bread", "cake"][k], k)
+        assert not list(temporary.iterdir())
+        assert process.communicate()[0] == "" and process.returncode == 0
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "parquet", "xlsx", "gzip"])
+def test_any_format_comes_through_a_pipe(kind, temporary, command, monkeypatch):
+    files.write("rows", files.rows(count=3000), "csv" if kind == "gzip" else kind)
+    if kind == "gzip":
+        files.put("rows", gzip.compress(Path("rows").read_bytes()))
+    monkeypatch.setattr("fastlr.readers.pipe._LONGEST_START", 1000)
+    with open("rows") as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert command("predict", "text", "-").rows == command("predict", "text", "rows").rows
+
+
+@pytest.mark.parametrize("arguments", ["predict text - -o out.csv", "train - -o out.csv"])
+def test_sigterm_leaves_nothing_behind(arguments, temporary):
+    files.put("out.csv", "older")
+    with subprocess.Popen([*COMMAND, *arguments.split()], **PIPES, text=True) as process:
+        print("label,text\nbread,rye", file=process.stdin, flush=True)
+        while not [*Path().glob(".*.partial"), *temporary.glob("*/in")]:
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 143
+    assert not [*Path().glob(".*.partial"), *temporary.iterdir()]
+    assert Path("out.csv").read_text() == "older"
+
+
+@pytest.mark.parametrize("ending", ["2>&1 | true", "2>&-", ">&- 2>/dev/full"])
+def test_the_model_is_saved_though_nobody_listens(ending, temporary):
+    subprocess.run(f"{' '.join(COMMAND)} train a.svm -o new --max-iter 1 {ending}", shell=True)
+    assert Path("new").exists()
+
+
+def test_the_mode_of_a_file_is_kept(temporary, command):
+    os.chmod("matrix", 0o600)
+    assert command("train", "a.svm", "-o", "matrix").status == 0
+    assert os.stat("matrix").st_mode & 0o777 == 0o600
