@@ -17,6 +17,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from fastlr.errors import InputError
+from fastlr.kernels import scanning
 from fastlr.readers.pipe import Pipe
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
@@ -25,6 +26,7 @@ SAMPLED_ROWS = 1000
 
 _OPENING_BYTES, _SHORT_HEAD, _LONGEST_HEAD = 1 << 16, 1 << 17, 1 << 25
 _FEWEST_HEAD_LINES = 32
+_WORTH_A_KERNEL = 1 << 14  # bytes
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 
 
@@ -69,11 +71,9 @@ class Head(NamedTuple):
 
 
 def count_lines(text: bytes) -> int:
-    codes = np.frombuffer(text, np.uint8)
-    lines = np.count_nonzero(codes == ord("\n"))
-    if b"\r" in text:
-        lines += text.count(b"\r") - text.count(b"\r\n")
-    return int(lines)
+    if len(text) < _WORTH_A_KERNEL:
+        return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+    return scanning.count_lines(np.frombuffer(text, np.uint8))
 
 
 @dataclass(frozen=True)
@@ -129,22 +129,27 @@ class Source:
             damage: tuple[type[Exception], ...] = EOFError, OSError, *codec.errors
             try:
                 with codec.open(self.path) as file:
-                    yield from self._own_bytes(file, size)
+                    yield from iter(lambda: file.read(size), b"")
             except damage as error:
                 message = f"{self.name}: the compressed data is cut or damaged ({error})"
                 raise InputError(message) from error
 
     def _own_bytes(self, file: IO[bytes], size: int) -> Iterator[bytes]:
-        if self.stop is None:
-            yield from iter(lambda: file.read(size), b"")
-            return
-        edges = []
-        for offset in self.start, self.stop:
+        """Chunks end with a line where they can, which saves `blocks` a copy."""
+
+        def line_start(offset: int, reach: int) -> int:
             file.seek(max(offset - 1, 0))
-            edges.append(offset and offset - 1 + len(file.readline(limits.LONGEST_LINE + 1)))
-        file.seek(edges[0])
-        for at in range(edges[0], edges[1], size):
-            yield file.read(min(size, edges[1] - at))
+            return offset and offset - 1 + len(file.readline(reach + 1))
+
+        at = line_start(self.start, limits.LONGEST_LINE)
+        stop = sys.maxsize if self.stop is None else line_start(self.stop, limits.LONGEST_LINE)
+        while at < stop:
+            end = min(max(line_start(at + size, size), at + size), stop)
+            file.seek(at)
+            if not (chunk := file.read(end - at)):
+                return
+            yield chunk
+            at += len(chunk)
 
     def _transcoded(self, chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         line = 1
@@ -173,7 +178,8 @@ class Source:
             if waiting + (chunk.find(b"\n") if end else len(chunk)) > limits.LONGEST_LINE:
                 raise self.error(line, f"longer than the limit of {limits.LONGEST_LINE >> 20} MiB")
             if end:
-                text = b"".join([*pending, memoryview(chunk)[:end]])
+                is_whole = end == len(chunk) and not waiting
+                text = chunk if is_whole else b"".join([*pending, memoryview(chunk)[:end]])
                 yield Block(text, line)
                 line, pending, waiting = line + count_lines(text), [], 0
             pending.append(chunk[end:])

@@ -45,23 +45,41 @@ def _arrow_type(values: Sequence[Any]) -> Any:
     return known.get(kinds.pop()) if len(kinds) == 1 else None
 
 
-def _by_arrow(block: Block, reading: Reading) -> dict[int, Any] | None:
+@functools.cache
+def _arrow_checks_utf8() -> bool:
+    """Its older parser does not. A second check costs half as much as the parsing."""
     import pyarrow as pa
     from pyarrow import json
 
+    try:
+        json.read_json(pa.BufferReader(b'{"a": "\xff"}'))
+    except pa.ArrowInvalid:
+        return True
+    return False
+
+
+def _schema(reading: Reading) -> Any:
+    """None if the first rows mix types, or have one that Arrow would not keep as typed."""
+    import pyarrow as pa
+
     assert reading.sample is not None
     types = [_arrow_type(reading.sample.values(k)) for k in reading.columns]
-    if any(kind is None for kind in types):
-        return None
-    schema = pa.schema(zip(objects.wanted_keys(reading), types, strict=True))
+    is_known = all(kind is not None for kind in types)
+    return pa.schema(zip(objects.wanted_keys(reading), types, strict=True)) if is_known else None
+
+
+def _by_arrow(block: Block, reading: Reading, schema: Any) -> dict[int, Any] | None:
+    import pyarrow as pa
+    from pyarrow import json
+
     try:
         table = json.read_json(
             pa.BufferReader(block.text),
             json.ReadOptions(use_threads=False, block_size=len(block.text) + 1),
             json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
-            pa.system_memory_pool(),
         )
-        table.validate(full=True)  # that it is UTF-8
+        if not _arrow_checks_utf8():
+            table.validate(full=True)
     except pa.ArrowException:
         return None
     if any(column.null_count for column in table.columns):
@@ -69,7 +87,7 @@ def _by_arrow(block: Block, reading: Reading) -> dict[int, Any] | None:
     return dict(zip(reading.columns, map(tables.whole, table.columns), strict=True))
 
 
-def _chunk(source: Source, reading: Reading, block: Block) -> Chunk:
+def _chunk(source: Source, reading: Reading, schema: Any, block: Block) -> Chunk:
     def by_python() -> Chunk:
         found = _objects(source, source.lines(block), block.first_line)
         rows = list(objects.wanted_values(found, reading))
@@ -79,15 +97,16 @@ def _chunk(source: Source, reading: Reading, block: Block) -> Chunk:
         return by_python().refusal(row, problem)
 
     is_worth_it = len(block.text) >= tables.SMALL and block.text[:100].lstrip().startswith(b"{")
-    cells = _by_arrow(block, reading) if is_worth_it else None
+    cells = _by_arrow(block, reading, schema) if is_worth_it and schema else None
     return by_python() if cells is None else Chunk(cells, refusal)
 
 
 def open_jsonl(source: Source, layout: Layout, request: Request) -> Table:
     def tasks(reading: Reading, size: int) -> Iterator[Task]:
+        schema = reading.sample and _schema(reading)
         for block in source.blocks(layout, size):
             if reading.sample is not None:
-                yield functools.partial(_chunk, source, reading, block)
+                yield functools.partial(_chunk, source, reading, schema, block)
             elif block.text.strip():
                 raise source.error(block.first_line, "the first rows have no keys to read")
 

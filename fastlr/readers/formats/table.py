@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.errors import InputError
+from fastlr.kernels import scanning
 from fastlr.parts.columns import Strings
 from fastlr.readers import delimited, tables
 from fastlr.readers.delimited import Dialect, Row
@@ -23,19 +24,12 @@ from fastlr.spec.layout import Layout
 _SPACE = ord(" ")
 
 
-def _among(characters: str) -> np.ndarray:
-    table = np.zeros(256, bool)
-    table[list(characters.encode())] = True
-    return table
-
-
 @dataclass(frozen=True)
 class _Plain:
-    """Whole rows, in which every quote opens or closes a field or is doubled."""
+    """Whole rows, in which each quoted field is closed where it ends."""
 
     block: Block
     size: int  # of its text that they take
-    is_quoted: bool = False
     quoted_spaces: int = 0  # fields that start with a quote and a space
 
 
@@ -47,22 +41,9 @@ def _plain_rows(block: Block, dialect: Dialect) -> _Plain | None:
         return None
     if not quote or quote.encode() not in text:
         return _Plain(block, len(text))
-    codes = np.frombuffer(text, np.uint8)
-    quotes = np.flatnonzero(codes == ord(quote))
-    # The text ends with a line break, which also stands before its first byte.
-    before, opening, closing = codes[quotes - 1], quotes[::2], quotes[1::2]
-    is_edge = _among(f"{delimiter}{quote}\r\n")
-    if not (is_edge[before[::2]].all() and is_edge[codes[closing + 1]].all()):
-        may_open = _among(f"{delimiter}\r\n" + " " * (delimiter != "\t"))
-        return None if may_open[before].any() else _Plain(block, len(text))
-    size = len(text)
-    if delimiter == "\t":  # where a field spans lines, its quotes may be stray ones
-        breaks = np.flatnonzero((codes == ord("\n")) | (codes == ord("\r")))
-        size *= not (np.searchsorted(quotes, breaks) % 2).any()
-    while size and (inside := np.searchsorted(quotes, size)) % 2:
-        size = 1 + max(text.rfind(end, 0, quotes[inside - 1]) for end in (b"\n", b"\r"))
-    starts = opening[(before[::2] != ord(quote)) & (opening < size)]
-    return _Plain(block, size, True, int((codes[starts + 1] == _SPACE).sum())) if size else None
+    views = np.frombuffer(text, np.uint8), np.frombuffer(text, np.uint64, len(text) // 8)
+    size, quoted_spaces = scanning.survey(*views, ord(delimiter), ord(quote))
+    return _Plain(block, size, quoted_spaces) if size > 0 else None
 
 
 @dataclass(frozen=True)
@@ -96,14 +77,13 @@ class _Parser:
             ),
             csv.ParseOptions(
                 delimiter=self.dialect.delimiter,
-                quote_char=self.dialect.quote if plain.is_quoted else False,
+                quote_char=self.dialect.quote or False,
                 newlines_in_values=True,
                 ignore_empty_lines=width > 1,
             ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()), include_columns=names
             ),
-            pa.system_memory_pool(),
         )
         return {k: tables.whole(column) for k, column in zip(columns, table.columns, strict=True)}
 

@@ -46,6 +46,10 @@ def _is_title_of_names(fields: Sequence[str], request: Request) -> bool:
 def _likeliest(source: Source, head: list[str], dialect: Dialect, request: Request) -> str | None:
     """The separator that cuts the most rows into equally many fields; a header settles it."""
     merits = {}
+    first = head[0][:_LONGEST_LOOK].replace('"', "") if head else ""
+    present = [each for each in DELIMITERS if each in first]
+    if len(present) == 1 and _is_title_of_names(first.split(present[0]), request):
+        return present[0]
     for delimiter in DELIMITERS:
         rows: list[list[str]] = []
         tried = dialect._replace(delimiter=delimiter)
