@@ -11,6 +11,8 @@ import time
 import distributed
 import numpy as np
 import processes
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from timing import SLOW_ROUNDS, Timed
 from workloads import SCRATCH, generated, texts
@@ -101,6 +103,24 @@ def test_text_out_of_core(race, tmp_path):
         "text under --memory 256M",
         f"{path.stat().st_size / 1e9:.2f} GB, {facts['features']:,} features: "
         f"{race.seconds:.0f} s, peak {peak:.0f} MiB, gap {facts['gap']:.1e}",
+    )
+    path.unlink()
+
+
+def test_parquet_with_large_unused_columns(race, tmp_path):
+    path, (documents, labels) = tmp_path / "wide.parquet", texts("imdb")
+    rng = np.random.default_rng(0)
+    unused = {
+        "image": [rng.bytes(20_000) for _ in labels],
+        "dump": [rng.bytes(8000).hex() for _ in labels],
+    }
+    pq.write_table(pa.table({"label": labels, "text": documents, **unused}), path)
+    peak = race.ours(
+        lambda: processes.train(path, "-o", tmp_path / "model", "--memory", "128M"), 3, 0
+    )
+    size = path.stat().st_size / 1e9
+    race.note(
+        "Parquet under --memory 128M", f"{size:.2f} GB: {race.seconds:.1f} s, peak {peak:.0f} MiB"
     )
     path.unlink()
 

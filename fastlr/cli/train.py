@@ -11,6 +11,7 @@ from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
+from fastlr.runtime.memory import share_one_heap
 from fastlr.spec.plan import make_plan, settings_of
 from fastlr.spec.recipe import Recipe
 from fastlr.training.progress import Watch
@@ -36,6 +37,8 @@ def run(flags: Flags) -> None:
     started, quiet, settings = time.perf_counter(), flags["quiet"], given(flags)
     plan = make_plan(settings)
     check_output(flags["output"], [] if flags["scheduler"] else flags["data"])
+    if plan.memory:
+        share_one_heap()
     if not quiet:
         announce_compilation()
     with jobs.load_files(flags["data"], plan, flags["scheduler"]) as loaded:

@@ -23,12 +23,17 @@ def composed(name: str) -> str:
 
 
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
-_FLAG_WORDS = _FLAGS | {"no": False, "yes": True}
+_FLAG_WORDS = (
+    _FLAGS | dict.fromkeys(["no", "n", "f"], False) | dict.fromkeys(["yes", "y", "t", "x"], True)
+)
 
 
 def flag_of(value: Any) -> bool | None:
     """None if it is no spelling of 0 or 1."""
-    return _FLAG_WORDS.get(str(value).strip().lower())
+    try:
+        return {0.0: False, 1.0: True}.get(float(str(value)))
+    except ValueError:
+        return _FLAG_WORDS.get(str(value).strip().lower())
 
 
 def listed_labels(value: Any, separator: str | None) -> list[Any] | None:

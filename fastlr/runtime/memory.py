@@ -1,7 +1,10 @@
-"""How much memory this process may count on."""
+"""How much memory this process may count on, and how it keeps to that."""
 
 import contextlib
+import ctypes
 import functools
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -9,6 +12,7 @@ import psutil
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup versions 2 and 1
+_M_ARENA_MAX = -8
 
 
 def _group_limits() -> Iterator[int]:
@@ -35,3 +39,11 @@ def default_memory() -> int:
         if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
             allowed = min(allowed, limit // 2)
     return allowed * 3 // 4
+
+
+def share_one_heap() -> None:
+    """Arrow, and each thread, would keep what it frees for itself, which adds 100 MB to a peak.
+    This holds for the whole process, and for Arrow only if that is not yet imported."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)

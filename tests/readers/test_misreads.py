@@ -154,6 +154,16 @@ def test_a_longer_text_that_is_not_used_is_named(kind, train):
     assert "warning" not in train(write("data", rows(**long), kind))[0]
 
 
+def test_a_count_with_the_name_of_a_text_is_named(train):
+    data = write("a.csv", rows(text="title", comments=int))
+    assert "took 'comments' as text, but it has only numbers" in train(data)[0]
+
+
+def test_a_label_that_stands_in_for_the_text_in_training_is_named(train):
+    data = write("a.csv", [{"label": row["label"], "spam": k % 2} for k, row in enumerate(rows())])
+    assert "took 'label' as the text" in train(data, "--label-column", "spam")[0]
+
+
 def test_scores_are_named_and_half_stars_are_not(train):
     scores = [row | {"label": round(k % 20 / 23, 4)} for k, row in enumerate(rows())]
     assert "look like scores" in train(write("a.csv", scores))[0]
@@ -253,6 +263,9 @@ def test_sheets(train, command, monkeypatch):
         assert "sheet 'Second'" in said and facts["rows"] == 40
     assert len(command("predict", "m", "a.xlsx").rows) == 40
     assert "1 'First', 2 'Second'" in command("predict", "m", "a.xlsx", "--sheet", "x").err
+
+    put("b.xlsx", files.workbook({"Read me": [["About this export"]], "Rows": table}))
+    assert "--sheet reads another sheet, such as 'Rows'" in command("train", "b.xlsx", *QUICK).err
 
     with zipfile.ZipFile("a.xlsx", "a") as archive:  # where Excel puts its texts
         archive.writestr("xl/sharedStrings.xml", " " * 500_000)

@@ -41,6 +41,8 @@ def _fasttext_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
                 f"{source.name}: {{}} rows have a comma within a label; "
                 "if their text starts there, put a space before it"
             ] += any("," in name[1:] for name in labels)
+        if reading.labels and "\xa0" in "".join(labels) and not "".join(pieces[::2]):
+            notes[f"{source.name}: in {{}} rows, no-break spaces join the text to the label"] += 1
         label = labels if len(labels) > 1 else next(iter(labels), None)
         rows.append((number, (label, "".join(pieces[::2]))))
     return tables.transposed(rows, (0, 1), source.error, notes)

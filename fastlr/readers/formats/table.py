@@ -100,16 +100,13 @@ class _Parser:
         firsts = {k: Strings.from_arrow(array).first_bytes for k, array in cells.items()}
         if reading.labels and (functools.reduce(np.maximum, firsts.values()) <= _SPACE).any():
             return None
-        spaced = {k: np.count_nonzero(first == _SPACE) for k, first in firsts.items()}
-        if self.dialect.delimiter not in " \t" and sum(spaced.values()) not in (
-            0,
-            plain.quoted_spaces,
-        ):
-            if plain.quoted_spaces:  # spaces after a separator go, and those after a quote stay
+        spaced = sum(np.count_nonzero(first == _SPACE) for first in firsts.values())
+        if spaced and self.dialect.delimiter not in " \t":
+            # Spaces after a separator go, and those after a quote stay.
+            if not plain.quoted_spaces:
+                cells = {k: pc.ascii_ltrim(array, " ") for k, array in cells.items()}
+            elif spaced > plain.quoted_spaces or len(cells) < sample.width:
                 return None
-            cells = {
-                k: pc.ascii_ltrim(array, " ") if spaced[k] else array for k, array in cells.items()
-            }
         names = sample.names or ()
         for k in list(cells)[-1:] * bool(names):
             if pc.index(cells[k], Strings.of([names[k]]).to_arrow()[0]).as_py() >= 0:

@@ -114,6 +114,9 @@ def open_workbook(source: Source, layout: Layout, request: Request) -> Table:
     padded = [row._replace(fields=row.fields + [""] * (width - len(row.fields))) for row in head]
     sample, first_line = grid_of(source, padded, request)
 
+    if others := [name for name in book.sheetnames if name != sheet.title]:
+        sample = replace(sample, hint=f". --sheet reads another sheet, such as {others[0]!r}")
+
     def tasks(reading: Reading, size: int) -> Iterator[Task]:
         with file:
             data = itertools.dropwhile(lambda row: row.line < first_line, rows)

@@ -34,7 +34,8 @@ def _most(pattern: re.Pattern[str], lines: list[str]) -> bool:
 
 def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
     """Any format of lines but a table."""
-    if _JSON_DOCUMENT.match("\n".join(head)):
+    is_titled = head[0].startswith(("#", "//", "```"))  # which the reader then names
+    if _JSON_DOCUMENT.match("\n".join(head[is_titled:])):
         return "json"
     if _JSON_LINE.match(head[0]) or _most(_JSON_LINE, head):
         return "jsonl"

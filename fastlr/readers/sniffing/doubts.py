@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from fastlr.readers.request import Request
-from fastlr.readers.sniffing.roles import GIVEN, GUESSED, NAMED, REMEMBERED, Role
-from fastlr.readers.sniffing.sample import Sample, filled, is_prose, normal
+from fastlr.readers.sniffing.roles import GIVEN, GUESSED, NAMED, REMEMBERED, Role, has_a_label_name
+from fastlr.readers.sniffing.sample import Sample, filled, is_number, is_prose, normal
 from fastlr.spec.layout import Column
 
 REJECTIONS = frozenset({"reject", "rejected", "ignore", "ignored", "discard", "discarded"})
@@ -49,6 +49,11 @@ def _mean_length(sample: Sample, column: int) -> float:
     return sum(map(len, cells)) / max(len(cells), 1)
 
 
+def _has_only_numbers(sample: Sample, column: int) -> bool:
+    cells = filled(sample.cells(column))
+    return len(cells) > 1 and all(is_number(cell) and " " not in cell for cell in cells)
+
+
 def _is_text(sample: Sample, column: int) -> bool:
     is_plain = all(isinstance(value, str | None) for value in sample.values(column))
     return is_plain and is_prose(sample.cells(column))
@@ -75,8 +80,16 @@ def doubt_guesses(
             f"took {sample.listed(texts.columns)} as the text, but the longer "
             f"{sample.listed(longer)} is not used; --text-column, which may repeat, settles it"
         )
+    if texts.reason in (NAMED, GUESSED):
+        numeric = [k for k in texts.columns if _has_only_numbers(sample, k)]
+        if numeric:
+            doubt(
+                f"took {sample.listed(numeric)} as text, but it has only numbers; see --text-column"
+            )
     if not request.labelled:
         return
+    if texts.reason == GUESSED and has_a_label_name(sample.titles[texts.columns[0]]):
+        doubt(f"took {sample.listed(texts.columns)} as the text; --text-column settles it")
     if labels.reason == GUESSED and sample.names is not None and sample.folders:
         doubt(
             f"took {sample.listed(labels.columns)} as the label, not the folders' "

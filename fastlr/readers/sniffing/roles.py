@@ -26,6 +26,10 @@ def _is_named(name: str, known: str) -> bool:
     return name.removesuffix("s") in known.split() or name in known.split()
 
 
+def has_a_label_name(title: str) -> bool:
+    return _is_named(normal(title), _LABEL_NAMES)
+
+
 def is_given_name(cell: str, layouts: Sequence[Layout]) -> bool:
     return normal(cell) in given_names(layouts)
 

@@ -56,6 +56,7 @@ class Sample:
     fetch: Callable[[int], Sequence[Any]]
     partition: tuple[tuple[str, str], ...] = ()
     is_costly: bool = False  # a column is read only when it is looked at
+    hint: str = ""  # where else the columns may be
     _fetched: dict[int, Sequence[Any]] = field(default_factory=dict)
 
     def values(self, column: int) -> Sequence[Any]:
@@ -105,7 +106,7 @@ class Sample:
         ]
         listed = ", ".join(f"{number} {name!r}" for number, name in enumerate(names, 1))
         return InputError(
-            f"{self.file}: {problem}; name one with {option}. The columns are: {listed}"
+            f"{self.file}: {problem}; name one with {option}. The columns are: {listed}{self.hint}"
         )
 
     def find(self, column: Column) -> int | None:
