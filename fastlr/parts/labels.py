@@ -23,9 +23,7 @@ def composed(name: str) -> str:
 
 
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
-_FLAG_WORDS = (
-    _FLAGS | dict.fromkeys(["no", "n", "f"], False) | dict.fromkeys(["yes", "y", "t", "x"], True)
-)
+_FLAG_WORDS = {word: word[0] in "ytx" for word in ("no", "n", "f", "yes", "y", "t", "x")} | _FLAGS
 
 
 def flag_of(value: Any) -> bool | None:

@@ -124,6 +124,8 @@ def test_an_empty_cell_is_no_labels_under_a_separator(kind, train):
 def test_lists_written_in_a_cell(train):
     data = [row | {"label": str([row["label"], "food"])} for row in rows()]
     assert "look like lists" in train(write("a.csv", data))[0]
+    barred = [*rows(), *[{"label": "cake|bread", "text": "both"}] * 2]
+    assert "--label-separator '|'" in train(write("b.csv", barred))[0]
     said, facts = train("a.csv", "--label-separator", ",")
     assert facts["classes"] == ["bread", "cake", "food"] and "warning" not in said
 

@@ -173,6 +173,8 @@ def test_rows_with_no_label_are_counted(read):
         ('[{"label": "a", "text": "b"},\n', "line 2: this JSON is cut"),
         ('[{"label": "a", "text": "b"},\n7]', "line 2: this is not an object"),
         ('{\n"data": [{"label": "a", "text": "b"}]}', "inside an object"),
+        ('{"label": {"0": "a"}, "text": {"0": "b c"}}', "orient='records'"),
+        ("GOOD a film\nBAD no film\n" * 9, "a label, a space"),
         ('{"label": "a", "text": "b"}\n{"label": {"x": 1}, "text": "b"}', "line 2: a label must"),
         ('{"label": "a", "text": "b"}\n\n{"label": "a", "text": ["b"]}', "line 3: the text is not"),
         pytest.param("a,b\n" + "," * 3_000_000, "line 2: .*1,000,000 fields", id="commas"),

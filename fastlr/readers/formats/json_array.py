@@ -61,16 +61,10 @@ def _objects(source: Source, layout: Layout) -> Iterator[Numbered]:
 
 def open_json(source: Source, layout: Layout, request: Request) -> Table:
     head, rows = tables.peek(_objects(source, layout), SAMPLED_ROWS)
-    if len(head) == 1:  # {"data": [...]}, as many services wrap their rows
-        lists = [x for x in head[0][1].values() if isinstance(x, list) and x]
-        if any(isinstance(items[0], dict) for items in lists) and request.labelled:
-            raise source.error(
-                head[0][0], "the rows are inside an object; save only their array, as jq .KEY does"
-            )
 
     def tasks(reading: Reading, size: int) -> Iterator[Task]:
         if reading.sample is not None:
             for run in tables.in_runs(objects.wanted_values(rows, reading), size):
                 yield tables.done(tables.transposed(run, reading.columns, source.error))
 
-    return Table(replace(layout, format="json"), objects.sample_of(source, head), tasks)
+    return Table(replace(layout, format="json"), objects.sample_of(source, head, request), tasks)

@@ -111,5 +111,5 @@ def open_jsonl(source: Source, layout: Layout, request: Request) -> Table:
                 raise source.error(block.first_line, "the first rows have no keys to read")
 
     head = source.head(layout, lambda line: '"text"' in line and '"label"' in line).lines
-    sample = objects.sample_of(source, _objects(replace(source, start=0), head, 1))
+    sample = objects.sample_of(source, list(_objects(replace(source, start=0), head, 1)), request)
     return Table(replace(layout, format="jsonl"), sample, tasks)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample, normal
 from fastlr.readers.source import Source
@@ -18,7 +19,20 @@ class Decimal(str):
 DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
 
 
-def sample_of(source: Source, objects: Iterable[Numbered]) -> Sample | None:
+def _is_a_whole_table(row: dict[str, Any]) -> bool:
+    """As {"data": [...]} is, and what pandas writes unasked."""
+    has_text = any(isinstance(x, str) and (" " in x or key == "text") for key, x in row.items())
+    nested = (x[0] if isinstance(x, list) and x else x for x in row.values())
+    return not has_text and any(isinstance(x, dict | list) and x for x in nested)
+
+
+def sample_of(source: Source, objects: Sequence[Numbered], request: Request) -> Sample | None:
+    if request.labelled and len(objects) == 1 and _is_a_whole_table(objects[0][1]):
+        raise source.error(
+            objects[0][0],
+            "the rows are inside an object; save an array of them, as jq .KEY does, "
+            "or pandas with orient='records'",
+        )
     columns: dict[str, list[Any]] = {}
     spellings: dict[str, str] = {}
     for _, row in objects:

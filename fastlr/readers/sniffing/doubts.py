@@ -69,6 +69,17 @@ def _longer_texts(sample: Sample, texts: Role, unused: Sequence[int]) -> list[in
     return [k for k in long if _is_text(sample, k)]
 
 
+def _likely_list(labels: set[str]) -> tuple[str, str] | None:
+    """A label that is in brackets, or is made of other labels, and its separator."""
+    for label in sorted(labels):
+        if _WRITTEN_LIST.fullmatch(label):
+            return label, ","
+        for separator in "|;,":
+            if separator in label and labels.intersection(filled(label.split(separator))):
+                return label, separator
+    return None
+
+
 def doubt_guesses(
     sample: Sample, labels: Role, texts: Role, unused: Sequence[int], request: Request
 ) -> None:
@@ -95,13 +106,11 @@ def doubt_guesses(
             f"took {sample.listed(labels.columns)} as the label, not the folders' "
             f"{sample.listed(sample.folders, ' or ')}; --label-column settles it"
         )
-    strings = [value for value in sample.values(labels.columns[0]) if isinstance(value, str)]
-    if not request.setting("label_separator") and any(
-        map(_WRITTEN_LIST.fullmatch, filled(strings))
-    ):
+    cells = filled([x for x in sample.values(labels.columns[0]) if isinstance(x, str)])
+    if not request.setting("label_separator") and (found := _likely_list(set(cells))):
         doubt(
-            "labels such as [a, b] look like lists, but each is taken as one class; "
-            "--label-separator , reads them as lists"
+            f"labels such as {found[0]!r:.40} look like lists, but each is taken as one class; "
+            f"--label-separator '{found[1]}' reads them as lists"
         )
 
 

@@ -114,7 +114,7 @@ def _known_names(line: str, request: Request) -> int:
 
 def _refuse_leading_labels(source: Source, head: list[str], rows: list[list[str]]) -> None:
     """If the first words of the lines repeat, and none of the columns that `rows` have does."""
-    starts = [line.split(None, 1) for line in set(head) if line.strip()]
+    starts = [line.split(None, 1) for line in (set(head) if rows else head) if line.strip()]
     words = [start[0] for start in starts if start[1:] and not re.search(r"[,;|]", start[0])]
     distinct, length = set(map(tuple, rows)), usual_length(rows)[0]
     columns = ([row[k] for row in distinct if k < len(row)] for k in range(min(length, 100)))
