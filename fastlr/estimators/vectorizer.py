@@ -27,7 +27,7 @@ from fastlr.runtime.threads import in_threads
 from fastlr.spec.plan import settings_of
 from fastlr.spec.recipe import Recipe
 
-_SPELLED_RUNS, _MOST_SPELLED = 2, 100_000
+_SPELLED_RUNS, _MOST_SPELLED = 2, 50_000
 
 
 class TakesTexts(BaseEstimator):
@@ -40,7 +40,9 @@ class TakesTexts(BaseEstimator):
 
 def featurise(learnt: Featuriser, texts: Any, threads: int) -> Batch:
     runs = in_runs(as_records(texts))
-    return Batch.concatenate(list(in_threads(learnt.transform, runs, min(threads, len(runs)))))
+    if len(runs) == 1:
+        return learnt.transform(runs[0])
+    return Batch.concatenate(list(in_threads(learnt.transform, runs, threads)))
 
 
 def _spellings(learnt: Featuriser, runs: list[Records], threads: int) -> dict[int, str]:

@@ -152,8 +152,9 @@ def _from_pipe(source: Source, stack: contextlib.ExitStack, *, streams: bool) ->
     stream = sys.stdin.buffer if is_input else stack.enter_context(open(source.path, "rb"))  # noqa: SIM115
     source = replace(source, name="standard input" if is_input else source.name, label=None)
     if streams:
-        source = replace(source, pipe=Pipe(stream))
-        if not (source.is_compressed or source.magic.startswith((b"PAR1", b"PK\x03\x04"))):
+        source = replace(source, pipe=(pipe := Pipe(stream)))
+        is_binary = source.is_compressed or source.magic.startswith((b"PAR1", b"PK\x03\x04"))
+        if not is_binary and (b"\n" in pipe.start or pipe.has_ended):
             return source
     # On Windows a reader that has stopped early may still have the copy open.
     folder = tempfile.TemporaryDirectory(prefix="fastlr-", ignore_cleanup_errors=True)

@@ -46,9 +46,11 @@ def test_each_line_is_answered_as_it_arrives(arguments, header, form, temporary)
         assert process.communicate()[0] == "" and process.returncode == 0
 
 
-@pytest.mark.parametrize("kind", ["csv", "json", "parquet", "xlsx", "gzip"])
+@pytest.mark.parametrize("kind", ["csv", "json", "parquet", "xlsx", "gzip", "long"])
 def test_any_format_comes_through_a_pipe(kind, temporary, command, monkeypatch):
-    files.write("rows", files.rows(count=3000), "csv" if kind == "gzip" else kind)
+    files.write("rows", files.rows(count=3000), "csv" if kind in ("gzip", "long") else kind)
+    if kind == "long":
+        files.write("rows", [{"text": "rye " * 50_000}] * 2, "jsonl")
     if kind == "gzip":
         files.put("rows", gzip.compress(Path("rows").read_bytes()))
     monkeypatch.setattr("fastlr.readers.pipe._LONGEST_START", 1000)

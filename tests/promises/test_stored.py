@@ -101,3 +101,10 @@ def test_a_checkpoint_goes_on(folder, name, expected, tmp_path, monkeypatch):
     released.run(released.checkpointed(name, "saved"))
     assert writes.count("wave-0.npz") == 3  # of six epochs
     assert_holds(released.plain(fastlr.load("m").coef_), expected, tolerance=1e-4)
+
+
+def test_a_model_with_what_version_2_adds_for_reading(command):
+    path = Path(__file__).parents[1] / "saved" / "v2-reading.fastlr"
+    Path("rows").write_text('text,urgent,spam\n"\\"icing\\"",0,1\nrye,1,0\n')
+    assert command("evaluate", path, "rows", "--json").json["accuracy"] == 1
+    assert fastlr.load(path).vectorizer_.tokenize("don't go") == ["go"]

@@ -15,7 +15,7 @@ from fastlr.readers.source import SAMPLED_ROWS, Source
 from fastlr.readers.tables import Chunk, Table, Task
 from fastlr.spec.layout import Layout
 
-_BUFFER = 1 << 20
+_BUFFER = _DICTIONARY_PAGE = 1 << 20
 _SAMPLED_AT_ONCE, _SAMPLED_BYTES = 100, 1 << 21
 _BYTES_A_ROW = 32
 
@@ -76,9 +76,10 @@ class _File:
         names, first = [sample.titles[k] for k in reading.columns], 0
         schema = self.metadata.schema
         leaves = [k for k in range(len(schema)) if schema.column(k).path.split(".")[0] in names]
-        # Repeated texts take little room in the file, and the first rows may be short ones.
-        sampled = [sample.cells(k) for k in reading.texts]
-        usual = sum(sum(map(len, cells)) // len(cells) for cells in sampled)
+
+        @functools.cache
+        def sampled_bytes() -> int:
+            return sum(sum(map(len, x)) // len(x) for x in map(sample.cells, reading.texts))
 
         def whole(group: int, rows: int, first: int) -> Chunk:
             (batch,) = self.batches(names, rows, [group])
@@ -89,6 +90,8 @@ class _File:
             if not (rows := group.num_rows):
                 continue
             stored = sum(group.column(k).total_uncompressed_size for k in leaves)
+            # Texts that all fit a dictionary page may be far longer than they are in the file.
+            usual = sampled_bytes() if stored < 2 * _DICTIONARY_PAGE + 4 * rows else 0
             at_once = max(size // (max(stored // rows, usual) + _BYTES_A_ROW), 1)
             if rows <= at_once:
                 yield functools.partial(whole, number, rows, first)

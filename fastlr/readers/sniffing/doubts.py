@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fastlr.readers.request import Request
-from fastlr.readers.sniffing.roles import GIVEN, GUESSED, NAMED, REMEMBERED, Role, has_a_label_name
+from fastlr.readers.sniffing.roles import GIVEN, GUESSED, NAMED, Role, has_a_label_name
 from fastlr.readers.sniffing.sample import Sample, filled, is_number, is_prose, normal
 from fastlr.spec.layout import Column
 
@@ -60,10 +60,6 @@ def _is_text(sample: Sample, column: int) -> bool:
 
 
 def _longer_texts(sample: Sample, texts: Role, unused: Sequence[int]) -> list[int]:
-    if texts.reason in (GIVEN, REMEMBERED):
-        return []
-    if any(normal(sample.titles[k]) in ("text", "texts") for k in texts.columns):
-        return []
     least = _LONGER * sum(_mean_length(sample, k) for k in texts.columns)
     long = [k for k in unused if _mean_length(sample, k) > least]
     return [k for k in long if _is_text(sample, k)]
@@ -86,17 +82,16 @@ def doubt_guesses(
     def doubt(message: str) -> None:
         request.notes.doubt(f"{sample.file}: {message}")
 
-    if longer := _longer_texts(sample, texts, [k for k in unused if k < sample.width]):
-        doubt(
-            f"took {sample.listed(texts.columns)} as the text, but the longer "
-            f"{sample.listed(longer)} is not used; --text-column, which may repeat, settles it"
-        )
-    if texts.reason in (NAMED, GUESSED):
-        numeric = [k for k in texts.columns if _has_only_numbers(sample, k)]
-        if numeric:
+    is_called_text = any(normal(sample.titles[k]) in ("text", "texts") for k in texts.columns)
+    if texts.reason in (NAMED, GUESSED) and not is_called_text:
+        if longer := _longer_texts(sample, texts, [k for k in unused if k < sample.width]):
             doubt(
-                f"took {sample.listed(numeric)} as text, but it has only numbers; see --text-column"
+                f"took {sample.listed(texts.columns)} as the text, but the longer "
+                f"{sample.listed(longer)} is not used; --text-column, which may repeat, settles it"
             )
+        if numeric := [k for k in texts.columns if _has_only_numbers(sample, k)]:
+            taken = sample.listed(numeric)
+            doubt(f"took {taken} as text, but it has only numbers; --text-column settles it")
     if not request.labelled:
         return
     if texts.reason == GUESSED and has_a_label_name(sample.titles[texts.columns[0]]):
