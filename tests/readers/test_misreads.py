@@ -196,6 +196,12 @@ def test_the_types_of_parquet(tmp_path):
         written(["a", "b"], [b"x", b"\xff"])
 
 
+def test_parquet_columns_of_one_name_are_refused(tmp_path):
+    pq.write_table(pa.table([["a"], ["b c"], ["d e"]], ["label", "text", "text"]), tmp_path / "a")
+    with pytest.raises(InputError, match="rename one"):
+        read(tmp_path / "a", text_columns=(3,))
+
+
 def test_unused_columns_of_parquet_are_not_read(tmp_path):
     table = pa.Table.from_pylist(rows(blob=lambda k: f"{k:x>99}"))
     pq.write_table(table, path := tmp_path / "a", compression="none", use_dictionary=False)

@@ -47,9 +47,7 @@ class _File:
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self.source.name}: this Parquet file is cut or damaged") from error
 
-    def batches(
-        self, names: list[str], rows: int, groups: list[int] | None = None
-    ) -> Iterator[Any]:
+    def batches(self, names: list[str], rows: int, groups: Any = None) -> Iterator[Any]:
         with self.opened() as file:
             yield from file.iter_batches(rows, groups, names, use_threads=False)
 
@@ -74,6 +72,8 @@ class _File:
         if (sample := reading.sample) is None:
             return
         names, first = [sample.titles[k] for k in reading.columns], 0
+        if twice := [name for name in names if sample.titles[: sample.width].count(name) > 1]:
+            raise InputError(f"{self.source.name}: two columns are called {twice[0]!r}; rename one")
         schema = self.metadata.schema
         leaves = [k for k in range(len(schema)) if schema.column(k).path.split(".")[0] in names]
 
@@ -81,9 +81,10 @@ class _File:
         def sampled_bytes() -> int:
             return sum(sum(map(len, x)) // len(x) for x in map(sample.cells, reading.texts))
 
-        def whole(group: int, rows: int, first: int) -> Chunk:
-            (batch,) = self.batches(names, rows, [group])
-            return self._chunk(batch, first, reading)
+        def whole(group: int, first: int) -> Chunk:
+            with self.opened() as file:
+                rows = file.read_row_group(group, names, use_threads=False)
+            return self._chunk({name: tables.whole(rows[name]) for name in names}, first, reading)
 
         for number in range(self.metadata.num_row_groups):
             group = self.metadata.row_group(number)
@@ -94,7 +95,7 @@ class _File:
             usual = sampled_bytes() if stored < 2 * _DICTIONARY_PAGE + 4 * rows else 0
             at_once = max(size // (max(stored // rows, usual) + _BYTES_A_ROW), 1)
             if rows <= at_once:
-                yield functools.partial(whole, number, rows, first)
+                yield functools.partial(whole, number, first)
                 first += rows
                 continue
             for batch in self.batches(names, at_once, [number]):

@@ -107,11 +107,11 @@ class _Parser:
                 cells = {k: pc.ascii_ltrim(array, " ") for k, array in cells.items()}
             elif spaced > plain.quoted_spaces or len(cells) < sample.width:
                 return None
-        names = sample.names or ()
-        for k in list(cells)[-1:] * bool(names):
-            if pc.index(cells[k], Strings.of([names[k]]).to_arrow()[0]).as_py() >= 0:
-                return None
-        return cells
+        if sample.names is None:
+            return cells
+        last = reading.columns[-1]
+        header = Strings.of([sample.names[last]]).to_arrow()[0]
+        return None if pc.index(cells[last], header).as_py() >= 0 else cells
 
     def plain(self, plain: _Plain) -> Chunk:
         import pyarrow as pa
