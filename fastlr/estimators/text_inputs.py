@@ -51,16 +51,14 @@ def _warn_of_missing(count: int) -> None:
         warnings.warn(f"{count:,} texts are missing, and were taken as empty", DataWarning, 3)
 
 
-def _too_long(row: int) -> InputError:
-    return InputError(f"row {row} is longer than the limit of {limits.LONGEST_LINE >> 20} MiB")
-
-
 def as_strings(texts: Any) -> list[str]:
     strings, missing = as_list(texts, "text"), set()
     for row, text in enumerate(strings):
         if isinstance(text, str):
             if len(text) > limits.LONGEST_LINE:
-                raise _too_long(row)
+                raise InputError(
+                    f"row {row} is longer than the limit of {limits.LONGEST_LINE >> 20} MiB"
+                )
         elif type(text).__name__ in _MISSING_TYPES or (isinstance(text, float) and text != text):
             missing.add(row)
         else:
@@ -81,11 +79,11 @@ def _in_arrow(texts: Any) -> Any:
     if str(getattr(array, "type", "")) not in ("string", "large_string", "string_view"):
         return None
     array = pa.chunked_array(array if isinstance(array, pa.ChunkedArray) else [array])
+    filled = array.cast(pa.large_string()).fill_null("").combine_chunks()
+    if (np.diff(Strings.from_arrow(filled).indptr) > limits.LONGEST_LINE).any():
+        return None  # `as_strings` holds it to the limit
     _warn_of_missing(array.null_count)
-    array = array.cast(pa.large_string()).fill_null("").combine_chunks()
-    if (long := np.diff(Strings.from_arrow(array).indptr) > 4 * limits.LONGEST_LINE).any():
-        raise _too_long(int(long.argmax()))
-    return array
+    return filled
 
 
 def as_records(texts: Any) -> Records:
@@ -121,7 +119,8 @@ def _as_matrix(labels: Any) -> Any:
     if hasattr(labels, "columns") and labels.shape[1] == 1:
         return None
     matrix = np.asarray(labels)
-    if hasattr(labels, "columns") and all(isinstance(x, int | float) for x in matrix.flat):
+    is_mixed = hasattr(labels, "columns") and matrix.dtype == object
+    if is_mixed and all(isinstance(x, int | float) for x in matrix.flat):
         return matrix.astype(float)  # columns of unlike types came as objects
     return matrix if matrix.dtype.kind in "biuf" else None
 

@@ -48,6 +48,15 @@ def test_any_column_is_a_list(column, y):
     assert model.score(made(TEXTS), made(y)) == expected.score(TEXTS, y) > 0.9
 
 
+@pytest.mark.parametrize("column", COLUMNS)
+def test_every_column_has_the_same_limit_on_length(column, monkeypatch):
+    monkeypatch.setattr("fastlr.spec.limits.LONGEST_LINE", 9)
+    vectorizer, made = TextVectorizer(weighting="count"), COLUMNS[column]
+    assert vectorizer.transform(made(["é" * 9] * 4)).shape[0] == 4
+    with pytest.raises(ValueError, match="row 3 is longer"):
+        vectorizer.transform(made(["a", "b", "c", "d" * 10]))
+
+
 def test_a_weight_is_a_repeated_row():
     counts = TextVectorizer(weighting="count")  # idf would count the rows
     model = TextClassifier(counts, LogisticRegression(tol=1e-8, solver="newton"))
