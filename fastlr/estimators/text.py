@@ -89,7 +89,7 @@ class TextClassifier(Probabilistic, TakesTexts):
     def _rows(self, X: Any) -> tuple[Batch, int]:
         learnt, threads = self._fitted.featuriser, self._threads()
         assert learnt is not None
-        return featurise(learnt, X, threads), threads
+        return featurise(learnt, as_records(X), threads), threads
 
     @property
     def vectorizer_(self) -> TextVectorizer:

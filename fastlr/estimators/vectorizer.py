@@ -21,7 +21,7 @@ from fastlr.featurisers.tokeniser import hashing
 from fastlr.featurisers.tokeniser.cleaning import cleaner
 from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
 from fastlr.parts.batch import Batch
-from fastlr.parts.records import TEXT, Records
+from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.plan import settings_of
@@ -38,8 +38,8 @@ class TakesTexts(BaseEstimator):
         return tags
 
 
-def featurise(learnt: Featuriser, texts: Any, threads: int) -> Batch:
-    runs = in_runs(as_records(texts))
+def featurise(learnt: Featuriser, records: Records, threads: int) -> Batch:
+    runs = in_runs(records)
     if len(runs) == 1:
         return learnt.transform(runs[0])
     return Batch.concatenate(list(in_threads(learnt.transform, runs, threads)))
@@ -135,7 +135,7 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         records = as_records(X)
         if not self._recipe().learns:
             self._fit_buckets(records)
-            return self.transform(records.columns.arrays[TEXT])
+            return to_csr(featurise(self._featuriser, records, thread_count(self.n_jobs)))
         counts, ngrams = self._learn(records, y), self._featuriser
         assert isinstance(ngrams, Ngrams)
         return to_csr(Batch.concatenate(list(counts.each(ngrams.weigh))))
@@ -161,4 +161,4 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         return names
 
     def transform(self, X: Any) -> Any:
-        return to_csr(featurise(self._learnt(), X, thread_count(self.n_jobs)))
+        return to_csr(featurise(self._learnt(), as_records(X), thread_count(self.n_jobs)))

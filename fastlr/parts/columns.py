@@ -20,14 +20,11 @@ class Strings(NamedTuple):
     utf8: np.ndarray
 
     @staticmethod
-    def joining(encoded: Sequence[bytes]) -> "Strings":
+    def of(strings: Sequence[str]) -> "Strings":
+        encoded = [string.encode(errors="replace") for string in strings]
         ends = itertools.accumulate(map(len, encoded), initial=0)
         indptr = np.fromiter(ends, np.int64, len(encoded) + 1)
         return Strings(read_only(indptr), np.frombuffer(b"".join(encoded), np.uint8))
-
-    @staticmethod
-    def of(strings: Sequence[str]) -> "Strings":
-        return Strings.joining([string.encode(errors="replace") for string in strings])
 
     @staticmethod
     def from_arrow(array: Any) -> "Strings":
@@ -65,6 +62,11 @@ class Strings(NamedTuple):
             lengths[row], at = len(pieces[-1]), self.indptr[row + 1]
         utf8 = np.frombuffer(b"".join([*pieces, self.utf8.data[at:]]), np.uint8)
         return Strings(read_only(offsets(lengths)), utf8)
+
+
+def arrow_scalar(text: str) -> Any:
+    """For Arrow's functions, which would import pandas to convert a `str`."""
+    return Strings.of([text]).to_arrow()[0]
 
 
 @dataclass(frozen=True)

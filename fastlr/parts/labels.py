@@ -22,8 +22,11 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name) if len(name) < 1000 else name
 
 
-_FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
-_FLAG_WORDS = {word: word[0] in "ytx" for word in ("no", "n", "f", "yes", "y", "t", "x")} | _FLAGS
+_FLAGS = {"0", "1", "0.0", "1.0", "false", "true"}  # the only spellings that are taken unasked
+_FLAG_WORDS = {
+    **dict.fromkeys(["false", "no", "n", "f"], False),
+    **dict.fromkeys(["true", "yes", "y", "t", "x"], True),
+}
 
 
 def flag_of(value: Any) -> bool | None:

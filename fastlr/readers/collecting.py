@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.parts.columns import Columns, Strings
+from fastlr.parts.columns import Columns, Strings, arrow_scalar
 from fastlr.parts.records import TEXT, Records
 from fastlr.readers import labelling
 from fastlr.readers.request import Notes, Request
@@ -48,14 +48,12 @@ def _python_strings(cells: Cells, refusal: Refusal) -> list[str | None]:
     return strings
 
 
-def _scalar(text: str) -> Any:
-    return Strings.of([text]).to_arrow()[0]
-
-
 def _joined(first: Any, second: Any) -> Any:
     import pyarrow.compute as pc
 
-    return pc.coalesce(pc.binary_join_element_wise(first, second, _scalar("\n")), first, second)
+    return pc.coalesce(
+        pc.binary_join_element_wise(first, second, arrow_scalar("\n")), first, second
+    )
 
 
 def _texts(columns: list[Cells], refusal: Refusal) -> tuple[Any, int]:
@@ -63,7 +61,7 @@ def _texts(columns: list[Cells], refusal: Refusal) -> tuple[Any, int]:
     arrays = list(map(_arrow_strings, columns))
     if all(array is not None for array in arrays):
         texts = functools.reduce(_joined, arrays)
-        return texts.fill_null(_scalar("")) if texts.null_count else texts, texts.null_count
+        return texts.fill_null(arrow_scalar("")) if texts.null_count else texts, texts.null_count
     rows = zip(*(_python_strings(cells, refusal) for cells in columns), strict=True)
     found = [[text for text in row if text is not None] for row in rows]
     return Strings.of(list(map("\n".join, found))).to_arrow(), found.count([])
@@ -84,8 +82,7 @@ def _count_rejections(cells: Cells) -> int:
 def _with_folders(chunk: Chunk, reading: Reading) -> Chunk:
     if (sample := reading.sample) is None:
         return chunk
-    wanted = {*reading.labels, *reading.texts, *reading.carried, *reading.verdicts}
-    folders = {k: list(sample.values(k)) * len(chunk) for k in wanted if k >= sample.width}
+    folders = {k: list(sample.values(k)) * len(chunk) for k in reading.wanted if k >= sample.width}
     return replace(chunk, columns=chunk.columns | folders)
 
 

@@ -43,10 +43,9 @@ def _typed(value: Any, whole_numbers: bool) -> Any:
     return value if isinstance(value, int) else str(value).strip() or None
 
 
-def _integers(array: Any, dtype: Any) -> np.ndarray:
+def _int32s(array: Any) -> np.ndarray:
     """By hand, since `to_numpy` would import pandas."""
-    size = np.dtype(dtype).itemsize
-    return np.frombuffer(array.buffers()[1], dtype, len(array), size * array.offset)
+    return np.frombuffer(array.buffers()[1], np.int32, len(array), 4 * array.offset)
 
 
 def _of_values(values: Sequence[Any], separator: str | None, whole_numbers: bool) -> Labelled:
@@ -83,12 +82,12 @@ def as_written(cells: Cells, separator: str | None = None, whole_numbers: bool =
     if not pa.types.is_nested(cells.type) and not pa.types.is_null(cells.type):
         encoded = cells.dictionary_encode("encode")
         distinct = _of_values(encoded.dictionary.to_pylist(), separator, whole_numbers)
-        return _at(distinct, _integers(encoded.indices, np.int32))
+        return _at(distinct, _int32s(encoded.indices))
     is_list = pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type)
     if not is_list or cells.null_count or pa.types.is_nested(cells.type.value_type):
         return _of_values(cells.to_pylist(), separator, whole_numbers)
     items = as_written(cells.flatten(), None, whole_numbers).labels
-    counts = _integers(cells.value_lengths().cast(pa.int32()), np.int32)
+    counts = _int32s(cells.value_lengths().cast(pa.int32()))
     return Labelled(replace(items, counts=counts), np.zeros(len(cells), bool))
 
 

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from fastlr.errors import InputError
 from fastlr.readers.pipe import Pipe
 from fastlr.readers.request import Request
-from fastlr.readers.sniffing.detection import is_data_file
+from fastlr.readers.sniffing.detection import PARQUET, ZIP, is_data_file
 from fastlr.readers.source import Source
 
 # What Spark, Hadoop, Office and file managers leave beside data.
@@ -153,7 +153,7 @@ def _from_pipe(source: Source, stack: contextlib.ExitStack, *, streams: bool) ->
     source = replace(source, name="standard input" if is_input else source.name, label=None)
     if streams:
         source = replace(source, pipe=(pipe := Pipe(stream)))
-        is_binary = source.is_compressed or source.magic.startswith((b"PAR1", b"PK\x03\x04"))
+        is_binary = source.is_compressed or source.magic.startswith((PARQUET, ZIP))
         if not is_binary and (b"\n" in pipe.start or pipe.has_ended):
             return source
     # On Windows a reader that has stopped early may still have the copy open.

@@ -30,9 +30,7 @@ class Layout:
     index_base: int | bool | None = None  # of svmlight; found in training
     escapechar: str | None = None
     sheet: str | int | None = None
-    indicators: int | None = (
-        None  # the length of each row's list, if that is a 0 or 1 for each label
-    )
+    indicators: int | None = None  # the length of lists that have a 0 or 1 for each label
 
     def __post_init__(self) -> None:
         columns = self.text_columns

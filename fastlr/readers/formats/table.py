@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.kernels import scanning
-from fastlr.parts.columns import Strings
+from fastlr.parts.columns import Strings, arrow_scalar
 from fastlr.readers import delimited, tables
 from fastlr.readers.delimited import Dialect, Row
 from fastlr.readers.formats import grid, lines
@@ -110,7 +110,7 @@ class _Parser:
         if sample.names is None:
             return cells
         last = reading.columns[-1]
-        header = Strings.of([sample.names[last]]).to_arrow()[0]
+        header = arrow_scalar(sample.names[last])
         return None if pc.index(cells[last], header).as_py() >= 0 else cells
 
     def plain(self, plain: _Plain) -> Chunk:

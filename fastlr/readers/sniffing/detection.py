@@ -8,6 +8,7 @@ from fastlr.readers.sniffing.counts import counts_of
 from fastlr.readers.source import Source
 from fastlr.spec.layout import Layout
 
+PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # their first bytes
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__((?:\S|[\xa0\u2007\u202f])*+)\s*", re.IGNORECASE)
 
 _SVMLIGHT_ROW = re.compile(
@@ -23,8 +24,8 @@ _VOWPAL_WABBIT = re.compile(
 )
 
 
-def _first_lines(source: Source, layout: Layout) -> list[str]:
-    lines = source.opening(layout).decode(errors="replace").splitlines()
+def _first_lines(opening: bytes) -> list[str]:
+    lines = opening.decode(errors="replace").splitlines()
     return [line[:2000] for line in lines if line.strip()][:50]
 
 
@@ -50,9 +51,9 @@ def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
 
 def is_data_file(source: Source, layout: Layout) -> bool:
     """By its content, which cannot tell a table from a text."""
-    if source.magic.startswith(b"PAR1"):
+    if source.magic.startswith(PARQUET):
         return True
-    head = _first_lines(source, layout)
+    head = _first_lines(source.opening(layout))
     return bool(head and _recognised(source, layout, head))
 
 
@@ -69,9 +70,9 @@ def _refuse_foreign(source: Source, head: list[str], request: Request) -> None:
 
 
 def detect_format(source: Source, layout: Layout, request: Request) -> str:
-    if source.magic.startswith(b"PAR1"):
+    if source.magic.startswith(PARQUET):
         return "parquet"
-    if source.magic.startswith(b"PK\x03\x04"):
+    if source.magic.startswith(ZIP):
         return "xlsx"
     if source.magic.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(
@@ -79,9 +80,9 @@ def detect_format(source: Source, layout: Layout, request: Request) -> str:
         )
     if request.remembered.format == "svmlight":
         return "svmlight"
-    if b"\0" in source.opening(layout)[:4]:
+    if b"\0" in (opening := source.opening(layout))[:4]:
         raise source.error(1, "this is not UTF-8; name the file's encoding with --encoding")
-    if not (head := _first_lines(source, layout)):
+    if not (head := _first_lines(opening)):
         return "fasttext" if request.labelled else "lines"  # either way, no rows
     if (kind := _recognised(source, layout, head)) is None:
         _refuse_foreign(source, head, request)

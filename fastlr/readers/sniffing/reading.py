@@ -25,10 +25,13 @@ class Reading:
     reasons: str = ""
 
     @property
+    def wanted(self) -> set[int]:
+        return {*self.labels, *self.texts, *self.carried, *self.verdicts}
+
+    @property
     def columns(self) -> list[int]:
         """All that the file itself must give."""
-        wanted = {*self.labels, *self.texts, *self.carried, *self.verdicts}
-        return sorted(k for k in wanted if self.sample is None or k < self.sample.width)
+        return sorted(k for k in self.wanted if self.sample is None or k < self.sample.width)
 
     @property
     def account(self) -> str:

@@ -35,9 +35,8 @@ def as_children(batch: Batch, pick: Pick, edges: np.ndarray) -> Batch:
     batch, count = picked(batch, pick), len(edges) - 1
     labels = batch.known_labels
     children = np.searchsorted(edges, labels.ids, "right") - 1
-    rows, children = np.divmod(np.unique(labels.rows * count + children), count)
-    counts = np.bincount(rows, minlength=len(batch)).astype(np.int32)
-    return replace(batch, labels=Labels(children.astype(np.int32), range(count), counts))
+    labels = Labels(children.astype(np.int32), range(count), labels.counts)
+    return replace(batch, labels=labels.without_repeats())
 
 
 def _prune(weights: np.ndarray, objective: float, pruning: Pruning) -> None:
