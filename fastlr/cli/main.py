@@ -299,3 +299,4 @@ def process() -> None:
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup ignores SIGHUP
             signal.signal(getattr(signal, name), _end)
     main()
+    gc.freeze()  # or the last collections would walk all of Numba

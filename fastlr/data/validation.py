@@ -8,11 +8,11 @@ they are checked, and nothing writes to them.
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlr.errors import InputError
 from fastlr.kernels import csr
 from fastlr.parts.batch import NORMS, Batch
+from fastlr.runtime import sparse as sp
 from fastlr.spec import limits
 
 # Sorting a copy this small is free, and gives the very bits that the clean matrix gives.

@@ -1,14 +1,11 @@
 """Checking CSR arrays and selecting their features."""
 
-from typing import Any
-
 import numpy as np
-from numba import prange
 
 from fastlr.kernels.simd.access import load_run
 from fastlr.kernels.simd.lanes import WIDTH, lane_sum, like
-from fastlr.runtime.jit import helper, kernel, parallel
-from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.runtime.jit import helper, kernel
+from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
 
 FINE, BAD_INDEX, UNSORTED, DUPLICATES = range(4)
@@ -51,8 +48,8 @@ def _has_duplicates(rows: Rows, first: int, last: int, seen: np.ndarray) -> bool
     return repeats > 0
 
 
-@kernel
-def _inspect(
+@Tasks
+def inspect(
     chunk: int,
     rows: Rows,
     chunks: np.ndarray,
@@ -78,16 +75,6 @@ def _inspect(
             total += values * values
             k += WIDTH
         norms[i] = lane_sum(total)
-
-
-@parallel
-def _inspect_all(chunks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(chunks)):
-        _inspect(chunks[k], *shared[0])
-
-
-inspect = Tasks(_inspect, _inspect_all)
 
 
 @kernel

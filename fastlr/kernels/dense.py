@@ -43,9 +43,11 @@ def cholesky_solve(lower: np.ndarray, x: np.ndarray) -> None:
 
 
 @kernel
-def lane_dots(a: np.ndarray, b: np.ndarray, count: int, out: np.ndarray) -> None:
-    """For each block and lane, the dot product over the first `count` features, in float64."""
-    for block in range(len(a)):
+def lane_dots(
+    a: np.ndarray, b: np.ndarray, blocks: np.ndarray, count: int, out: np.ndarray
+) -> None:
+    """For each lane of `blocks`, the dot product over the first `count` features, in float64."""
+    for block in blocks:
         left, right = a[block], b[block]
         even = odd = zeros(out)
         for j in range(0, count - 1, 2):

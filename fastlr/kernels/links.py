@@ -1,16 +1,15 @@
 """From scores to probabilities or their logarithms, in place, and finite at any margin."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastlr.kernels.loss import log_sigmoid, sigmoid
 from fastlr.kernels.simd.access import load_run, store_run
 from fastlr.kernels.simd.elementary import exp, log
 from fastlr.kernels.simd.lanes import WIDTH, lane_max, lane_sum, like, maximum, minimum
-from fastlr.runtime.jit import helper, kernel, parallel
-from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.runtime.jit import helper
+from fastlr.runtime.tasks import Tasks
 
 SIGMOID, SOFTMAX, NORMALISED_SIGMOID = range(3)
 
@@ -64,8 +63,8 @@ def _normalise(z: np.ndarray, link: Link) -> None:
         store_run(z, k, len(z), kept - normaliser if link.logarithm else minimum(kept / total, 1))
 
 
-@kernel
-def _apply(chunk: int, chunks: int, link: Link, scores: np.ndarray, classes: int) -> None:
+@Tasks
+def apply(chunk: int, chunks: int, link: Link, scores: np.ndarray, classes: int) -> None:
     """`scores` has `classes` for one row after another. The rows are cut into `chunks`."""
     rows = len(scores) // classes
     ours = scores[rows * chunk // chunks * classes : rows * (chunk + 1) // chunks * classes]
@@ -74,13 +73,3 @@ def _apply(chunk: int, chunks: int, link: Link, scores: np.ndarray, classes: int
     else:
         for start in range(0, len(ours), classes):
             _normalise(ours[start : start + classes], link)
-
-
-@parallel
-def _apply_all(chunks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(chunks)):
-        _apply(chunks[k], *shared[0])
-
-
-apply = Tasks(_apply, _apply_all)

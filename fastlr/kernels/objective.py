@@ -7,18 +7,16 @@ Zhang. Otherwise they are the model's own probabilities of the wrong side, which
 gradient of `fun`. A task is one chunk of rows for one block, or for all blocks under softmax.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastlr.kernels.loss import binary_entropy, log_sigmoid, sigmoid, softmax
-from fastlr.kernels.rows import Targets, add_at, add_row, row_cost, score
+from fastlr.kernels.rows import Targets, add_at, add_row, row_ahead, row_cost, score
 from fastlr.kernels.simd.access import load, store, zeros
 from fastlr.kernels.simd.elementary import log
 from fastlr.kernels.simd.lanes import lane_sum, like, mask_of, where
-from fastlr.runtime.jit import kernel, parallel
-from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
 
 
@@ -27,6 +25,7 @@ class Point(NamedTuple):
     duals: np.ndarray  # (blocks, rows) lanes, or no rows
     shrink: np.ndarray  # like `dual_sums`: what the duals of each group of rows are multiplied by
     with_entropy: int
+    split: int  # with `duals` only: one task takes `fun`, and the next all the rest
 
 
 class Sums(NamedTuple):
@@ -38,51 +37,47 @@ class Sums(NamedTuple):
     neg_grad: np.ndarray  # (blocks, features + 1) lanes, or no features
 
 
-@kernel
-def _logistic(
+@Tasks
+def logistic(
     task: int, rows: Rows, targets: Targets, chunks: np.ndarray, point: Point, sums: Sums
 ) -> None:
     """loss = −ln σ(yᵢ·z), and αᵢ = σ(−yᵢ·z)."""
+    side, task = divmod(task, len(point.weights) * (len(chunks) - 1))
     chunk, block = divmod(task, len(point.weights))
     weights, duals, neg_grad = point.weights[block], point.duals[block], sums.neg_grad[chunk, block]
-    loss = entropy = positives = negatives = zero = zeros(neg_grad)
+    loss = entropy = positives = negatives = margin = zero = zeros(neg_grad)
     shrink_negative, shrink_positive = load(point.shrink[0], block), load(point.shrink[1], block)
     for i in range(chunks[chunk], chunks[chunk + 1]):
         cost = row_cost(targets, i)
         if cost == 0:
             continue
         positive = mask_of(zero, targets.bits[block, i])
-        z = score(rows, i, weights, zero)
-        margin = where(positive, z, -z)
+        if side == 0:
+            z = score(rows, i, weights, zero, row_ahead(rows, i + 1, weights))
+            margin = where(positive, z, -z)
+            loss -= log_sigmoid(margin) * cost
+        if side < point.split:
+            continue
         dual = like(zero, load(duals, i)) if len(duals) else sigmoid(-margin)
         dual *= where(positive, shrink_positive, shrink_negative)
         mass = dual * cost
         signed = where(positive, mass, -mass)
         if len(neg_grad):
-            add_row(rows, i, neg_grad, signed, signed)
+            add_row(rows, i, neg_grad, signed, signed, row_ahead(rows, i + 1, neg_grad))
         positives += where(positive, mass, 0)
         negatives += where(positive, 0, mass)
-        loss -= log_sigmoid(margin) * cost
         if point.with_entropy:
             entropy += binary_entropy(dual) * cost
-    store(sums.fun[chunk], block, loss)
-    store(sums.entropy[chunk], block, entropy)
-    store(sums.dual_sums[chunk, 0], block, negatives)
-    store(sums.dual_sums[chunk, 1], block, positives)
+    if side == 0:
+        store(sums.fun[chunk], block, loss)
+    if side == point.split:
+        store(sums.entropy[chunk], block, entropy)
+        store(sums.dual_sums[chunk, 0], block, negatives)
+        store(sums.dual_sums[chunk, 1], block, positives)
 
 
-@parallel
-def _logistics(tasks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(tasks)):
-        _logistic(tasks[k], *shared[0])
-
-
-logistic = Tasks(_logistic, _logistics)
-
-
-@kernel
-def _multinomial(
+@Tasks
+def multinomial(
     chunk: int,
     rows: Rows,
     targets: Targets,
@@ -101,8 +96,9 @@ def _multinomial(
         if cost == 0:
             continue
         own_score = wrong = zero
+        ahead = row_ahead(rows, i + 1, point.weights[0])
         for k in range(blocks):
-            store(q, k, score(rows, i, point.weights[k], zero))
+            store(q, k, score(rows, i, point.weights[k], zero, ahead))
             own_score += where(mask_of(zero, targets.bits[k, i]), load(q, k), 0)
         loss += where(mask_of(zero, 1), softmax(q, blocks) - lane_sum(own_score), 0) * cost
         for k in range(blocks):
@@ -117,19 +113,9 @@ def _multinomial(
             add_at(sums.dual_sums[chunk, labels[i]], k, dual * cost)
             signed = where(own, wrong, -dual) * cost
             if sums.neg_grad.shape[2]:
-                add_row(rows, i, sums.neg_grad[chunk, k], signed, signed)
+                add_row(rows, i, sums.neg_grad[chunk, k], signed, signed, ahead)
             if point.with_entropy:
                 p = where(own, abs(1 - wrong), dual)
                 entropy -= p * log(p) * cost
     store(sums.fun[chunk], 0, loss)
     store(sums.entropy[chunk], 0, entropy)
-
-
-@parallel
-def _multinomials(chunks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(chunks)):
-        _multinomial(chunks[k], *shared[0])
-
-
-multinomial = Tasks(_multinomial, _multinomials)

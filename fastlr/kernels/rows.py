@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.simd.access import CACHE_LINE, load, prefetch, store
+from fastlr.kernels.simd.access import CACHE_LINE, load, prefetch, prefetch_each, store
 from fastlr.kernels.simd.lanes import Lanes, like
+from fastlr.kernels.simd.strides import STRIDE, stride_add, stride_dot
 from fastlr.runtime.jit import helper
 from fastlr.spec.arrays import Rows
 
@@ -16,12 +17,23 @@ from fastlr.spec.arrays import Rows
 # must have arrived by then, so the numbers of a row are asked for much earlier.
 _ROWS_AHEAD = 3
 _SCALARS_AHEAD = 16
+_CACHED_BYTES = 1 << 19  # weights that a second-level cache holds need no notice
+_HALF_STRIDE = STRIDE // 2
 
 
 class Targets(NamedTuple):
     bits: np.ndarray  # (blocks, rows): bit k is set if the row belongs to the class in lane k
     sample_weight: np.ndarray  # sᵢ
     C: float
+
+
+class Ahead(NamedTuple):
+    """What to fetch, a little with each stride of a row: a burst would stall until it arrived."""
+
+    entry: int  # the indices and values from here
+    last_entry: int
+    weight: int  # the weights of the nonzeros from here; `dot` leaves half to `add_features`
+    last_weight: int
 
 
 @helper
@@ -31,58 +43,38 @@ def row_cost(targets: Targets, i: int) -> float:
 
 
 @helper
-def _term(rows: Rows, k: int, weights: np.ndarray, zero: Lanes) -> Lanes:
-    at = np.uint64(k)
-    return like(zero, load(weights, rows.indices[at])) * rows.values[at]
+def nothing_ahead() -> Ahead:
+    return Ahead(0, 0, 0, 0)
 
 
 @helper
-def dot(rows: Rows, i: int, weights: np.ndarray, zero: Lanes) -> Lanes:
-    """xᵢ·w without the intercept, in the precision of `zero`."""
-    k, stop = rows.indptr[i], rows.indptr[i + 1]
-    a = b = c = d = zero  # four sums hide the latency of an addition
-    while k + 4 <= stop:
-        a += _term(rows, k, weights, zero)
-        b += _term(rows, k + 1, weights, zero)
-        c += _term(rows, k + 2, weights, zero)
-        d += _term(rows, k + 3, weights, zero)
-        k += 4
-    while k < stop:
-        a += _term(rows, k, weights, zero)
-        k += 1
-    return (a + b) + (c + d)
+def row_ahead(rows: Rows, i: int, weights: np.ndarray) -> Ahead:
+    """The weights of row i, if they are unlikely to be in the cache."""
+    if weights.size * weights.itemsize <= _CACHED_BYTES or i + 1 >= len(rows.indptr):
+        return Ahead(0, 0, 0, 0)
+    stop = min(rows.indptr[i + 1], len(rows.indices) - _HALF_STRIDE)
+    return Ahead(0, 0, rows.indptr[i], stop)
 
 
 @helper
-def intercept(weights: np.ndarray) -> Lanes:
-    return load(weights, len(weights) - 1)
+def look_ahead(
+    rows: Rows, weights: np.ndarray, order: np.ndarray, position: int
+) -> tuple[Ahead, int]:
+    """What the rows that come next will need, and the row whose own numbers to prefetch."""
+    last = len(order) - 1
+    near, far = (
+        order[min(position + _ROWS_AHEAD, last)],
+        order[min(position + _SCALARS_AHEAD, last)],
+    )
+    prefetch(rows.indptr, far)
+    _, _, weight, last_weight = row_ahead(rows, order[min(position + 1, last)], weights)
+    return Ahead(rows.indptr[near], rows.indptr[near + 1] + STRIDE, weight, last_weight), far
 
 
 @helper
-def score(rows: Rows, i: int, weights: np.ndarray, zero: Lanes) -> Lanes:
-    """xᵢ·w + b."""
-    return dot(rows, i, weights, zero) + intercept(weights)
-
-
-@helper
-def add_at(array: np.ndarray, index: int, amount: Lanes) -> None:
-    store(array, index, load(array, index) + amount)
-
-
-@helper
-def add_features(rows: Rows, i: int, weights: np.ndarray, step: Lanes) -> None:
-    """w += step · xᵢ."""
-    k, stop = np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])
-    while k < stop:
-        add_at(weights, rows.indices[k], step * rows.values[k])
-        k += np.uint64(1)
-
-
-@helper
-def add_row(rows: Rows, i: int, weights: np.ndarray, step: Lanes, intercept_step: Lanes) -> None:
-    """w += step · xᵢ and b += intercept_step."""
-    add_features(rows, i, weights, step)
-    add_at(weights, len(weights) - 1, intercept_step)
+def prefetch_targets(targets: Targets, block: int, i: int) -> None:
+    prefetch(targets.sample_weight, i)
+    prefetch(targets.bits[block], i)
 
 
 @helper
@@ -94,14 +86,80 @@ def prefetch_run(array: np.ndarray, start: int, stop: int) -> None:
 
 
 @helper
-def look_ahead(rows: Rows, targets: Targets, block: int, order: np.ndarray, position: int) -> int:
-    """Prefetch for the rows that come next. Returns the row whose own state to prefetch."""
-    last = len(order) - 1
-    near = order[min(position + _ROWS_AHEAD, last)]
-    prefetch_run(rows.indices, rows.indptr[near], rows.indptr[near + 1])
-    prefetch_run(rows.values, rows.indptr[near], rows.indptr[near + 1])
-    far = order[min(position + _SCALARS_AHEAD, last)]
-    prefetch(rows.indptr, far)
-    prefetch(targets.sample_weight, far)
-    prefetch(targets.bits[block], far)
-    return far
+def dot(rows: Rows, i: int, weights: np.ndarray, zero: Lanes, ahead: Ahead) -> Lanes:
+    """xᵢ·w without the intercept, in the precision of `zero`."""
+    k, stop, total = rows.indptr[i], rows.indptr[i + 1], zero
+    entry, last_entry, weight, last_weight = ahead
+    while k + STRIDE <= stop:
+        if entry < last_entry:
+            prefetch(rows.indices, entry)
+            prefetch(rows.values, entry)
+            entry += STRIDE
+        if weight < last_weight:
+            prefetch_each(weights, rows.indices, weight, _HALF_STRIDE)
+            weight += _HALF_STRIDE
+        total += stride_dot(weights, rows.indices, rows.values, k, zero)
+        k += STRIDE
+    while k < stop:
+        total += like(zero, load(weights, rows.indices[np.uint64(k)])) * rows.values[np.uint64(k)]
+        k += 1
+    while entry < last_entry:
+        prefetch(rows.indices, entry)
+        prefetch(rows.values, entry)
+        entry += STRIDE
+    return total
+
+
+@helper
+def intercept(weights: np.ndarray) -> Lanes:
+    return load(weights, len(weights) - 1)
+
+
+@helper
+def score(rows: Rows, i: int, weights: np.ndarray, zero: Lanes, ahead: Ahead) -> Lanes:
+    """xᵢ·w + b."""
+    return dot(rows, i, weights, zero, ahead) + intercept(weights)
+
+
+@helper
+def add_at(array: np.ndarray, index: int, amount: Lanes) -> None:
+    store(array, index, load(array, index) + amount)
+
+
+@helper
+def add_nothing(rows: Rows, weights: np.ndarray, ahead: Ahead) -> None:
+    """Fetch what `add_features` would have."""
+    for weight in range(ahead.weight, ahead.last_weight, _HALF_STRIDE):
+        prefetch_each(weights, rows.indices, weight, _HALF_STRIDE)
+
+
+@helper
+def after_dot(rows: Rows, i: int, ahead: Ahead) -> Ahead:
+    """What is still to fetch, if the next step is on the same weights."""
+    fetched = (rows.indptr[i + 1] - rows.indptr[i]) // STRIDE * _HALF_STRIDE
+    return Ahead(0, 0, ahead.weight + fetched, ahead.last_weight)
+
+
+@helper
+def add_features(rows: Rows, i: int, weights: np.ndarray, step: Lanes, ahead: Ahead) -> None:
+    """w += step · xᵢ."""
+    k, stop, weight = rows.indptr[i], rows.indptr[i + 1], ahead.weight
+    while k + STRIDE <= stop:
+        if weight < ahead.last_weight:
+            prefetch_each(weights, rows.indices, weight, _HALF_STRIDE)
+            weight += _HALF_STRIDE
+        stride_add(weights, rows.indices, rows.values, k, step)
+        k += STRIDE
+    while k < stop:
+        add_at(weights, rows.indices[np.uint64(k)], step * rows.values[np.uint64(k)])
+        k += 1
+    add_nothing(rows, weights, Ahead(0, 0, weight, ahead.last_weight))
+
+
+@helper
+def add_row(
+    rows: Rows, i: int, weights: np.ndarray, step: Lanes, intercept_step: Lanes, ahead: Ahead
+) -> None:
+    """w += step · xᵢ and b += intercept_step."""
+    add_features(rows, i, weights, step, ahead)
+    add_at(weights, len(weights) - 1, intercept_step)

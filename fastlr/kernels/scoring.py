@@ -1,15 +1,14 @@
 """Scores w·x + b from a table of weights. Tables are flat, row after row, with no padding."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
-from fastlr.kernels.rows import dot
+from fastlr.kernels.rows import dot, row_ahead
 from fastlr.kernels.simd.access import load_run, store_run, zeros
 from fastlr.kernels.simd.lanes import WIDTH, lane_sum, like
-from fastlr.runtime.jit import helper, kernel, parallel
-from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.runtime.jit import helper
+from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
 
 
@@ -44,23 +43,14 @@ def _sparse_scores(rows: Rows, i: int, table: Table, out: np.ndarray) -> None:
             out[table.classes[at]] += table.values[at] * x
 
 
-@kernel
-def _score(chunk: int, rows: Rows, chunks: np.ndarray, table: Table, out: np.ndarray) -> None:
+@Tasks
+def score(chunk: int, rows: Rows, chunks: np.ndarray, table: Table, out: np.ndarray) -> None:
     for i in range(chunks[chunk], chunks[chunk + 1]):
         z = out[i]
         if len(table.indptr):
             _sparse_scores(rows, i, table, z)
         elif len(z) == 1:
-            z[0] = lane_sum(dot(rows, i, table.values, zeros(z))) + table.intercept[0]
+            ahead = row_ahead(rows, i + 1, table.values)
+            z[0] = lane_sum(dot(rows, i, table.values, zeros(z), ahead)) + table.intercept[0]
         else:
             _dense_scores(rows, i, table, z)
-
-
-@parallel
-def _score_all(chunks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(chunks)):
-        _score(chunks[k], *shared[0])
-
-
-score = Tasks(_score, _score_all)

@@ -4,18 +4,16 @@ As in LIBLINEAR (Lin, Weng and Keerthi 2008), the Hessian Xᵀ·D·X is not form
 are found once for each step, and `Hv` then takes one pass over the rows.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastlr.kernels.loss import softmax
-from fastlr.kernels.rows import Targets, add_at, add_row, row_cost, score
+from fastlr.kernels.rows import Targets, add_at, add_row, row_ahead, row_cost, score
 from fastlr.kernels.simd.access import load, store, zeros
 from fastlr.kernels.simd.elementary import exp
 from fastlr.kernels.simd.lanes import lane_sum, maximum
-from fastlr.runtime.jit import kernel, parallel
-from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
 
 _FLATTEST = 1e-14  # keeps a Newton step finite where every probability is 0 or 1
@@ -28,8 +26,8 @@ class Pass(NamedTuple):
     scratch: np.ndarray  # (tasks, at least the blocks of a task) lanes
 
 
-@kernel
-def _curvature(
+@Tasks
+def curvature(
     task: int, rows: Rows, targets: Targets, at: Pass, weights: np.ndarray, diagonal: np.ndarray
 ) -> None:
     """Fill `at.curvature` and, if it has any features, add up the Hessian's diagonal."""
@@ -38,9 +36,9 @@ def _curvature(
     scores = at.scratch[task]
     zero = zeros(scores)
     for i in range(at.chunks[chunk], at.chunks[chunk + 1]):
-        cost = row_cost(targets, i)
+        cost, ahead = row_cost(targets, i), row_ahead(rows, i + 1, weights[first])
         for k in range(span):
-            store(scores, k, score(rows, i, weights[first + k], zero))
+            store(scores, k, score(rows, i, weights[first + k], zero, ahead))
         if at.is_softmax:
             softmax(scores, span)
         for k in range(span):
@@ -59,8 +57,8 @@ def _curvature(
                 add_at(out, len(out) - 1, slope)
 
 
-@kernel
-def _Hv(task: int, rows: Rows, targets: Targets, at: Pass, v: np.ndarray, out: np.ndarray) -> None:
+@Tasks
+def Hv(task: int, rows: Rows, targets: Targets, at: Pass, v: np.ndarray, out: np.ndarray) -> None:
     """out += Xᵀ·D·X·v. Under softmax a row's D is diag(p) − p·pᵀ."""
     chunk, first = divmod(task, len(v))
     span = len(v) if at.is_softmax else 1
@@ -70,56 +68,30 @@ def _Hv(task: int, rows: Rows, targets: Targets, at: Pass, v: np.ndarray, out: n
         cost = row_cost(targets, i)
         if cost == 0:
             continue
-        expected = zero
+        expected, ahead = zero, row_ahead(rows, i + 1, v[first])
         for k in range(span):
-            z = score(rows, i, v[first + k], zero)
+            z = score(rows, i, v[first + k], zero, ahead)
             store(scores, k, z)
             expected += z * load(at.curvature[first + k], i)
         centre = lane_sum(expected) if at.is_softmax else 0.0
         for k in range(span):
             step = (load(scores, k) - centre) * (load(at.curvature[first + k], i) * cost)
-            add_row(rows, i, out[chunk, first + k], step, step)
+            add_row(rows, i, out[chunk, first + k], step, step, ahead)
 
 
-@kernel
-def _gram(chunk: int, rows: Rows, chunks: np.ndarray, D: np.ndarray, out: np.ndarray) -> None:
+@Tasks
+def gram(chunk: int, rows: Rows, chunks: np.ndarray, D: np.ndarray, out: np.ndarray) -> None:
     """Add up Σ Dᵢ·(xᵢ, 1)(xᵢ, 1)ᵀ, each pair of features on one side of the diagonal."""
-    gram = out[chunk]
-    last = len(gram) - 1
+    total = out[chunk]
+    last = len(total) - 1
     for i in range(chunks[chunk], chunks[chunk + 1]):
         start, stop = np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])
         for a in range(start, stop):
-            line = gram[rows.indices[a]]
+            line = total[rows.indices[a]]
             scaled = D[i] * rows.values[a]
             b = np.uint64(a)
             while b < stop:
                 line[rows.indices[b]] += scaled * rows.values[b]
                 b += np.uint64(1)
             line[last] += scaled
-        gram[last, last] += D[i]
-
-
-@parallel
-def _curvatures(tasks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(tasks)):
-        _curvature(tasks[k], *shared[0])
-
-
-@parallel
-def _Hvs(tasks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(tasks)):
-        _Hv(tasks[k], *shared[0])
-
-
-@parallel
-def _grams(chunks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(chunks)):
-        _gram(chunks[k], *shared[0])
-
-
-curvature = Tasks(_curvature, _curvatures)
-Hv = Tasks(_Hv, _Hvs)
-gram = Tasks(_gram, _grams)
+        total[last, last] += D[i]

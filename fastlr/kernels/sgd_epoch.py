@@ -5,17 +5,27 @@ What would touch every weight at every step is deferred: L2 decay and averaging 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastlr.kernels.loss import log_sigmoid, sigmoid, softmax
-from fastlr.kernels.rows import Targets, add_at, add_row, dot, intercept, look_ahead, row_cost
+from fastlr.kernels.rows import (
+    Ahead,
+    Targets,
+    add_at,
+    add_row,
+    after_dot,
+    dot,
+    intercept,
+    look_ahead,
+    prefetch_targets,
+    row_cost,
+)
 from fastlr.kernels.simd.access import load, store, zeros
 from fastlr.kernels.simd.lanes import Lanes, any_lane, mask_of, maximum, minimum, where
-from fastlr.runtime.jit import helper, kernel, parallel
-from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.runtime.jit import helper
+from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
 
 LOGISTIC, SOFTMAX, PERCEPTRON = range(3)
@@ -145,12 +155,13 @@ def _add(
     steps: tuple[Lanes, Lanes],
     at: _Deferred,
     left: int,
+    ahead: Ahead,
 ) -> None:
     """w += step·xᵢ and b += its step. The average sees both in the `left` steps from here on."""
     step, intercept_step = steps
-    add_row(rows, i, state.weights[block], step, intercept_step)
+    add_row(rows, i, state.weights[block], step, intercept_step, after_dot(rows, i, ahead))
     if state.totals.shape[1]:
-        add_row(rows, i, state.totals[block], step * -at.scale_sum, intercept_step * left)
+        add_row(rows, i, state.totals[block], step * -at.scale_sum, intercept_step * left, ahead)
     if state.shrunk.shape[1]:
         for k in range(rows.indptr[i], rows.indptr[i + 1]):
             _pay_l1(state.weights[block], state.shrunk[block], rows.indices[k], at.owed)
@@ -166,8 +177,8 @@ def _begin(state: State, blocks: range, steps: int) -> _Deferred:
     return _Deferred(1.0, 0.0, state.owed[blocks.start])
 
 
-@kernel
-def _epoch(
+@Tasks
+def epoch(
     task: int, rows: Rows, targets: Targets, order: np.ndarray, t: int, rule: Rule, state: State
 ) -> None:
     """One pass from step t on, for one block, or for all of them under softmax."""
@@ -175,12 +186,13 @@ def _epoch(
     z, losses = state.scratch[task], zeros(state.losses)
     deferred = _begin(state, blocks, len(order))
     for n in range(len(order)):
-        look_ahead(rows, targets, task, order, n)
+        ahead, far = look_ahead(rows, state.weights[task], order, n)
+        prefetch_targets(targets, task, far)
         i = order[n]
         eta, s = step_size(rule, t + n), row_cost(targets, i)
         for block in blocks:  # z = w·x + b
             w = state.weights[block]
-            store(z, block - task, dot(rows, i, w, zeros(z)) * deferred.scale + intercept(w))
+            store(z, block - task, dot(rows, i, w, zeros(z), ahead) * deferred.scale + intercept(w))
         losses += _residuals(rule.loss, z, targets, i, blocks) * s  # z = y − p
         deferred = _penalise(state, blocks, deferred, rule, eta)  # w = (1 − ηλ₂)·w
         scale, scale_sum, owed = deferred
@@ -188,17 +200,7 @@ def _epoch(
             residual = load(z, block - task)
             if rule.loss != PERCEPTRON or any_lane(abs(residual) > 0):
                 steps = residual * (eta * s / scale), residual * (eta * s * rule.intercept_rate)
-                _add(rows, i, state, block, steps, deferred, len(order) - n)
+                _add(rows, i, state, block, steps, deferred, len(order) - n, ahead)
         deferred = _Deferred(scale, scale_sum + scale, owed)
     _fold(state, blocks, deferred)
     add_at(state.losses, task, losses)
-
-
-@parallel
-def _epochs(tasks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(tasks)):
-        _epoch(tasks[k], *shared[0])
-
-
-epoch = Tasks(_epoch, _epochs)

@@ -46,7 +46,7 @@ class _Files:
         self._name = name
 
     def _path(self, key: tuple[Any, ...]) -> Path:
-        signature, machine, _ = key
+        signature, machine = key
         variant = _digest(str(signature), machine, numba.config.BOUNDSCHECK)
         return self._folder / f"{self._name}.{variant}.{SOURCES}.kernel"
 
@@ -70,6 +70,13 @@ class _KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _Files(self.cache_path, self._impl.filename_base)
+
+    def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
+        return sig, codegen.magic_tuple()
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Without first importing all that Numba could compile, which takes a third of a second."""
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):

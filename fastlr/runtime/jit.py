@@ -7,6 +7,7 @@ import numba
 from numba.core import event
 
 from fastlr.runtime.cache import cache_for
+from fastlr.runtime.pieces import KernelCompiler, Piece
 
 Function = Callable[..., Any]
 
@@ -23,22 +24,22 @@ def _cached(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """A serial loop that Python calls, with the GIL released."""
-    return _cached(function, **BARE)
+    return _cached(function, pipeline_class=KernelCompiler, **BARE)
 
 
 def parallel(function: Function) -> Function:
-    """A `prange` around a kernel. Enter it only through `tasks.Tasks`."""
-    return _cached(function, parallel=True, no_cfunc_wrapper=True)
+    """A loop with `prange`. Only `tasks` has one."""
+    return _cached(function, parallel=True, **BARE)
 
 
 def helper(function: Function) -> Function:
     """A piece of a kernel, inlined into it."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **BARE)
+    return Piece(function, forceinline=True, **BARE).for_kernels()
 
 
 def subroutine(function: Function) -> Function:
     """A piece of a kernel that is too long to compile again for each place that calls it."""
-    return numba.njit(function, no_cpython_wrapper=True, **BARE)
+    return Piece(function, **BARE).for_kernels()
 
 
 def on_first_compilation(notify: Callable[[], None]) -> None:

@@ -4,6 +4,7 @@ Work is always cut into tasks by the shape of the data, never by the number of t
 partial results are added in task order. That is why the thread count changes no bit.
 """
 
+import functools
 import os
 import threading
 from pathlib import Path
@@ -11,12 +12,11 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from fastlr.runtime.jit import Function
+from fastlr.runtime.sharing import launcher, spread_address
 
-# Below this many nonzeros, waking threads (and compiling the prange wrapper) costs more than it
+# Below this many nonzeros, waking threads (and compiling the prange) costs more than it
 # saves.
 _SMALLEST_PARALLEL_WORK = 100_000
 
@@ -27,6 +27,9 @@ LONGEST_CALL = 60_000_000
 # child that does. Whoever cannot take this lock runs serially; a child never can.
 _prange_lock = threading.Lock()
 _FORKED_WITHOUT_EXEC = 0x40
+
+# A thread with no task sleeps, after a look for the next that is about as long as a wake-up.
+_WAITING = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "10000"}
 
 
 def _forbid_prange() -> None:
@@ -50,6 +53,21 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forbid_prange)
 
 
+@functools.cache
+def _start_threads() -> int:
+    """Returns `spread_address()`.
+
+    OpenMP's threads would spin for milliseconds after each call, on cores that others need. It
+    reads its settings once, on loading, so they are set for no longer, and a user's own stand."""
+    ours = {} if _WAITING.keys() & os.environ.keys() else _WAITING
+    os.environ.update(ours)
+    try:
+        return spread_address()
+    finally:
+        for name in ours:
+            del os.environ[name]
+
+
 def thread_count(n_jobs: int | None) -> int:
     """Threads to use, with scikit-learn's reading of a negative `n_jobs`."""
     cores: int = numba.config.NUMBA_NUM_THREADS
@@ -58,41 +76,35 @@ def thread_count(n_jobs: int | None) -> int:
     return min(n_jobs, cores) if n_jobs > 0 else max(1, cores + 1 + n_jobs)
 
 
-@intrinsic
-def address_of(typing: Any, value: Any) -> Any:
-    """A pointer to a copy of `value`, which must hold no bool: prange takes no nested tuple."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return cgutils.alloca_once_value(builder, values[0])
-
-    return types.CPointer(value)(value), emit
-
-
 class Tasks:
-    """A kernel `task(index, *arguments)` and its wrapper `spread(indices, arguments)`."""
+    """Decorates a kernel `task(index, *arguments)`, to be run for many indices."""
 
-    def __init__(self, task: Function, spread: Function) -> None:
-        self._task = task
-        self._spread = spread
+    def __init__(self, task: Function) -> None:
+        self._launch = launcher(task)
 
     def run(self, indices: range | np.ndarray, *arguments: Any, threads: int, work: int) -> None:
         """Run the task for each index. `work` is about how many nonzeros they visit in all."""
-        threads = min(threads, len(indices), numba.config.NUMBA_NUM_THREADS)
+        todo = np.array(indices, np.int64)
+        threads = int(min(threads, len(todo), numba.config.NUMBA_NUM_THREADS))
         if threads > 1 and work >= _SMALLEST_PARALLEL_WORK and _prange_lock.acquire(blocking=False):
             try:
-                self._run_parallel(np.array(indices, np.int64), arguments, threads, work)
+                self._run_parallel(todo, arguments, threads, work)
             finally:
                 _prange_lock.release()
         else:
-            for index in indices:
-                self._task(int(index), *arguments)
+            self._run(todo, arguments, 1, work)
 
     def _run_parallel(self, todo: np.ndarray, arguments: Any, threads: int, work: int) -> None:
-        at_once = threads * max(1, LONGEST_CALL * len(todo) // work)
-        previous = numba.get_num_threads()
+        spread, previous = _start_threads(), numba.get_num_threads()
         numba.set_num_threads(threads)
         try:
-            for first in range(0, len(todo), at_once):
-                self._spread(todo[first : first + at_once], arguments)
+            self._run(todo, arguments, threads, work, spread)
         finally:
             numba.set_num_threads(previous)
+
+    def _run(
+        self, todo: np.ndarray, arguments: Any, threads: int, work: int, spread: int = 0
+    ) -> None:
+        at_once = threads * max(1, LONGEST_CALL * len(todo) // max(work, 1))
+        for first in range(0, len(todo), at_once):
+            self._launch(todo[first : first + at_once], threads, spread, arguments)

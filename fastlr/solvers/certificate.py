@@ -38,11 +38,13 @@ def balancing_shrink(problem: Problem, dual_sums: np.ndarray) -> np.ndarray:
     return np.ones_like(dual_sums) * factors[:, None, None]
 
 
-def dual_objective(problem: Problem, entropy: np.ndarray, v: np.ndarray) -> np.ndarray:
+def dual_objective(
+    problem: Problem, entropy: np.ndarray, v: np.ndarray, blocks: np.ndarray | None = None
+) -> np.ndarray:
     """entropy − R*(v), where R*(v) = ‖max(|v| − l1, 0)‖² / (2·l2)."""
     wave, l1, l2 = problem.wave, problem.options.l1, problem.options.l2
     if not l1:
-        return wave.per_problem(entropy - dots(v, v) / (2 * l2))
+        return wave.per_problem(entropy - dots(v, v, blocks) / (2 * l2))
     # R*(v) is 0 once every |vⱼ| ≤ l1. Scaling the duals by t ≤ 1 scales v by t and, since the
     # entropy is concave and 0 at 0, leaves at least t times the entropy.
     size = np.abs(v)
@@ -54,10 +56,12 @@ def dual_objective(problem: Problem, entropy: np.ndarray, v: np.ndarray) -> np.n
     return bound
 
 
-def lower_bound(problem: Problem, sums: Sums, weights: np.ndarray) -> np.ndarray:
-    """For each lane, a number that its problem's optimum is not below."""
+def lower_bound(
+    problem: Problem, sums: Sums, weights: np.ndarray, blocks: np.ndarray | None = None
+) -> np.ndarray:
+    """For each lane, or those of `blocks`, a number that its problem's optimum is not below."""
     wave = problem.wave
-    bound = dual_objective(problem, sums.entropy, sums.neg_grad)
+    bound = dual_objective(problem, sums.entropy, sums.neg_grad, blocks)
     if problem.options.fit_intercept:
         imbalance = np.abs(sums.neg_grad[:, -1])
         bound -= wave.per_problem(imbalance * (1 + 2 * np.abs(weights[:, -1])))

@@ -52,10 +52,13 @@ def scratch(wave: Wave, tasks: int, dtype: Any = np.float64) -> np.ndarray:
     return as_lanes(aligned_zeros((tasks, span + _SPARE_SCRATCH, wave.width), dtype))
 
 
-def _plan(batch: Batch, wave: Wave, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _plan(
+    batch: Batch, wave: Wave, blocks: np.ndarray, *, sums: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """Chunks of rows, and the tasks that cover them. Each chunk needs sums of its own, so there
     are only as many as the nonzeros pay for."""
     affordable = batch.nonzeros // ((batch.n_features + 1) * _NONZEROS_A_SUM)
+    affordable = affordable if sums else _MOST_CHUNKS * _LANES_COST
     if wave.softmax:
         chunks = batch.chunks(min(_MOST_CHUNKS, max(2, affordable // _LANES_COST)))
         return chunks, np.arange(len(chunks) - 1) * wave.blocks
@@ -90,16 +93,19 @@ def fun_grad(
     The entropy is taken only where `shrink` is given, since only a certificate needs it.
     """
     wave = job.wave
-    chunks, tasks = _plan(batch, wave, blocks)
+    chunks, tasks = _plan(batch, wave, blocks, sums=with_grad)
     lanes, groups = (wave.blocks, wave.width), (wave.groups, wave.blocks, wave.width)
     shapes = lanes, lanes, groups, (wave.blocks, weights.shape[1] * with_grad, wave.width)
     sums = [aligned_zeros((len(chunks) - 1, *shape), np.float64) for shape in shapes]
     if duals is None:
         duals = np.empty((wave.blocks, 0, wave.width), weights.dtype)
     factors = np.ones(groups) if shrink is None else shrink
-    point = objective.Point(
-        as_lanes(weights), as_lanes(duals), as_lanes(factors), int(shrink is not None)
-    )
+    # Where more chunks would need too many sums, the two sides of a proof can still part.
+    split = duals.size > 0 and wave.blocks * (len(chunks) - 1) < _MOST_CHUNKS and not wave.softmax
+    if split:
+        tasks = np.add.outer(tasks, [0, wave.blocks * (len(chunks) - 1)]).ravel()
+    arrays = as_lanes(weights), as_lanes(duals), as_lanes(factors)
+    point = objective.Point(*arrays, int(shrink is not None), int(split))
     arguments = chunks, point, objective.Sums(*map(as_lanes, sums))
     if wave.softmax:
         extra = batch.known_labels.ids, scratch(wave, len(tasks))

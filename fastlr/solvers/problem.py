@@ -103,9 +103,11 @@ class Problem:
         weights[:, -1] = self.prior
         return weights
 
-    def objective(self, loss: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For each lane, the loss and penalty of its problem."""
-        total = loss + self.options.l2 / 2 * dots(weights, weights)
+    def objective(
+        self, loss: np.ndarray, weights: np.ndarray, blocks: np.ndarray | None = None
+    ) -> np.ndarray:
+        """For each lane, or those of `blocks`, the loss and penalty of its problem."""
+        total = loss + self.options.l2 / 2 * dots(weights, weights, blocks)
         if self.options.l1:
             total += self.options.l1 * dots(weights, np.sign(weights))
         return self.wave.per_problem(total)

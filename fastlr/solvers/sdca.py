@@ -4,47 +4,53 @@ The dual of an unpenalised intercept couples all rows, so the intercept is penal
 centre, which moves to it after each epoch (the method of multipliers). Stops on the certificate.
 """
 
+import functools
+
 import numpy as np
 
 from fastlr.data.dataset import Places, add_up
 from fastlr.data.validation import row_norms
-from fastlr.kernels import sdca_epoch
+from fastlr.kernels import sdca_epoch, sdca_softmax
 from fastlr.kernels.simd.access import aligned_zeros, as_lanes
 from fastlr.kernels.simd.lanes import WIDTH
 from fastlr.parts.batch import Batch
-from fastlr.solvers import certificate, passes
+from fastlr.solvers import certificate, passes, shards
 from fastlr.solvers.problem import Problem
-from fastlr.solvers.shuffling import epoch_rng, row_order, stretches
+from fastlr.solvers.shuffling import epoch_rng, row_order, stretches, turns
 from fastlr.solvers.solver import Solver, State, stored_as
-from fastlr.solvers.wave import aligned
 
 _FLOAT32_TOL = 1e-6  # float32 state can prove no less than about this
 # Shares of the gap that an epoch leaves: above the first, rows are revisited; above the second,
 # shards hinder more than they help.
 _SLOW, _VERY_SLOW = 0.33, 0.5
+_SHARDS_TIMES_STIFFNESS = 10  # past this, the noise of their moves costs whole epochs
 # Revisits go by this power of a row's gap: at 1, a few rows would take nearly all of them. There
 # are fewer of them than rows, so that they never double an epoch's time.
 _REVISIT_POWER, _REVISITS_A_ROW = 0.75, 0.75
 
-# A merge touches every weight and wakes the threads, so between two merges come this many
-# nonzeros for each feature, and this many in all. Rarer merges leave the shards further apart.
-_NONZEROS_A_MERGED_FEATURE, _SMALLEST_STRETCH = 3, 200_000
-_MOST_MERGES = 16
+# A row takes a step, or is visited again at once, if its gap is this many times the mean that is
+# expected. Among classes most rows are far below it. Few rows are not worth telling apart.
+_WORTH_A_STEP, _WORTH_A_REVISIT, _HOT_VISITS_A_ROW = 0.3, 6.0, 0.5
+_EXPECTED_FALL = 0.1  # of the gap in an epoch
+_MANY_ROWS = 1000
+_WORK_A_ROW = 20  # nonzeros that take as long as the arithmetic of a step
+_FIRST_OBJECTIVE = 0.1  # times the cost of a class's rows: a low guess, before any epoch
 
 # The square of the intercept's constant feature. An epoch closes a share of the intercept's error
 # that grows with this times the cost of a class, so that product is aimed at first. It adds to each
 # row's ‖x‖², and so shortens every step, which is why it stays within these shares of their mean.
-_INTERCEPT_REACH, _LEAST_INTERCEPT_SHARE, _MOST_INTERCEPT_SHARE = 20, 0.04, 0.25
+_INTERCEPT_REACH, _LEAST_INTERCEPT_SHARE, _MOST_INTERCEPT_SHARE = 20, 0.07, 0.25
 
 # The gap summed during an epoch describes a time well before its end. It is carried forward by
 # this power of its last fall: a bit under a whole epoch's, since a proof that fails wastes a pass.
-_LAG = 0.85
+_LAG = 0.75
 _FASTEST_FALL = 0.02  # a first epoch falls faster than any later one will
 _MOST_SURPRISE = 4  # one failed proof corrects the estimate by at most this factor
 
 # By the width of a block: the epochs that show a pace, and about how many take as long as a fit by
 # Newton's method. That is dearer on blocks, which it holds in float64.
 _PATIENCE, _NEWTON_EPOCHS = {1: 8, WIDTH: 20}, {1: 150, WIDTH: 500}
+_PROOF_BYTES = 256 << 20
 _LEAST_GAP = 1e-7  # stands in for a `tol` of 0 when the pace is judged
 
 
@@ -84,6 +90,7 @@ class Sdca(Solver):
         self.row_gaps = np.zeros(problem.summary.rows, np.float32)  # kept once progress is slow
         self.serial = np.array(not problem.options.shuffle)
         self.cost = np.array(problem.options.cost)
+        self._copies = shards.Copies()
 
     @property
     def dtype(self) -> np.dtype:
@@ -116,42 +123,60 @@ class Sdca(Solver):
             return wave.spread(self.dual_sums.sum(axis=(1, 2))) - self.dual_sums.sum(axis=0)
         return self.dual_sums[1] - self.dual_sums[0]
 
+    def _urgency(self) -> np.ndarray:
+        """What brings the gap of a mean row to about 1 in the next epoch, for the slowest lane."""
+        problem, wave, summary = self.problem, self.problem.wave, self.problem.summary
+        inside = summary.class_totals[wave.first :][: wave.count]
+        smaller = wave.spread(np.minimum(inside, summary.total_weight - inside))
+        guess = _FIRST_OBJECTIVE * problem.options.cost * smaller
+        objective = np.where(np.isfinite(self.objective), self.objective, guess)
+        expected = np.where(self.done, 0, self.lagging_gaps[0] * _EXPECTED_FALL)
+        expected = expected.max(axis=1, keepdims=True)
+        expected = objective * expected.clip(max(problem.options.tol, _LEAST_GAP**2), 1)
+        wanted = ~self.done & (expected > 0)
+        return np.divide(summary.rows, expected, out=np.zeros(wanted.shape), where=wanted)
+
+    def _effort(self, rows: int, seed: int | None) -> sdca_epoch.Effort:
+        """With a `seed`, the kernel revisits hot rows by itself."""
+        is_choosy = self.problem.summary.rows >= _MANY_ROWS
+        hot = np.empty((self.problem.wave.blocks, rows * (seed is not None)), np.uint32)
+        worth = _WORTH_A_STEP * is_choosy, _WORTH_A_REVISIT
+        revisits = int(_HOT_VISITS_A_ROW * rows)
+        return sdca_epoch.Effort(as_lanes(self._urgency()), *worth, revisits, hot, seed or 0)
+
     def _visit(
-        self, batch: Batch, duals: np.ndarray, order: np.ndarray, row_gaps: np.ndarray, merges: int
+        self,
+        batch: Batch,
+        duals: np.ndarray,
+        order: np.ndarray,
+        row_gaps: np.ndarray,
+        cut: shards.Cut,
+        seed: int | None = None,
     ) -> np.ndarray:
-        """Step through `order`, in two shards if there are `merges`. Returns (objective, gap)."""
-        wave, cost, threads = self.problem.job
-        shards = 2 if merges else 1
-        twin = aligned(self.weights, self.dtype) if merges else self.weights
-        arrays = as_lanes(self.weights), as_lanes(twin), as_lanes(duals)
+        """Step through `order`. Returns (objective, gap)."""
+        (wave, cost, threads), blocks, count = self.problem.job, self._open_blocks, cut.shards
+        if batch.sample_weight is not None:
+            order = order[batch.sample_weight[order] > 0]
+        copies = self._copies.of(self.weights, count)
+        arrays = as_lanes(self.weights), as_lanes(copies), as_lanes(duals)
         state = sdca_epoch.State(*arrays, row_norms(batch, threads), self._intercept_norm)
-        totals, dual_sums = (
-            np.zeros((2, shards, *self.done.shape)),
-            np.zeros((shards, *self.dual_sums.shape)),
-        )
-        urgency = np.divide(1, self.objective, out=np.zeros(self.done.shape), where=~self.done)
-        sums = sdca_epoch.Sums(
-            as_lanes(totals[0]),
-            as_lanes(totals[1]),
-            as_lanes(dual_sums),
-            row_gaps,
-            as_lanes(urgency),
-        )
+        totals = np.zeros((2, count, *self.done.shape))
+        dual_sums = np.zeros((count, *self.dual_sums.shape))
+        sums = sdca_epoch.Sums(*map(as_lanes, (*totals, dual_sums)), row_gaps)  # type: ignore[call-arg]
         if wave.softmax:
-            epoch, tasks = sdca_epoch.softmax_epoch, np.arange(shards)
-            scratch = aligned_zeros((shards, 8, wave.blocks, wave.width), self.dtype)
-            extra: tuple[np.ndarray, ...] = batch.known_labels.ids, scratch
+            epoch, tasks = sdca_softmax.epoch, np.arange(count)
+            scratch = aligned_zeros((count, 8, wave.blocks, wave.width), self.dtype)
+            extra: tuple[object, ...] = batch.known_labels.ids, scratch
         else:
-            epoch, extra = sdca_epoch.logistic_epoch, ()
-            tasks = (np.arange(shards)[:, None] * wave.blocks + self._open_blocks).ravel()
+            epoch, extra = sdca_epoch.epoch, (self._effort(len(order), seed),)
+            tasks = np.add.outer(np.arange(count) * wave.blocks, blocks).ravel()
         rows = batch.rows, passes.targets(batch, wave, cost)
-        work = batch.nonzeros * len(order) // max(len(batch), 1) * len(self._open_blocks)
-        for stretch in stretches(order, batch, self.problem, merges):
-            visit = sdca_epoch.Visit(stretch, np.arange(shards + 1) * len(stretch) // shards)
+        work = (batch.nonzeros // max(len(batch), 1) + _WORK_A_ROW) * len(order) * len(blocks)
+        shards.merge(self.weights, copies, blocks, threads, mean=False)
+        for stretch in stretches(order, batch, self.problem, cut.merges):
+            visit = sdca_epoch.Visit(stretch, np.arange(count + 1) * len(stretch) // count)
             epoch.run(tasks, *rows, visit, state, sums, *extra, threads=threads, work=work)
-            if merges:
-                flat = self.weights.reshape(-1), twin.reshape(-1)
-                sdca_epoch.merge.run(range(2), *flat, threads=threads, work=work)
+            shards.merge(self.weights, copies, blocks, threads)
         self.dual_sums += dual_sums.sum(axis=0)
         return totals.sum(axis=1)
 
@@ -159,33 +184,34 @@ class Sdca(Solver):
     def _open_blocks(self) -> np.ndarray:
         return np.flatnonzero(~self.done.all(axis=1) | self.problem.wave.softmax)
 
-    def _merges(self, batch: Batch) -> int:
-        """How often two shards meet in a pass, or 0 for no shards. They give work to a second core
-        where blocks cannot, if the rows outweigh the merging and convergence is brisk."""
-        wave = self.problem.wave
-        if self.serial or (wave.blocks > 1 and not wave.softmax):
-            return 0
-        stretch = max(
-            _NONZEROS_A_MERGED_FEATURE * batch.n_features * min(wave.width, 2), _SMALLEST_STRETCH
-        )
-        return min(batch.nonzeros // stretch, _MOST_MERGES)
+    def _most_shards(self) -> int:
+        """Long steps allow few of them, and each slow epoch halves them, down to two."""
+        summary = self.problem.summary
+        stiffness = self.problem.total_cost / summary.rows * summary.mean_norm
+        slow = np.count_nonzero(self.worst_gaps[1:] > _SLOW * self.worst_gaps[:-1])
+        most = min(_SHARDS_TIMES_STIFFNESS / max(stiffness, 1e-9), shards.MOST_TASKS)
+        return 1 if self.serial else max(int(most) >> int(slow), 2)
 
     def _pass(self, epoch: int) -> np.ndarray:
         problem, wave = self.problem, self.problem.wave
         totals, rng = np.zeros((2, *self.done.shape)), epoch_rng(problem, epoch)
         left = self.worst_gaps[-1] / self.worst_gaps[-2] if epoch > 1 else 0.0
-        revisiting = rng is not None and (left > _SLOW or bool(self.row_gaps.any()))
+        is_slow = rng is not None and (left > _SLOW or bool(self.row_gaps.any()))
         self.serial |= left > _VERY_SLOW
         for places, batch in problem.local_data.dealt(rng):
-            duals, problems = self._duals(places), 1 if wave.softmax else wave.blocks
-            row_gaps = np.zeros((problems, len(batch) * revisiting), np.float32)
-            if rng is not None and revisiting and (kept := self.row_gaps[places]).any():
-                self._visit(batch, duals, _revisits(kept, rng), row_gaps[:, :0].copy(), 0)
-            totals += self._visit(
-                batch, duals, row_order(len(batch), rng), row_gaps, self._merges(batch)
-            )
+            duals, cut = self._duals(places), shards.cut_of(batch, wave, self._most_shards())
+            order = row_order(len(batch), rng, functools.partial(turns, problem, epoch))
+            is_whole = cut.shards == 1 and not wave.softmax and len(batch) >= _MANY_ROWS
+            seed = int(rng.integers(1 << 62)) if rng is not None and is_whole else None
+            draws, problems = is_slow and seed is None, 1 if wave.softmax else wave.blocks
+            row_gaps = np.zeros((problems, len(batch) * (draws or seed is not None)), np.float32)
+            if rng is not None and draws and (kept := self.row_gaps[places]).any():
+                self._visit(
+                    batch, duals, _revisits(kept, rng), row_gaps[:, :0].copy(), shards.Cut()
+                )
+            totals += self._visit(batch, duals, order, row_gaps, cut, seed)
             self.duals[:, places] = duals
-            if revisiting:
+            if draws:
                 self.row_gaps[places] = row_gaps.sum(axis=0)
         return totals
 
@@ -217,21 +243,29 @@ class Sdca(Solver):
     def estimated_gap(self) -> np.ndarray:
         """The gap summed during an epoch lags behind; this carries it to the epoch's end."""
         now, before = self.lagging_gaps[:2]
-        pace = np.where(np.isfinite(before), now / before, 1).clip(_FASTEST_FALL, 1)
+        pace = np.divide(now, before, out=np.ones_like(now), where=np.isfinite(before))
+        pace = pace.clip(_FASTEST_FALL, 1)
         return np.where(self.proven[:, None], self.gap, now * pace**_LAG * self.optimism)
 
     def _prove(self, wanted: np.ndarray) -> None:
         problem = self.problem
         blocks = np.flatnonzero(wanted | problem.wave.softmax)
         shrink = certificate.balancing_shrink(problem, self.dual_sums)
+        # The sums take twice the room of the weights, so wide blocks go only a few at a time.
+        at_once = max(problem.data.threads, _PROOF_BYTES // (2 * self.weights[0].nbytes))
+        for first in range(0, len(blocks), len(blocks) if problem.wave.softmax else at_once):
+            self._prove_blocks(blocks if problem.wave.softmax else blocks[first:][:at_once], shrink)
+        self.proven[blocks] = True
+
+    def _prove_blocks(self, blocks: np.ndarray, shrink: np.ndarray) -> None:
+        problem, weights = self.problem, self.weights
         parts = (
-            passes.fun_grad(batch, problem.job, blocks, self.weights, shrink, self._duals(places))
+            passes.fun_grad(batch, problem.job, blocks, weights, shrink, self._duals(places))
             for places, batch in problem.local_data.dealt()
         )
         sums = passes.Sums(*add_up(parts))
-        self.objective[blocks] = problem.objective(sums.fun, self.weights)[blocks]
-        self.bound[blocks] = certificate.lower_bound(problem, sums, self.weights)[blocks]
-        self.proven[blocks] = True
+        self.objective[blocks] = problem.objective(sums.fun, weights, blocks)[blocks]
+        self.bound[blocks] = certificate.lower_bound(problem, sums, weights, blocks)[blocks]
 
     def finish(self) -> np.ndarray:
         if self.problem.options.prove and not self.proven.all():

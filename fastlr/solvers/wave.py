@@ -76,10 +76,13 @@ def aligned(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     return copy
 
 
-def dots(a: np.ndarray, b: np.ndarray, *, with_intercept: bool = False) -> np.ndarray:
-    """a·b for each lane."""
-    out = np.empty((len(a), a.shape[2]))
-    dense.lane_dots(as_lanes(a), as_lanes(b), a.shape[1] - (not with_intercept), as_lanes(out))
+def dots(
+    a: np.ndarray, b: np.ndarray, blocks: np.ndarray | None = None, *, with_intercept: bool = False
+) -> np.ndarray:
+    """a·b for each lane, or for those of `blocks`."""
+    out, count = np.zeros((len(a), a.shape[2])), a.shape[1] - (not with_intercept)
+    blocks = np.arange(len(a)) if blocks is None else blocks
+    dense.lane_dots(as_lanes(a), as_lanes(b), blocks, count, as_lanes(out))
     return out
 
 

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import joblib
+import numpy as np
 import pytest
 import released
 
@@ -100,7 +101,13 @@ def test_a_checkpoint_goes_on(folder, name, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "replace", lambda *paths: writes.append(replace(*paths).name))
     released.run(released.checkpointed(name, "saved"))
     assert writes.count("wave-0.npz") == 3  # of six epochs
-    assert_holds(released.plain(fastlr.load("m").coef_), expected, tolerance=1e-4)
+    coef = fastlr.load("m").coef_
+    if name != "sdca":
+        assert_holds(released.plain(coef), expected, tolerance=1e-4)
+        return
+    # Its steps may change from release to release, but it must not lose the three epochs.
+    optimum = fastlr.LogisticRegression(tol=1e-9).fit(*fastlr.load_svmlight("rows.svm")).coef_
+    assert np.linalg.norm(coef - optimum) < 1.5 * np.linalg.norm(expected["array"] - optimum)
 
 
 def test_a_model_with_what_version_2_adds_for_reading(command):

@@ -30,23 +30,29 @@ def as_lanes(array: np.ndarray) -> np.ndarray:
     return array.reshape(array.shape[:-1]) if array.shape[-1] == 1 else array
 
 
-def _lanes_of(array: Any) -> Lanes:
+def lanes_of(array: Any) -> Lanes:
     return Lanes(array.dtype, 1 if array.ndim == 1 else WIDTH)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, checked: bool = True) -> Any:
-    """The address of `array[index]`, for the first two arguments of an intrinsic."""
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    index = context.cast(builder, values[1], signature.args[1], types.intp)
+def element_address(
+    context: Any, builder: Any, kind: Any, value: Any, index: Any, *, checked: bool = True
+) -> Any:
+    """The address of `array[index]`, for an array of this `kind`."""
+    array = context.make_array(kind)(context, builder, value)
     if checked and config.BOUNDSCHECK:
         cgutils.do_boundscheck(context, builder, index, builder.extract_value(array.shape, 0))
-    stride = _lanes_of(signature.args[0]).width
-    return builder.gep(array.data, [builder.mul(index, index.type(stride))])
+    return builder.gep(array.data, [builder.mul(index, index.type(lanes_of(kind).width))])
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, checked: bool = True) -> Any:
+    """That of the first two arguments of an intrinsic."""
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    return element_address(context, builder, signature.args[0], values[0], index, checked=checked)
 
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
-    lanes = _lanes_of(array)
+    lanes = lanes_of(array)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(lanes)
@@ -59,7 +65,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = convert(context, builder, values[2], value, _lanes_of(array))
+        vector = convert(context, builder, values[2], value, lanes_of(array))
         address = _address(context, builder, signature, values)
         builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=4)
 
@@ -69,7 +75,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def zeros(typing: Any, array: Any) -> Any:
     """Lanes of zero, of the kind that `array` holds."""
-    lanes = _lanes_of(array)
+    lanes = lanes_of(array)
     return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)
 
 
@@ -116,14 +122,37 @@ def store_run(typing: Any, array: Any, start: Any, stop: Any, value: Any) -> Any
     return types.void(array, start, stop, value), emit
 
 
+def _fetch(builder: Any, address: Any, size: int) -> None:
+    read, second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
+    for offset in range(0, size, CACHE_LINE):
+        byte = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [cgutils.intp_t(offset)])
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), byte, read, second_level, data)
+
+
+def _bytes_of(array: Any) -> int:
+    return int(lanes_of(array).width * array.dtype.bitwidth // 8)
+
+
 @intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to fetch `array[index]`. An index past the end is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature, values, checked=False)
-        byte = builder.bitcast(address, cgutils.voidptr_t)
-        read, second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), byte, read, second_level, data)
+        _fetch(builder, _address(context, builder, signature, values, False), _bytes_of(array))
 
     return types.void(array, index), emit
+
+
+@intrinsic(prefer_literal=True)
+def prefetch_each(typing: Any, array: Any, indices: Any, start: Any, count: Any) -> Any:
+    """`prefetch(array, j)` for each j of `indices[start:start + count]`, for a constant count."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        for k in range(count.literal_value):
+            at = builder.add(values[2], values[2].type(k))
+            j = builder.load(element_address(context, builder, indices, values[1], at))
+            j = context.cast(builder, j, indices.dtype, types.intp)
+            address = element_address(context, builder, array, values[0], j, checked=False)
+            _fetch(builder, address, _bytes_of(array))
+
+    return types.void(array, indices, types.intp, count), emit

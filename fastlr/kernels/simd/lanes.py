@@ -198,17 +198,20 @@ def rounded(typing: Any, x: Any, dropped_bits: Any) -> Any:
     return x(x, types.int64), emit
 
 
-def _reduction(combine: Emit) -> Any:
-    """Halving by hand fixes the order of the operations on every CPU."""
+def halved(builder: Any, x: Any, combine: Emit) -> Any:
+    """A vector reduced to one of width 1. Halving by hand fixes the order on every CPU."""
+    while (half := x.type.count // 2) > 0:
+        picks = ir.VectorType(cgutils.int32_t, half)
+        low = builder.shuffle_vector(x, x, picks(list(range(half))))
+        high = builder.shuffle_vector(x, x, picks(list(range(half, 2 * half))))
+        x = combine(low, high)
+    return x
 
+
+def _reduction(combine: Emit) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (x,) = values
-        while (half := x.type.count // 2) > 0:
-            picks = ir.VectorType(cgutils.int32_t, half)
-            low = builder.shuffle_vector(x, x, picks(list(range(half))))
-            high = builder.shuffle_vector(x, x, picks(list(range(half, 2 * half))))
-            x = combine(builder, low, high)
-        return builder.extract_element(x, cgutils.int32_t(0))
+        single = halved(builder, values[0], lambda a, b: combine(builder, a, b))
+        return builder.extract_element(single, cgutils.int32_t(0))
 
     return intrinsic(lambda typing, x: (x.dtype(x), emit))
 

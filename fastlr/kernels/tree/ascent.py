@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.kernels.loss import binary_entropy, log_sigmoid, sigmoid
-from fastlr.kernels.rows import add_features, dot, prefetch_run
-from fastlr.kernels.sdca_epoch import approach_dual
+from fastlr.kernels.ordering import shuffle
+from fastlr.kernels.rows import add_features, dot, nothing_ahead, prefetch_run
+from fastlr.kernels.sdca_epoch import COOLING, TINY, approach_dual, rough_terms
 from fastlr.kernels.simd.access import load, prefetch, store, zeros
 from fastlr.kernels.simd.elementary import log
 from fastlr.kernels.simd.lanes import Lanes, lane_max, like, mask_of, maximum, minimum, where
 from fastlr.kernels.tree.gathering import Node
-from fastlr.kernels.tree.ordering import shuffle
 from fastlr.runtime.jit import helper, kernel, subroutine
 from fastlr.spec.arrays import Rows
 
@@ -31,7 +31,6 @@ LIVE, INTERCEPT, REACH, IMBALANCE, OBJECTIVE, BOUND, ESTIMATE, OPTIMISM = range(
 _EXPECTED_FALL = 0.5  # of the gap in an epoch
 _WORTH_A_STEP, _WORTH_A_REVISIT = 0.1, 3.0  # times the mean row's share of the expected gap
 _REVISITS_A_ROW = 0.5
-_COOLING = 0.3  # a row has no gap just after its step, so it keeps this much of its last
 _FIRST_OBJECTIVE = 0.05  # of the smaller side's cost
 _FASTEST_FALL, _MOST_SURPRISE = 0.1, 2.0
 _REACH_TIMES_COST, _LEAST_REACH = 10.0, 0.06  # the second is a share of the mean ‖x‖²
@@ -39,7 +38,6 @@ _REACH_TIMES_COST, _LEAST_REACH = 10.0, 0.06  # the second is a share of the mea
 _CERTAIN = 1e4  # an intercept whose sigmoid is exactly 0 or 1
 _RUN = 8  # rows that stay together in an epoch's order, and so share their fetches
 _CACHED_FEATURES, _CACHED_ENTRIES = 4096, 40_000  # about what a second-level cache holds
-_TINY = 1e-30
 
 
 class Block(NamedTuple):
@@ -81,15 +79,6 @@ def _look_ahead(node: Node, bits: np.ndarray, block: Block, place: int, last: in
     fetch_weights(rows, order[min(place + 2, last)], block.weights)
 
 
-@helper
-def _rough_terms(dual: Lanes, wrong: Lanes, margin: Lanes) -> tuple[Lanes, Lanes]:
-    """A row's terms of the objective and of the gap, near enough and with no logarithm."""
-    both, small = dual + wrong, minimum(wrong, 1 - wrong)
-    loss = small * (1 + 0.77 * small) - minimum(margin, 0)
-    divergence = (dual - wrong) * (dual - wrong) / (both * (1 - 0.5 * both) + _TINY)
-    return loss + 0.5 * dual * margin, divergence
-
-
 @subroutine
 def _visit(node: Node, bits: np.ndarray, block: Block, count: int, mean_share: float) -> int:
     """Visit the first `count` of `block.order`, and move those that are worth another visit to
@@ -97,7 +86,7 @@ def _visit(node: Node, bits: np.ndarray, block: Block, count: int, mean_share: f
     zero, lanes, is_epoch = zeros(block.weights), block.lanes, count == len(bits)
     reach, imbalance = like(zero, load(lanes, REACH)), like(zero, load(lanes, IMBALANCE))
     centre = like(zero, load(lanes, INTERCEPT)) - imbalance * reach * (0 if is_epoch else 1)
-    urgency = like(zero, load(lanes, LIVE) / (load(lanes, OBJECTIVE) + _TINY))
+    urgency = like(zero, load(lanes, LIVE) / (load(lanes, OBJECTIVE) + TINY))
     objective = gap = zero
     kept = 0
     for place in range(count):
@@ -105,11 +94,14 @@ def _visit(node: Node, bits: np.ndarray, block: Block, count: int, mean_share: f
             _look_ahead(node, bits, block, place, count - 1)
         i = block.order[place]
         cost, positive, beta = node.costs[i], mask_of(zero, bits[i]), load(block.duals, i)
-        z = dot(node.shared, i, block.weights, zero) + beta * node.private_squares[i]
+        z = (
+            dot(node.shared, i, block.weights, zero, nothing_ahead())
+            + beta * node.private_squares[i]
+        )
         z += centre + imbalance * reach
         margin, dual = where(positive, z, -z), minimum(abs(beta) * (1 / cost), 1)
         wrong = sigmoid(-margin)
-        row_objective, row_gap = _rough_terms(dual, wrong, margin)
+        row_objective, row_gap = rough_terms(dual, wrong, margin)
         objective += row_objective * cost
         gap += row_gap * cost
         share = lane_max(row_gap * urgency) * cost
@@ -119,16 +111,16 @@ def _visit(node: Node, bits: np.ndarray, block: Block, count: int, mean_share: f
             new = (p + p * (1 - p) * rest) * cost
             new = where(positive, new, -new)
             store(block.duals, i, new)
-            add_features(node.shared, i, block.weights, new - beta)
+            add_features(node.shared, i, block.weights, new - beta, nothing_ahead())
             imbalance += new - beta
-        block.heat[i] = share if is_epoch else max(share, _COOLING * block.heat[i])
+        block.heat[i] = share if is_epoch else max(share, COOLING * block.heat[i])
         block.order[kept] = i
         kept += block.heat[i] > _WORTH_A_REVISIT * mean_share
     store(lanes, IMBALANCE, imbalance)
     store(lanes, INTERCEPT, centre + imbalance * reach)
     if is_epoch:
         store(lanes, OBJECTIVE, maximum(objective, gap))
-        store(lanes, ESTIMATE, load(lanes, LIVE) * gap / (maximum(objective, gap) + _TINY))
+        store(lanes, ESTIMATE, load(lanes, LIVE) * gap / (maximum(objective, gap) + TINY))
     return kept
 
 
@@ -184,10 +176,10 @@ def _prove(node: Node, bits: np.ndarray, block: Block, goal: Goal) -> None:
         fetch_weights(node.shared, ahead, block.check)
         cost, private = node.costs[i], node.private_squares[i]
         positive, beta = mask_of(zero, bits[i]), load(block.duals, i)
-        z = dot(node.shared, i, block.weights, zero) + beta * private + intercept
+        z = dot(node.shared, i, block.weights, zero, nothing_ahead()) + beta * private + intercept
         objective += 0.5 * private * beta * beta - cost * log_sigmoid(where(positive, z, -z))
         beta *= where(positive, shrink_positive, shrink_negative)
-        add_features(node.shared, i, block.check, beta)
+        add_features(node.shared, i, block.check, beta, nothing_ahead())
         entropy = binary_entropy(minimum(abs(beta) * (1 / cost), 1))
         bound += cost * entropy - 0.5 * private * beta * beta
     store(lanes, OBJECTIVE, objective + half_square(block.weights, zeros(lanes)))
@@ -257,13 +249,13 @@ def ascend(
         _epoch(node, bits, block, goal.tol, np.uint64(goal.seed + (number << 20) + epoch))
         # What an epoch adds up lags behind its end by about an epoch's fall.
         now, optimism = load(lanes, ESTIMATE), load(lanes, OPTIMISM)
-        fall = maximum(minimum(now / (before + _TINY), 1), _FASTEST_FALL if epoch else 1.0)
+        fall = maximum(minimum(now / (before + TINY), 1), _FASTEST_FALL if epoch else 1.0)
         estimate = now * fall * optimism
         gap = lane_max(where(estimate < 1, estimate, load(lanes, LIVE)))
         if goal.proves and (gap <= goal.tol or epoch == last - 1):
             _prove(node, bits, block, goal)
             proven = gaps(lanes, load(lanes, OBJECTIVE))
-            surprise = maximum(minimum(proven / (estimate + _TINY), _MOST_SURPRISE), 1)
+            surprise = maximum(minimum(proven / (estimate + TINY), _MOST_SURPRISE), 1)
             store(lanes, OPTIMISM, optimism * surprise)
             gap = lane_max(proven) + goal.rounding
         if gap <= goal.tol:

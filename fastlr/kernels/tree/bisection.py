@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.tree.ordering import draw, largest_first, shuffle
+from fastlr.kernels.ordering import draw, largest_first, shuffle
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Members, Rows
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.kernels.loss import log_sigmoid
-from fastlr.kernels.rows import dot
+from fastlr.kernels.rows import dot, nothing_ahead
 from fastlr.kernels.simd.access import load, store, zeros
 from fastlr.kernels.simd.elementary import exp, log
 from fastlr.kernels.simd.lanes import (
@@ -115,7 +115,7 @@ def keep(
             square += w * w
         if proves:
             fetch_weights(node.shared, min(i + 2, len(bits) - 1), block.check)
-            z += dot(node.shared, i, block.check, zero)
+            z += dot(node.shared, i, block.check, zero, nothing_ahead())
             margin = where(mask_of(zero, bits[i]), z, -z)
             objective += 0.5 * square - node.costs[i] * log_sigmoid(margin)
     objective += half_square(block.check, zeros(block.lanes))

@@ -4,17 +4,16 @@ All trees of a model have one shape. Its slots are the inner nodes, level by lev
 labels' positions; the children of a node are consecutive slots.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastlr.kernels.loss import log_sigmoid
+from fastlr.kernels.ordering import largest_first
 from fastlr.kernels.simd.access import load, load_run, prefetch, store_run
 from fastlr.kernels.simd.lanes import WIDTH, like
-from fastlr.kernels.tree.ordering import largest_first
-from fastlr.runtime.jit import helper, kernel, parallel, subroutine
-from fastlr.runtime.tasks import Tasks, address_of
+from fastlr.runtime.jit import helper, kernel, subroutine
+from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import NO_LABEL, NO_SCORE, Rows
 
 _FEATURE, _START, _STOP = range(3)
@@ -146,8 +145,8 @@ def _score_children(
         store_run(out, block * WIDTH, len(out), log_sigmoid(z) + above)
 
 
-@kernel
-def _score_all(
+@Tasks
+def score_all(
     chunk: int,
     rows: Rows,
     chunks: np.ndarray,
@@ -176,16 +175,6 @@ def _score_all(
                 out[i, forest.labels[tree, position]] += ours[inner + position]
         for label in range(labels):
             out[i, label] = out[i, label] / trees + forest.corrections[label]
-
-
-@parallel
-def _score_alls(chunks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(chunks)):
-        _score_all(chunks[k], *shared[0])
-
-
-score_all = Tasks(_score_all, _score_alls)
 
 
 class _Walk(NamedTuple):
@@ -296,8 +285,8 @@ def _list_from_all(
     return count
 
 
-@kernel
-def _shortlist(
+@Tasks
+def shortlist(
     chunk: int,
     rows: Rows,
     chunks: np.ndarray,
@@ -326,13 +315,3 @@ def _shortlist(
             scores[i, k], ids[i, k] = NO_SCORE, NO_LABEL
         for node in trail[1 : trail[0] + 1]:
             opened[node] = 0
-
-
-@parallel
-def _shortlists(chunks: np.ndarray, arguments: Any) -> None:
-    shared = address_of(arguments)
-    for k in prange(len(chunks)):
-        _shortlist(chunks[k], *shared[0])
-
-
-shortlist = Tasks(_shortlist, _shortlists)

@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlr.data.subset import Subset
 from fastlr.model.scorers.scorer import Scorer, Terms, largest
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
+from fastlr.runtime import sparse as sp
 from fastlr.spec.arrays import offsets, read_only
 
 _NOTHING = read_only(np.zeros(0, np.int32))

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlr.model.scorers import tree_weights
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms, largest
 from fastlr.model.scorers.tree_weights import Weights
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
+from fastlr.runtime import sparse as sp
 from fastlr.spec.arrays import offsets, read_only
 from fastlr.spec.shape import Shape
 

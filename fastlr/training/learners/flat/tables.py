@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlr.errors import InputError
 from fastlr.model.scorers.flat import Flat
+from fastlr.runtime import sparse as sp
 from fastlr.runtime.threads import in_threads
 from fastlr.solvers.wave import NEVER, Wave
 from fastlr.spec import limits
