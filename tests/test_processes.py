@@ -159,7 +159,7 @@ def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
         import numpy as np
         from fastlr.kernels import dense
         out = np.zeros(1)
-        dense.lane_dots(np.full((1, 1), 2.0), np.full((1, 1), 3.0), 1, out)
+        dense.lane_dots(np.full((1, 1), 2.0), np.full((1, 1), 3.0), np.arange(1), 1, out)
         print(out[0], len(dense.lane_dots.stats.cache_hits))
     """
 

@@ -7,9 +7,11 @@ from fastlr.kernels import csr
 from fastlr.parts.batch import Batch
 
 
-def row_counts(batch: Batch, wanted: np.ndarray | None = None) -> np.ndarray:
-    """How many of the wanted rows have each feature."""
-    counts = np.zeros(batch.n_features, np.int32)
+def row_counts(
+    batch: Batch, wanted: np.ndarray | None = None, onto: np.ndarray | None = None
+) -> np.ndarray:
+    """How many of the wanted rows have each feature, added `onto` those of other batches."""
+    counts = np.zeros(batch.n_features, np.int32) if onto is None else onto
     csr.count_features(batch.rows, np.ones(len(batch), bool) if wanted is None else wanted, counts)
     return counts
 

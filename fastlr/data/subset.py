@@ -9,7 +9,7 @@ from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
 from fastlr.spec.arrays import Rows
 
-LONGEST_LOOKUP = 1 << 24  # a table with an entry for each feature takes 64 MiB here
+LONGEST_LOOKUP = 1 << 24  # features; past this, a table over them all outweighs a few rows
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Subset:
         return len(self.ids)
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, int]]:
-        return Subset, (self.ids, self.n_features)  # a worker makes `places` for itself
+        return Subset, (self.ids, self.n_features)  # a worker makes `lookup` for itself
 
     def gaps(self) -> np.ndarray:
         """The ids as differences, which compress."""
@@ -39,10 +39,14 @@ class Subset:
         return Subset(ids.astype(np.int32), n_features)
 
     @cached_property
-    def places(self) -> np.ndarray:
-        places = np.zeros(self.n_features, np.int32)
-        places[self.ids] = np.arange(1, len(self) + 1, dtype=np.int32)
-        return places
+    def lookup(self) -> np.ndarray:
+        """For each 32 features, a bit for those that are kept, and above them how many came before.
+        That fits a cache, which a number for each feature would not."""
+        bits = np.zeros(-(-self.n_features // 32) * 32, bool)
+        bits[self.ids] = True
+        words = np.packbits(bits, bitorder="little").view("<u4").astype(np.uint64)
+        counts = np.bitwise_count(words).astype(np.uint64)
+        return words | (counts.cumsum() - counts) << np.uint64(32)
 
     def select(self, batch: Batch) -> Batch:
         """These features of `batch`, renumbered from 0."""
@@ -50,18 +54,22 @@ class Subset:
         return Batch.of(batch, self.select_rows(batch.arrays), len(self))
 
     def select_rows(self, rows: Rows) -> Rows:
+        if self.n_features > LONGEST_LOOKUP:
+            present, inverse = np.unique(rows.indices, return_inverse=True)
+            here = np.flatnonzero(np.isin(present, self.ids))
+            places = np.searchsorted(self.ids, present[here])
+            found = Subset(here, len(present))._looked_up(
+                rows._replace(indices=inverse.astype(np.int32))
+            )
+            return found._replace(indices=places.astype(np.int32)[found.indices])
+        return self._looked_up(rows)
+
+    def _looked_up(self, rows: Rows) -> Rows:
         from fastlr.kernels import csr
 
-        if self.n_features <= LONGEST_LOOKUP:
-            places = self.places
-        else:
-            present, inverse = np.unique(rows.indices, return_inverse=True)
-            rows = rows._replace(indices=inverse.astype(np.int32))
-            found = np.searchsorted(self.ids, present) + 1
-            places = np.where(np.isin(present, self.ids), found, 0).astype(np.int32)
         room = len(rows.indices) + 1
         indptr, indices = np.empty(len(rows.indptr), np.int64), np.empty(room, np.int32)
         values = np.empty(room, rows.values.dtype)
-        csr.select_features(rows.as_input(), places, Rows(indptr, indices, values))
+        csr.select_features(rows.as_input(), self.lookup, Rows(indptr, indices, values))
         kept = indptr[-1]
         return Rows(indptr, indices[:kept], values[:kept])

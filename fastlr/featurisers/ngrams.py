@@ -69,19 +69,21 @@ class Ngrams(Featuriser):
         ends = np.array({None: [], "l2": kinds[-1:], "balanced": kinds}[self.recipe.norm], np.int64)
         return ends if self.vocabulary is None else np.searchsorted(self.vocabulary.ids, ends)
 
-    def _weighed(self, counts: Rows) -> Rows:
+    def _weighed(self, counts: Rows, chunks: np.ndarray, threads: int = 1) -> Rows:
         from fastlr.kernels import weighting
 
         frequency = weighting.FREQUENCIES[self.recipe.weighting]
         if frequency == weighting.COUNT and self.recipe.norm is None:
             return counts
         values = np.empty_like(counts.values)
-        weighting.weigh(counts.as_input(), frequency, self._factors, self._norm_ends, values)
+        arguments = counts.as_input(), chunks, frequency, self._factors, self._norm_ends, values
+        weighting.weigh.run(range(len(chunks) - 1), *arguments, threads=threads, work=len(values))
         return Rows(counts.indptr, counts.indices, values)
 
-    def weigh(self, counts: Batch) -> Batch:
+    def weigh(self, counts: Batch, threads: int = 1) -> Batch:
         """`counts` are of this featuriser's features."""
-        return Batch.of(counts, self._weighed(counts.arrays), counts.n_features)
+        rows = self._weighed(counts.arrays, counts.chunks(threads), threads)
+        return Batch.of(counts, rows, counts.n_features)
 
     def transform(self, records: Records) -> Batch:
         from fastlr.featurisers.tokeniser import counting
@@ -90,7 +92,8 @@ class Ngrams(Featuriser):
         if self.vocabulary is not None:
             rows = self.vocabulary.select_rows(rows)
         others = records.columns.without(TEXT)
-        return Batch.of(records, self._weighed(rows), self.n_features, columns=others)
+        rows = self._weighed(rows, np.array([0, len(records)], np.int64))
+        return Batch.of(records, rows, self.n_features, columns=others)
 
     def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:
         from fastlr.featurisers.tokeniser import counting

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from fastlr.kernels.simd.access import load_run
-from fastlr.kernels.simd.lanes import WIDTH, lane_sum, like
+from fastlr.kernels.simd.access import load_run, prefetch
+from fastlr.kernels.simd.lanes import WIDTH, bit_count, lane_sum, like
 from fastlr.runtime.jit import helper, kernel
 from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
 
 FINE, BAD_INDEX, UNSORTED, DUPLICATES = range(4)
 
+_AHEAD = 32  # nonzeros of notice for a table that no cache holds
 _STAMPS = np.iinfo(np.uint16).max
 
 
@@ -77,17 +78,30 @@ def inspect(
         norms[i] = lane_sum(total)
 
 
+@helper
+def later_feature(rows: Rows, k: int) -> int:
+    return rows.indices[min(k + np.uint64(_AHEAD), np.uint64(len(rows.indices) - 1))]
+
+
+@helper
+def place_in(lookup: np.ndarray, feature: int) -> tuple[np.uint64, np.uint64]:
+    """How many features of a `Subset.lookup` come before this one, and 1 if it is among them."""
+    word, bit = lookup[np.uint64(feature) >> np.uint64(5)], np.uint64(feature) & np.uint64(31)
+    below = word & ((np.uint64(1) << bit) - np.uint64(1))
+    return (word >> np.uint64(32)) + bit_count(below), word >> bit & np.uint64(1)
+
+
 @kernel
-def select_features(rows: Rows, places: np.ndarray, out: Rows) -> None:
-    """Move feature j to `places[j] − 1`, or drop it if that is 0. `out` needs one spare entry."""
+def select_features(rows: Rows, lookup: np.ndarray, out: Rows) -> None:
+    """Renumber the features of `lookup`, and drop the others. `out` needs one spare entry."""
     kept = np.uint64(0)
     out.indptr[0] = 0
     for i in range(len(rows.indptr) - 1):
         for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-            place = places[rows.indices[k]]
-            out.indices[kept] = place - 1
+            prefetch(lookup, np.int64(later_feature(rows, k)) >> 5)
+            out.indices[kept], is_kept = place_in(lookup, rows.indices[k])
             out.values[kept] = rows.values[k]
-            kept += np.uint64(place != 0)  # no branch to mispredict
+            kept += is_kept  # no branch to mispredict
         out.indptr[i + 1] = kept
 
 
@@ -97,6 +111,7 @@ def count_features(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
     for i in range(len(wanted)):
         if wanted[i]:
             for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
+                prefetch(counts, later_feature(rows, k))
                 counts[rows.indices[k]] += 1
 
 

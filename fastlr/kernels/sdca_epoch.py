@@ -14,11 +14,13 @@ from fastlr.kernels.ordering import shuffle
 from fastlr.kernels.rows import (
     Targets,
     add_at,
+    add_features,
     add_nothing,
     add_row,
     after_dot,
     look_ahead,
     prefetch_targets,
+    row_ahead,
     row_cost,
     score,
 )
@@ -54,7 +56,7 @@ class Visit(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """Which rows are worth what. A row's heat is its largest gap times `urgency`, over the lanes."""
+    """Which rows are worth what. A row's heat is the largest of its gaps times `urgency`."""
 
     urgency: np.ndarray  # (blocks,) lanes
     worth_a_step: float
@@ -174,3 +176,15 @@ def epoch(
         count = _visit(shard, block, rows, targets, order, state, effort, sums, is_first)
         order, is_first, budget = effort.hot[block, :count], False, budget - count
         seed = shuffle(order, seed)
+
+
+@Tasks
+def rebuild(
+    block: int, rows: Rows, targets: Targets, weights: np.ndarray, duals: np.ndarray
+) -> None:
+    """w += Σ cᵢ·yᵢ·αᵢ·xᵢ."""
+    for i in range(len(rows.indptr) - 1):
+        mass = load(duals[block], i) * row_cost(targets, i)
+        if any_lane(mass > 0):
+            step = where(mask_of(mass, targets.bits[block, i]), mass, -mass)
+            add_features(rows, i, weights[block], step, row_ahead(rows, i + 1, weights[block]))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlr.kernels.csr import place_in
+from fastlr.kernels.simd.access import prefetch
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Grams, Rows
 
@@ -209,23 +211,25 @@ def spell(
     indptr: np.ndarray,
     grams: Grams,
     work: Work,
-    places: np.ndarray,
+    lookup: np.ndarray,
     names: np.ndarray,
     votes: np.ndarray,
 ) -> None:
-    """Write to `names[places[b] − 1]` the n-gram that fills bucket b, for each b with a place.
+    """Write to `names` the n-gram that fills each bucket of a `Subset.lookup`.
 
     Where several share a bucket, Boyer and Moore's vote finds the one in the majority.
     """
     for row in range(len(indptr) - 1):
         characters, tokens = split(utf8, indptr[row], indptr[row + 1], work)
-        for k in range(_hash_features(characters, tokens, grams, work)):
-            place = places[work.features[k]] - 1
-            if place < 0 or votes[place] > _SAFE_LEAD:
+        features = work.features[: _hash_features(characters, tokens, grams, work)]
+        for k in range(len(features)):
+            prefetch(lookup, features[min(k + 32, len(features) - 1)] >> 5)
+            place, is_wanted = place_in(lookup, features[k])
+            if not is_wanted or votes[place] > _SAFE_LEAD:
                 continue
             start, stop = _span(k, characters, tokens, grams, work)
             name, same = names[place], True
-            for at in range(len(name)):
+            for at in range(len(name) if votes[place] == 0 else min(stop - start + 1, len(name))):
                 point = work.characters[start + at] if start + at < stop else 0
                 if votes[place] == 0:
                     name[at] = point

@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 
-from fastlr.runtime.jit import helper, kernel
+from fastlr.kernels.csr import later_feature
+from fastlr.kernels.simd.access import prefetch
+from fastlr.runtime.jit import helper
+from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
 
 COUNT, PRESENCE, LOGARITHM = range(3)
@@ -19,13 +22,19 @@ def _scale(values: np.ndarray, factor: float) -> None:
         values[k] *= np.float32(factor)
 
 
-@kernel
+@Tasks
 def weigh(
-    rows: Rows, frequency: int, factors: np.ndarray, ends: np.ndarray, out: np.ndarray
+    chunk: int,
+    rows: Rows,
+    chunks: np.ndarray,
+    frequency: int,
+    factors: np.ndarray,
+    ends: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """out = f(count) · factor. If there are `ends`, each row gets length 1, shared equally among
     the ranges of features that they end. A row lists its features range by range."""
-    for i in range(len(rows.indptr) - 1):
+    for i in range(chunks[chunk], chunks[chunk + 1]):
         start = k = rows.indptr[i]
         stop, filled = rows.indptr[i + 1], 0
         for kind in range(max(len(ends), 1)):
@@ -37,6 +46,7 @@ def weigh(
                 elif frequency == LOGARITHM:
                     x = _ONE_PLUS_LOG[np.uint64(x)] if x < len(_ONE_PLUS_LOG) else 1 + math.log(x)
                 if len(factors):
+                    prefetch(factors, later_feature(rows, np.uint64(k)))
                     x *= factors[rows.indices[np.uint64(k)]]
                 out[np.uint64(k)] = x
                 square += x * x

@@ -103,7 +103,7 @@ def fun_grad(
     # Where more chunks would need too many sums, the two sides of a proof can still part.
     split = duals.size > 0 and wave.blocks * (len(chunks) - 1) < _MOST_CHUNKS and not wave.softmax
     if split:
-        tasks = np.add.outer(tasks, [0, wave.blocks * (len(chunks) - 1)]).ravel()
+        tasks = np.concatenate([tasks + wave.blocks * (len(chunks) - 1), tasks])  # longest first
     arrays = as_lanes(weights), as_lanes(duals), as_lanes(factors)
     point = objective.Point(*arrays, int(shrink is not None), int(split))
     arguments = chunks, point, objective.Sums(*map(as_lanes, sums))

@@ -18,6 +18,7 @@ from fastlr.solvers import certificate, passes, shards
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.shuffling import epoch_rng, row_order, stretches, turns
 from fastlr.solvers.solver import Solver, State, stored_as
+from fastlr.solvers.wave import NEVER
 
 _FLOAT32_TOL = 1e-6  # float32 state can prove no less than about this
 # Shares of the gap that an epoch leaves: above the first, rows are revisited; above the second,
@@ -45,6 +46,7 @@ _INTERCEPT_REACH, _LEAST_INTERCEPT_SHARE, _MOST_INTERCEPT_SHARE = 20, 0.07, 0.25
 # this power of its last fall: a bit under a whole epoch's, since a proof that fails wastes a pass.
 _LAG = 0.75
 _FASTEST_FALL = 0.02  # a first epoch falls faster than any later one will
+_CONTINUED_GAP = 0.3  # stands for the epoch before the first, in a fit that goes on from another
 _MOST_SURPRISE = 4  # one failed proof corrects the estimate by at most this factor
 
 # By the width of a block: the epochs that show a pace, and about how many take as long as a fit by
@@ -97,10 +99,41 @@ class Sdca(Solver):
         return self.weights.dtype
 
     def continue_from(self, earlier: State) -> None:
-        """Take over, in place, the state at a smaller C. Keeping cᵢ·αᵢ keeps the weights."""
-        self.weights = earlier["weights"].astype(self.dtype, copy=False)
-        self.dual_sums, self.row_gaps = earlier["flow"], earlier["row_gaps"]
+        """From the state at this C or a smaller one, on these rows or some of them. Keeping cᵢ·αᵢ
+        keeps the weights."""
+        is_live = np.abs(earlier["weights"][:, -1]) < -NEVER
+        if earlier["weights"].dtype != self.dtype or (is_live != self.problem.live).any():
+            return
+        self.weights[:, -earlier["weights"].shape[1] :] = earlier["weights"]
+        self.dual_sums[...], self.row_gaps[...] = earlier["flow"], earlier["row_gaps"]
         np.multiply(earlier["duals"], earlier["cost"] / self.cost, self.duals, casting="same_kind")
+        if earlier["weights"].shape != self.weights.shape:
+            self._rebuild_weights()
+        if earlier["cost"] == self.cost:
+            self._visit_new_rows()
+        self.lagging_gaps[0] = _CONTINUED_GAP
+
+    def lighter_state(self) -> State:
+        """With only the intercepts. Half an epoch makes the other weights again from the duals."""
+        return {**self.state(), "weights": self.weights[:, -1:].copy()}
+
+    def _rebuild_weights(self) -> None:
+        wave, cost, threads = self.problem.job
+        for places, batch in self.problem.local_data.dealt():
+            rows = batch.rows, passes.targets(batch, wave, cost)
+            arrays = as_lanes(self.weights), as_lanes(self._duals(places))
+            work = batch.nonzeros * wave.blocks
+            sdca_epoch.rebuild.run(range(wave.blocks), *rows, *arrays, threads=threads, work=work)
+
+    def _visit_new_rows(self) -> None:
+        """They hold nearly all of the gap."""
+        rng = epoch_rng(self.problem, self.problem.options.max_iter)
+        for places, batch in self.problem.local_data.dealt(rng):
+            duals = self._duals(places)
+            new = np.flatnonzero(~duals.any(axis=(0, 2))).astype(np.uint32)
+            no_gaps = np.zeros((len(duals), 0), np.float32)
+            self._visit(batch, duals, new[row_order(len(new), rng)], no_gaps, shards.Cut())
+            self.duals[:, places] = duals
 
     def _duals(self, places: Places) -> np.ndarray:
         """A view if the rows are in memory, and otherwise a copy."""

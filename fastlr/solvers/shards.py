@@ -26,7 +26,7 @@ class Cut(NamedTuple):
 
 def cut_of(batch: Batch, wave: Wave, most: int) -> Cut:
     """As many shards as the rows pay for, up to `most` and to `MOST_TASKS` with the blocks. They
-    drift apart with the square of their number, so n of them meet n² times, or at least half so often."""
+    drift apart, so n of them meet n² times in a pass, or at least half as often."""
     lanes = _NONZEROS_A_SOFTMAX_FEATURE if wave.softmax else _NONZEROS_A_BLOCK_FEATURE
     stretch = batch.n_features * (lanes if wave.width > 1 else _NONZEROS_A_FEATURE)
     stretches = int(batch.nonzeros // max(stretch, _SMALLEST_STRETCH))

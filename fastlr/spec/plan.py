@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ _NOT_FOR_PERCEPTRON = {"C", "l1_ratio", "learning_rate", "multi_class", "early_s
 _KEPT_WEIGHTS = 6_000_000  # about 30 MB in a file
 _KEPT_WEIGHTS_A_CLASS = 5_000
 _SMALLEST_MEMORY = 1 << 20
-_TREE_TOL = 1e-2  # closer fits of the nodes change no measure of accuracy
+_ROUGH_TOL = 1e-2  # for weights that are pruned hard; closer fits change no measure of accuracy
+_HARD_PRUNING = 8  # weights for each that is kept
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,21 @@ class Plan:
     memory: int | None  # None is what the machine allows
     text: bool
     tree_options: Options | None = None  # for a label tree, if the user has left that open
+    tol_is_open: bool = False
 
     def most_weights(self, outputs: int) -> int | None:
         """Text models are pruned unasked, since most of their n-grams carry next to nothing."""
         unasked = self.text and not self.options.is_tree  # a tree has a rule of its own
         default = max(_KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * outputs) if unasked else None
         return self.options.max_weights or default
+
+    def for_weights(self, features: int, outputs: int) -> "Plan":
+        """Where pruning, unasked, will cost more than a rough fit does, a rough fit is enough."""
+        options, most = self.options, self.most_weights(outputs)
+        is_open = self.tol_is_open and options.solver == "auto" and not options.max_weights
+        if not (is_open and most and most * _HARD_PRUNING <= features * outputs):
+            return self
+        return replace(self, options=replace(options, tol=_ROUGH_TOL))
 
 
 def settings_of(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,7 +64,7 @@ def _options(settings: dict[str, Any], text: bool) -> Options:
     if settings.keys() & set(TREE_OPTIONS) and not settings.get("perceptron"):
         settings.setdefault("multi_class", "tree")
     if settings.get("multi_class") == "tree":
-        settings.setdefault("tol", _TREE_TOL)
+        settings.setdefault("tol", _ROUGH_TOL)
     if isinstance(seed := settings.get("random_state", 0), np.random.RandomState | None):
         settings["random_state"] = (seed or np.random).randint(2**31)
     if isinstance(settings.get("class_weight"), Mapping):
@@ -85,4 +95,5 @@ def make_plan(given: Mapping[str, Any], *, text: bool = False) -> Plan:
         memory=None if memory is None else _bytes(memory),
         text=text,
         tree_options=_options(tree, text) if is_open else None,
+        tol_is_open="tol" not in settings,
     )

@@ -12,6 +12,7 @@ from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
+from fastlr.runtime.memory import give_back_freed
 from fastlr.spec import limits
 from fastlr.spec.plan import Plan
 from fastlr.training import centring
@@ -44,11 +45,18 @@ class Candidate(NamedTuple):
 
 
 def _final_fit(
-    examples: Examples, plan: Plan, C: float, watch: Watch, earlier: Model | None = None
+    examples: Examples,
+    plan: Plan,
+    C: float,
+    watch: Watch,
+    earlier: Model | None = None,
+    head_start: object = None,
 ) -> Model:
     options = replace(plan.options, C=C, max_weights=plan.most_weights(examples.outputs))
     start = None if earlier is None else earlier.scorer
-    scorer, report = learner_for(examples, options).fit(options, watch, start)
+    learner = learner_for(examples, options)
+    learner.take_over(head_start)
+    scorer, report = learner.fit(options, watch, start)
     report = replace(report, options=plan.options, rows=examples.summary.rows, C=C)
     return Model(scorer, examples.classes, examples.decision(options), report=report)
 
@@ -109,20 +117,27 @@ def train_featurised(
     """A calibrated model, with the candidate and the C that do best on held-out rows. `rows` is
     the corpus under any candidate, or under none, for the folds to be drawn from."""
     folds = plan_folds(rows, plan.options)
+    options = replace(plan.options, max_weights=plan.most_weights(rows.outputs))
 
     def made(candidate: Candidate, fold: Fold | None) -> tuple[Featuriser, Examples]:
         featuriser, data = candidate.make(fold)
         examples = replace(rows, data=data, n_features=featuriser.n_features)
         return featuriser, prepared(examples, plan.options)
 
-    def attempt(candidate: Candidate) -> Trial:
-        shared = None if candidate.by_fold else made(candidate, None)[1]
+    def attempt(
+        candidate: Candidate,
+    ) -> tuple[Trial, Candidate, Featuriser | None, Examples | None]:
+        featuriser, shared = (None, None) if candidate.by_fold else made(candidate, None)
         splits = [(shared or made(candidate, fold)[1], fold) for fold in folds]
-        return search(splits, plan.options, HeldOut.calibrated_loss, watch.progress)
+        trial = search(splits, options, HeldOut.calibrated_loss, watch.progress)
+        return trial, candidate, featuriser, shared
 
-    best, winner = min(((attempt(c), c) for c in candidates), key=lambda pair: pair[0].loss)
-    featuriser, examples = made(winner, None)
-    model = _final_fit(examples, plan, best.C, watch)
+    best, winner, featuriser, examples = min(map(attempt, candidates), key=lambda x: x[0].loss)
+    if featuriser is None or examples is None:  # the trial's weights are for other features
+        (featuriser, examples), best = made(winner, None), replace(best, head_start=None)
+    give_back_freed()
+    plan = plan.for_weights(examples.n_features, examples.outputs)
+    model = _final_fit(examples, plan, best.C, watch, head_start=best.head_start)
     del examples  # naming reads the records again, and needs the room
     names = _names(model, featuriser, corpus.records)
     return replace(best.calibrate(model), featuriser=featuriser, names=names)

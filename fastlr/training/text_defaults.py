@@ -13,6 +13,7 @@ from fastlr.featurisers.vocabulary import learn_vocabulary, learnt_without, with
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
+from fastlr.runtime.memory import give_back_freed
 from fastlr.spec.plan import Plan
 from fastlr.spec.recipe import Recipe
 from fastlr.training.examples import Examples
@@ -75,7 +76,9 @@ def _settle(corpus: Corpus, plan: Plan, watch: Watch) -> tuple[Plan, Recipe]:
 def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:
     plan, recipe = _settle(corpus, plan, watch)
     ngrams, counts = learn_vocabulary(corpus.records.view(keyed_by_text), recipe)
+    give_back_freed()
     counts = counts.mixed()
+    give_back_freed()
     rows = Examples(counts, corpus.classes, corpus.multilabel, ngrams.n_features, np.float32)
     if not rows.summary.nonzeros:
         message = "no text has a feature, so the model only knows how common each class is"
@@ -83,14 +86,14 @@ def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:
 
     def as_learnt(fold: Fold | None) -> tuple[Ngrams, Dataset[Batch]]:
         learnt = learnt_without(ngrams, counts, fold.holds_out) if fold else ngrams
-        return learnt, counts.view(learnt.weigh)
+        return learnt, counts.view(learnt.weigh, counts.threads)
 
     def naive_bayes(fold: Fold | None) -> tuple[Ngrams, Dataset[Batch]]:
         # Its factors already weigh the kinds of feature against each other.
         plain = replace(ngrams, recipe=plan.recipe or replace(ngrams.recipe, norm="l2"))
         ignored = fold.holds_out if fold else None
         weighted = with_naive_bayes(plain, counts, len(corpus.classes), ignored)
-        return weighted, counts.view(weighted.weigh)
+        return weighted, counts.view(weighted.weigh, counts.threads)
 
     asked_for_bayes = ngrams.recipe.weighting == "nb"
     # Labels with a row or two lean on rare features, so a tree's calibration feels that leak.

@@ -23,9 +23,10 @@ def spellings(records: Dataset[Records], recipe: Recipe, buckets: np.ndarray) ->
     """Hashing forgets the words, so the texts are read once more. Character n-grams go in
     brackets, which also shows the blanks at their ends."""
     grams = recipe.grams
-    names, votes = np.array([""] * len(buckets), object), np.full(len(buckets), -1)
+    names, votes = np.zeros(len(buckets), hashing.NAME), np.full(len(buckets), -1)
     for spelled, lead in records.each(_spell, recipe, Subset(buckets, grams.buckets)):
-        better = (lead > votes) & (spelled != "")
+        better = np.flatnonzero(lead > votes)
+        better = better[spelled[better] != ""]
         names[better], votes[better] = spelled[better], lead[better]
     pairs = zip(names.tolist(), buckets.tolist(), strict=True)
     return [name if bucket < grams.word_end else f"[{name}]" for name, bucket in pairs]

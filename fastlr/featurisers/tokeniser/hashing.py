@@ -11,6 +11,8 @@ from fastlr.spec.arrays import Grams, Rows
 _WORDS_ONLY = Grams(1, 0, 0, 1, 1, 1)
 _LONGEST_NAME = 48
 
+NAME = f"U{_LONGEST_NAME}"
+
 
 def _features_a_byte(grams: Grams) -> int:
     return grams.words + (grams.longest - grams.shortest + 1) * bool(grams.longest)
@@ -52,10 +54,8 @@ def count(texts: Strings, grams: Grams) -> Rows:
 def spell(texts: Strings, grams: Grams, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:
     """For each wanted bucket, the n-gram of these texts that fills it, and how sure that is."""
     texts = foldable(texts)
-    names, votes = (
-        np.zeros((len(wanted), _LONGEST_NAME), np.uint32),
-        np.zeros(len(wanted), np.int32),
-    )
+    names = np.zeros((len(wanted), _LONGEST_NAME), np.uint32)
+    votes = np.zeros(len(wanted), np.int32)
     work = _work(texts, grams)
-    tokens.spell(texts.utf8, texts.indptr, grams, work, wanted.places, names, votes)
-    return names.view(f"U{_LONGEST_NAME}")[:, 0], votes
+    tokens.spell(texts.utf8, texts.indptr, grams, work, wanted.lookup, names, votes)
+    return names.view(NAME)[:, 0], votes

@@ -178,6 +178,11 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def bit_count(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, _, values: builder.ctpop(*values)
+
+
+@intrinsic
 def lane(typing: Any, x: Any, k: Any) -> Any:
     return x.dtype(x, k), lambda context, builder, _, values: builder.extract_element(*values)
 

@@ -1,7 +1,7 @@
 """The work on `STRIDE` neighbouring nonzeros of a row, with no loop.
 
 Their values are converted, and for lanes of width 1 also multiplied, as one vector. LLVM does not
-find that by itself. Every width does the same operations in the same order, and so gets the same bits.
+find that by itself. Every width does the same operations in order, and so gets the same bits.
 """
 
 from typing import Any

@@ -15,6 +15,7 @@ from fastlr.runtime import sparse as sp
 from fastlr.spec.arrays import offsets, read_only
 
 _NOTHING = read_only(np.zeros(0, np.int32))
+_FULL = 0.9
 _LARGEST_DENSE_COEF = 2 << 30
 
 
@@ -54,6 +55,12 @@ class Flat(Scorer):
     @property
     def dtype(self) -> np.dtype:
         return self.table.dtype
+
+    @property
+    def bulky(self) -> tuple[str, ...]:
+        """Zeros deflate well, as do float64 weights, which mostly end in zeros."""
+        is_full = self.dtype == np.float32 and self.nonzeros > _FULL * self.table.size
+        return ("weights",) * is_full
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -58,7 +58,6 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
 class Scorer(ABC):
     kind: ClassVar[str]  # the name of its module, which the model file records
     gives_logarithms: ClassVar[bool] = False  # its scores are logs of probabilities, not logits
-    bulky: ClassVar[tuple[str, ...]] = ()  # stored arrays that take too long to deflate
 
     @property
     @abstractmethod
@@ -73,6 +72,11 @@ class Scorer(ABC):
     @abstractmethod
     def nonzeros(self) -> int:
         """Of its weights."""
+
+    @property
+    def bulky(self) -> tuple[str, ...]:
+        """Stored arrays that deflate too little for the time that it takes."""
+        return ()
 
     @abstractmethod
     def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:

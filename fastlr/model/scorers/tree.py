@@ -29,7 +29,6 @@ _WORK_A_LOOKUP = 8  # in visits of a nonzero
 class Tree(Scorer):
     kind = "tree"
     gives_logarithms = True
-    bulky = "weights", "weight_halves", "weight_children"
 
     shape: Shape
     labels: np.ndarray  # (trees, labels): the label at each position
@@ -43,6 +42,10 @@ class Tree(Scorer):
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Tree, tuple(getattr(self, entry.name) for entry in fields(self))  # without the views
+
+    @property
+    def bulky(self) -> tuple[str, ...]:
+        return "weights", "weight_halves", "weight_children"
 
     @property
     def n_features(self) -> int:

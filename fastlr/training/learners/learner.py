@@ -27,6 +27,13 @@ class Learner(ABC):
         """A much smaller problem that is best at the same C, if there is one."""
         return None
 
+    def head_start(self) -> object:
+        """What a fit of these rows and a few more could take over from the last trial, or None."""
+        return None
+
+    def take_over(self, head_start: object) -> None:  # noqa: B027
+        """For `fit`, at the C of that trial."""
+
     @abstractmethod
     def trial(self, options: Options, progress: Progress) -> Scorer:
         """A fit that is good enough to judge a C by, for rows with the examples' own features. It

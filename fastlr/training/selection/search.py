@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -38,6 +39,7 @@ class Trial:
     C: float
     loss: float
     held_out: HeldOut | Ranked | None  # None if no row could be held out
+    head_start: object = None  # see `Learner.head_start`
 
     def calibrate(self, model: Model) -> Model:
         return model if self.held_out is None else self.held_out.calibrate(model)
@@ -56,8 +58,10 @@ def plan_folds(examples: Examples, options: Options) -> list[Fold]:
     return folds(share, max(count, 1), options.random_state, anchors)
 
 
-def _held_out_rows(batch: Batch, fold: Fold) -> Batch:
+def _held_out_rows(batch: Batch, fold: Fold, one_each: bool) -> Batch:
+    """Where each row needs a label, those outside a sample of the classes are left out."""
     held = fold.holds_out(batch) & (batch.row_weights > 0)
+    held &= batch.known_labels.per_row >= one_each
     return replace(batch.take(held), sample_weight=batch.row_weights[held])
 
 
@@ -65,16 +69,23 @@ def _scored(rows: Batch, scorer: Scorer, threads: int) -> list[tuple]:
     return [(scorer.scores(rows, threads), rows.known_labels, rows.row_weights)]
 
 
-def _on_held_out(batch: Batch, fold: Fold, measure: Callable[..., list], *arguments: Any) -> list:
-    held = batch.remember("held out", (fold.start, fold.share), lambda: _held_out_rows(batch, fold))
+def _on_held_out(
+    batch: Batch, fold: Fold, one_each: bool, measure: Callable[..., list], *arguments: Any
+) -> list:
+    key = fold.start, fold.share
+    held = batch.remember("held out", key, lambda: _held_out_rows(batch, fold, one_each))
     return measure(held, *arguments) if len(held) else []
 
 
 class _Path:
     """The fits of one fold."""
 
-    def __init__(self, examples: Examples, fold: Fold, options: Options) -> None:
+    def __init__(
+        self, examples: Examples, fold: Fold, options: Options, decision: Decision | None = None
+    ) -> None:
+        """`decision` is that of the whole, if `examples` are a sample."""
         self.examples, self.fold = examples, fold
+        self.decision = decision or examples.decision(options)
         self.learner = learner_for(fold.side(examples, held=False), options)
 
     def restart(self) -> None:
@@ -83,13 +94,14 @@ class _Path:
     def results(self, options: Options, progress: Progress) -> list:
         data, scorer = self.examples.data, self.learner.trial(options, progress)
         measure = ranked if options.is_tree else _scored
-        found = data.each(_on_held_out, self.fold, measure, scorer, data.threads)
+        one_each = not (options.is_tree or self.decision.multilabel)
+        found = data.each(_on_held_out, self.fold, one_each, measure, scorer, data.threads)
         return [result for part in found for result in part]
 
 
 def _trial(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:
     results = [result for path in paths for result in path.results(options, progress)]
-    C, decision = float(options.C), paths[0].examples.decision(options)
+    C, decision = float(options.C), paths[0].decision
     if not results:
         return Trial(C, np.inf, None)
     if options.is_tree:
@@ -98,7 +110,7 @@ def _trial(paths: Sequence[_Path], options: Options, judge: Judge, progress: Pro
     scores, labels, s = zip(*results, strict=True)
     merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(s)
     held_out = HeldOut(*merged, decision)
-    return Trial(C, judge(held_out), held_out)
+    return Trial(C, judge(held_out), held_out, paths[0].learner.head_start())
 
 
 def search(
@@ -106,11 +118,20 @@ def search(
 ) -> Trial:
     """The best C, or the trial of `options.C` if that is a number. `judge` is for flat models."""
     paths = [_Path(examples, fold, options) for examples, fold in splits]
-    if options.C == "auto" and (sample := paths[0].learner.sample(options)) is not None:
-        single = replace(options, n_trees=1)
-        small = _Path(sample, paths[0].fold.following(_SHARE), single)
-        options = replace(options, C=_best([small], single, judge, progress).C)
+    if options.C == "auto" and (small := _sampled(paths[0], options)) is not None:
+        lighter = replace(options, n_trees=1, max_weights=None)
+        options = replace(options, C=_best([small], lighter, judge, progress).C)
     return (_best if options.C == "auto" else _trial)(paths, options, judge, progress)
+
+
+def _sampled(path: _Path, options: Options) -> _Path | None:
+    if options.is_tree:  # its sample has only the rows that the path trains on
+        sample = path.learner.sample(options)
+        return sample and _Path(sample, path.fold.following(_SHARE), replace(options, n_trees=1))
+    sample = learner_for(path.examples, options).sample(options)
+    return sample and _Path(
+        sample, replace(path.fold, anchors=anchors_of(sample)), options, path.decision
+    )
 
 
 def _best(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:

@@ -10,20 +10,40 @@ from fastlr.runtime import sparse as sp
 from fastlr.runtime.threads import in_threads
 from fastlr.solvers.wave import NEVER, Wave
 from fastlr.spec import limits
+from fastlr.spec.arrays import offsets
 from fastlr.spec.options import Options
 from fastlr.training.examples import Examples
 
 _CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
+_SAMPLE_STEP, _SAMPLE_ROOM = 101, 1.2  # the step is a prime, so that it meets every lane
 _STRIPE = 4096  # rows of the table that one thread fills at a time
 
 
-def _prune(table: np.ndarray, keep: int) -> Any:
-    """Zero all but the `keep` largest weights, in place, and return those as a sparse table."""
-    sizes = np.abs(table).ravel()
-    if keep < len(sizes):
-        sizes.partition(len(sizes) - keep - 1)
-        table[np.abs(table) <= sizes[len(sizes) - keep - 1]] = 0
-    return sp.csr_array(table)
+def _candidates(weights: np.ndarray, keep: int) -> np.ndarray:
+    """The places of more than `keep` of the largest weights, or of all that are not 0. A sample
+    gives a floor, which spares sorting the rest."""
+    sample = np.sort(np.abs(weights[::_SAMPLE_STEP]))
+    rank = len(sample) - int(_SAMPLE_ROOM * keep / _SAMPLE_STEP) - _SAMPLE_STEP
+    floor = sample[rank] if rank > 0 else 0
+    places = np.flatnonzero((weights > floor) | (weights < -floor))
+    return places if len(places) > keep or not floor else np.flatnonzero(weights)
+
+
+def _prune(block: np.ndarray, classes: int, keep: int) -> Any:
+    """Zero all but the `keep` largest weights of a block, in place, and return those as a sparse
+    table."""
+    block[:-1, classes:] = 0
+    weights, shape = block[:-1].reshape(-1), (len(block) - 1, classes)
+    places = _candidates(weights, keep)
+    if keep < len(places):
+        sizes = np.abs(weights[places])
+        places = places[sizes > np.partition(sizes, len(sizes) - keep - 1)[len(sizes) - keep - 1]]
+    kept = weights[places]
+    weights.fill(0)
+    weights[places] = kept
+    features, lanes = np.divmod(places, block.shape[1])
+    indptr = offsets(np.bincount(features, minlength=shape[0]))
+    return sp.csr_array((kept, lanes.astype(np.int32), indptr.astype(np.int32)), shape)
 
 
 class Tables:
@@ -50,8 +70,8 @@ class Tables:
         if self.prunes:
             share = self._budget / examples.outputs
             self._pruned += in_threads(
-                lambda table: _prune(table, int(share * table.shape[1])).astype(examples.dtype),
-                tables,
+                lambda block: _prune(*block, int(share * block[1])).astype(examples.dtype),
+                [(block, table.shape[1]) for block, table in zip(weights, tables, strict=True)],
                 examples.data.threads,
             )
         elif examples.outputs == 1:

@@ -9,6 +9,7 @@ import numpy as np
 from fastlr.model.scorers.flat import Flat
 from fastlr.solvers.certificate import relative_gap
 from fastlr.solvers.problem import Problem
+from fastlr.solvers.sdca import Sdca
 from fastlr.solvers.solver import State
 from fastlr.solvers.wave import Wave
 from fastlr.spec.options import Options
@@ -27,14 +28,19 @@ from fastlr.training.selection.holdout import anchors_of, folds
 _WAVE_BYTES = 1 << 30
 _MOST_BLOCKS = 32  # two for each of 16 cores
 _BYTES_A_WEIGHT, _BYTES_A_DUAL = 12, 4  # SDCA's float32 state, and the float64 sums of its proof
+_KEPT_DUAL_BYTES = 1 << 28
 _NEWTON_COPIES = 4  # it keeps several vectors of float64 where SDCA keeps one
+
+
+States = dict[int, State]  # of SDCA, by the number of the wave
 
 
 @dataclass
 class Fit:
     scorer: Flat  # over the features of the examples
     report: TrainingReport
-    sdca_states: dict[int, State]  # of each wave, to go on at a larger C
+    sdca_states: States  # to go on at a larger C
+    all_sdca: bool  # whether each wave has one
 
 
 def waves_of(examples: Examples, options: Options) -> Iterator[Wave]:
@@ -101,16 +107,18 @@ class _Outcome(NamedTuple):
 
 
 def _run_wave(
-    run: Run, after_epoch: Callable[[Run], None], tables: Tables, *, keep_state: bool
+    run: Run, after_epoch: Callable[[Run], None], tables: Tables, *, keep_state: bool, is_only: bool
 ) -> _Outcome:
     weights = run.to_the_end(after_epoch)
     solver, problem = run.solver, run.solver.problem
     gap = pruned_gap = solver.gap[problem.live].max(initial=0)
     tables.add(problem.wave, weights)
-    if tables.prunes:
+    if tables.prunes and problem.options.prove:
         objective = problem.objective(problem.fun(weights, problem.live), weights)
         pruned_gap = relative_gap(objective, solver.bound)[problem.live].max(initial=0)
-    state = solver.state() if keep_state and solver.name == "sdca" else None
+    state = None
+    if keep_state and isinstance(solver, Sdca) and not (tables.prunes and problem.wave.softmax):
+        state = solver.lighter_state() if tables.prunes or not is_only else solver.state()
     solvers = [run.first_solver, solver.name]
     return _Outcome(run.epochs, solvers, bool(solver.done.all()), gap, pruned_gap, state)
 
@@ -118,20 +126,22 @@ def _run_wave(
 def fit(
     examples: Examples,
     options: Options,
-    start: Fit | Flat | None,
+    start: Flat | None,
+    earlier: States,
     progress: Progress,
     checkpoint: Checkpoint | None = None,
 ) -> Fit:
-    """`start` is weights to begin from, or a fit of the same examples at a smaller C."""
+    """Each wave begins from its state in `earlier`, which is used up, or else from `start`."""
     examples, held_out = _held_out_split(examples, options)
-    earlier = start.sdca_states if isinstance(start, Fit) else {}
-    first = start.scorer if isinstance(start, Fit) else start
     tables, waves = Tables(examples, options), list(waves_of(examples, options))
     rows = examples.data, examples.summary, examples.n_features, examples.dtype
 
+    duals = examples.summary.rows * examples.outputs * _BYTES_A_DUAL
+    keeps_states = not options.prove and (len(waves) == 1 or duals <= _KEPT_DUAL_BYTES)
+
     def train(number: int) -> _Outcome:
         problem = Problem(*rows, waves[number], options)
-        run = _begin(problem, first, earlier.pop(number, None), held_out)
+        run = _begin(problem, start, earlier.pop(number, None), held_out)
         if checkpoint is not None and (state := checkpoint.load(number)) is not None:
             run.restore(state)
         stage = f"C={options.C:g}" + f", classes {number + 1}/{len(waves)}" * (len(waves) > 1)
@@ -141,7 +151,7 @@ def fit(
                 checkpoint.save(number, run.state())
             progress(stage, run.epochs[-1])
 
-        return _run_wave(run, after_epoch, tables, keep_state=len(waves) <= 2 and not tables.prunes)
+        return _run_wave(run, after_epoch, tables, keep_state=keeps_states, is_only=len(waves) == 1)
 
     ends = [train(number) for number in range(len(waves))]
     report = TrainingReport(
@@ -152,4 +162,4 @@ def fit(
         history=_history([end.epochs for end in ends], 1 if waves[0].softmax else examples.outputs),
     )
     states = {number: end.sdca_state for number, end in enumerate(ends) if end.sdca_state}
-    return Fit(tables.scorer(), report, states)
+    return Fit(tables.scorer(), report, states, len(states) == len(waves))

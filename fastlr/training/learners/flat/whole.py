@@ -11,12 +11,13 @@ from fastlr.spec.options import Options
 from fastlr.spec.report import TrainingReport
 from fastlr.training.examples import Examples, restricted
 from fastlr.training.learners.checkpoint import Checkpoint
-from fastlr.training.learners.flat.waves import Fit, fit
+from fastlr.training.learners.flat.sampling import class_sample
+from fastlr.training.learners.flat.waves import States, fit
 from fastlr.training.learners.learner import Learner
 from fastlr.training.progress import Progress, Watch
 
 _PATH_TOL = 1e-2  # neighbours on the grid of C mostly differ by more than this
-_MOST_UNPRUNED = 1 << 28  # weights of a trial: 1 GiB
+_MOST_UNPRUNED = 1 << 26  # weights of a trial: 256 MiB
 
 
 def _screened(examples: Examples, options: Options) -> Examples:
@@ -31,7 +32,19 @@ def _screened(examples: Examples, options: Options) -> Examples:
 class FlatLearner(Learner):
     kind = "flat"
 
-    _last_trial: Fit | None = None
+    def __init__(self, examples: Examples) -> None:
+        super().__init__(examples)
+        self._states: States = {}  # of SDCA, to go on from
+        self._scorer: Flat | None = None  # for the waves that have none
+
+    def sample(self, options: Options) -> Examples | None:
+        return class_sample(self.examples, options)
+
+    def head_start(self) -> States:
+        return dict(self._states)
+
+    def take_over(self, head_start: object) -> None:
+        self._states = head_start if isinstance(head_start, dict) else {}
 
     def trial(self, options: Options, progress: Progress) -> Scorer:
         proves = options.solver in ("auto", "sdca", "newton")
@@ -43,8 +56,9 @@ class FlatLearner(Learner):
             early_stopping=False,
             prove=False,
         )
-        self._last_trial = fit(self.examples, rough, self._last_trial, progress)
-        return self._last_trial.scorer
+        result = fit(self.examples, rough, self._scorer, self._states, progress)
+        self._states, self._scorer = result.sdca_states, None if result.all_sdca else result.scorer
+        return result.scorer
 
     def fit(
         self, options: Options, watch: Watch, start: Scorer | None = None
@@ -53,5 +67,6 @@ class FlatLearner(Learner):
         checkpoint = Checkpoint(folder, self.examples, options) if folder else None
         examples = _screened(self.examples, options)
         first = start.over(examples.subset) if isinstance(start, Flat) else None
-        result = fit(examples, options, first, watch.progress, checkpoint)
+        states = {} if options.early_stopping else self._states  # which holds out other rows
+        result = fit(examples, options, first, states, watch.progress, checkpoint)
         return replace(result.scorer, subset=examples.subset), result.report
