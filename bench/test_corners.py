@@ -38,28 +38,62 @@ def test_dense_prediction(race):
     )
 
 
+def correlated_columns():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((5000, 10)) @ rng.standard_normal((10, 200))
+    X += rng.normal(0, 0.1, X.shape)
+    return X, (X @ rng.normal(0, 0.05, 200) > rng.logistic(size=len(X))).astype(int), 1
+
+
+def contradictory_rows(X):
+    """Rows that a plane parts, and a tenth of them again with the other label."""
+    y = (X @ np.random.default_rng(1).standard_normal(X.shape[1]) > 0).astype(int)
+    again = np.arange(len(y) // 10)
+    return X[np.append(np.arange(len(y)), again)], np.append(y, 1 - y[again]), 1e4
+
+
+def standardised(load):
+    X, y = load(return_X_y=True)
+    return scale(X), y, 1
+
+
+SMALL_FITS = {
+    "iris": lambda: standardised(datasets.load_iris),
+    "breast_cancer": lambda: standardised(datasets.load_breast_cancer),
+    "correlated": correlated_columns,
+    "contradictory_dense": lambda: contradictory_rows(
+        np.random.default_rng(0).standard_normal((1000, 50))
+    ),
+    "contradictory_text": lambda: contradictory_rows(
+        TfidfVectorizer(sublinear_tf=True).fit_transform(texts("imdb")[0][:2000])
+    ),
+}
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", ["iris", "breast_cancer"])
-def test_small_dense_fit(race, name):
-    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-    X = scale(X)
+@pytest.mark.parametrize("name", SMALL_FITS)
+def test_small_fit(race, name):
+    X, y, C = SMALL_FITS[name]()
 
     def objective(model):
-        return (model.coef_**2).sum() / 2 - model.predict_log_proba(X)[np.arange(len(y)), y].sum()
+        loss = -model.predict_log_proba(X)[np.arange(len(y)), y].sum()
+        return (model.coef_**2).sum() / 2 + C * loss
 
     def peers():
-        for solver in "newton-cholesky", "newton-cg", "lbfgs":
+        for solver in ["newton-cg", "lbfgs"] + ["newton-cholesky"] * (X.shape[1] < 1000):
             for effort in range(1, 100):
-                peer = linear_model.LogisticRegression(solver=solver, tol=1e-12, max_iter=effort)
+                peer = linear_model.LogisticRegression(
+                    C=C, solver=solver, tol=1e-12, max_iter=effort
+                )
                 if objective(peer.fit(X, y)) <= optimum * (1 + CLOSE_ENOUGH):
                     yield best_time(lambda peer=peer: peer.fit(X, y), 15), solver
                     break
 
-    optimum = objective(LogisticRegression(multi_class="multinomial", tol=1e-10).fit(X, y))
-    race.ours(lambda: LogisticRegression(multi_class="multinomial").fit(X, y), rounds=15)
+    optimum = objective(LogisticRegression(C, multi_class="multinomial", tol=1e-10).fit(X, y))
+    race.ours(lambda: LogisticRegression(C, multi_class="multinomial").fit(X, y), rounds=15)
     timed, solver = min(peers(), key=lambda pair: pair[0].seconds)
     race.against(
-        "small dense fits",
+        "small fits",
         1,
         f"scikit-learn {solver}",
         timed,
@@ -67,7 +101,9 @@ def test_small_dense_fit(race, name):
     )
 
 
-def test_small_batches_into_a_wide_model(race):
+@pytest.fixture(scope="module")
+def small_batches():
+    """Gives a function that streams them into a model, and held-out rows."""
     documents, labels = texts("20news")
     X = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2)).fit_transform(documents)
     y, order = np.array(labels), np.random.default_rng(0).permutation(len(labels))
@@ -79,6 +115,29 @@ def test_small_batches_into_a_wide_model(race):
             model.partial_fit(*batch, classes=classes)
         return model
 
+    return stream, held_out
+
+
+def test_the_same_steps_into_a_wide_model(race, small_batches):
+    """Both take the same rate and order, and so end with the same weights."""
+    stream, _ = small_batches
+    rule = {"fit_intercept": False, "shuffle": False}
+    ours = LogisticRegression(np.inf, learning_rate=1.0, schedule="constant", **rule)
+    peer = linear_model.SGDClassifier(
+        "log_loss", penalty=None, learning_rate="constant", eta0=1.0, **rule
+    )
+    race.ours(lambda: stream(clone(ours)), rounds=3)
+    race.against(
+        "partial_fit, the same steps",
+        5,
+        "SGDClassifier",
+        lambda: stream(clone(peer)),
+        lambda ours, theirs: abs(ours.coef_ - theirs.coef_).max() < 1e-9,
+    )
+
+
+def test_small_batches_into_a_wide_model(race, small_batches):
+    stream, held_out = small_batches
     alpha, measure = 1e-4, "partial_fit, 20 batches of 32"  # its default, and the same objective
     model = race.ours(lambda: stream(LogisticRegression(1 / (alpha * 640))), rounds=3)
     peer = linear_model.SGDClassifier("log_loss", alpha=alpha, random_state=0)

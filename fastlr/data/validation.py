@@ -12,8 +12,10 @@ import numpy as np
 from fastlr.errors import InputError
 from fastlr.kernels import csr
 from fastlr.parts.batch import NORMS, Batch
+from fastlr.parts.dense import check_row
 from fastlr.runtime import sparse as sp
 from fastlr.spec import limits
+from fastlr.spec.arrays import Rows, read_only
 
 # Sorting a copy this small is free, and gives the very bits that the clean matrix gives.
 _ALWAYS_SORTED = 1 << 16
@@ -72,11 +74,15 @@ def _sparse_as_csr(X: Any) -> Any:
 def _dense_as_batch(X: np.ndarray) -> Batch:
     values = _floats(X)
     rows, n_features = values.shape
-    if np.count_nonzero(values) < values.size:
-        return from_csr(sp.csr_array(values))
-    indices = np.tile(np.arange(n_features, dtype=np.int32), rows)
-    indptr = np.arange(rows + 1, dtype=np.int64) * n_features
-    return Batch(indptr=indptr, indices=indices, values=values.reshape(-1), n_features=n_features)
+    nonzeros = np.count_nonzero(values != 0)
+    if nonzeros == values.size:
+        indptr = np.arange(rows + 1, dtype=np.int64) * n_features
+        indices = np.tile(np.arange(n_features, dtype=np.int32), rows)
+        return Batch(indptr=indptr, indices=indices, values=values.ravel(), n_features=n_features)
+    indptr, indices = np.empty(rows + 1, np.int64), np.empty(nonzeros + 1, np.int32)
+    kept = np.empty(nonzeros + 1, values.dtype)
+    csr.drop_zeros(read_only(values), Rows(indptr, indices, kept))
+    return Batch(indptr=indptr, indices=indices[:-1], values=kept[:-1], n_features=n_features)
 
 
 def from_csr(X: Any) -> Batch:
@@ -115,10 +121,7 @@ def _check_values(batch: Batch) -> None:
     finite = np.isfinite(row_norms(batch))
     if not finite.all():
         row = int(finite.argmin())
-        values = batch.values[batch.indptr[row] : batch.indptr[row + 1]]
-        if np.isfinite(values).all():
-            raise InputError(f"row {row} has a value too large to square: scale its column")
-        raise InputError(f"row {row} contains {'NaN' if np.isnan(values).any() else 'infinity'}")
+        check_row(batch.values[batch.indptr[row] : batch.indptr[row + 1]], row)
 
 
 def validated(X: Any, threads: int, *, training: bool) -> Batch:

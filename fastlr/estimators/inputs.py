@@ -21,6 +21,8 @@ class Target(NamedTuple):
 
 
 def as_matrix(X: Any) -> Any:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float64, np.float32):
+        return X  # the checks below take longer than a small fit
     if not sp.issparse(X):
         return check_array(
             X, accept_sparse=True, dtype=[np.float64, np.float32], ensure_all_finite=False
@@ -93,7 +95,8 @@ def as_target(y: Any, rows: int) -> Target:
         if y.shape[1] > limits.MOST_CLASSES:
             check_class_count(y.shape[1], rows)
         return _indicator(y)
-    return named_target(column_or_1d(y.toarray() if sp.issparse(y) else y, warn=True), rows)
+    y = y.toarray() if sp.issparse(y) else y
+    return named_target(y if y.ndim == 1 else column_or_1d(y, warn=True), rows)
 
 
 def as_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:

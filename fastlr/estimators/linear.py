@@ -1,5 +1,6 @@
 """`LogisticRegression` and `Perceptron`: classifiers of matrices."""
 
+import functools
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,14 +18,18 @@ from fastlr.model.decision import Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
+from fastlr.parts.dense import DenseRows
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.options import Options
 from fastlr.spec.plan import PERCEPTRON, make_plan
 from fastlr.training.examples import Examples
 from fastlr.training.flat_or_tree import check_flat_limit
 from fastlr.training.learners.flat import online
+from fastlr.training.learners.flat.stream import Stream
 from fastlr.training.pipeline import train_matrix
 from fastlr.training.progress import Watch
+
+_FEWEST_FOR_BLAS = 1 << 14  # values of a dense X
 
 
 def _checked_scorer(coef: Any, intercept: Any) -> Flat:
@@ -41,6 +46,11 @@ def _checked_scorer(coef: Any, intercept: Any) -> Flat:
     return Flat.from_coef(coef, np.broadcast_to(intercept, coef.shape[:1]).copy())
 
 
+@functools.cache
+def _parameters(estimator: Any) -> list[str]:
+    return list(estimator._get_param_names())  # which reads the signature at every call
+
+
 def _no_going_on(name: str) -> InputError:
     return InputError(
         f"a tree has no {name}, because other rows would cluster its labels otherwise; "
@@ -50,10 +60,11 @@ def _no_going_on(name: str) -> InputError:
 
 class Linear(Classifier):
     n_jobs: int | None
-    _stream: online.Stream | None = None
+    _stream: Stream | None = None
 
     def _given(self) -> dict[str, Any]:
-        return self.get_params()
+        estimator: type = type(self)
+        return {name: getattr(self, name) for name in _parameters(estimator)}
 
     def _watch(self) -> Watch:
         return Watch(print_progress) if getattr(self, "verbose", 0) else Watch()
@@ -71,19 +82,33 @@ class Linear(Classifier):
             self.feature_names_in_ = np.array(names, object)
         return super()._adopt(replace(model, scorer=model.scorer.expanded()))
 
-    def _batch(self, X: Any, *, training: bool, reset: bool = False) -> Batch:
+    def _batch(self, X: Any, *, reset: bool) -> Batch:
         matrix = as_matrix(X)
-        batch = validated(matrix, thread_count(self.n_jobs), training=training)
-        validate_data(
-            self, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True
-        )
+        batch = validated(matrix, thread_count(self.n_jobs), training=True)
+        self._check_columns(X, matrix, reset=reset)
         return batch
 
-    def _rows(self, X: Any) -> tuple[Batch, int]:
-        batch, n_features = self._batch(X, training=False), self._model.scorer.n_features
-        if batch.n_features != n_features:  # n_features_in_ is that of a later fit, which failed
-            raise InputError(f"X has {batch.n_features} features, but the model has {n_features}")
-        return batch, thread_count(self.n_jobs)
+    def _check_columns(self, X: Any, matrix: Any, *, reset: bool = False) -> None:
+        has_names = hasattr(X, "columns")
+        if has_names or hasattr(self, "feature_names_in_"):
+            validate_data(self, X if has_names else matrix, reset=reset, skip_check_array=True)
+        elif reset:
+            self.n_features_in_ = matrix.shape[1]
+        elif matrix.shape[1] != self.n_features_in_:
+            validate_data(self, matrix, reset=False, skip_check_array=True)  # for its wording
+
+    def _rows(self, X: Any) -> tuple[Any, int]:
+        matrix, scorer, threads = as_matrix(X), self._model.scorer, thread_count(self.n_jobs)
+        is_dense = (
+            not sp.issparse(matrix) and matrix.size >= _FEWEST_FOR_BLAS and scorer.takes_dense
+        )
+        rows = DenseRows(values=matrix) if is_dense else validated(matrix, threads, training=False)
+        self._check_columns(X, matrix)
+        if matrix.shape[1] != scorer.n_features:  # n_features_in_ is of a later fit, which failed
+            raise InputError(
+                f"X has {matrix.shape[1]} features, but the model has {scorer.n_features}"
+            )
+        return rows, threads
 
     def _examples(self, batch: Batch, target: Target, sample_weight: Any) -> Examples:
         batch = batch.with_targets(target.labels, as_sample_weight(sample_weight, len(batch)))
@@ -106,7 +131,7 @@ class Linear(Classifier):
         if warm and plan.options.is_tree:
             raise _no_going_on("warm_start")
         earlier = getattr(self, "_model", None) if warm else None
-        batch = self._batch(X, training=True, reset=earlier is None)
+        batch = self._batch(X, reset=earlier is None)
         examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
         if earlier is not None and not (
             np.array_equal(earlier.classes, examples.classes)
@@ -127,7 +152,7 @@ class Linear(Classifier):
         model = getattr(self, "_model", None)
         if model is not None and not isinstance(model.scorer, Flat):
             raise _no_going_on("partial_fit")
-        batch = self._batch(X, training=True, reset=model is None)
+        batch = self._batch(X, reset=model is None)
         target = as_target(y, len(batch))
         if model is not None and model.decision.multilabel != target.multilabel:
             raise InputError("y must be a 0/1 matrix in every batch or in none")
@@ -270,4 +295,4 @@ class Perceptron(Linear):
         self.n_jobs = n_jobs
 
     def _given(self) -> dict[str, Any]:
-        return {**self.get_params(), "perceptron": True}
+        return {**super()._given(), "perceptron": True}

@@ -17,7 +17,7 @@ from fastlr.runtime import archive
 from fastlr.spec.options import Options
 from fastlr.spec.report import EpochRecord
 from fastlr.spec.typed_json import is_plain
-from fastlr.training.learners.flat.online import Stream
+from fastlr.training.learners.flat.stream import Stream
 
 
 def _pack_model(model: Model) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def _unpack_stream(packed: Any) -> Stream:
 
 
 Changes = dict[str, Callable[[Any], Any]]
-_PACK: Changes = {"_model": _pack_model, "_featuriser": _pack_featuriser, "_stream": vars}
+_PACK: Changes = {"_model": _pack_model, "_featuriser": _pack_featuriser, "_stream": Stream.plain}
 _UNPACK: Changes = {
     "_model": _unpack_model,
     "_featuriser": _unpack_featuriser,

@@ -106,6 +106,18 @@ def select_features(rows: Rows, lookup: np.ndarray, out: Rows) -> None:
 
 
 @kernel
+def drop_zeros(dense: np.ndarray, out: Rows) -> None:
+    """`out` needs one spare entry."""
+    kept, spare = np.uint64(0), np.uint64(len(out.values) - 1)
+    out.indptr[0] = 0
+    for i in range(len(dense)):
+        for j in range(dense.shape[1]):
+            out.indices[kept], out.values[kept] = j, dense[i, j]
+            kept = min(kept + np.uint64(dense[i, j] != 0), spare)
+        out.indptr[i + 1] = kept
+
+
+@kernel
 def count_features(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
     """Add to `counts` how many of the wanted rows have each feature."""
     for i in range(len(wanted)):

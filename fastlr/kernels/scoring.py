@@ -9,7 +9,9 @@ from fastlr.kernels.simd.access import load_run, store_run, zeros
 from fastlr.kernels.simd.lanes import WIDTH, lane_sum, like
 from fastlr.runtime.jit import helper
 from fastlr.runtime.tasks import Tasks
-from fastlr.spec.arrays import Rows
+from fastlr.spec.arrays import Rows, read_only
+
+_NOTHING = read_only(np.zeros(0, np.int32))
 
 
 class Table(NamedTuple):
@@ -19,6 +21,10 @@ class Table(NamedTuple):
     classes: np.ndarray
     values: np.ndarray
     intercept: np.ndarray  # float64
+
+    @staticmethod
+    def dense(weights: np.ndarray, intercept: np.ndarray) -> "Table":
+        return Table(_NOTHING, _NOTHING, read_only(weights.reshape(-1)), intercept)
 
 
 @helper

@@ -31,8 +31,8 @@ from fastlr.spec.arrays import Rows
 LOGISTIC, SOFTMAX, PERCEPTRON = range(3)
 
 # Averaging subtracts terms 1/scale times the size of the result, so it must fold sooner.
-_SMALLEST_SCALE = 1e-9
-_SMALLEST_AVERAGED_SCALE = 1e-2
+SMALLEST_SCALE = 1e-9
+SMALLEST_AVERAGED_SCALE = 1e-2
 
 
 class Rule(NamedTuple):
@@ -110,7 +110,7 @@ def _penalise(
     """w ← (1 − ηλ₂)·w, and each weight owes another ηλ₁."""
     scale, scale_sum, owed = deferred
     scale *= 1 - eta * rule.l2
-    smallest = _SMALLEST_AVERAGED_SCALE if state.totals.shape[1] else _SMALLEST_SCALE
+    smallest = SMALLEST_AVERAGED_SCALE if state.totals.shape[1] else SMALLEST_SCALE
     if not smallest < abs(scale) < 1 / smallest or (scale < 0 and rule.l1 > 0):
         _fold(state, blocks, _Deferred(scale, scale_sum, owed))
         scale, scale_sum, owed = 1.0, 0.0, abs(state.owed[blocks.start])

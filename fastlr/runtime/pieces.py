@@ -69,6 +69,6 @@ class Piece:
         others = inspect.signature(self._function).parameters.values()
         typed.__signature__ = inspect.Signature([first, *others])  # type: ignore[attr-defined]
         typed.__name__ = self._function.__name__
-        called = intrinsic(typed)
+        called: Any = intrinsic(typed)
         called.py_func = self._function
         return called

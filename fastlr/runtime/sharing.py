@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import prange
+from numba import extending, prange
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from fastlr.runtime.jit import BARE, Function, helper, kernel, parallel
 from fastlr.runtime.pieces import Piece
+
+intrinsic: Any = extending.intrinsic  # its annotation counts the typing context as an argument
 
 
 @intrinsic

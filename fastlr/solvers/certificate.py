@@ -67,7 +67,7 @@ def lower_bound(
         bound -= wave.per_problem(imbalance * (1 + 2 * np.abs(weights[:, -1])))
         total = wave.per_problem(sums.dual_sums.sum(axis=0))
         bound[wave.per_problem(imbalance) > _BALANCED * total] = 0
-    return np.nan_to_num(bound, nan=0.0).clip(min=0)
+    return np.fmax(bound, 0)
 
 
 def relative_gap(objective: np.ndarray, bound: np.ndarray) -> np.ndarray:

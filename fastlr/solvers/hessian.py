@@ -21,16 +21,20 @@ _FREE_WORK = 200_000  # nonzeros that take no longer than the Python around a pa
 _DIAGONAL_SHARE = 0.1
 
 
-def gram_cost(lanes: int, size: int, nonzeros: float, pairs: float) -> float:
-    """What exact Hessians of `size` weights cost, in passes over the rows.
+def gram_cost(
+    lanes: int, size: int, nonzeros: float, pairs: float, *, joined: bool = False
+) -> float:
+    """What exact Hessians of `size` weights cost, in passes over the rows: one for each lane,
+    unless those are `joined`.
 
     A pass visits each nonzero twice, and a block costs about three single classes. A Hessian visits
     each pair of nonzeros in a row; then come its Cholesky factor, and the copies made of it.
     """
-    if lanes * size * size * 8 > _GRAM_BYTES:
+    matrices = 1 if joined else lanes
+    if matrices * size * size * 8 > _GRAM_BYTES:
         return np.inf
     one_pass = (2 * nonzeros + _FREE_WORK) * (1 if lanes == 1 else 3 * -(-lanes // 16))
-    return lanes * (pairs + size**3 / 12 + 20 * size**2) / one_pass
+    return matrices * (pairs + size**3 / 12 + 20 * size**2) / one_pass
 
 
 class Hessian:

@@ -162,15 +162,19 @@ class Newton(Solver):
         promising = ~self.done & (self.estimate <= tol)
         if promising.any():
             self._prove(promising)
-            self.done |= promising & (self.gap <= tol * (_ROUNDING_ROOM if self._rounds else 1))
+            self.done |= promising & self._is_close
 
-    def _prove(self, lanes: np.ndarray) -> None:
+    def _prove(self, lanes: np.ndarray) -> Sums:
         problem = self.problem
         shrink = certificate.balancing_shrink(problem, self.dual_sums)
-        bound = certificate.lower_bound(
-            problem, problem.fun_grad(self.weights, lanes, shrink), self.weights
-        )
+        sums = problem.fun_grad(self.weights, lanes, shrink)
+        bound = certificate.lower_bound(problem, sums, self.weights)
         self.bound[lanes] = np.fmax(self.bound, bound)[lanes]
+        return sums
+
+    @property
+    def _is_close(self) -> np.ndarray:
+        return self.gap <= self.problem.options.tol * (_ROUNDING_ROOM if self._rounds else 1)
 
     @property
     def _rounds(self) -> bool:

@@ -17,7 +17,7 @@ _INTERCEPT_RATE = 0.05  # times the mean ‖x‖²: the intercept is in every ro
 _TAPER = 1 / 64  # of an epoch: fading steps at its end take the noise out of frequent features
 
 
-def _rule(problem: Problem) -> Rule:
+def _rule(problem: Problem, n_features: int) -> Rule:
     """The rate depends on the rows alone, never on the labels, so all classes share it."""
     options, summary = problem.options, problem.summary
     if options.perceptron:
@@ -29,14 +29,19 @@ def _rule(problem: Problem) -> Rule:
     else:
         rate, intercept_rate = float(options.learning_rate), 1.0
     # 1/(λt) suits a strong penalty. Where rows far outnumber features, noise calls for 1/√t.
-    decays = (
-        (rate * l2, 1 / (problem.n_features + 1)) if options.schedule == "decay" else (0.0, 0.0)
-    )
+    decays = (rate * l2, 1 / (n_features + 1)) if options.schedule == "decay" else (0.0, 0.0)
     loss = sgd_epoch.SOFTMAX if problem.wave.softmax else sgd_epoch.LOGISTIC
     taper = (
         _TAPER * summary.rows * (options.learning_rate == "auto" and options.schedule == "decay")
     )
     return Rule(loss, rate, *decays, intercept_rate * options.fit_intercept, l2, l1, taper)
+
+
+def state_dtype(problem: Problem) -> np.dtype:
+    """The automatic steps are far noisier than float32. A given rate is followed to the digit."""
+    options = problem.options
+    exact = options.learning_rate != "auto" or options.perceptron or options.average
+    return np.dtype(problem.dtype if exact or not problem.fits_float32 else np.float32)
 
 
 class Sgd(Descent):
@@ -46,15 +51,14 @@ class Sgd(Descent):
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
         wave, options = problem.wave, problem.options
-        # The automatic steps are far noisier than float32. A given rate is followed to the digit.
-        exact = options.learning_rate != "auto" or options.perceptron or options.average
-        dtype = problem.dtype if exact or not problem.fits_float32 else np.float32
+        dtype = state_dtype(problem)
         zero = wave.new_weights(problem.n_features, dtype)
         super().__init__(problem, zero if start is None else aligned(start, dtype))
 
         def optional(features: int, wanted: object) -> np.ndarray:
             return aligned_zeros((wave.blocks, features * bool(wanted), wave.width), dtype)
 
+        self.n_features = problem.n_features  # of the model; the rows may have been given fewer
         self.totals = optional(problem.n_features + 1, options.average)
         self.shrunk = optional(problem.n_features, options.l1)
         self.owed = np.zeros(wave.blocks)
@@ -63,7 +67,8 @@ class Sgd(Descent):
         self.kept = optional(problem.n_features + 1, options.tol and wave.width > 1)
 
     def step(self, epoch: int) -> None:
-        problem, wave, rule = self.problem, self.problem.wave, _rule(self.problem)
+        problem, wave = self.problem, self.problem.wave
+        rule = _rule(problem, self.n_features)
         summary, data = problem.summary, problem.local_data
         blocks = np.flatnonzero(~self.done.all(axis=1))
         before = self.weights.copy() if problem.options.tol else None

@@ -10,11 +10,11 @@ import numpy as np
 from fastlr.data.subset import Subset
 from fastlr.model.scorers.scorer import Scorer, Terms, largest
 from fastlr.parts.batch import Batch
-from fastlr.runtime import archive
+from fastlr.parts.dense import DenseRows, check_row
+from fastlr.runtime import archive, blas
 from fastlr.runtime import sparse as sp
 from fastlr.spec.arrays import offsets, read_only
 
-_NOTHING = read_only(np.zeros(0, np.int32))
 _FULL = 0.9
 _LARGEST_DENSE_COEF = 2 << 30
 
@@ -63,10 +63,8 @@ class Flat(Scorer):
         return ("weights",) * is_full
 
     @cached_property
-    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _sparse_arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         table = self.table
-        if not sp.issparse(table):
-            return _NOTHING, _NOTHING, read_only(table.reshape(-1))
         return read_only(table.indptr), read_only(table.indices), read_only(table.data)
 
     def _selected(self, batch: Batch) -> Batch:
@@ -80,11 +78,31 @@ class Flat(Scorer):
         table = self.table[rows]
         return table.toarray() if sp.issparse(table) else table
 
-    def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
+    @property
+    def takes_dense(self) -> bool:
+        return self.subset is None and not sp.issparse(self.table)
+
+    def _dense_scores(self, rows: DenseRows, threads: int) -> np.ndarray:
+        scores = blas.product(rows.values, self.table, threads)
+        if not np.isfinite(scores.sum()):
+            for row in np.flatnonzero(~np.isfinite(scores).all(axis=1)):
+                values = rows.values[row].astype(np.float64)
+                check_row(values, rows.first_row + int(row))
+                scores[row] = np.einsum("j,jk", values, self.table)  # float32 overflowed
+        scores += self.intercept
+        return scores
+
+    def scores(self, batch: Batch | DenseRows, threads: int = 1) -> np.ndarray:
+        if isinstance(batch, DenseRows):
+            return self._dense_scores(batch, threads)
         from fastlr.kernels import scoring  # so that a model can be described without Numba
 
         batch = self._selected(batch)
-        table = scoring.Table(*self._arrays, self.intercept.astype(np.float64))
+        intercept = self.intercept.astype(np.float64)
+        if sp.issparse(self.table):
+            table = scoring.Table(*self._sparse_arrays, intercept)
+        else:
+            table = scoring.Table.dense(self.table, intercept)
         out = np.empty((len(batch), self.outputs))
         chunks = batch.chunks(threads)
         work = batch.nonzeros + out.size

@@ -78,6 +78,11 @@ class Scorer(ABC):
         """Stored arrays that deflate too little for the time that it takes."""
         return ()
 
+    @property
+    def takes_dense(self) -> bool:
+        """Whether `scores` and `top` take `DenseRows` too."""
+        return False
+
     @abstractmethod
     def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
         """A new float64 array of the shape (rows, outputs)."""

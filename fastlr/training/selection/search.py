@@ -125,13 +125,12 @@ def search(
 
 
 def _sampled(path: _Path, options: Options) -> _Path | None:
+    source = path.learner if options.is_tree else learner_for(path.examples, options)
+    if (sample := source.sample(options)) is None:
+        return None
     if options.is_tree:  # its sample has only the rows that the path trains on
-        sample = path.learner.sample(options)
-        return sample and _Path(sample, path.fold.following(_SHARE), replace(options, n_trees=1))
-    sample = learner_for(path.examples, options).sample(options)
-    return sample and _Path(
-        sample, replace(path.fold, anchors=anchors_of(sample)), options, path.decision
-    )
+        return _Path(sample, path.fold.following(_SHARE), replace(options, n_trees=1))
+    return _Path(sample, replace(path.fold, anchors=anchors_of(sample)), options, path.decision)
 
 
 def _best(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:

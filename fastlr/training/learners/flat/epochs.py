@@ -7,6 +7,7 @@ import numpy as np
 
 from fastlr.data.dataset import LocalDataset
 from fastlr.errors import InputError
+from fastlr.solvers.direct import direct_cost, newton_for
 from fastlr.solvers.gd import GradientDescent
 from fastlr.solvers.hessian import gram_cost
 from fastlr.solvers.newton import Newton
@@ -41,12 +42,15 @@ def solver_name(problem: Problem, *, warm: bool) -> str:
     ):
         return "newton"
     cost = gram_cost(wave.count, problem.n_features + 1, summary.nonzeros, summary.pairs)
-    return "newton" if cost <= _CHEAP_GRAM else "sdca"
+    stiffness = options.cost * summary.weighted_norms / summary.rows  # SDCA's epochs grow with it
+    return "newton" if cost <= _CHEAP_GRAM or direct_cost(problem) <= stiffness else "sdca"
 
 
 def new_solver(problem: Problem, start: np.ndarray | None, earlier: State | None) -> Solver:
     """`start` is weights to begin from; `earlier` is SDCA's state at a smaller C."""
     name = solver_name(problem, warm=start is not None and earlier is None)
+    if name == "newton":
+        return newton_for(problem, start)
     if name != "sdca":
         return SOLVERS[name](problem, start)  # type: ignore[arg-type]
     solver = Sdca(problem)
@@ -93,7 +97,7 @@ class Run:
             if self.solver.is_stuck:
                 if not isinstance(self.solver, Sdca):
                     break
-                self.solver = Newton(problem, self.solver.weights)
+                self.solver = newton_for(problem, self.solver.weights)
             self._epoch()
             after_epoch(self)
         if self.stopping is None:
@@ -127,8 +131,8 @@ class Run:
         return state
 
     def restore(self, state: State) -> None:
-        if str(state["name"]) != self.solver.name:
-            self.solver = Newton(self.solver.problem)
+        if (name := str(state["name"])) != self.solver.name:
+            self.solver = (Sdca if name == "sdca" else newton_for)(self.solver.problem)
         self.epochs = [Epoch(*row) for row in state["epochs"].tolist()]
         for prefix, holder in self._holders().items():
             holder.restore({name: state[f"{prefix}.{name}"] for name in holder.STATE})

@@ -1,62 +1,85 @@
 """SGD on batches as they come. The penalty is weighed against all the rows seen so far."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from fastlr.data.local import in_memory
 from fastlr.errors import InputError
-from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.solvers.problem import Problem
-from fastlr.solvers.sgd import Sgd
+from fastlr.solvers.sgd import Sgd, state_dtype
 from fastlr.solvers.wave import Wave
 from fastlr.spec.options import Options
 from fastlr.spec.report import EpochRecord, TrainingReport
 from fastlr.training.examples import Examples, with_class_weights
+from fastlr.training.learners.flat.stream import ALL, Stream, Streaming, Tables, is_narrow, narrowed
 
-_CARRIED = "weights", "totals", "shrunk"
 _LONGEST_HISTORY = 1000  # a stream has no end
+_PAID_UP = -1e30  # as `shrunk`: a weight that L1 leaves alone
 
 
-@dataclass(frozen=True)
-class Stream:
-    """What SGD carries from batch to batch. `tables` are (features + 1, outputs), or smaller.
+def _after(model: Model, examples: Examples) -> Stream:
+    """Go on from a model that was fitted or loaded, as if its rows had been like these."""
+    table = np.vstack([model.flat.over(None).table, model.flat.intercept])
+    rows = model.report.rows or 0
+    steps = rows * model.report.epochs
+    norms = rows * examples.summary.mean_norm
+    return Stream({"weights": table, "totals": table * steps}, 0.0, steps, rows, rows, norms)
 
-    A pickle holds these fields by name.
+
+def _kinds(problem: Problem) -> dict[str, np.dtype]:
+    """The tables that the solver uses."""
+    used = {"weights": True, "totals": problem.options.average, "shrunk": problem.options.l1}
+    return {name: state_dtype(problem) for name in used if used[name]}
+
+
+def _epoch(solver: Sgd, stream: Stream, tables: Tables, number: int) -> Tables:
+    """From `tables` to those after the epoch."""
+    wave = solver.problem.wave
+    solver.owed[:], solver.steps[:] = stream.owed, stream.steps
+    solver.n_features = stream.n_features
+    used = {name: getattr(solver, name) for name in _kinds(solver.problem)}
+    for name in used.keys() & tables.keys():
+        for block in range(wave.blocks):
+            classes = tables[name][:, block * wave.width : (block + 1) * wave.width]
+            used[name][block, :, : classes.shape[1]] = classes
+    solver.step(number)
+    solver.finish()
+    return {name: np.hstack(lanes)[:, : wave.count].copy() for name, lanes in used.items()}
+
+
+def _on_all_features(problem: Problem, stream: Stream, number: int) -> tuple[Sgd, Stream]:
+    solver = Sgd(problem)
+    tables = _epoch(solver, stream, stream.take(ALL), number)
+    return solver, replace(stream, tables=tables, owed=float(solver.owed[0]))
+
+
+def _on_own_features(problem: Problem, stream: Stream, number: int) -> tuple[Sgd, Stream] | None:
+    """Changes `stream`, if the epoch ends well. None where this way does not apply.
+
+    One more feature, which no row has, starts at 1 and shows what befalls all the absent ones.
     """
-
-    tables: dict[str, np.ndarray]
-    owed: float = 0.0
-    steps: int = 0
-    rows: int = 0
-    total_weight: float = 0.0
-    weighted_norms: float = 0.0
-
-    @staticmethod
-    def after(model: Model, examples: Examples) -> "Stream":
-        """Go on from a model that was fitted or loaded, as if its rows had been like these."""
-        table = np.vstack([model.flat.over(None).table, model.flat.intercept])
-        rows = model.report.rows or 0
-        steps = rows * model.report.epochs
-        norms = rows * examples.summary.mean_norm
-        return Stream({"weights": table, "totals": table * steps}, 0.0, steps, rows, rows, norms)
-
-    def grown(self, old: np.ndarray, new: np.ndarray) -> "Stream":
-        """With weights of zero for the classes that `new` adds."""
-
-        def grow(table: np.ndarray) -> np.ndarray:
-            wider = np.zeros((len(table), len(new)), table.dtype)
-            wider[:, np.searchsorted(new, old)] = (
-                np.hstack([-table, table]) if len(old) == 2 else table
-            )
-            return wider
-
-        return replace(self, tables={name: grow(table) for name, table in self.tables.items()})
-
-
-def _table(lanes: np.ndarray, wave: Wave) -> np.ndarray:
-    return np.concatenate(lanes, axis=1)[:, : wave.count]
+    options, wave = problem.options, problem.wave
+    ((_, batch),) = problem.local_data.dealt()
+    kinds = {name: table.dtype for name, table in stream.tables.items()}
+    if not is_narrow(batch) or kinds != _kinds(problem):
+        return None
+    features, batch = narrowed(batch, spare=1)
+    data = in_memory([batch], problem.data.threads, problem.data.memory).mixed()
+    solver, absent = Sgd(replace(problem, data=data, n_features=batch.n_features)), len(features)
+    first = {"weights": 1, "totals": 0, "shrunk": _PAID_UP}
+    before = stream.take(features)
+    before = {name: np.insert(rows, absent, first[name], 0) for name, rows in before.items()}
+    after = _epoch(solver, stream, before, number)
+    scale = float(after["weights"][absent, 0])
+    scale_sum = float(after["totals"][absent, 0]) if options.average else 0.0
+    stream.owed = float(solver.owed[0])
+    after = {name: np.delete(rows, absent, 0) for name, rows in after.items()}
+    others = stream.put(features, after, scale, scale_sum) / wave.count - [abs(scale), scale**2]
+    solver.objective += wave.per_problem(wave.spread(others @ [options.l1, options.l2 / 2]))
+    return solver, stream
 
 
 def advance(
@@ -73,11 +96,12 @@ def advance(
     batch = examples.summary
     if batch.total_weight == 0:
         raise InputError("all sample weights are zero: at least one must be above zero")
-    stream = stream or (Stream({}) if model is None else Stream.after(model, examples))
-    if model is not None and len(model.classes) < len(examples.classes):
-        stream = stream.grown(model.classes, examples.classes)
+    if model is not None:
+        stream = stream or _after(model, examples)
+        if len(model.classes) < len(examples.classes):
+            stream = stream.grown(model.classes, examples.classes)
     seen = {
-        name: getattr(stream, name) + getattr(batch, name)
+        name: getattr(stream, name, 0) + getattr(batch, name)
         for name in ("rows", "total_weight", "weighted_norms")
     }
     decision = examples.decision(options)
@@ -92,17 +116,12 @@ def advance(
         replace(options, tol=0),
     )
 
-    solver = Sgd(problem)
-    solver.owed[:], solver.steps[:] = stream.owed, stream.steps
-    for name, table in stream.tables.items():
-        if len(table) == (lanes := getattr(solver, name)).shape[1]:
-            for block in range(wave.blocks):
-                classes = table[:, block * wave.width : (block + 1) * wave.width]
-                lanes[block, :, : classes.shape[1]] = classes
     before = TrainingReport() if model is None else model.report
     history = before.history[1 - _LONGEST_HISTORY :]
-    solver.step(before.epochs)
-    table = _table(solver.finish(), wave).astype(dtype, copy=False)
+    stream = stream or Stream.of_zeros(examples.n_features, examples.outputs, _kinds(problem))
+    arguments = problem, stream, before.epochs
+    solver, stream = _on_own_features(*arguments) or _on_all_features(*arguments)
+    vars(stream).update(seen, steps=int(solver.steps[0]))
 
     losses = wave.collect(solver.objective) / problem.total_cost
     seconds = time.perf_counter() - started + (history[-1]["seconds"] if history else 0)
@@ -114,9 +133,4 @@ def advance(
         solvers=(solver.name,),
         history=[*history, epoch],
     )
-    scorer = Flat(np.ascontiguousarray(table[:-1]), table[-1].copy())
-    tables = {name: _table(getattr(solver, name), wave).copy() for name in _CARRIED}
-    return (
-        Model(scorer, examples.classes, decision, report=report),
-        Stream(tables, float(solver.owed[0]), int(solver.steps[0]), **seen),
-    )
+    return Model(Streaming(stream, dtype), examples.classes, decision, report=report), stream
