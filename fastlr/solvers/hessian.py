@@ -17,8 +17,9 @@ Preconditioner = Callable[[np.ndarray], np.ndarray]
 _MOST_ITERATIONS = 250  # past this a new Hessian is worth more than a better step for the old one
 _GRAM_BYTES = 256 << 20
 _FREE_WORK = 200_000  # nonzeros that take no longer than the Python around a pass
-# The full diagonal undoes the clustering of eigenvalues at the penalty that CG feeds on.
-_DIAGONAL_SHARE = 0.1
+# The full diagonal undoes the clustering of eigenvalues at the penalty that CG feeds on. The more
+# the features outnumber the rows, the more of them lie there, and the less of it is taken.
+_LEAST_DIAGONAL_SHARE, _MOST_DIAGONAL_SHARE = 1e-3, 0.1
 
 
 def gram_cost(
@@ -81,7 +82,9 @@ class Hessian:
         return product
 
     def _by_diagonal(self, free: np.ndarray) -> Preconditioner:
-        scale = self.diagonal * _DIAGONAL_SHARE + self._ridge
+        rank = min(self.problem.summary.rows / self.diagonal.shape[1], 1)
+        share = max(_MOST_DIAGONAL_SHARE * rank**2, _LEAST_DIAGONAL_SHARE)
+        scale = self.diagonal * share + self._ridge
         inverse = np.divide(1, scale, out=np.zeros_like(scale), where=free & (scale > 0))
         return lambda residual: residual * inverse
 
