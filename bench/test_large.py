@@ -87,6 +87,23 @@ def test_out_of_core(race, tmp_path):
     )
 
 
+def test_l1_out_of_core(race, tmp_path):
+    _, path = svmlight_file("rows", GIGABYTES / 5)
+
+    def train(memory):
+        processes.train(path, "-o", tmp_path / "model", "--l1-ratio", 1, "--memory", memory)
+        return processes.report("info", tmp_path / "model")["gap"]
+
+    race.ours(lambda: train("256M"), 1, 0)
+    race.against(
+        "L1, disk against memory",
+        1 / 2.5,
+        "the run in memory",
+        lambda: train("64G"),
+        lambda *gaps: max(gaps) <= 1e-4,
+    )
+
+
 def test_text_out_of_core(race, tmp_path):
     """The imdb training texts, over and over."""
     path, model = tmp_path / "texts.jsonl", tmp_path / "model"
@@ -160,12 +177,13 @@ def vowpal_wabbits_passes(path, held_out, folder, passes=16):
 
 
 def test_vowpal_wabbit(race, tmp_path):
-    """Both on their defaults. The race is to the best held-out loss that both reach, to 0.1%."""
+    """Both on their defaults and the same file, to the best held-out loss of both, within 0.1%."""
     if importlib.util.find_spec("vowpalwabbit") is None:
         pytest.skip("vowpalwabbit is not installed")
     (path, held_out), model = shuffled_files(), tmp_path / "model"
-    race.ours(lambda: processes.train(path, "-o", model, "--memory", "256M"), SLOW_ROUNDS, 0)
-    ours = processes.report("evaluate", model, held_out)["log_loss"]
+    rows = as_vowpal_wabbit(path)
+    race.ours(lambda: processes.train(rows, "-o", model, "--memory", "256M"), SLOW_ROUNDS, 0)
+    ours = processes.report("evaluate", model, as_vowpal_wabbit(held_out))["log_loss"]
     runs = [list(vowpal_wabbits_passes(path, held_out, tmp_path)) for _ in range(SLOW_ROUNDS)]
     race.note("Vowpal Wabbit's passes", ", ".join(f"{x:.4f} at {at:.0f} s" for x, at in runs[0]))
     best = min(loss for loss, _ in runs[0])

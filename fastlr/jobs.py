@@ -1,7 +1,7 @@
 """Whole jobs on files, shared by the command and the library."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from fastlr.data.classes import number_classes
 from fastlr.data.dataset import Dataset
 from fastlr.data.local import gather, plain_part_bytes
 from fastlr.errors import InputError
+from fastlr.featurisers.namespaces import Namespaces
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.readers.formats import svmlight
@@ -21,8 +22,10 @@ from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
+from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.spec.plan import Plan
 from fastlr.training.examples import Examples
+from fastlr.training.hashed_rows import train_hashed
 from fastlr.training.pipeline import Corpus, train_matrix
 from fastlr.training.progress import Watch
 from fastlr.training.text_defaults import train_text
@@ -66,10 +69,13 @@ def load_files(patterns: Sequence[str], plan: Plan, client: Any = None) -> Itera
 
 def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
     layout, description = loaded.layout, loaded.description
-    hint = "" if layout.is_text else svmlight.WEIGHTED_LABELS
+    hint = svmlight.WEIGHTED_LABELS * (layout.format == "svmlight")
     data, classes, multilabel = number_classes(loaded.data, lists=description.lists, hint=hint)
     if layout.is_text:
         return train_text(Corpus(data, classes, multilabel), plan, watch).with_schema(layout=layout)
+    if layout.format == "vw":
+        hashed = Examples(data, classes, multilabel, HASHED_FEATURES, np.float32)
+        return train_hashed(hashed, description.first_lines, plan, watch).with_schema(layout=layout)
     extent = svmlight.Extent.over(data.each(svmlight.Extent.of))
     base, _ = extent.index_base(None if extent.has_zero else layout.index_base)  # loses no value
     n_features = extent.n_features(base)
@@ -91,17 +97,19 @@ def batches(
         if any(source.pipe for source in sources):
             threads = 1  # more would read ahead, and hold an answer back until more lines come
         files = Files(sources, request, _STREAMED_PART_BYTES, threads)
-        if files.first.layout.is_text != (model.featuriser is not None):
-            wanted = "text" if model.featuriser else "svmlight data"
+        wanted = remembered.content if model.featuriser else Layout("svmlight").content
+        if files.first.layout.content != wanted:
             raise InputError(
                 f"{sources[0].name} reads as {files.first.layout.format}, but the model was "
                 f"trained on {wanted}; if that is wrong, name the --format"
             )
         request.notes.warn()
-        if model.featuriser is not None:
+        if isinstance(model.featuriser, Namespaces):
+            yield from _labelled(model, map(model.featuriser.vocabulary.select, files), request)
+        elif model.featuriser is not None:
             yield from in_threads(model.featuriser.transform, files, threads)
         else:
-            yield from _known_features(model, files, request)
+            yield from _labelled(model, _known_features(model, files, request), request)
     request.notes.warn()
 
 
@@ -115,6 +123,11 @@ def _known_features(model: Model, files: Files, request: Request) -> Iterator[Ba
         request.notes["ignored {} values of features that training never saw"] += (
             raw.nonzeros - batch.nonzeros
         )
+        yield batch
+
+
+def _labelled(model: Model, batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
+    for batch in batches:
         if request.labelled and not model.decision.multilabel:
             counts = batch.known_labels.per_row
             request.notes["skipped {} rows with no label"] += int(np.count_nonzero(counts == 0))

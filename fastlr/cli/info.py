@@ -49,7 +49,7 @@ def _facts(model: Model) -> dict[str, Any]:
         "gap_after_pruning": report.pruned_gap,
         "threshold": decision.threshold if decision.multilabel else None,
         "calibration": calibration if model.featuriser or calibration["scale"] != 1 else None,
-        "vectorizer": model.featuriser and model.featuriser.settings(),
+        "vectorizer": (model.featuriser and model.featuriser.settings()) or None,
         "input": layout and layout.to_json(),
         "options": report.options and report.options.to_json(),
     }

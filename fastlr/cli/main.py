@@ -99,7 +99,7 @@ _training_options = _together(
         "C",
         metavar="NUMBER",
         callback=_number_or_auto,
-        help="A number, inf or auto. [default: auto for text, 1 for svmlight]",
+        help="A number, inf or auto. [default: auto, but 1 for svmlight]",
     ),
     option("--l1-ratio", type=float, help="0 is L2 and 1 is L1. [default: 0]"),
     option("--solver", type=_choice([*SOLVERS, "perceptron"]), help="[default: auto]"),

@@ -42,10 +42,10 @@ def run(flags: Flags) -> None:
     if not quiet:
         announce_compilation()
     with jobs.load_files(flags["data"], plan, flags["scheduler"]) as loaded:
-        plan = make_plan(settings, text=loaded.layout.is_text)
-        if plan.recipe and not plan.text:
-            flag = min(settings_of(Recipe, settings))
-            raise InputError(f"{flags['data'][0]} is svmlight data, so --{flag} does not apply")
+        plan = make_plan(settings, text=loaded.layout.format != "svmlight")
+        if plan.recipe and not loaded.layout.is_text:
+            flag, content = min(settings_of(Recipe, settings)), loaded.layout.content
+            raise InputError(f"{flags['data'][0]} is {content}, so --{flag} does not apply")
         if not quiet:
             say(loaded.description.account)
         with progress_bar(quiet=quiet) as progress:

@@ -72,7 +72,7 @@ def fit_files(
     of_text = copy if isinstance(copy, TextClassifier) else TextClassifier(classifier=copy)
     given = {**of_text._given(), **vars(Layout(**layout)), "memory": memory}
     with jobs.load_files(patterns, make_plan(given), client) as loaded:
-        is_text = loaded.layout.is_text
+        is_text = loaded.layout.format != "svmlight"  # a line of Vowpal Wabbit is a text
         if not is_text and copy is of_text:
             raise InputError(f"{patterns[0]} is svmlight data, which a TextClassifier cannot read")
         watch = replace(of_text._watch(), checkpoint=checkpoint)

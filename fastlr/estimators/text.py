@@ -14,6 +14,7 @@ from fastlr.estimators.label_lists import LabelLists
 from fastlr.estimators.linear import Linear, LogisticRegression
 from fastlr.estimators.text_inputs import as_list, as_records, in_runs, text_target
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer, featurise
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
 from fastlr.model.matching import Matcher
@@ -95,7 +96,10 @@ class TextClassifier(Probabilistic, TakesTexts):
     def vectorizer_(self) -> TextVectorizer:
         """The fitted vectoriser, whose parameters show what was chosen."""
         learnt = self._fitted.featuriser
-        assert learnt is not None
+        if not isinstance(learnt, Ngrams):
+            raise AttributeError(
+                "this model takes its features as they are, and has no vectorizer_"
+            )
         vectorizer = TextVectorizer(**learnt.settings())
         vectorizer._featuriser, vectorizer._names = learnt, self._fitted.names
         return vectorizer

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlr.data.census import row_counts
-from fastlr.data.dataset import Dataset, LocalDataset
+from fastlr.data.census import row_counts, total_row_counts
+from fastlr.data.dataset import Dataset
 from fastlr.data.subset import Subset
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.batch import Batch
@@ -16,31 +16,12 @@ from fastlr.spec.recipe import Recipe
 RowFilter = Callable[[Batch], np.ndarray]
 
 
-def _sparse_frequencies(counts: Batch) -> tuple[np.ndarray, np.ndarray, int]:
-    ids, frequencies = np.unique(counts.indices, return_counts=True)
-    return ids, frequencies.astype(np.int32), len(counts)
-
-
 def _idf(frequencies: np.ndarray, texts: int) -> np.ndarray:
     return (1 + np.log((1 + texts) / (1 + frequencies))).astype(np.float32)
 
 
-def _frequencies(counts: Dataset[Batch], buckets: int) -> tuple[np.ndarray, int]:
-    """How many texts have each bucket, and how many there are. Workers send only what they have."""
-    frequencies, texts = np.zeros(buckets, np.int32), 0
-    if isinstance(counts, LocalDataset):
-        for _, part in counts.dealt():
-            row_counts(part, onto=frequencies)
-            texts += len(part)
-    else:
-        for ids, found, rows in counts.each(_sparse_frequencies):
-            frequencies[ids] += found
-            texts += rows
-    return frequencies, texts
-
-
 def _with_vocabulary(recipe: Recipe, counts: Dataset[Batch]) -> tuple[Subset, Ngrams]:
-    frequencies, texts = _frequencies(counts, recipe.grams.buckets)
+    frequencies, texts = total_row_counts(counts, recipe.grams.buckets)
     ids = np.flatnonzero(frequencies >= recipe.min_df)
     idf = _idf(frequencies[ids], texts)
     vocabulary = Subset(ids.astype(np.int32), len(frequencies))

@@ -71,6 +71,13 @@ class Labels:
         return Labels(np.array(ids, np.int32), list(places))
 
     @staticmethod
+    def of_numbers(values: np.ndarray, counts: np.ndarray) -> "Labels":
+        """`counts` has how many of the values each row has."""
+        names, ids = np.unique(values + 0.0, return_inverse=True)  # which makes −0 into 0
+        each = None if (counts == 1).all() else counts.copy()
+        return Labels(ids.astype(np.int32), names.tolist(), each).without_repeats()
+
+    @staticmethod
     def from_lists(rows: Sequence[Sequence[Any]]) -> "Labels":
         distinct = [dict.fromkeys(row) for row in rows]
         flat = Labels.of([name for row in distinct for name in row])

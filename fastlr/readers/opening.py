@@ -8,7 +8,7 @@ from typing import Any
 from fastlr.errors import InputError
 from fastlr.parts.part import Part
 from fastlr.readers.collecting import collect
-from fastlr.readers.formats import json_array, jsonl, lines, parquet, svmlight, table, workbook
+from fastlr.readers.formats import json_array, jsonl, lines, parquet, svmlight, table, vw, workbook
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.counts import Counts
 from fastlr.readers.sniffing.detection import detect_format
@@ -29,8 +29,8 @@ _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], Table]] = {
     "lines": lines.open_lines,
     "folder": lines.open_folder,
 }
-SPLITTABLE = ("svmlight", "jsonl", "fasttext")  # any line break ends a row
-_WITHOUT_COLUMNS = ("svmlight", "fasttext", "lines", "folder")
+SPLITTABLE = ("svmlight", "vw", "jsonl", "fasttext")  # any line break ends a row
+_WITHOUT_COLUMNS = ("svmlight", "vw", "fasttext", "lines", "folder")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Description:
     account: str  # in words, with the reasons
     lists: bool = False  # whether its labels are lists, even of one
     counts: Counts | None = None  # from the first line of svmlight
+    first_lines: bytes = b""  # of Vowpal Wabbit's format, in training
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,13 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
         _refuse_carried(source, layout, request)
         batches = svmlight.read(source, layout, part_bytes, threads, labelled=request.labelled)
         return File(source, Description(layout, "read as svmlight", counts=counts), batches)
+    if kind == "vw":
+        layout = Layout(kind, encoding=layout.encoding)
+        _refuse_carried(source, layout, request)
+        is_first = request.labelled and not (request.remembered.format or source.start)
+        opening = vw.first_lines(source, layout) if is_first else b""
+        description = Description(layout, f"read as {layout.content}", first_lines=opening)
+        return File(source, description, vw.read(source, layout, request, part_bytes, threads))
     opened = _TEXT_READERS[kind](source, layout, request)
     _refuse_carried(source, opened.layout, request)
     reading = decide(opened.sample, opened.layout, request)
@@ -90,15 +98,16 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
 def open_files(
     sources: Sequence[Source], request: Request, part_bytes: int, threads: int
 ) -> Iterator[File]:
-    """Files of one kind, text or svmlight. Empty ones have no kind, and are passed over."""
+    """Files with one kind of content. Empty ones have no kind, and are passed over."""
     first = None
     filled = [source for source in sources if not source.is_blank]
     for source in filled or sources[:1]:
         file = open_file(source, request, part_bytes, threads)
         first = first or file
-        if file.layout.is_text != first.layout.is_text:
-            raise InputError(f"{source.name}: text and svmlight files cannot be read together")
-        if request.remembered.format is None and first.layout.is_text:
+        if file.layout.content != first.layout.content:
+            both = " and ".join(sorted([first.layout.content, file.layout.content], reverse=True))
+            raise InputError(f"{source.name}: {both} cannot be read together")
+        if request.remembered.format is None and first.layout.format != "svmlight":
             request = replace(request, remembered=first.layout)
         yield file
 

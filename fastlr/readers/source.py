@@ -206,17 +206,17 @@ class Source:
         return io.StringIO(self.decoded(block), newline="").readlines()
 
     @property
-    def _from_the_top(self) -> "Source":
+    def from_the_top(self) -> "Source":
         return replace(self, start=0, stop=None, peeks=True)
 
     def opening(self, layout: Layout) -> bytes:
         """The first bytes of the whole file."""
-        return next(self._from_the_top.chunks(layout, _OPENING_BYTES))[:_OPENING_BYTES]
+        return next(self.from_the_top.chunks(layout, _OPENING_BYTES))[:_OPENING_BYTES]
 
     def head(self, layout: Layout, says_enough: Callable[[str], bool]) -> Head:
         """The first lines of the whole file: fewer of them, if the first one `says_enough`."""
         lines: list[str] = []
-        source, size = self._from_the_top, 0
+        source, size = self.from_the_top, 0
         for block in source.blocks(layout, _SHORT_HEAD):
             enough = bool(lines) and len(lines) >= _FEWEST_HEAD_LINES and says_enough(lines[0])
             if enough or len(lines) >= SAMPLED_ROWS or size >= _LONGEST_HEAD:

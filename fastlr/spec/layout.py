@@ -9,11 +9,12 @@ from fastlr.spec import limits
 from fastlr.spec.checks import require
 
 _FIRST_FORMATS = "svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines"
-FORMATS = *_FIRST_FORMATS, "json", "xlsx", "folder"
+FORMATS = *_FIRST_FORMATS, "json", "xlsx", "folder", "vw"
 _LATER_FIELDS = "escapechar", "sheet", "indicators"  # which version 1 of the model file lacks
 
 Column = str | int  # a name, or a number from 1
 
+_CONTENTS = {"svmlight": "svmlight data", "vw": "Vowpal Wabbit's format"}
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 
 
@@ -84,8 +85,13 @@ class Layout:
         return column if isinstance(column, tuple) else () if column is None else (column,)
 
     @property
+    def content(self) -> str:
+        """What the rows are, in words. A model takes only what it was trained on."""
+        return _CONTENTS.get(self.format or "", "text")
+
+    @property
     def is_text(self) -> bool:
-        return self.format != "svmlight"
+        return self.content == "text"
 
     @property
     def is_utf8(self) -> bool:

@@ -1,5 +1,6 @@
 """The steps from labelled rows to a model, whatever its learner and its featuriser."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -90,7 +91,7 @@ def train_matrix(
     counted: bool = False,
 ) -> Model:
     """From rows that are features already. `earlier` is a model to start from. `counted` rows are
-    from a file with a first line of counts."""
+    from a file that the first release did not read, such as one with a first line of counts."""
     examples = prepared(
         examples, plan.options, None if earlier is None else earlier.flat.used_features()
     )
@@ -104,11 +105,12 @@ def train_matrix(
     return centring.shifted(model, features, -centres.values)
 
 
-def _names(model: Model, featuriser: Featuriser, records: Dataset[Records]) -> dict[int, str]:
+def with_names(model: Model, spell: Callable[[np.ndarray], list[str]]) -> Model:
+    """Of each class's strongest features."""
     fewest = _FEWEST_NAMES_A_CLASS if isinstance(model.scorer, Flat) else _FEWEST_NAMES_A_LEAF_LABEL
     ranked = model.strongest(max(_NAMES // len(model.classes), fewest))
     features = np.unique(np.concatenate([terms.features for terms in ranked]))
-    return dict(zip(features.tolist(), featuriser.names(records, features), strict=True))
+    return replace(model, names=dict(zip(features.tolist(), spell(features), strict=True)))
 
 
 def train_featurised(
@@ -139,5 +141,5 @@ def train_featurised(
     plan = plan.for_weights(examples.n_features, examples.outputs)
     model = _final_fit(examples, plan, best.C, watch, head_start=best.head_start)
     del examples  # naming reads the records again, and needs the room
-    names = _names(model, featuriser, corpus.records)
-    return replace(best.calibrate(model), featuriser=featuriser, names=names)
+    model = with_names(model, functools.partial(featuriser.names, corpus.records))
+    return replace(best.calibrate(model), featuriser=featuriser)

@@ -122,15 +122,9 @@ class _Parser:
                 raise self._refuse_entry(out, batch, repeats[0], problem)
         if dtype != np.float64 and (large := np.abs(batch.values) > np.finfo(dtype).max).any():
             raise self._refuse_entry(out, batch, large.argmax(), "a value is too large for float32")
-        labelled = _labels(labels + 0.0, out.label_counts[:rows].copy())
+        labelled = Labels.of_numbers(labels, out.label_counts[:rows])
         batch = replace(batch, values=batch.values.astype(dtype, copy=False), labels=labelled)
         return batch if self._counts is None else self._within(self._counts, out, batch)
-
-
-def _labels(values: np.ndarray, counts: np.ndarray) -> Labels:
-    names, ids = np.unique(values, return_inverse=True)
-    labels = Labels(ids.astype(np.int32), names.tolist(), None if (counts == 1).all() else counts)
-    return labels.without_repeats()
 
 
 def described(source: Source, layout: Layout) -> tuple[Layout, Counts | None]:

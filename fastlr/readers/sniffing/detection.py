@@ -19,7 +19,7 @@ _JSON_DOCUMENT = re.compile(r'\s*(\[\s*(\{\s*["}]|\]\s*\Z)|\{[ \t]*[\r\n]\s*")')
 _LABEL_ALONE = re.compile(r"\s*[-+]?[.\d][-+.\deE]*\s*")
 # A label and a tag, then a namespace that is set off from the label, or features with values.
 _VOWPAL_WABBIT = re.compile(
-    r"([-+.\deE:,]+ +){1,3}[^\s|,]*\|[^\s|]+ +\S"
+    r"([-+.\deE:,]+ +|shared +){1,3}[^\s|,]*\|[^\s|]+ +\S"
     r"|[-+.\deE:, ]*('[^\s|]*)?\|\S*( +\S+:[-+.\deE]+)+\s*($|\|)"
 )
 
@@ -44,6 +44,7 @@ def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
         return "fasttext"
     rows = [row for line in head if (row := line.partition("#")[0].strip())]
     rows = [row for row in rows if not _LABEL_ALONE.fullmatch(row)]
+    rows = ["" if "|" in row else row for row in rows]  # costs before a bar look like pairs
     matches = sum(1 for row in rows if _SVMLIGHT_ROW.fullmatch(" ".join(row.split()[:6])))
     enough = matches * 2 >= len(rows) or counts_of(source, layout)
     return "svmlight" if matches and enough else None
@@ -57,16 +58,12 @@ def is_data_file(source: Source, layout: Layout) -> bool:
     return bool(head and _recognised(source, layout, head))
 
 
-def _refuse_foreign(source: Source, head: list[str], request: Request) -> None:
+def _table_or_not(source: Source, head: list[str], request: Request) -> str:
     statements = [line.split()[0].lower() for line in head if not line.startswith("%")]
     if statements[:1] == ["@relation"] and "@attribute" in statements:
         raise InputError(f"{source.name} is ARFF, which fastlr does not read; save it as CSV")
-    as_in_training = request.remembered.delimiter == "|"
-    if _most(_VOWPAL_WABBIT, head) and not (request.given.delimiter or as_in_training):
-        raise InputError(
-            f"{source.name} is in Vowpal Wabbit's format, which fastlr does not read; "
-            "convert it to svmlight or, if it is a table, name the --delimiter"
-        )
+    is_table = request.given.delimiter or request.remembered.delimiter == "|"
+    return "vw" if _most(_VOWPAL_WABBIT, head) and not is_table else "csv"
 
 
 def detect_format(source: Source, layout: Layout, request: Request) -> str:
@@ -78,12 +75,10 @@ def detect_format(source: Source, layout: Layout, request: Request) -> str:
         raise InputError(
             f"{source.name} is an .xls workbook, or has a password; save it as .xlsx or CSV"
         )
-    if request.remembered.format == "svmlight":
-        return "svmlight"
+    if request.remembered.format in ("svmlight", "vw"):
+        return request.remembered.format
     if b"\0" in (opening := source.opening(layout))[:4]:
         raise source.error(1, "this is not UTF-8; name the file's encoding with --encoding")
     if not (head := _first_lines(opening)):
         return "fasttext" if request.labelled else "lines"  # either way, no rows
-    if (kind := _recognised(source, layout, head)) is None:
-        _refuse_foreign(source, head, request)
-    return kind or "csv"
+    return _recognised(source, layout, head) or _table_or_not(source, head, request)

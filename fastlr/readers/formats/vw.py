@@ -1,0 +1,37 @@
+"""Files in Vowpal Wabbit's text format."""
+
+from collections.abc import Iterator
+
+from fastlr.data import vw
+from fastlr.errors import InputError
+from fastlr.parts.batch import Batch
+from fastlr.readers.request import Request
+from fastlr.readers.source import Block, Source, count_lines
+from fastlr.runtime.threads import in_threads
+from fastlr.spec.layout import Layout
+
+_NAMING_BYTES = 16 << 20
+
+
+def first_lines(source: Source, layout: Layout) -> bytes:
+    """Hashing forgets the names of the features, so a model takes them from these."""
+    return next(source.from_the_top.blocks(layout, _NAMING_BYTES), Block(b"", 1)).text
+
+
+def read(
+    source: Source, layout: Layout, request: Request, part_bytes: int, threads: int
+) -> Iterator[Batch]:
+    def parse(block: Block) -> tuple[Batch, int]:
+        def refusal(offset: int, problem: str) -> InputError:
+            return source.error(block.first_line + count_lines(block.text[:offset]), problem)
+
+        if not block.text.isascii():
+            source.decoded(block)  # other bytes would hash to other features
+        return vw.rows_of(block.text, refusal, labelled=request.labelled)
+
+    for batch, words in in_threads(parse, source.blocks(layout, part_bytes), threads):
+        request.notes[f"{{}} values in {source.name} are no numbers, and were taken as words"] += (
+            words
+        )
+        if len(batch):
+            yield batch
