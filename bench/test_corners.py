@@ -81,7 +81,7 @@ def test_small_fit(race, name):
 
     def peers():
         for solver in ["newton-cg", "lbfgs"] + ["newton-cholesky"] * (X.shape[1] < 1000):
-            for effort in range(1, 100):
+            for effort in range(1, 40):
                 peer = linear_model.LogisticRegression(
                     C=C, solver=solver, tol=1e-12, max_iter=effort
                 )

@@ -50,7 +50,10 @@ def test_time_to_optimum(race, task, group, target):
     race.against(f"time to optimum, {group}", target, setting, timed, equal)
 
 
-@pytest.mark.parametrize("task", [Task(name) for name in BINARY], ids=str)
+FOR_TWO_CORES = [*map(Task, [*BINARY, "20news"]), Task("20news", softmax=True)]
+
+
+@pytest.mark.parametrize("task", FOR_TWO_CORES, ids=str)
 def test_a_second_core(race, task):
     race.ours(task.fastlr, rounds=3)
     race.against(

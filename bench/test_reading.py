@@ -160,5 +160,5 @@ def test_tiny_train(race, kind, rows, tmp_path):
     race.ours(train, rounds=3)
     race.note(
         "start-up",
-        f"tiny train: {race.seconds:.2f} s (target 1.5); first ever {first:.1f} s (target 20)",
+        f"tiny train: {race.seconds:.2f} s (target 0.8); first ever {first:.1f} s (target 6)",
     )

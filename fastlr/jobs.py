@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlr.data.classes import number_classes
 from fastlr.data.dataset import Dataset
-from fastlr.data.local import gather, plain_part_bytes
+from fastlr.data.local import OnDisk, gather, plain_part_bytes
 from fastlr.errors import InputError
 from fastlr.featurisers.namespaces import Namespaces
 from fastlr.model.trained import Model
@@ -79,7 +79,10 @@ def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
     extent = svmlight.Extent.over(data.each(svmlight.Extent.of))
     base, _ = extent.index_base(None if extent.has_zero else layout.index_base)  # loses no value
     n_features = extent.n_features(base)
-    rows = data.view(svmlight.to_features, base, n_features)
+    if base in (0, 1):  # all fit, and each part that comes from disk is a fresh copy
+        rows = data.view(svmlight.shifted, base, n_features, isinstance(data, OnDisk))
+    else:
+        rows = data.view(svmlight.to_features, base, n_features)
     examples = Examples(rows, classes, multilabel, n_features, np.float64)
     model = train_matrix(examples, plan, watch, counted=bool(description.counts))
     return model.with_schema(layout=replace(layout, index_base=base))

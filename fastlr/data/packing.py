@@ -19,11 +19,12 @@ class Packing(NamedTuple):
             np.divide(packed, self.divisor, out=out, dtype=out.dtype)
 
 
-def _narrowest(whole: np.ndarray) -> np.dtype | None:
+def _saves(whole: np.ndarray, array: np.ndarray) -> np.dtype | None:
+    """The narrowest type for `whole`, if that is narrower than the array's."""
     low, high = whole.min(initial=0), whole.max(initial=0)
     kinds = np.uint8, np.uint16, np.int32
     fitting = (k for k in kinds if np.iinfo(k).min <= low and high <= np.iinfo(k).max)
-    return next(map(np.dtype, fitting), None)
+    return next((k for k in map(np.dtype, fitting) if k.itemsize < array.itemsize), None)
 
 
 def pack(array: np.ndarray) -> tuple[np.ndarray, Packing]:
@@ -37,10 +38,10 @@ def pack(array: np.ndarray) -> tuple[np.ndarray, Packing]:
         with np.errstate(over="ignore"):
             exact = (np.rint(sample * divisors) / divisors == sample).all(axis=0)
             divisor = float(divisors[exact.argmax()])
-            whole = np.rint(array * divisor) if exact.any() else array
-        if not (exact.any() and np.array_equal(whole / divisor, array)):
+            is_short = exact.any() and _saves(np.rint(sample * divisor), array) is not None
+            whole = np.rint(array * divisor) if is_short else array
+        if not (is_short and np.array_equal(whole / divisor, array)):
             return array, Packing(array.dtype)
-    dtype = _narrowest(whole)
-    if dtype is None or dtype.itemsize >= array.itemsize:
+    if (dtype := _saves(whole, array)) is None:
         return array, Packing(array.dtype)
     return whole.astype(dtype), Packing(dtype, divisor)

@@ -41,7 +41,7 @@ def _parsed(text: bytes, refusal: Refusal, *, labelled: bool, traced: bool) -> p
         labels=np.empty(most),
         weights=np.empty(most),
         origins=np.empty((most * traced, 2), np.int64),
-        slots=np.zeros(max(1 << most.bit_length(), 1024), np.int32),
+        slots=np.empty(64 << (most // 64).bit_length(), np.int32),
         totals=np.zeros(4, np.int64),
     )
     status, offset = parser.parse(np.frombuffer(text, np.uint8), out, labelled)

@@ -34,12 +34,13 @@ def merge_repeats(
 ) -> int:
     """Add up the values of equal indices from `start` to `stop`, and return where they now end.
 
-    `slots` is a hash table of places, with a power of two of them and more than a row has. Those of
-    earlier rows are known to be stale, so it is zeroed only once.
+    `slots` is room for a hash table of places: a power of two of them, and more than a row has.
     """
-    size, filled = 1024, start
-    while size < min(8 * (stop - start), len(slots)):
+    size, filled = 64, start
+    while size < min(4 * (stop - start), len(slots)):
         size *= 2
+    for slot in range(size):
+        slots[slot] = 0
     for k in range(start, stop):
         index, value = indices[np.uint64(k)], values[np.uint64(k)]
         slot = bucket_of(np.uint64(index)) & (size - 1)

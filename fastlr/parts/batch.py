@@ -16,6 +16,7 @@ Value = TypeVar("Value")
 NORMS = "norms"  # remembered for as long as the features stay the same
 
 _NONZEROS_A_CHUNK = 50_000
+_FEW = 8  # below one nonzero in so many, a list of them is quicker than a mask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,12 @@ class Batch(Part):
             indptr, entries = ends - ends[0], slice(ends[0], ends[-1])
         else:
             lengths = np.diff(self.indptr)
-            indptr, entries = offsets(lengths[rows]), np.repeat(rows, lengths)
+            indptr = offsets(lengths[rows])
+            if indptr[-1] > self.nonzeros // _FEW:
+                entries = np.repeat(rows, lengths)
+            else:
+                shifts = self.indptr[:-1][rows] - indptr[:-1]
+                entries = np.repeat(shifts, lengths[rows]) + np.arange(indptr[-1])
         features = {"indices": self.indices[entries], "values": self.values[entries]}
         return {**super()._picked(rows), "indptr": indptr, **features}
 

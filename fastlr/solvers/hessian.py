@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastlr.data.local import OnDisk
 from fastlr.data.subset import Subset
 from fastlr.kernels import dense
 from fastlr.kernels.simd.access import aligned_zeros
@@ -63,6 +64,11 @@ class Hessian:
             self._grams = problem.data.total(
                 passes.grams, problem.job, self._at, np.argwhere(lanes)
             )
+        # Rows from disk would be narrowed anew for each product, which costs more than it saves.
+        self._kept, self._wide = None, self._at
+        if subset is not None and isinstance(problem.data, OnDisk):
+            self._kept = np.append(subset.ids, problem.n_features)
+            self._wide = self._at._replace(weights=self._widened(weights), subset=None)
         self._goal: np.ndarray | None = None
         self.iterations = 0
 
@@ -70,10 +76,18 @@ class Hessian:
     def is_exact(self) -> bool:
         return self._grams is not None
 
+    def _widened(self, narrow: np.ndarray) -> np.ndarray:
+        if self._kept is None:
+            return narrow
+        wide = aligned_zeros((len(narrow), self.problem.n_features + 1, narrow.shape[2]), float)
+        wide[:, self._kept] = narrow
+        return wide
+
     def Hv(self, v: np.ndarray) -> np.ndarray:
         problem = self.problem
         if self._grams is None or problem.wave.softmax:
-            (product,) = problem.data.total(passes.Hv, problem.job, self._at, v)
+            (product,) = problem.data.total(passes.Hv, problem.job, self._wide, self._widened(v))
+            product = product if self._kept is None else product.take(self._kept, axis=1)
         else:
             product = np.zeros_like(v)
             for (block, lane), gram in zip(np.argwhere(self._lanes), self._grams, strict=True):

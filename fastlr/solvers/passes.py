@@ -1,5 +1,6 @@
 """Pure functions of one batch, whose results add up over a data set, wherever it lives."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,7 +146,8 @@ def _expand(batch: Batch, job: Job, at: Expansion, *, with_diagonal: bool = Fals
             as_lanes(at.weights),
             as_lanes(diagonal),
         )
-        return _Expanded(narrow, tasks, state, _chunk_sum(diagonal))
+        # A batch that remembered itself would outlive its pass, until garbage is next collected.
+        return _Expanded(replace(narrow), tasks, state, _chunk_sum(diagonal))
 
     return batch.remember("expansion", at.key, compute)
 

@@ -23,6 +23,7 @@ from fastlr.training.learners.learner import learner_for
 from fastlr.training.progress import Watch
 from fastlr.training.selection.calibration import HeldOut
 from fastlr.training.selection.holdout import Fold
+from fastlr.training.selection.sampling import row_sample
 from fastlr.training.selection.search import Trial, plan_folds, search
 
 _NAMES = 20_000
@@ -76,7 +77,8 @@ def _searched_fit(examples: Examples, plan: Plan, watch: Watch, earlier: Model |
     options = plan.options
     if options.C != "auto":
         return _final_fit(examples, plan, float(options.C), watch, earlier)
-    splits = [(examples, fold) for fold in plan_folds(examples, options)]
+    sample = examples if options.is_tree else row_sample(examples)
+    splits = [(sample, fold) for fold in plan_folds(sample, options)]
     best = search(splits, options, HeldOut.log_loss, watch.progress)
     model = _final_fit(examples, plan, best.C, watch, earlier)
     return best.calibrate(model) if options.is_tree else model

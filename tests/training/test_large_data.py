@@ -1,6 +1,7 @@
 """Memory, disk, checkpoints and a cluster give the same model."""
 
 import errno
+import gc
 import json
 import os
 import pickle
@@ -21,6 +22,7 @@ from fastlr import DataWarning, LogisticRegression, fit_files, jobs, load
 from fastlr.data.local import OnDisk
 from fastlr.errors import InputError
 from fastlr.featurisers.ngrams import Ngrams
+from fastlr.parts.batch import Batch
 from fastlr.readers import shards
 from fastlr.readers.request import Request
 from fastlr.spec.plan import make_plan
@@ -266,3 +268,17 @@ def test_a_part_is_pickled_without_its_views(folder):
     size, rows = len(pickle.dumps(part)), part.rows
     assert len(pickle.dumps(part)) == size
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(part)).rows.values, rows.values)
+
+
+def test_newton_lets_go_of_each_part_without_the_garbage_collector(folder):
+    def parts():
+        return sum(type(each) is Batch for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = parts()
+        fit_files(folder / "binary", LogisticRegression(solver="newton"), memory="1M")
+        assert parts() <= before + 2
+    finally:
+        gc.enable()

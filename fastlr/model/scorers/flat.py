@@ -84,7 +84,7 @@ class Flat(Scorer):
 
     def _dense_scores(self, rows: DenseRows, threads: int) -> np.ndarray:
         scores = blas.product(rows.values, self.table, threads)
-        if not np.isfinite(scores.sum()):
+        if not np.isfinite(scores).all():
             for row in np.flatnonzero(~np.isfinite(scores).all(axis=1)):
                 values = rows.values[row].astype(np.float64)
                 check_row(values, rows.first_row + int(row))

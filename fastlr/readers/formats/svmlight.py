@@ -204,12 +204,17 @@ def fits(batch: Batch, base: int, n_features: int) -> bool:
     return batch.n_features <= n_features + base and not (base and _has_index_zero(batch))
 
 
+def shifted(batch: Batch, base: int, n_features: int, in_place: bool = False) -> Batch:
+    """`to_features` for a batch that `fits`."""
+    out = batch.indices if in_place else None
+    indices = np.subtract(batch.indices, base, out=out) if base else batch.indices
+    return replace(batch, indices=indices, n_features=n_features)
+
+
 def to_features(batch: Batch, base: int, n_features: int) -> Batch:
     """Number the features from `base`, dropping the indices that fall outside `n_features`."""
     if fits(batch, base, n_features):
-        return replace(
-            batch, indices=batch.indices - base if base else batch.indices, n_features=n_features
-        )
+        return shifted(batch, base, n_features)
     known = (batch.indices >= base) & (batch.indices < n_features + base)
     indptr = np.concatenate([[0], np.cumsum(known)])[batch.indptr]
     indices, values = batch.indices[known] - base, batch.values[known]
