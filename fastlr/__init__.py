@@ -8,6 +8,7 @@ from fastlr.errors import DataWarning
 if TYPE_CHECKING:
     from fastlr.estimators.files import fit_files, load
     from fastlr.estimators.linear import LogisticRegression, Perceptron
+    from fastlr.estimators.table import TableClassifier
     from fastlr.estimators.text import TextClassifier
     from fastlr.estimators.vectorizer import TextVectorizer
     from fastlr.readers.load import load_svmlight
@@ -18,6 +19,7 @@ __all__ = [
     "DataWarning",
     "LogisticRegression",
     "Perceptron",
+    "TableClassifier",
     "TextClassifier",
     "TextVectorizer",
     "fit_files",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "LogisticRegression": "estimators.linear",
     "Perceptron": "estimators.linear",
+    "TableClassifier": "estimators.table",
     "TextClassifier": "estimators.text",
     "TextVectorizer": "estimators.vectorizer",
     "fit_files": "estimators.files",

@@ -12,6 +12,7 @@ from fastlr.data.dataset import Dataset
 from fastlr.data.local import OnDisk, gather, plain_part_bytes
 from fastlr.errors import InputError
 from fastlr.featurisers.namespaces import Namespaces
+from fastlr.featurisers.table import Table
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.readers.formats import svmlight
@@ -71,6 +72,12 @@ def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
     layout, description = loaded.layout, loaded.description
     hint = svmlight.WEIGHTED_LABELS * (layout.format == "svmlight")
     data, classes, multilabel = number_classes(loaded.data, lists=description.lists, hint=hint)
+    if layout.columns:
+        from fastlr.training.whole_rows.fitting import train_table  # others start sooner without
+
+        model = train_table(Corpus(data, classes, multilabel), layout.columns, plan, watch)
+        assert isinstance(model.featuriser, Table)
+        return model.with_schema(layout=replace(layout, columns=model.featuriser.columns))
     if layout.is_text:
         return train_text(Corpus(data, classes, multilabel), plan, watch).with_schema(layout=layout)
     if layout.format == "vw":
@@ -93,6 +100,8 @@ def batches(
 ) -> Iterator[Batch]:
     """The files' rows as the model's features, a few at a time."""
     remembered = model.schema.layout or Layout()
+    if isinstance(model.featuriser, Table):  # a model of data frames has no layout
+        remembered = replace(remembered, columns=model.featuriser.columns)
     if model.featuriser is None and layout.format is None:
         remembered = replace(remembered, format="svmlight")
     request, threads = Request(layout, remembered, labelled), thread_count(n_jobs)
@@ -110,7 +119,9 @@ def batches(
         if isinstance(model.featuriser, Namespaces):
             yield from _labelled(model, map(model.featuriser.vocabulary.select, files), request)
         elif model.featuriser is not None:
-            yield from in_threads(model.featuriser.transform, files, threads)
+            for batch, notes in in_threads(model.featuriser.transform_noting, files, threads):
+                request.notes.update(notes)
+                yield batch
         else:
             yield from _labelled(model, _known_features(model, files, request), request)
     request.notes.warn()

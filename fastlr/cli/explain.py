@@ -4,8 +4,12 @@ import json
 import sys
 
 from fastlr.cli.console import printable, table
+from fastlr.errors import InputError
+from fastlr.featurisers.table import Table
 from fastlr.model import storage
 from fastlr.model.explain import Explanation, explain, top_features
+from fastlr.model.trained import Model
+from fastlr.parts.frames import table_records
 from fastlr.parts.labels import label_text, plain_label
 from fastlr.parts.records import Records
 
@@ -20,10 +24,21 @@ def readable(explanation: Explanation, top: int) -> str:
     return f"{printable(label_text(label))}{sure}\n{table(rows, '><')}"
 
 
+def _row(model: Model, text: str) -> Records:
+    if not isinstance(whole := model.featuriser, Table):
+        return Records.of([text])
+    try:
+        row = dict(**json.loads(text))
+    except (ValueError, TypeError) as error:
+        example = json.dumps(dict.fromkeys(whole.used[:3], "…"), ensure_ascii=False)
+        raise InputError(f"this model takes whole rows; give one as JSON: {example}") from error
+    return table_records({name: [value] for name, value in row.items()}, whole.used)
+
+
 def run(path: str, text: str | None, top: int, *, as_json: bool) -> None:
     model = storage.load(path)
     if text is not None:
-        explanation = explain(model, Records.of([sys.stdin.read() if text == "-" else text]))
+        explanation = explain(model, _row(model, sys.stdin.read() if text == "-" else text))
         as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()
         print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top))
         return

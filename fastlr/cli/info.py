@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from fastlr.cli.console import table
+from fastlr.featurisers.table import Table
 from fastlr.model import storage
 from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
@@ -31,6 +32,17 @@ def _tree(tree: Tree) -> dict[str, Any]:
     }
 
 
+def _featuriser(model: Model) -> dict[str, Any]:
+    if not isinstance(whole := model.featuriser, Table):
+        return {"vectorizer": (whole and whole.settings()) or None}
+    return {
+        "vectorizer": None,
+        "columns": dict(whole.columns),
+        "column_weights": {x.name: x.weight for x in whole.fields if x.name in whole.used},
+        "pair_weight": whole.pair_weight,
+    }
+
+
 def _facts(model: Model) -> dict[str, Any]:
     report, decision, layout = model.report, model.decision, model.schema.layout
     calibration = {"scale": decision.scale, "shift": decision.shift}
@@ -49,7 +61,7 @@ def _facts(model: Model) -> dict[str, Any]:
         "gap_after_pruning": report.pruned_gap,
         "threshold": decision.threshold if decision.multilabel else None,
         "calibration": calibration if model.featuriser or calibration["scale"] != 1 else None,
-        "vectorizer": (model.featuriser and model.featuriser.settings()) or None,
+        **_featuriser(model),
         "input": layout and layout.to_json(),
         "options": report.options and report.options.to_json(),
     }

@@ -13,6 +13,7 @@ import click
 from fastlr import __version__
 from fastlr.cli.console import say, silence
 from fastlr.errors import InputError
+from fastlr.spec.fields import KINDS
 from fastlr.spec.layout import FORMATS
 from fastlr.spec.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
 
@@ -55,6 +56,13 @@ def _sizes(context: Any, parameter: Any, value: str | None) -> tuple[int, int] |
         return None if value is None else (int(value.split("-")[0]), int(value.split("-")[-1]))
     except ValueError:
         raise click.BadParameter("expected sizes such as 2-5") from None
+
+
+def _kinds(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, str] | None:
+    pairs = [value.rpartition("=") for value in values]
+    if not all(name and kind.strip() for name, _, kind in pairs):
+        raise click.BadParameter(f"expected NAME=KIND, with a kind among {', '.join(KINDS)}")
+    return {name.strip(): kind for name, _, kind in pairs} or None
 
 
 def _off(name: str, target: str, help: str) -> Any:
@@ -179,13 +187,23 @@ def cli() -> None:
 @_data
 @option("-o", "--output", metavar="MODEL", required=True, help="Where to save the model.")
 @_input_options
+@_on("--all-columns", "Learn from every column but the label, each as a kind found by rule.")
+@option(
+    "--column",
+    "columns",
+    metavar="NAME=KIND",
+    multiple=True,
+    callback=_kinds,
+    help=f"Use this column as {', '.join(KINDS[:-1])}, or ignore it. May repeat.",
+)
+@option("--weight-column", metavar="COLUMN", help="What each row counts for.")
 @_training_options
 @_text_options
 @option("--memory", metavar="SIZE", help="Most data to hold at once, such as 512M.")
 @option("--checkpoint", metavar="DIR", help="Save each epoch here, and go on from it.")
 @option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")
 def train(**flags: Any) -> None:
-    """Train on text or svmlight files and save the model. DATA may be a folder, a glob or -."""
+    """Train on texts, tables or features, and save the model. DATA may be a folder, a glob or -."""
     from fastlr.cli.train import run
 
     run(flags)
@@ -232,7 +250,10 @@ def evaluate(**flags: Any) -> None:
 )
 @_json
 def explain(model: str, text: str | None, top: int, as_json: bool) -> None:
-    """Show each class's strongest features, or why TEXT gets its label."""
+    """Show each class's strongest features, or why TEXT gets its label.
+
+    For a model of whole rows, TEXT is a JSON object of the columns.
+    """
     from fastlr.cli.explain import run
 
     run(model, text, top, as_json=as_json)

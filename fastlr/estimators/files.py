@@ -11,9 +11,12 @@ from sklearn.base import clone
 from fastlr import jobs
 from fastlr.errors import InputError
 from fastlr.estimators.base import Classifier
+from fastlr.estimators.featurising import Featurising
 from fastlr.estimators.linear import Linear, LogisticRegression, Perceptron
+from fastlr.estimators.table import TableClassifier
 from fastlr.estimators.text import TextClassifier
 from fastlr.estimators.vectorizer import TextVectorizer
+from fastlr.featurisers.table import Table
 from fastlr.model import storage
 from fastlr.spec.checks import require
 from fastlr.spec.layout import Layout
@@ -38,9 +41,11 @@ def load(path: Path) -> Any:
     report, linear = model.report, _linear(model.report)
     if model.featuriser is None:
         return linear._adopt(model)
+    classifier = None if report.options == make_plan({}, text=True).options else linear
+    if isinstance(model.featuriser, Table):
+        return TableClassifier(dict(model.featuriser.columns), classifier)._adopt(model)
     vectorizer = TextVectorizer(**model.featuriser.settings()) if report.given_recipe else None
-    is_default = report.options == make_plan({}, text=True).options
-    return TextClassifier(vectorizer, None if is_default else linear)._adopt(model)
+    return TextClassifier(vectorizer, classifier)._adopt(model)
 
 
 def fit_files(
@@ -55,10 +60,11 @@ def fit_files(
     """Train on files of any size, as `fastlr train` does, and return the fitted estimator.
 
     `paths` may hold globs and folders. `estimator` supplies the options and is not changed; for
-    text files the result is a `TextClassifier`. `memory`, such as "512M", bounds the data held at
+    text files the result is a `TextClassifier`, and for whole rows a `TableClassifier`.
+    `memory`, such as "512M", bounds the data held at
     once. `checkpoint` is a folder to resume from. `client` is a Dask `Client` or a scheduler's
     address. `layout` takes format, label_column, text_columns, label_separator, header, delimiter,
-    quotechar, escapechar, sheet, encoding and index_base.
+    quotechar, escapechar, sheet, encoding, index_base, all_columns, columns and weight_column.
     """
     require(
         isinstance(estimator, Classifier | None),
@@ -69,14 +75,21 @@ def fit_files(
     patterns = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     require(bool(patterns), "paths", paths, "at least one file")
     copy = None if estimator is None else clone(estimator)
-    of_text = copy if isinstance(copy, TextClassifier) else TextClassifier(classifier=copy)
-    given = {**of_text._given(), **vars(Layout(**layout)), "memory": memory}
+    outer = copy if isinstance(copy, Featurising) else TextClassifier(classifier=copy)
+    reading = {name: x for name, x in vars(Layout(**layout)).items() if x is not None}
+    given: dict[str, Any] = {"all_columns": False} if isinstance(copy, TextClassifier) else {}
+    given = {**given, **outer._given(), **reading, "memory": memory}
     with jobs.load_files(patterns, make_plan(given), client) as loaded:
-        is_text = loaded.layout.format != "svmlight"  # a line of Vowpal Wabbit is a text
-        if not is_text and copy is of_text:
-            raise InputError(f"{patterns[0]} is svmlight data, which a TextClassifier cannot read")
-        watch = replace(of_text._watch(), checkpoint=checkpoint)
-        model = jobs.train(loaded, make_plan(given, text=is_text), watch)
-    if is_text:
-        return of_text._finish_fit(model)
-    return (copy or _linear(model.report))._finish_fit(model)
+        is_matrix, is_table = loaded.layout.format == "svmlight", bool(loaded.layout.columns)
+        if copy is outer and (is_matrix or is_table != isinstance(copy, TableClassifier)):
+            content = "read as whole rows" if is_table else loaded.layout.content
+            raise InputError(
+                f"{patterns[0]} is {content}, which a {type(copy).__name__} cannot read"
+            )
+        watch = replace(outer._watch(), checkpoint=checkpoint)
+        model = jobs.train(loaded, make_plan(given, text=not is_matrix), watch)
+    if is_matrix:
+        return (copy or _linear(model.report))._finish_fit(model)
+    if is_table and copy is not outer:
+        outer = TableClassifier(layout.get("columns"), copy)
+    return outer._finish_fit(model)

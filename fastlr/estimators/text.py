@@ -1,34 +1,21 @@
 """`TextClassifier`: from labelled strings to a model that explains itself."""
 
-import itertools
-from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
-
-from fastlr.data.local import in_memory
-from fastlr.errors import InputError
-from fastlr.estimators.base import Probabilistic
-from fastlr.estimators.inputs import as_sample_weight
-from fastlr.estimators.label_lists import LabelLists
-from fastlr.estimators.linear import Linear, LogisticRegression
-from fastlr.estimators.text_inputs import as_list, as_records, in_runs, text_target
-from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer, featurise
+from fastlr.estimators.featurising import Featurising
+from fastlr.estimators.linear import Linear
+from fastlr.estimators.text_inputs import as_records
+from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
-from fastlr.model.matching import Matcher
-from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels
-from fastlr.runtime.tasks import thread_count
-from fastlr.spec.checks import is_count, require
+from fastlr.parts.records import Records
+from fastlr.spec.checks import require
 from fastlr.spec.plan import make_plan
-from fastlr.training.pipeline import Corpus
-from fastlr.training.progress import Watch
 from fastlr.training.text_defaults import train_text
 
 
-class TextClassifier(Probabilistic, TakesTexts):
+class TextClassifier(Featurising, TakesTexts):
     """With no arguments it chooses its own features and C, and calibrates its probabilities.
 
     `vectorizer`, a `TextVectorizer`, fixes the features. `classifier`, a `LogisticRegression` or
@@ -42,55 +29,23 @@ class TextClassifier(Probabilistic, TakesTexts):
         self.vectorizer = vectorizer
         self.classifier = classifier
 
+    def _halves(self) -> dict[str, Any]:
+        return {**super()._halves(), "vectorizer": TextVectorizer()}
+
     def _given(self) -> dict[str, Any]:
-        vectorizer, classifier = self.vectorizer, self.classifier
+        vectorizer = self.vectorizer
         require(isinstance(vectorizer, TextVectorizer | None), "vectorizer", vectorizer, "fastlr's")
-        require(isinstance(classifier, Linear | None), "classifier", classifier, "one of fastlr's")
-        halves = (half._given() for half in (vectorizer, classifier) if half is not None)
-        return {name: value for given in halves for name, value in given.items()}
-
-    def set_params(self, **params: Any) -> Self:
-        """`classifier__…` and `vectorizer__…` work on a half that is None too: it becomes
-        `LogisticRegression(C="auto")` or `TextVectorizer()`."""
-        halves = {"classifier": LogisticRegression(C="auto"), "vectorizer": TextVectorizer()}
-        for name, half in halves.items():
-            is_none = params.get(name, getattr(self, name)) is None
-            if is_none and any(key.startswith(f"{name}__") for key in params):
-                params[name] = half
-        return super().set_params(**params)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
-    def _watch(self) -> Watch:
-        return Watch() if self.classifier is None else self.classifier._watch()
-
-    def _beam(self) -> int | None:
-        return getattr(self.classifier, "beam", None)
-
-    def _threads(self) -> int:
-        return thread_count(getattr(self.classifier, "n_jobs", None))
+        return {**({} if vectorizer is None else vectorizer._given()), **super()._given()}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """X is texts. y has a label for each or, for multilabel, a list of labels or a 0/1 row."""
-        plan, records = make_plan(self._given(), text=True), as_records(X)
-        if not len(records):
-            raise InputError("there are no rows to train on")
-        (labels, classes, multilabel), is_matrix = text_target(y, len(records))
-        weights = as_sample_weight(sample_weight, len(records))
-        records = replace(records, labels=labels, sample_weight=weights)
-        if weights is not None and weights.any() and not weights.all():
-            records = records.take(weights > 0)  # or their words would enter the vocabulary
-        corpus = Corpus(in_memory(in_runs(records), self._threads()), classes, multilabel)
-        model = train_text(corpus, plan, self._watch())
-        return self._finish_fit(model.with_schema(indicator_labels=is_matrix or None))
+        plan = make_plan(self._given(), text=True)
+        return self._fit(
+            as_records(X), y, sample_weight, lambda rows: train_text(rows, plan, self._watch())
+        )
 
-    def _rows(self, X: Any) -> tuple[Batch, int]:
-        learnt, threads = self._fitted.featuriser, self._threads()
-        assert learnt is not None
-        return featurise(learnt, as_records(X), threads), threads
+    def _records(self, X: Any) -> Records:
+        return as_records(X)
 
     @property
     def vectorizer_(self) -> TextVectorizer:
@@ -103,52 +58,6 @@ class TextClassifier(Probabilistic, TakesTexts):
         vectorizer = TextVectorizer(**learnt.settings())
         vectorizer._featuriser, vectorizer._names = learnt, self._fitted.names
         return vectorizer
-
-    def predict(self, X: Any) -> Any:
-        """An array of labels or, for multilabel, a list of lists, best label first."""
-        model = self._fitted
-        batch, threads = self._rows(X)
-        if not model.decision.multilabel:
-            return model.classes[model.best(batch, threads)]
-        indptr, ids, _ = model.answers(batch, None, threads)
-        labels = model.classes[ids].tolist()
-        lists = [labels[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
-        return LabelLists(lists, len(model.classes)) if model.schema.indicator_labels else lists
-
-    def _true_labels(self, y: Any, rows: int) -> Labels:
-        """Their ids are the model's classes, or −1."""
-        model, layout = self._fitted, self._fitted.schema.layout
-        (labels, names, _), is_matrix = text_target(y, rows)
-        if is_matrix and layout and len(layout.label_columns) == len(names):
-            names = np.array(layout.label_columns)
-        places = np.array(list(map(Matcher(model.classes.tolist()).place, names.tolist())))
-        return labels.renumbered(places, len(model.classes))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. A multilabel row counts only if its whole set of labels is right. The label 1
-        matches the class "1" of a model from a file."""
-        model, (batch, threads) = self._fitted, self._rows(X)
-        weights = as_sample_weight(sample_weight, len(batch))
-        if not model.decision.multilabel:
-            truth, place = as_list(y, "label"), Matcher(model.classes.tolist()).place
-            if len(truth) != len(batch) or not truth:
-                counts = f"{len(batch)} texts and {len(truth)} labels"
-                raise InputError(f"inconsistent numbers of samples: {counts}")
-            places = np.array(list(map(place, truth)))
-            return float(np.average(model.best(batch, threads) == places, weights=weights))
-        labels = self._true_labels(y, len(batch))
-        indptr, ids, _ = model.answers(batch, None, threads)
-        pairs = zip(
-            np.split(ids, indptr[1:-1]),
-            np.split(labels.ids, labels.per_row.cumsum()[:-1]),
-            strict=True,
-        )
-        return float(np.average([set(a) == set(b) for a, b in pairs], weights=weights))
-
-    def top_features(self, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
-        """For each class, the (feature, weight) pairs that speak most for it, strongest first."""
-        require(is_count(n), "n", n, "a positive integer")
-        return explain.top_features(self._fitted, n)
 
     def explain(self, text: str, label: Any = None) -> Explanation:
         """The contributions that add up to the text's score for its best label, or for `label`."""

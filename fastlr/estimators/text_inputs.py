@@ -11,13 +11,13 @@ import scipy.sparse as sp
 from fastlr.data.classes import one_spelling
 from fastlr.errors import DataWarning, InputError
 from fastlr.estimators.inputs import Target, as_target, named_target
+from fastlr.parts.cells import MISSING_TYPES
 from fastlr.parts.columns import Columns, Strings
 from fastlr.parts.labels import Labels, flag_of, indicator_length
 from fastlr.parts.records import TEXT, Records
 from fastlr.spec import limits
 
 _PART_BYTES, _BYTES_A_ROW = 1 << 20, 16
-_MISSING_TYPES = "NoneType", "NAType", "NaTType"  # the last two are pandas'
 
 
 def _one_column(values: Any, noun: str) -> Any:
@@ -59,7 +59,7 @@ def as_strings(texts: Any) -> list[str]:
                 raise InputError(
                     f"row {row} is longer than the limit of {limits.LONGEST_LINE >> 20} MiB"
                 )
-        elif type(text).__name__ in _MISSING_TYPES or (isinstance(text, float) and text != text):
+        elif type(text).__name__ in MISSING_TYPES or (isinstance(text, float) and text != text):
             missing.add(row)
         else:
             raise InputError(f"row {row} is {text!r:.40}, not a string")
@@ -97,7 +97,10 @@ def in_runs(records: Records) -> list[Records]:
     """Each is a good task for one thread."""
     if len(records) < 2:
         return [records]
-    filled = records.texts.indptr[:-1] + _BYTES_A_ROW * np.arange(len(records))
+    if TEXT in records.columns.arrays:
+        filled = records.texts.indptr[:-1] + _BYTES_A_ROW * np.arange(len(records))
+    else:
+        filled = records.nbytes // len(records) * np.arange(len(records))
     edges = np.flatnonzero(np.diff(filled // _PART_BYTES)) + 1
     return [records.run(*pair) for pair in itertools.pairwise([0, *edges.tolist(), len(records)])]
 

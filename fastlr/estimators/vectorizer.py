@@ -1,6 +1,7 @@
 """`TextVectorizer`: from strings to CSR."""
 
 import sys
+from collections import Counter
 from collections.abc import Sized
 from dataclasses import replace
 from typing import Any, Self
@@ -12,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from fastlr.data.dataset import Dataset
 from fastlr.data.local import in_memory
 from fastlr.data.validation import to_csr
-from fastlr.errors import InputError
+from fastlr.errors import InputError, warn_of
 from fastlr.estimators.pickling import PicklesPlainly
 from fastlr.estimators.text_inputs import as_records, as_strings, in_runs, text_target
 from fastlr.featurisers.featuriser import Featuriser
@@ -40,9 +41,12 @@ class TakesTexts(BaseEstimator):
 
 def featurise(learnt: Featuriser, records: Records, threads: int) -> Batch:
     runs = in_runs(records)
-    if len(runs) == 1:
-        return learnt.transform(runs[0])
-    return Batch.concatenate(list(in_threads(learnt.transform, runs, threads)))
+    batches, notes = zip(
+        *in_threads(learnt.transform_noting, runs, min(threads, len(runs))), strict=True
+    )
+    if any(notes):
+        warn_of(sum(notes, Counter()))
+    return Batch.concatenate(batches)
 
 
 def _spellings(learnt: Featuriser, runs: list[Records], threads: int) -> dict[int, str]:

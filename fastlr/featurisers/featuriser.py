@@ -1,6 +1,7 @@
 """What a model needs from the step before its scorer."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -26,6 +27,10 @@ class Featuriser(ABC):
     @abstractmethod
     def transform(self, records: Records) -> Batch:
         """The same rows, with all their belongings but the columns that became features."""
+
+    def transform_noting(self, records: Records) -> tuple[Batch, Counter[str]]:
+        """Also the counts of what the user should hear of, under messages with {} for the count."""
+        return self.transform(records), Counter()
 
     @abstractmethod
     def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:

@@ -64,6 +64,11 @@ class Strings(NamedTuple):
         return Strings(read_only(offsets(lengths)), utf8)
 
 
+def normal(name: Any) -> str:
+    """Names of columns that are equal in this form match."""
+    return " ".join(str(name).casefold().replace("_", " ").split())
+
+
 def arrow_scalar(text: str) -> Any:
     """For Arrow's functions, which would import pandas to convert a `str`."""
     return Strings.of([text]).to_arrow()[0]

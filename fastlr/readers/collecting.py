@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.data.values import numbers_of
+from fastlr.parts.cells import as_strings, as_vectors, holds_vectors
 from fastlr.parts.columns import Columns, Strings, arrow_scalar
 from fastlr.parts.records import TEXT, Records
 from fastlr.readers import labelling
@@ -13,6 +15,7 @@ from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.doubts import REJECTIONS
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import as_cell
+from fastlr.readers.sniffing.whole_rows import Wanted
 from fastlr.readers.tables import Cells, Chunk, Refusal, Task
 
 
@@ -86,6 +89,29 @@ def _with_folders(chunk: Chunk, reading: Reading) -> Chunk:
     return replace(chunk, columns=chunk.columns | folders)
 
 
+def _field(chunk: Chunk, field: Wanted) -> Any:
+    if not field.is_list:
+        return as_strings(chunk.columns[field.column])
+    try:
+        return as_vectors(chunk.columns[field.column])
+    except ValueError as error:
+        rows = enumerate(_values(chunk.columns[field.column]))
+        row = next((k for k, cell in rows if cell is not None and not holds_vectors([cell])), 0)
+        problem = (
+            f"the column {field.name!r} has no list of numbers here, as it has in the first rows"
+        )
+        raise chunk.refusal(row, problem) from error
+
+
+def _weights(chunk: Chunk, column: int) -> np.ndarray:
+    found = numbers_of(cells := as_strings(chunk.columns[column]))
+    if (bad := ~(found.numbers >= 0)).any():
+        cell = cells[row := int(bad.argmax())].as_py()
+        raise chunk.refusal(row, f"the weight {cell!r:.40} is not a number of 0 or more")
+    chunk.notes["took the comma of {} weights to part thousands, as in 1,234"] += found.doubtful
+    return found.numbers
+
+
 def collect(
     name: str, reading: Reading, request: Request, task: Task
 ) -> tuple[Records | None, Notes]:
@@ -95,10 +121,13 @@ def collect(
     if not len(chunk):
         return None, notes
     chunk = _with_folders(chunk, reading)
-    texts, absent = _texts([chunk.columns[k] for k in reading.texts], chunk.refusal)
-    notes[f"{{}} rows of {name} have no text, and were read as empty"] += absent
     carried = (_as_typed(chunk.columns[k]) for k in reading.carried)
-    arrays = {**dict(zip(request.carried, carried, strict=True)), TEXT: texts}
+    arrays = dict(zip(request.carried, carried, strict=True))
+    if reading.fields:
+        arrays |= {field.name: _field(chunk, field) for field in reading.fields}
+    else:
+        arrays[TEXT], absent = _texts([chunk.columns[k] for k in reading.texts], chunk.refusal)
+        notes[f"{{}} rows of {name} have no text, and were read as empty"] += absent
     if not reading.labels:
         return Records(columns=Columns(arrays)), notes
     for column in reading.verdicts:
@@ -108,7 +137,8 @@ def collect(
             "ignored, but their labels are taken as true; leave those rows out"
         ] += _count_rejections(chunk.columns[column])
     labels, missing = labelling.labels_of(chunk, reading)
-    part = Records(columns=Columns(arrays), labels=labels)
+    weights = None if reading.weights is None else _weights(chunk, reading.weights)
+    part = Records(columns=Columns(arrays), labels=labels, sample_weight=weights)
     if reading.layout.label_separator and not reading.layout.indicators:
         empty = int(np.count_nonzero(labels.per_row == 0))
         notes[f"{{}} rows of {name} have an empty label cell, and count as having no label"] += (
@@ -117,4 +147,7 @@ def collect(
     elif missing.any():
         notes[f"skipped {{}} rows with no label in {name}"] += int(missing.sum())
         part = part.take(~missing)
+    if part.sample_weight is not None and not part.sample_weight.all():
+        part = part.take(part.sample_weight > 0)  # or their words would enter the vocabulary
+    part = replace(part, keys=None)  # they come from `first_row`, which is not known yet
     return part if len(part) else None, notes

@@ -16,6 +16,7 @@ from fastlr.readers.sniffing.reading import decide
 from fastlr.readers.source import Source
 from fastlr.readers.tables import Table, peek
 from fastlr.runtime.threads import in_threads
+from fastlr.spec.fields import IGNORE
 from fastlr.spec.layout import Layout
 
 _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], Table]] = {
@@ -55,10 +56,16 @@ class File:
         return self.description.layout
 
 
-def _refuse_carried(source: Source, layout: Layout, request: Request) -> None:
-    if request.carried and layout.format in _WITHOUT_COLUMNS:
-        column = request.carried[0]
-        raise InputError(f"{source.name} reads as {layout.format}, which has no column {column!r}")
+def _refuse_columns(source: Source, layout: Layout, request: Request) -> None:
+    if layout.format not in _WITHOUT_COLUMNS or source.is_blank:
+        return
+    given, reads = request.given, f"{source.name} reads as {layout.format}"
+    named = [name for name, kind in request.setting("columns") or () if kind != IGNORE]
+    for column in *request.carried, *named, given.weight_column:
+        if column is not None:
+            raise InputError(f"{reads}, which has no column {column!r}")
+    if given.all_columns:
+        request.notes.doubt(f"{reads}, so --all-columns does not apply")
 
 
 def open_file(source: Source, request: Request, part_bytes: int, threads: int) -> File:
@@ -71,18 +78,18 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
         request.notes.doubt(f"{source.name} reads as {kind}, so --sheet does not apply")
     if kind == "svmlight":
         layout, counts = svmlight.described(source, layout)
-        _refuse_carried(source, layout, request)
+        _refuse_columns(source, layout, request)
         batches = svmlight.read(source, layout, part_bytes, threads, labelled=request.labelled)
         return File(source, Description(layout, "read as svmlight", counts=counts), batches)
     if kind == "vw":
         layout = Layout(kind, encoding=layout.encoding)
-        _refuse_carried(source, layout, request)
+        _refuse_columns(source, layout, request)
         is_first = request.labelled and not (request.remembered.format or source.start)
         opening = vw.first_lines(source, layout) if is_first else b""
         description = Description(layout, f"read as {layout.content}", first_lines=opening)
         return File(source, description, vw.read(source, layout, request, part_bytes, threads))
     opened = _TEXT_READERS[kind](source, layout, request)
-    _refuse_carried(source, opened.layout, request)
+    _refuse_columns(source, opened.layout, request)
     reading = decide(opened.sample, opened.layout, request)
 
     def parts() -> Iterator[Part]:

@@ -1,11 +1,10 @@
 """What a reader is asked for, and the notes that it leaves."""
 
 import collections
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastlr.errors import DataWarning
+from fastlr.errors import warn_of
 from fastlr.spec.layout import Layout
 
 
@@ -16,9 +15,7 @@ class Notes(collections.Counter[str]):
         self[message] = 1
 
     def warn(self) -> None:
-        for message, count in self.items():
-            if count:
-                warnings.warn(message.replace("{}", f"{count:,}", 1), DataWarning, stacklevel=2)
+        warn_of(self)
         self.clear()
 
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from fastlr.data.cluster import OnCluster, result, submit
 from fastlr.data.dataset import Dataset
 from fastlr.errors import InputError
-from fastlr.parts.batch import Batch
 from fastlr.parts.part import Part
 from fastlr.readers.opening import SPLITTABLE, Description, File, open_file, open_files
 from fastlr.readers.paths import sources_of
@@ -79,7 +78,7 @@ def _plan(
 
 
 def _load(_: None, shard: _Shard, carried: tuple[str, ...]) -> tuple[Part | None, Notes]:
-    request = Request(shard.layout, carried=carried)
+    request = Request(shard.layout, Layout(columns=shard.layout.columns), carried=carried)
     with _as_worker():
         file = open_file(
             shard.source, request, _PART_BYTES // 8 if shard.turns > 1 else _PART_BYTES, 1
@@ -87,7 +86,7 @@ def _load(_: None, shard: _Shard, carried: tuple[str, ...]) -> tuple[Part | None
         request.notes.clear()  # the plan has told the doubts
         parts = list(itertools.islice(file.parts, shard.turn, None, shard.turns))
     whole = parts[0].concatenate(parts) if parts else None
-    if isinstance(whole, Batch):
+    if whole is not None:
         whole = replace(whole, keys=None)  # they come from `first_row`, which is not known yet
     return whole, request.notes if shard.turn == 0 else Notes()
 

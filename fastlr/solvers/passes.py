@@ -102,7 +102,12 @@ def fun_grad(
         duals = np.empty((wave.blocks, 0, wave.width), weights.dtype)
     factors = np.ones(groups) if shrink is None else shrink
     # Where more chunks would need too many sums, the two sides of a proof can still part.
-    split = duals.size > 0 and wave.blocks * (len(chunks) - 1) < _MOST_CHUNKS and not wave.softmax
+    split = (
+        duals.size > 0
+        and with_grad
+        and wave.blocks * (len(chunks) - 1) < _MOST_CHUNKS
+        and not wave.softmax
+    )
     if split:
         tasks = np.concatenate([tasks + wave.blocks * (len(chunks) - 1), tasks])  # longest first
     arrays = as_lanes(weights), as_lanes(duals), as_lanes(factors)

@@ -5,6 +5,7 @@ centre, which moves to it after each epoch (the method of multipliers). Stops on
 """
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -107,6 +108,8 @@ class Sdca(Solver):
         self.weights[:, -earlier["weights"].shape[1] :] = earlier["weights"]
         self.dual_sums[...], self.row_gaps[...] = earlier["flow"], earlier["row_gaps"]
         np.multiply(earlier["duals"], earlier["cost"] / self.cost, self.duals, casting="same_kind")
+        if self.problem.options.prove:
+            self._add_up_duals()
         if earlier["weights"].shape != self.weights.shape:
             self._rebuild_weights()
         if earlier["cost"] == self.cost:
@@ -116,6 +119,15 @@ class Sdca(Solver):
     def lighter_state(self) -> State:
         """With only the intercepts. Half an epoch makes the other weights again from the duals."""
         return {**self.state(), "weights": self.weights[:, -1:].copy()}
+
+    def _add_up_duals(self) -> None:
+        """Each change of C has rounded them, and a proof needs their sums to the last digits."""
+        job, blocks = self.problem.job, np.arange(self.problem.wave.blocks)
+        self.dual_sums[...] = 0
+        for places, batch in self.problem.local_data.dealt():
+            bare = replace(batch, indptr=np.zeros_like(batch.indptr))
+            arguments = blocks, self.weights, None, self._duals(places)
+            self.dual_sums += passes.fun_grad(bare, job, *arguments, with_grad=False).dual_sums
 
     def _rebuild_weights(self) -> None:
         wave, cost, threads = self.problem.job

@@ -1,16 +1,19 @@
 """How to read a file. What the user leaves as None is found in the file, and a model keeps it."""
 
 import codecs
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fastlr.errors import InputError
 from fastlr.spec import limits
 from fastlr.spec.checks import require
+from fastlr.spec.fields import IGNORE, check_kind
 
 _FIRST_FORMATS = "svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines"
 FORMATS = *_FIRST_FORMATS, "json", "xlsx", "folder", "vw"
-_LATER_FIELDS = "escapechar", "sheet", "indicators"  # which version 1 of the model file lacks
+# Which version 1 of the model file lacks.
+_LATER_FIELDS = "escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"
 
 Column = str | int  # a name, or a number from 1
 
@@ -32,11 +35,22 @@ class Layout:
     escapechar: str | None = None
     sheet: str | int | None = None
     indicators: int | None = None  # the length of lists that have a 0 or 1 for each label
+    all_columns: bool | None = None  # None takes them where no column is the text
+    columns: tuple[tuple[str, str | None], ...] | None = None  # of a whole row; None is by rule
+    weight_column: str | int | None = None
 
     def __post_init__(self) -> None:
         columns = self.text_columns
         columns = (columns,) if isinstance(columns, str | int) else tuple(columns)
         object.__setattr__(self, "text_columns", columns)
+        if self.columns is not None:
+            pairs = self.columns.items() if isinstance(self.columns, Mapping) else self.columns
+            are_pairs = all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs)
+            require(are_pairs, "columns", self.columns, "a dict from names to kinds")
+            kinds = {str(name): kind and str(kind).strip().lower() for name, kind in pairs}
+            for name, kind in kinds.items():
+                check_kind(name, IGNORE if kind is None else kind)
+            object.__setattr__(self, "columns", tuple(kinds.items()) or None)
         if not isinstance(self.label_column, str | int | None):
             labels = tuple(dict.fromkeys(self.label_column))
             object.__setattr__(self, "label_column", labels if labels[1:] else (*labels, None)[0])

@@ -116,17 +116,26 @@ def with_names(model: Model, spell: Callable[[np.ndarray], list[str]]) -> Model:
 
 
 def train_featurised(
-    corpus: Corpus, rows: Examples, candidates: Sequence[Candidate], plan: Plan, watch: Watch
+    corpus: Corpus, rows: Examples | None, candidates: Sequence[Candidate], plan: Plan, watch: Watch
 ) -> Model:
     """A calibrated model, with the candidate and the C that do best on held-out rows. `rows` is
-    the corpus under any candidate, or under none, for the folds to be drawn from."""
-    folds = plan_folds(rows, plan.options)
-    options = replace(plan.options, max_weights=plan.most_weights(rows.outputs))
+    the corpus under any candidate, or under none, for the folds to be drawn from. Without it, the
+    first candidate serves."""
 
     def made(candidate: Candidate, fold: Fold | None) -> tuple[Featuriser, Examples]:
+        if fold is None and candidate in ready:
+            return ready.pop(candidate)
         featuriser, data = candidate.make(fold)
-        examples = replace(rows, data=data, n_features=featuriser.n_features)
+        examples = Examples(data, corpus.classes, corpus.multilabel, featuriser.n_features, dtype)
         return featuriser, prepared(examples, plan.options)
+
+    ready: dict[Candidate, tuple[Featuriser, Examples]] = {}
+    dtype = np.float32 if rows is None else rows.dtype
+    if rows is None:
+        _, rows = ready[candidates[0]] = made(candidates[0], None)
+    folds = plan_folds(rows, plan.options)
+    options = replace(plan.options, max_weights=plan.most_weights(rows.outputs))
+    del rows
 
     def attempt(
         candidate: Candidate,

@@ -32,23 +32,31 @@ _NONZEROS_A_CHARACTER = 0.3  # of words and their pairs; each size of character 
 _MOST_FOR_PIECES, _MOST_FOR_SINGLES = 2_000_000, 4_000_000
 
 
-class _Census(NamedTuple):
+class Census(NamedTuple):
     rows: int
     characters: int
     syllabic: int  # characters of Han, kana or Hangul, by their first byte
     blank: int  # texts
 
+    def of_filled(self) -> "Census":
+        """A column of a table may be mostly empty, which makes its texts no shorter."""
+        return self._replace(rows=self.rows - self.blank, blank=0)
 
-def _census(records: Records) -> _Census:
+
+def _census(records: Records) -> Census:
     utf8 = records.texts.utf8
     characters = np.count_nonzero(utf8.view(np.int8) >= -0x40)
     syllabic = np.count_nonzero(utf8 - np.uint8(0xE3) <= 0xED - 0xE3)
     starts = records.texts.indptr[:-1][np.diff(records.texts.indptr) > 0]
     filled = np.count_nonzero(np.maximum.reduceat(utf8, starts) > ord(" "))
-    return _Census(len(records), int(characters), int(syllabic), len(records) - int(filled))
+    return Census(len(records), int(characters), int(syllabic), len(records) - int(filled))
 
 
-def _choose_recipe(census: _Census, *, for_tree: bool) -> Recipe:
+def census_of(records: Dataset[Records]) -> Census:
+    return Census(*records.total(_census))
+
+
+def _choose_recipe(census: Census, *, for_tree: bool) -> Recipe:
     rows, characters, syllabic, _ = census
     keeps_all = rows < _MANY_TEXTS or (for_tree and characters <= _MOST_FOR_SINGLES)
     recipe = Recipe(norm="balanced", min_df=1 if keeps_all else 2)
@@ -61,16 +69,24 @@ def _choose_recipe(census: _Census, *, for_tree: bool) -> Recipe:
     return replace(recipe, char_ngrams=(2, 5))
 
 
+def nonzeros_of(census: Census, plan: Plan) -> float:
+    """About how many a flat model would have."""
+    sizes = (plan.recipe or _choose_recipe(census, for_tree=False)).char_ngrams
+    pieces = sizes[1] - sizes[0] + 1 if sizes else 0
+    return census.characters * (_NONZEROS_A_CHARACTER + pieces)
+
+
+def recipe_for(census: Census, plan: Plan) -> Recipe:
+    return plan.recipe or _choose_recipe(census, for_tree=plan.options.is_tree)
+
+
 def _settle(corpus: Corpus, plan: Plan, watch: Watch) -> tuple[Plan, Recipe]:
-    census, labels = _Census(*corpus.records.total(_census)), len(corpus.classes)
+    census, labels = census_of(corpus.records), len(corpus.classes)
     if _BLANK_SHARE * census.rows < census.blank < census.rows:
         message = f"{census.blank:,} of the {census.rows:,} texts are empty"
         warnings.warn(f"{message}: is this the right --text-column?", DataWarning, stacklevel=3)
-    sizes = (plan.recipe or _choose_recipe(census, for_tree=False)).char_ngrams
-    pieces = sizes[1] - sizes[0] + 1 if sizes else 0
-    nonzeros = census.characters * (_NONZEROS_A_CHARACTER + pieces)
-    plan = settled(plan, labels, watch, needs_tree=flat_is_slow(labels, nonzeros))
-    return plan, plan.recipe or _choose_recipe(census, for_tree=plan.options.is_tree)
+    plan = settled(plan, labels, watch, needs_tree=flat_is_slow(labels, nonzeros_of(census, plan)))
+    return plan, recipe_for(census, plan)
 
 
 def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:

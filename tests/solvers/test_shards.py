@@ -76,4 +76,5 @@ def test_a_text_fit_that_starts_from_its_trial_ends_where_a_fresh_one_does():
     model = TextClassifier().fit(texts, y)
     fresh = LogisticRegression(model.C_).fit(features := model.vectorizer_.transform(texts), y)
     assert model.gap_ <= 1e-4
+    assert max(epoch["gap"] for epoch in model.history_) < 1  # no proof came to nothing
     assert abs(model.decision_function(texts) - fresh.decision_function(features)).mean() < 0.02

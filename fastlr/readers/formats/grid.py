@@ -29,7 +29,7 @@ def wanted_cells(
                 yield line, [""] * len(columns)  # predictions must line up with a sheet's rows
             continue
         if len(fields) != width:
-            if not ragged and (filled_fields(fields[width:]) or len(fields) <= min(reading.texts)):
+            if not ragged and (filled_fields(fields[width:]) or len(fields) <= min(reading.inputs)):
                 escapes = not reading.layout.escapechar and any(x.endswith("\\") for x in fields)
                 raise source.error(
                     line,
@@ -38,6 +38,10 @@ def wanted_cells(
                     + ESCAPE_HINT
                     * escapes,
                 )
+            if reading.fields and not ragged and len(fields) <= max(reading.inputs):
+                notes[
+                    f"{{}} rows of {source.name} lack their last cells, which count as empty"
+                ] += 1
             fields += [""] * (width - len(fields))
         if header and fields[0].lstrip("\ufeff") == header[0] and fields[1:] == header[1:]:
             continue  # where files were joined

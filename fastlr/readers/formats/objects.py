@@ -4,16 +4,14 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from fastlr.parts.cells import Decimal
+from fastlr.parts.columns import normal
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.sniffing.sample import Sample, normal
+from fastlr.readers.sniffing.sample import Sample
 from fastlr.readers.source import Source
 
 Numbered = tuple[int, dict[str, Any]]  # an object, and the line that it starts on
-
-
-class Decimal(str):
-    """A number with a fraction, as it was typed: the label 1.50 is not the label 1.5."""
 
 
 DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)

@@ -79,7 +79,7 @@ class _File:
 
         @functools.cache
         def sampled_bytes() -> int:
-            return sum(sum(map(len, x)) // len(x) for x in map(sample.cells, reading.texts))
+            return sum(sum(map(len, x)) // len(x) for x in map(sample.cells, reading.inputs))
 
         def whole(group: int, first: int) -> Chunk:
             with self.opened() as file:

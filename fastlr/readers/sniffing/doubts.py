@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from fastlr.parts.columns import normal
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.roles import GIVEN, GUESSED, NAMED, Role, has_a_label_name
-from fastlr.readers.sniffing.sample import Sample, filled, is_number, is_prose, normal
+from fastlr.readers.sniffing.sample import Sample, filled, is_number, is_prose
 from fastlr.spec.layout import Column
 
 REJECTIONS = frozenset({"reject", "rejected", "ignore", "ignored", "discard", "discarded"})
@@ -36,8 +37,12 @@ def check_stand_ins(sample: Sample, labels: Role, texts: Role, request: Request)
         if len(sample.in_use) > 1 and not is_prose_like:
             raise sample.refusal(f"{lacks}, and {taken} does not look like text", "--text-column")
         request.notes.doubt(f"{sample.file}: {lacks}; took {taken}, or name one with --text-column")
-    label = _missing(sample, remembered.label_columns)
-    if label and has_header and request.labelled and labels.reason != GIVEN:
+    check_label(sample, labels, request)
+
+
+def check_label(sample: Sample, labels: Role, request: Request) -> None:
+    label = _missing(sample, request.remembered.label_columns)
+    if label and sample.names is not None and request.labelled and labels.reason != GIVEN:
         request.notes.doubt(
             f"{sample.file}: there is no column {label}, which had the label in training; "
             f"took {sample.listed(labels.columns)}, or name one with --label-column"
@@ -76,9 +81,7 @@ def _likely_list(labels: set[str]) -> tuple[str, str] | None:
     return None
 
 
-def doubt_guesses(
-    sample: Sample, labels: Role, texts: Role, unused: Sequence[int], request: Request
-) -> None:
+def doubt_texts(sample: Sample, texts: Role, unused: Sequence[int], request: Request) -> None:
     def doubt(message: str) -> None:
         request.notes.doubt(f"{sample.file}: {message}")
 
@@ -92,10 +95,18 @@ def doubt_guesses(
         if numeric := [k for k in texts.columns if _has_only_numbers(sample, k)]:
             taken = sample.listed(numeric)
             doubt(f"took {taken} as text, but it has only numbers; --text-column settles it")
-    if not request.labelled:
-        return
-    if texts.reason == GUESSED and has_a_label_name(sample.titles[texts.columns[0]]):
+    if (
+        request.labelled
+        and texts.reason == GUESSED
+        and has_a_label_name(sample.titles[texts.columns[0]])
+    ):
         doubt(f"took {sample.listed(texts.columns)} as the text; --text-column settles it")
+
+
+def doubt_labels(sample: Sample, labels: Role, request: Request) -> None:
+    def doubt(message: str) -> None:
+        request.notes.doubt(f"{sample.file}: {message}")
+
     if labels.reason == GUESSED and sample.names is not None and sample.folders:
         doubt(
             f"took {sample.listed(labels.columns)} as the label, not the folders' "

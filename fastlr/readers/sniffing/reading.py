@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from fastlr.parts.labels import indicator_length, listed_labels
 from fastlr.readers.request import Request
-from fastlr.readers.sniffing import doubts, roles
+from fastlr.readers.sniffing import doubts, roles, whole_rows
+from fastlr.readers.sniffing.roles import Role
 from fastlr.readers.sniffing.sample import Sample
+from fastlr.readers.sniffing.whole_rows import Wanted
 from fastlr.spec.layout import Layout
 
 
@@ -23,10 +25,20 @@ class Reading:
     whole_numbers: bool = False  # labels that are floats only because some are missing
     sample: Sample | None = None
     reasons: str = ""
+    fields: Sequence[Wanted] = ()  # of whole rows, which have no `texts`
+
+    @property
+    def inputs(self) -> Sequence[int]:
+        return self.texts or [field.column for field in self.fields]
 
     @property
     def wanted(self) -> set[int]:
-        return {*self.labels, *self.texts, *self.carried, *self.verdicts}
+        weights = [] if self.weights is None else [self.weights]
+        return {*self.labels, *self.inputs, *self.carried, *self.verdicts, *weights}
+
+    @property
+    def weights(self) -> int | None:
+        return None if self.sample is None else self.sample.weights
 
     @property
     def columns(self) -> list[int]:
@@ -53,48 +65,91 @@ def _indicators(sample: Sample, column: int, layout: Layout, request: Request) -
     return length
 
 
-def _reasons(sample: Sample, labels: roles.Role, texts: roles.Role, unused: Sequence[int]) -> str:
+def _label_words(sample: Sample, labels: Role) -> str:
     several = "labels are the 0/1 columns" if labels.columns[1:] else "label is column"
-    reasons = [
-        f"the {several} {sample.listed(labels.columns)}, the text {sample.listed(texts.columns)} "
-        f"({' and '.join(dict.fromkeys([labels.reason, texts.reason]))})"
-    ]
-    reasons += ["no header"] * (sample.names is None)
-    return "; ".join(reasons + [f"not used: {sample.listed(unused, ', ')}"] * bool(unused))
+    return f"the {several} {sample.listed(labels.columns)}"
 
 
-def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
-    """`layout` has the format and, for a table, its shape."""
-    lists = bool(layout.label_separator)
-    if sample is None:
-        return Reading(layout, labels=(0,) * request.labelled, lists=lists)
-    labels, texts = roles.choose(sample, request)
+def _of_text(
+    sample: Sample, layout: Layout, chosen: tuple[Role, Role], request: Request
+) -> Reading:
+    labels, texts = chosen
     doubts.check_stand_ins(sample, labels, texts, request)
     carried = [sample.require(column, "its name or number") for column in request.carried]
     used = {*labels.columns, *texts.columns, *carried}
     unused = [k for k in (*sample.in_use, *sample.folders) if k not in used]
-    doubts.doubt_guesses(sample, labels, texts, unused, request)
+    doubts.doubt_texts(sample, texts, unused, request)
     layout = replace(layout, text_columns=tuple(map(sample.reference, texts.columns)))
+    reading = Reading(layout, (), texts.columns, carried, sample=sample)
     if not request.labelled:
-        return Reading(layout, (), texts.columns, carried, sample=sample)
+        return reading
+    reasons = [
+        f"{_label_words(sample, labels)}, the text {sample.listed(texts.columns)} "
+        f"({' and '.join(dict.fromkeys([labels.reason, texts.reason]))})"
+    ]
+    reasons += ["no header"] * (sample.names is None)
+    if unused:
+        reasons.append(f"not used: {sample.listed(unused, ', ')} (--all-columns takes whole rows)")
+    verdicts = doubts.verdict_columns(sample, unused)
+    return replace(reading, verdicts=verdicts, reasons="; ".join(reasons))
 
+
+def _of_whole_rows(sample: Sample, layout: Layout, labels: Role, request: Request) -> Reading:
+    remembered = request.remembered
+    kinds = remembered.columns or whole_rows.first_kinds(sample, labels.columns, request.given)
+    fields = whole_rows.wanted(sample, kinds, remembered)
+    if request.labelled and set(labels.columns) & {field.column for field in fields}:
+        raise sample.refusal("cannot tell which column is the label", "--label-column")
+    doubts.check_label(sample, labels, request)
+    carried = [sample.require(column, "its name or number") for column in request.carried]
+    reasons = [f"{_label_words(sample, labels)} ({labels.reason})"]
+    reasons += ["no header"] * (sample.names is None)
+    if not whole_rows.is_asked_for(request):
+        reasons.append("no one column is the text, so all are taken, as by --all-columns")
+    layout = replace(layout, columns=kinds)
+    return Reading(
+        layout, (), (), carried, sample=sample, reasons="; ".join(reasons), fields=fields
+    )
+
+
+def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
+    """`layout` has the format and, for a table, its shape."""
+    lists, given = bool(layout.label_separator), request.given
+    if sample is None:
+        return Reading(layout, labels=(0,) * request.labelled, lists=lists)
+    if given.weight_column is not None:
+        weights = sample.require(given.weight_column, "--weight-column")
+        sample = replace(sample, weights=weights)
+        layout = replace(layout, weight_column=sample.reference(weights))
+    is_whole = whole_rows.is_asked_for(request)
+    labels, texts = (
+        (Role(), Role()) if is_whole and not request.labelled else roles.choose(sample, request)
+    )
+    if sample.weights in (*labels.columns, *texts.columns):
+        raise sample.refusal("the weight is also the label or the text", "--weight-column")
+    is_first = request.labelled and request.remembered.format is None
+    has_others = len(sample.in_use) > len(labels.columns)
+    if is_whole or (is_first and has_others and not texts.columns and given.all_columns is None):
+        reading = _of_whole_rows(sample, layout, labels, request)
+    else:
+        reading = _of_text(sample, layout, (labels, texts), request)
+    if not request.labelled:
+        return reading
+
+    doubts.doubt_labels(sample, labels, request)
     first, several = labels.columns[0], len(labels.columns) > 1
     floats = [
         value for value in sample.values(first) if isinstance(value, float) and value == value
     ]
     layout = replace(
-        layout,
+        reading.layout,
         label_column=tuple(map(sample.reference, labels.columns)),
         indicators=None if several else _indicators(sample, first, layout, request),
     )
-    return Reading(
-        layout,
-        labels.columns,
-        texts.columns,
-        carried,
-        doubts.verdict_columns(sample, unused),
+    return replace(
+        reading,
+        layout=layout,
+        labels=labels.columns,
         lists=lists or several or sample.has_lists(first),
         whole_numbers=all(map(float.is_integer, floats)),
-        sample=sample,
-        reasons=_reasons(sample, labels, texts, unused),
     )

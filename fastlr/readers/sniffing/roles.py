@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fastlr.parts.columns import normal
 from fastlr.parts.labels import flag_of
 from fastlr.readers.request import Request
-from fastlr.readers.sniffing.sample import Sample, filled, is_prose, normal, repeats
+from fastlr.readers.sniffing.sample import Sample, filled, is_prose, repeats
 from fastlr.spec.layout import Column, Layout
 
 _LABEL_NAMES = "label class category categories target sentiment tag intent topic polarity y"
@@ -36,6 +37,7 @@ def is_given_name(cell: str, layouts: Sequence[Layout]) -> bool:
 
 def given_names(layouts: Sequence[Layout]) -> set[str]:
     given = [c for layout in layouts for c in (*layout.label_columns, *layout.text_columns)]
+    given += [name for layout in layouts for name, _ in layout.columns or ()]
     return {normal(c) for c in given if isinstance(c, str) and not c.isdecimal()}
 
 

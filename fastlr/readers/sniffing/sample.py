@@ -7,15 +7,12 @@ from functools import cached_property
 from typing import Any
 
 from fastlr.errors import InputError
+from fastlr.parts.columns import normal
 from fastlr.spec.layout import Column
 
 _NUMBER = re.compile(r"[-+]?[\d.,:/ -]+")
 _LONG_FOR_A_LABEL = 40
 _MOST_LISTED = 30
-
-
-def normal(name: Any) -> str:
-    return " ".join(str(name).casefold().replace("_", " ").split())
 
 
 def as_cell(value: Any) -> str:
@@ -57,6 +54,7 @@ class Sample:
     partition: tuple[tuple[str, str], ...] = ()
     is_costly: bool = False  # a column is read only when it is looked at
     hint: str = ""  # where else the columns may be
+    weights: int | None = None  # the column of sample weights, which takes no other role
     _fetched: dict[int, Sequence[Any]] = field(default_factory=dict)
 
     def values(self, column: int) -> Sequence[Any]:
@@ -89,9 +87,10 @@ class Sample:
     @cached_property
     def in_use(self) -> list[int]:
         """The file's own columns, less the empty ones that a spreadsheet adds."""
+        own = [k for k in range(self.width) if k != self.weights]
         if self.names is not None:
-            return [k for k, name in enumerate(self.names) if name.strip()]
-        return [k for k in range(self.width) if self.width == 1 or filled(self.cells(k))]
+            return [k for k in own if self.names[k].strip()]
+        return [k for k in own if self.width == 1 or filled(self.cells(k))]
 
     @property
     def folders(self) -> list[int]:

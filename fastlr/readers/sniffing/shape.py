@@ -170,7 +170,7 @@ def find_shape(source: Source, layout: Layout, request: Request) -> tuple[Layout
     dialect = dialect._replace(delimiter=_delimiter(source, head, dialect, request))
     declared = given.format or given.text_columns or given.delimiter
     is_named = re.search(r"\.[ct]sv(\.\w+)?$", source.name.lower())
-    surely_a_table = bool(request.labelled or declared or is_named)
+    surely_a_table = bool(request.labelled or declared or is_named or request.remembered.columns)
     try:
         rows = list(delimited.rows(source, head, 1, dialect, is_all=is_all))
     except InputError:

@@ -20,6 +20,8 @@ def sample_share(rows: int, classes: int) -> float:
 
 
 def drawn(part: P, share: float) -> P:
+    if share == 1:
+        return part
     return part.take(part.row_keys % np.uint32(_LOTS) < share * _LOTS)
 
 

@@ -1,0 +1,143 @@
+"""Whole rows with no tuning: two real tables, and a generated click log."""
+
+import importlib.util
+import os
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import processes
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from pyarrow import csv
+from sklearn import linear_model
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from test_large import VOWPAL_WABBIT
+from timing import Timed, best_time
+from workloads import DATA, SCRATCH
+
+from fastlr import TableClassifier
+
+CLICKS = int(os.environ.get("FASTLR_BENCH_CLICKS", 10_000_000))
+NUMBERS, CATEGORIES, AT_ONCE = 13, 26, 250_000
+
+
+def table(name, label):
+    """(X, y) to train on, and to test on."""
+    if not (folder := DATA / "tables" / name).is_dir():
+        pytest.skip(f"{name} is not under FASTLR_DATA")
+    frames = (pd.read_csv(folder / f"{split}.csv.gz") for split in ("train", "test"))
+    return [(frame.drop(columns=label), frame[label]) for frame in frames]
+
+
+def test_posts(race):
+    train, test = ((X.fillna({"body": ""}), y) for X, y in table("posts", "topic"))
+    usual = make_pipeline(
+        make_column_transformer(
+            (TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2), min_df=2), "title"),
+            (TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2), min_df=2), "body"),
+            (OneHotEncoder(handle_unknown="ignore"), ["domain", "is_self"]),
+            (StandardScaler(), ["score", "comments"]),
+        ),
+        linear_model.LogisticRegression(C=10, max_iter=1000),
+    )
+    ours = race.ours(lambda: TableClassifier().fit(*train), rounds=3).score(*test)
+    timed = best_time(lambda: usual.fit(*train))
+    theirs = timed.result.score(*test)
+    peer = f"scikit-learn's usual pipeline; accuracy {ours:.2%} against {theirs:.2%}"
+    race.against("whole rows", 5, peer, timed, lambda *both: ours >= max(theirs, 0.785))
+
+
+def test_access(race):
+    train, (X, y) = table("access", "ACTION")
+    model = race.ours(lambda: TableClassifier().fit(*train), rounds=3)
+    area = roc_auc_score(y, model.decision_function(X))
+    race.note("a table with no text (floor 0.865)", f"ROC AUC {area:.4f}, {race.seconds:.1f} s")
+    assert area >= 0.865
+
+
+def clicks(seed):
+    """Long-tailed counts with gaps, and Zipf categories of 10 to a million values, in hex. A hidden
+    model has a curve for each count and a weight for each value."""
+    hidden, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    columns, scores = {}, np.full(AT_ONCE, -1.5)
+    for k in range(NUMBERS):
+        counts = rng.lognormal(hidden.uniform(0, 5), 1.5, AT_ONCE).astype(np.int64)
+        is_empty = rng.random(AT_ONCE) < hidden.uniform(0, 0.4)
+        curve = hidden.normal(0, 0.4) * np.sin(np.log1p(counts) * hidden.uniform(0.3, 1))
+        columns[f"I{k + 1}"], scores = pa.array(counts, mask=is_empty), scores + curve * ~is_empty
+    for k, size in enumerate(np.geomspace(10, 1e6, CATEGORIES).astype(int)):
+        ranks = (size ** rng.random(AT_ONCE)).astype(np.int64)
+        distinct, places = np.unique(ranks, return_inverse=True)
+        words = [f"{(rank * 2654435761 + k) % 2**32:08x}" for rank in distinct.tolist()]
+        columns[f"C{k + 1}"] = pa.array(words).take(places)
+        scores += hidden.normal(0, 0.25, size + 1)[ranks]
+    return pa.table({"label": (scores > rng.logistic(size=AT_ONCE)).astype(int), **columns})
+
+
+def as_vowpal_wabbit(rows):
+    """As its users prepare such logs: each count's logarithm is a value, and also a category."""
+    fields = [pa.array(np.where(rows["label"], "1 |i", "-1 |i"))]
+    for name in rows.column_names[1 : NUMBERS + 1]:
+        logs = pc.log1p(rows[name].cast(pa.float64()))
+        value, level = (
+            pc.round(logs, 2).cast("string"),
+            pc.floor(pc.multiply(logs, 2)).cast("string"),
+        )
+        fields.append(pc.binary_join_element_wise(f"{name}:", value, f" {name}_", level, ""))
+    fields.append("|c")
+    fields += [
+        pc.binary_join_element_wise(x, rows[x], "_") for x in rows.column_names[-CATEGORIES:]
+    ]
+    lines = pc.binary_join_element_wise(*fields, " ", null_handling="skip")
+    return "\n".join([*lines.to_pylist(), ""]).encode()
+
+
+def click_files(name, seeds):
+    """As CSV, and for Vowpal Wabbit."""
+    paths = [SCRATCH / f"clicks-{name}.{suffix}" for suffix in ("csv", "vw")]
+    if not paths[1].exists():
+        SCRATCH.mkdir(parents=True, exist_ok=True)
+        partial = paths[1].with_suffix(".partial")
+        with open(paths[0], "wb") as plain, open(partial, "wb") as other:
+            for seed in seeds:
+                options = csv.WriteOptions(include_header=seed == seeds[0], quoting_style="none")
+                csv.write_csv(rows := clicks(seed), plain, options)
+                other.write(as_vowpal_wabbit(rows))
+        partial.rename(paths[1])
+    return paths
+
+
+def test_a_click_log(race, tmp_path, passes=3):
+    if importlib.util.find_spec("vowpalwabbit") is None:
+        pytest.skip("vowpalwabbit is not installed")
+    train, held = click_files(CLICKS, range(2, 2 + CLICKS // AT_ONCE)), click_files("held", [1])
+    model = tmp_path / "model"
+    peak = race.ours(lambda: processes.train(train[0], "-o", model, "--memory", "1G"), 1, 0)
+    ours = processes.report("evaluate", model, held[0])["log_loss"]
+
+    def run(flags):
+        processes.output(
+            sys.executable, "-c", VOWPAL_WABBIT, f"--quiet --loss_function logistic {flags}"
+        )
+
+    signs, started, results = 2 * pd.read_csv(held[0])["label"] - 1, time.time(), []
+    saving = f"--cache_file {tmp_path}/cache --holdout_off --save_per_pass -f {tmp_path}/vw"
+    run(f"-d {train[1]} -b 24 --passes {passes} {saving}")
+    (tmp_path / "cache").unlink()
+    for saved in (tmp_path / f"vw.{number + 1}" for number in range(passes)):
+        run(f"-t -i {saved} -d {held[1]} -p {tmp_path}/scores")
+        loss = np.logaddexp(0, -signs * np.loadtxt(tmp_path / "scores")).mean()
+        results.append((loss, saved.stat().st_mtime - started))
+    best = min(results)[0]
+    seconds = min(at for loss, at in results if loss <= best * 1.001)
+    race.note("Vowpal Wabbit's passes", ", ".join(f"{x:.4f} at {at:.0f} s" for x, at in results))
+    race.note("click log", f"peak {peak:.0f} MiB, model {model.stat().st_size / 1e6:.0f} MB")
+    peer = f"Vowpal Wabbit; log loss {ours:.4f} against {best:.4f}"
+    race.against("click log", 3, peer, Timed(seconds, best), lambda *both: ours <= best * 1.001)

@@ -1,0 +1,193 @@
+"""From the strings of a table's column to hashes, numbers and the fields of dates."""
+
+import math
+
+import numpy as np
+
+from fastlr.kernels.hashed import SEED, extended
+from fastlr.runtime.jit import helper, kernel
+
+# What a number's marks say: nothing; a decimal point; a decimal comma; either, as 1,234 does.
+PLAIN, POINT, COMMA, EITHER = range(4)
+# The fields of a date. The first three are as written; a month's name stands as minus its number.
+FIRST, SECOND, THIRD, SECONDS, MARK = range(5)
+
+_SPACE, _ZERO, _DOT, _COMMA, _PLUS, _MINUS, _COLON, _SLASH, _OPEN, _CLOSE = b" 0.,+-:/()"
+_A, _E, _Z = b"aez"
+_LOWER_CASE = 0x20
+_DECORATIONS = np.zeros(256, bool)  # blanks, and the bytes of $ % ' ’ € £ ¥ and no-break spaces
+_DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
+_LONG_MINUS = 0x88  # the second byte of −
+_POWERS = 10.0 ** np.arange(23)
+
+
+def _words(text: str) -> np.ndarray:
+    return np.array([int.from_bytes(word.encode()) for word in text.split()])
+
+
+_MONTHS = _words("jan feb mar apr may jun jul aug sep oct nov dec")
+_HALVES = _words("am pm")
+_IDLE_WORDS = _words("t z utc gmt at st nd rd th mon tue wed thu fri sat sun")
+
+
+@helper
+def _digit(byte: int) -> int:
+    return byte - _ZERO if _ZERO <= byte <= _ZERO + 9 else -1
+
+
+@kernel
+def hash_values(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
+    """Without outer blanks, ASCII's letter case, and the zeros that end a number's fraction."""
+    for row in range(len(out)):
+        start, stop = indptr[row], indptr[row + 1]
+        while start < stop and utf8[np.uint64(start)] <= _SPACE:
+            start += 1
+        while start < stop and utf8[np.uint64(stop - 1)] <= _SPACE:
+            stop -= 1
+        running = shortest = SEED
+        dots = others = 0
+        for at in range(start, stop):
+            byte = np.int64(utf8[np.uint64(at)])
+            byte |= _LOWER_CASE * (np.uint64(byte - ord("A")) < np.uint64(26))
+            running = extended(running, byte)
+            dots += byte == _DOT
+            others += (np.uint64(byte - _MINUS) > np.uint64(_ZERO + 9 - _MINUS)) | (byte == _SLASH)
+            if not dots or byte > _ZERO:
+                shortest = running
+        out[row] = shortest if dots == 1 and not others else running
+
+
+@kernel
+def clear_among(hashes: np.ndarray, unwanted: np.ndarray) -> None:
+    for other in unwanted:
+        for row in range(len(hashes)):
+            hashes[row] = np.uint64(0) if hashes[row] == other else hashes[row]
+
+
+@helper
+def _scaled(digits: float, exponent: int) -> float:
+    if abs(exponent) >= len(_POWERS):
+        return digits * 10.0 ** float(exponent) if digits else 0.0
+    return digits * _POWERS[exponent] if exponent >= 0 else digits / _POWERS[-exponent]
+
+
+@helper
+def _number(utf8: np.ndarray, at: int, stop: int, marks_decimals: int) -> tuple[float, int]:
+    """NaN if it is none. `marks_decimals` settles a mark that could also part thousands."""
+    sign, digits, count, run, marks, last, leads = 1.0, 0.0, 0, 0, 0, 0, False
+    is_mixed, has_ended, exponent = False, False, 0
+    while at < stop:
+        byte = np.int64(utf8[np.uint64(at)])
+        at += 1
+        if _digit(byte) >= 0 and not has_ended:
+            digits, count, run = digits * 10 + (byte - _ZERO), count + 1, run + 1
+        elif (byte == _DOT) | (byte == _COMMA):
+            if is_mixed or (marks and not (run == 3 and leads)):
+                return np.nan, PLAIN
+            leads = leads if marks else 0 < run <= 3 and digits > 0
+            is_mixed, marks, last, run = marks > 0 and byte != last, marks + 1, byte, 0
+        elif count == 0 and ((byte == _MINUS) | (byte == _LONG_MINUS) | (byte == _OPEN)):
+            sign = -1.0
+            at += byte == _LONG_MINUS
+        elif count and byte | _LOWER_CASE == _E and at < stop:
+            is_negative = utf8[at] == _MINUS
+            first = at + (is_negative | (utf8[at] == _PLUS))
+            for k in range(first, stop):
+                if _digit(utf8[k]) < 0 or k - first > 2:
+                    return np.nan, PLAIN
+                exponent = exponent * 10 + (utf8[k] - _ZERO)
+            exponent, at, leads = -exponent if is_negative else exponent, stop, False
+        elif _DECORATIONS[byte] or (byte == _CLOSE and sign < 0) or (byte == _PLUS and not count):
+            # Within a number, a blank or an apostrophe only parts thousands.
+            if count and at < stop and _digit(utf8[at]) >= 0:
+                group = 1
+                while at + group < stop and _digit(utf8[at + group]) >= 0:
+                    group += 1
+                has_ended = group != 3 or run > 3 or marks > 0
+                run = 0
+        else:
+            return np.nan, PLAIN
+    own = POINT if last == _DOT else COMMA
+    if count == 0 or (marks > 1 and not is_mixed and run != 3):
+        return np.nan, PLAIN
+    if marks == 0:
+        form, is_decimal = PLAIN, False
+    elif marks > 1 and not is_mixed:
+        form, is_decimal = POINT + COMMA - own, False
+    elif marks == 1 and run == 3 and leads:
+        form, is_decimal = EITHER if own == COMMA else PLAIN, own == marks_decimals
+    else:
+        form, is_decimal = own, True
+    value = sign * _scaled(digits, exponent - run * is_decimal)
+    return value if math.isfinite(value) else np.nan, form
+
+
+@kernel
+def parse_numbers(
+    utf8: np.ndarray, indptr: np.ndarray, marks_decimals: int, out: np.ndarray, forms: np.ndarray
+) -> None:
+    """`forms` counts how many have each form."""
+    for row in range(len(out)):
+        out[row], form = _number(utf8, indptr[row], indptr[row + 1], marks_decimals)
+        forms[form] += 1
+
+
+@helper
+def _place(word: int, among: np.ndarray) -> int:
+    """From 1, or 0."""
+    for k in range(len(among)):
+        if among[k] == word:
+            return k + 1
+    return 0
+
+
+@helper
+def _date(utf8: np.ndarray, at: int, stop: int, out: np.ndarray) -> bool:
+    fields = clock = hour = zone = before = zone_parts = 0
+    while at < stop:
+        byte, start, token = np.int64(utf8[at]), at, 0
+        if _digit(byte) >= 0:
+            while at < stop and _digit(utf8[at]) >= 0:
+                token = min(token * 10 + (utf8[at] - _ZERO), 1 << 40)
+                at += 1
+            if fields < 3:
+                if at - start > 4 or at - start == 3:
+                    return False
+                out[fields], fields = token, fields + 1
+            elif clock and ((before == _PLUS) | (before == _MINUS) or zone):
+                zone = zone or (1 if before == _MINUS else -1)
+                minutes = token // 100 * 60 + token % 100 if at - start == 4 else token * 60
+                out[SECONDS] += zone * 60 * (token if zone_parts else minutes)
+                zone_parts += 1
+            elif clock < 3 and token <= (60 if clock else 24) and (before == _COLON) == (clock > 0):
+                hour = hour if clock else token
+                out[SECONDS] += token * (3600 if clock == 0 else 60 if clock == 1 else 1)
+                clock += 1
+            elif clock != 3 or not ((before == _DOT) | (before == _COMMA)):
+                return False
+        elif _A <= byte | _LOWER_CASE <= _Z:
+            while at < stop and _A <= utf8[at] | _LOWER_CASE <= _Z:
+                token = token << 8 | utf8[at] | _LOWER_CASE if at - start < 3 else token
+                at += 1
+            month, half = _place(token, _MONTHS), _place(token, _HALVES)
+            if month and fields < 2:
+                out[fields], fields = -month, fields + 1
+            elif half and clock:
+                out[SECONDS] += (hour % 12 + 12 * (half - 1) - hour) * 3600
+            elif not _place(token, _IDLE_WORDS):
+                return False
+        elif byte > _COLON:
+            return False
+        else:
+            out[MARK] = byte if fields == 1 else out[MARK]
+            at += 1
+        before = byte
+    return fields == 3
+
+
+@kernel
+def parse_dates(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
+    """`out` is zeros, and has a row of fields for each string. `SECOND` is 0 for no date."""
+    for row in range(len(out)):
+        if not _date(utf8, indptr[row], indptr[row + 1], out[row]):
+            out[row, SECOND] = 0

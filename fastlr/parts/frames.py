@@ -1,0 +1,65 @@
+"""From a table in memory to `Records`: pandas, polars, Arrow, or a dict of columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastlr.errors import InputError
+from fastlr.parts import cells
+from fastlr.parts.columns import Columns, normal
+from fastlr.parts.records import Records
+
+_LOOKED_AT = 1000
+
+
+def _titles(table: Any) -> list[Any]:
+    titles = table if isinstance(table, Mapping) else getattr(table, "columns", None)
+    if (titles := getattr(table, "column_names", titles)) is None:
+        raise InputError(
+            f"expected a pandas, polars or Arrow table, not {type(table).__name__}; "
+            "TextClassifier takes a list of texts, and LogisticRegression a matrix"
+        )
+    return list(titles)
+
+
+def column_names(table: Any) -> list[str]:
+    names = [str(title).strip() for title in _titles(table)]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"two columns are called {twice!r}; rename one")
+    return names
+
+
+def place_of(name: str, names: Sequence[str]) -> int | None:
+    """By its very name, or else by the one name that differs only in letter case or the like."""
+    if name in names:
+        return names.index(name)
+    alike = [k for k, other in enumerate(names) if normal(other) == normal(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _array(name: str, column: Any) -> Any:
+    import pyarrow as pa
+
+    try:
+        array = column.to_arrow() if hasattr(column, "to_arrow") else column
+        if not isinstance(array, pa.Array | pa.ChunkedArray):
+            array = pa.array(array, from_pandas=True)
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        first = array.drop_null()[:_LOOKED_AT].to_pylist() if pa.types.is_nested(array.type) else []
+    except (pa.ArrowException, OverflowError, UnicodeError):  # its cells are of several types
+        array = first = list(column)
+    try:
+        return cells.as_vectors(array) if cells.holds_vectors(first) else cells.as_strings(array)
+    except ValueError as error:
+        raise InputError(f"some cells of the column {name!r} are no lists of numbers") from error
+
+
+def table_records(table: Any, wanted: Sequence[str]) -> Records:
+    titles, names = _titles(table), column_names(table)
+    places = {name: place_of(name, names) for name in wanted}
+    if missing := [repr(name) for name, place in places.items() if place is None]:
+        raise InputError(f"there is no column {' or '.join(missing[:8])}, which the model uses")
+    arrays = {name: _array(name, table[titles[k]]) for name, k in places.items() if k is not None}
+    if len(set(map(len, arrays.values()))) != 1:
+        raise InputError("the columns differ in length" if arrays else "there is no column to use")
+    return Records(columns=Columns(arrays))

@@ -1,0 +1,147 @@
+"""The rule that gives a column its kind."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastlr.data import values
+from fastlr.parts import cells
+from fastlr.parts.columns import Strings
+from fastlr.spec.fields import CATEGORY, DATE, IGNORE, NUMBER, TEXT, VECTOR
+from fastlr.training.whole_rows.evidence import is_unordered
+
+BINS = 16
+_ROWS_A_BIN = 250  # with that many in each, there are twice as many bins
+FEW_VALUES = 32  # each gets a bin of its own
+
+_LOOKED_AT = 300  # cells
+_READABLE = 0.8  # of the filled cells of a number or date
+_UNIQUE, _REPEATING = 0.98, 0.6  # distinct values for each filled cell
+_SENTENCE_WORDS, _LONG_FOR_A_CATEGORY = 4, 40
+_FREQUENT, _SPIKE = 8, 5  # rows of a value; and how many times its neighbours' that is, for a code
+_ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "row", "rowid", "unnamed", "pk"}
+_CODE_WORDS = _ID_WORDS - {"index", "row"} | {"code", "zip", "zipcode", "postcode", "sku", "type"}
+_TIME_WORDS = {"time", "timestamp", "date", "datetime", "created", "updated", "at", "utc", "ts"}
+_TEXT_WORDS = {"text", "title", "body", "subject", "message", "description", "review", "comment"}
+_WRITTEN_VECTOR = re.compile(r"[\[({]\s*[-+.\deE]+([\s,;]+[-+.\deE]+)+\s*[\])}]")
+_LEADING_ZERO = re.compile(r"0\d+")
+_SINCE_1990, _UNTIL_2100 = 6e8, 4e9
+
+
+def knots_of(numbers: np.ndarray) -> np.ndarray:
+    """The least, the edges of bins of about equal size, and the largest."""
+    known = np.sort(numbers[~np.isnan(numbers)])
+    if not len(known):
+        return np.zeros(2)
+    edges = np.unique(known)
+    if len(edges) > FEW_VALUES:  # a value that fills bins alone must not share one
+        bins = 2 * BINS if len(known) >= 2 * BINS * _ROWS_A_BIN else BINS
+        cuts = known[np.arange(bins) * len(known) // bins]
+        after = np.searchsorted(edges, cuts[1:][cuts[1:] == cuts[:-1]], "right")
+        edges = np.union1d(cuts, edges[after[after < len(edges)]])
+    return np.append(edges, known[-1])
+
+
+class Column:
+    """In a sample of the rows. `labels` has a class for each."""
+
+    def __init__(self, name: str, array: Any, labels: np.ndarray) -> None:
+        self.name, self.array, self.labels = name, array, labels
+        self._words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+    @cached_property
+    def strings(self) -> Any:
+        return cells.as_strings(self.array)
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return values.hashes_of(self.strings)
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        if cells.are_vectors(self.array):
+            return values.vectors_of(self.array)[0] > 0
+        return self.hashes != 0
+
+    @cached_property
+    def numbers(self) -> values.Values:
+        return values.numbers_of(self.strings)
+
+    @cached_property
+    def dates(self) -> values.Values:
+        return values.dates_of(self.strings)
+
+    @cached_property
+    def distinct_share(self) -> float:
+        return len(np.unique(self.hashes[self.filled])) / max(int(self.filled.sum()), 1)
+
+    @cached_property
+    def _some(self) -> list[str]:
+        rows, strings = np.flatnonzero(self.filled), Strings.from_arrow(self.strings)
+        return [strings.text(row).strip() for row in rows[:: len(rows) // _LOOKED_AT + 1].tolist()]
+
+    def _mostly(self, holds: Any) -> bool:
+        return sum(map(bool, map(holds, self._some))) > len(self._some) / 2
+
+    def _is_readable(self, found: values.Values) -> bool:
+        return bool(found.strays <= (1 - _READABLE) * np.count_nonzero(self.filled))
+
+    def _is_spiky(self, whole: np.ndarray) -> bool:
+        """Counts and measures are about as common as their neighbours, or are round numbers."""
+        distinct, counts = np.unique(whole, return_counts=True)
+        are_next = np.diff(distinct) == 1
+        neighbours = np.append(counts[1:] * are_next, 0) + np.append(0, counts[:-1] * are_next)
+        is_spike = (counts >= _FREQUENT) & (counts * 2 >= _SPIKE * neighbours) & (distinct > 99)
+        is_round = np.isin(distinct % 10, (0, 5, 9)) | (distinct % 64 == 0)
+        return bool(counts[is_spike].sum() > len(whole) / 3 and is_round[is_spike].mean() < 0.7)
+
+    def _of_whole_numbers(self, whole: np.ndarray) -> str:
+        if self._words & _TIME_WORDS:
+            seconds = self.dates.numbers[self.filled]
+            if ((seconds > _SINCE_1990) & (seconds < _UNTIL_2100)).mean() >= _READABLE:
+                return DATE
+        if self.distinct_share >= _UNIQUE and len(whole) > BINS:
+            counts_rows = (np.diff(whole) > 0).all() or np.ptp(whole) < 1.2 * len(whole)
+            return IGNORE if counts_rows or self._words & _ID_WORDS else NUMBER
+        is_padded = sum(map(bool, map(_LEADING_ZERO.fullmatch, self._some))) > len(self._some) / 50
+        distinct = len(np.unique(whole))
+        if distinct <= 2 or is_padded or self._words & _CODE_WORDS or self._is_spiky(whole):
+            return CATEGORY
+        labels = self.labels[~np.isnan(self.numbers.numbers)]
+        return CATEGORY if distinct > FEW_VALUES and is_unordered(whole, labels) else NUMBER
+
+    def _of_words(self) -> str:
+        words = np.mean([len(cell.split()) for cell in self._some])
+        is_long = np.mean(list(map(len, self._some))) > _LONG_FOR_A_CATEGORY
+        is_prose = self._mostly(lambda cell: " " in cell or max(cell) >= "\u0e00")
+        if is_prose and (words >= _SENTENCE_WORDS or is_long or self._words & _TEXT_WORDS):
+            return TEXT
+        if self.distinct_share <= _REPEATING:
+            return CATEGORY
+        is_coded = self._mostly(lambda cell: re.search(r"\d", cell) and not re.search("[/@]", cell))
+        if is_prose or self._words & _TEXT_WORDS or not (is_coded or self._words & _ID_WORDS):
+            return TEXT
+        return IGNORE if self.distinct_share >= _UNIQUE else CATEGORY
+
+    def kind_by_rule(self) -> tuple[str, str]:
+        """And why it is ignored, if it is."""
+        if not self.filled.any():
+            return IGNORE, "empty"
+        if cells.are_vectors(self.array):
+            return VECTOR, ""
+        if (self.hashes == self.hashes[0]).all():
+            return IGNORE, "constant"
+        is_vector = self._mostly(_WRITTEN_VECTOR.fullmatch)
+        if (
+            is_vector
+            and len({len(re.split(r"[\s,;]+", x.strip("[](){} "))) for x in self._some}) < 2
+        ):
+            return VECTOR, ""
+        if self._is_readable(self.numbers):
+            known = self.numbers.numbers[~np.isnan(self.numbers.numbers)]
+            kind = NUMBER if (known % 1).any() else self._of_whole_numbers(known)
+        else:
+            kind = DATE if self._is_readable(self.dates) else self._of_words()
+        return kind, "an id" * (kind == IGNORE)

@@ -1,0 +1,157 @@
+"""Cells as numbers, dates, categories and vectors, against Python's own reading."""
+
+import datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastlr.data import values
+from fastlr.kernels import table_rows
+from fastlr.parts.cells import as_strings, as_vectors
+from fastlr.training.whole_rows.kinds import Column, knots_of
+
+NAN = float("nan")
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers", "strays", "doubtful"),
+    [
+        (["1", " -2.5 ", "+.5", "1e3", "1.5E-2", "007"], [1, -2.5, 0.5, 1000, 0.015, 7], 0, 0),
+        (["$1,200.50", "12 %", "(3)", "−4", "€ 5"], [1200.5, 12, -3, -4, 5], 0, 0),
+        (["1,5", "1.234,5", "1.234", "1,234"], [1.5, 1234.5, 1234, 1.234], 0, 0),
+        (["1 234,5", "1'234", "1\u202f234", "1.234.567"], [1234.5, 1234, 1234, 1234567], 0, 0),
+        (["1,234", "2.5", "1,234,567"], [1234, 2.5, 1234567], 0, 0),
+        (["1,234", "17", "1.234"], [1234, 17, 1.234], 0, 1),
+        (["0,125", "3"], [0.125, 3], 0, 0),
+        (["", "NA", "n/a", "null", "1"], [NAN] * 4 + [1], 0, 0),
+        (["many", "1.2.3", "1 2", "3-4", "inf", "1e", "12kg", "1e999"], [NAN] * 8, 8, 0),
+    ],
+)
+def test_numbers(cells, numbers, strays, doubtful):
+    found = values.numbers_of(as_strings(cells))
+    np.testing.assert_array_equal(found.numbers, numbers)
+    assert (found.strays, found.doubtful) == (strays, doubtful)
+
+
+@given(st.lists(st.floats(-1e30, 1e30).map(lambda x: round(x, 3)) | st.floats(1e-30, 1e30)))
+def test_typed_numbers_are_themselves_whatever_training_wrote(numbers):
+    for cells in numbers, pa.array(numbers, pa.float64()):
+        found = values.numbers_of(as_strings(cells), values.DECIMAL_COMMA)
+        np.testing.assert_allclose(found.numbers, numbers, rtol=1e-14)
+
+
+FORMS = {
+    "%Y-%m-%d %H:%M:%S": 1,
+    "%Y-%m-%dT%H:%M:%S.%fZ": 1,
+    "%Y/%m/%d %H:%M": 60,
+    "%d.%m.%Y": 86400,
+    "%d/%m/%Y %H:%M:%S": 1,
+    "%m/%d/%y %I:%M %p": 60,
+    "%d-%b-%Y": 86400,
+    "%B %d, %Y": 86400,
+    "%a, %d %b %Y %H:%M:%S GMT": 1,
+    "%Y%m%d": 86400,
+}
+MOMENTS = st.datetimes(datetime.datetime(1971, 1, 1), datetime.datetime(2060, 1, 1))
+
+
+@given(st.lists(MOMENTS), st.sampled_from(sorted(FORMS)))
+def test_dates(moments, form):
+    moments = [datetime.datetime(2024, 1, 31), *moments]  # which shows the order
+    found = values.dates_of(as_strings([moment.strftime(form) for moment in moments]))
+    seconds = np.array(moments, "M8[us]").astype("M8[s]").astype(np.int64)
+    np.testing.assert_array_equal(found.numbers, seconds // FORMS[form] * FORMS[form])
+    assert found.strays == found.doubtful == 0
+
+
+def test_zones_unix_times_and_what_is_no_date():
+    same = ["2024-03-01 02:30+02:30", "2024-02-29T19:00:00-0500", "1709251200", "1709251200000"]
+    found = values.dates_of(
+        as_strings([*same, "2023-02-29", "13/13/2024", "soon", "5", "1.2.3.4:x"])
+    )
+    np.testing.assert_array_equal(found.numbers, [1709251200] * 4 + [NAN] * 5)
+    assert found.strays == 5
+
+
+def test_an_open_order_is_that_of_training_or_else_is_counted():
+    cells = as_strings(["01/02/2024", "03/03/2024"])
+    assert values.dates_of(cells).doubtful == 1
+    assert values.dates_of(cells, values.DAY_FIRST).numbers[0] == 1706745600
+
+
+@given(st.lists(st.text("0123456789.,:-+/ eTZjan(%é", max_size=24), min_size=1))
+def test_any_cell_is_read_or_counted(cells):
+    array = as_strings(cells)
+    for found in values.numbers_of(array), values.dates_of(array):
+        filled = values.hashes_of(array) != 0
+        assert found.strays == np.count_nonzero(np.isnan(found.numbers) & filled)
+        assert not np.isinf(found.numbers).any()
+
+
+def test_spellings_of_one_category():
+    groups = [
+        ["Red", " red ", "RED"],
+        ["7", "7.0", 7, 7.0],
+        ["70"],
+        ["true", True],
+        ["Café", "CAFÉ"],
+    ]
+    hashes = [set(values.hashes_of(as_strings(group)).tolist()) for group in groups]
+    assert all(len(each) == 1 for each in hashes)
+    assert len(set.union(*hashes)) == len(groups)
+    assert not values.hashes_of(as_strings(["", None, NAN, "NA", " "])).any()
+
+
+def test_vectors_typed_and_written():
+    lists = [[1, 2.5], None, [-3, 4e-2]]
+    written = as_strings(["[1, 2.5]", "", "[-3.  4e-02]"])
+    for array in as_vectors(lists), as_vectors(pa.array(lists)), written:
+        lengths, numbers = values.vectors_of(array)
+        assert lengths.tolist() == [2, 0, 2]
+        np.testing.assert_array_equal(numbers, np.float32([1, 2.5, -3, 4e-2]))
+
+
+def test_bins_and_trend_match_numpy():
+    rng = np.random.default_rng(0)
+    knots, numbers = knots_of(rng.lognormal(size=1000)), rng.normal(1, 9, 500)
+    bins, trend = np.empty(500, np.uint64), np.empty(500, np.float32)
+    table_rows.bin_values(numbers, knots, bins, trend)
+    np.testing.assert_array_equal(bins, np.searchsorted(knots[1:-1], numbers, "right") + 1)
+    np.testing.assert_allclose(trend, np.interp(numbers, knots, np.linspace(-1, 1, 17)), atol=1e-6)
+
+
+RNG, ROWS = np.random.default_rng(0), 4000
+CODES = RNG.integers(300, size=ROWS)
+LABELS = (RNG.random(ROWS) < RNG.random(300)[CODES]).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("a", np.arange(ROWS), "ignore"),
+        ("ticket_id", RNG.permutation(10**7)[:ROWS], "ignore"),
+        ("a", [f"{k * 2654435761:x}" for k in range(ROWS)], "ignore"),
+        ("a", ["same"] * ROWS, "ignore"),
+        ("a", [""] * ROWS, "ignore"),
+        ("a", CODES, "category"),
+        ("a", RNG.integers(10**5, 10**6, 80)[RNG.integers(80, size=ROWS)], "category"),
+        ("a", [f"{k:05}" for k in RNG.integers(900, size=ROWS)], "category"),
+        ("a", RNG.choice(["New York", "Oslo"], ROWS), "category"),
+        ("a", RNG.random(ROWS) < 0.5, "category"),
+        ("a", RNG.integers(18, 90, ROWS), "number"),
+        ("a", RNG.integers(20, 120, ROWS) * 1000, "number"),
+        ("a", (RNG.lognormal(3, 2, ROWS) * (1 + LABELS)).astype(int), "number"),
+        ("a", RNG.integers(10**8, size=ROWS), "number"),
+        ("a", ["many" if k % 50 == 0 else k / 7 for k in range(ROWS)], "number"),
+        ("created", 1_600_000_000 + RNG.integers(10**7, size=ROWS), "date"),
+        ("a", (np.datetime64("2020-01-01") + CODES).astype(str), "date"),
+        ("a", [f"the printer on floor {k % 9} is broken" for k in range(ROWS)], "text"),
+        ("a", [f"[{k}, 0.5, 1]" for k in range(ROWS)], "vector"),
+    ],
+)
+def test_the_rule(name, cells, kind):
+    cells = cells if isinstance(cells, list) else cells.tolist()
+    assert Column(name, as_strings(cells), LABELS).kind_by_rule()[0] == kind
