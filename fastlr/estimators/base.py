@@ -78,6 +78,18 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         report = self._fitted.report
         return report.pruned_gap or report.gap
 
+    def predict(self, X: Any) -> Any:
+        """Labels or, for multilabel, each row's labels in the form that y had."""
+        model = self._fitted
+        batch, threads = self._rows(X)
+        if not model.decision.multilabel:
+            return model.classes[model.best(batch, threads)]
+        indptr, ids, _ = model.answers(batch, None, threads)
+        return self._label_sets(model, indptr, ids)
+
+    def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
+        raise NotImplementedError
+
     def decision_function(self, X: Any) -> np.ndarray:
         """One score a row for two classes, and otherwise one for each class. That is w·x + b, or
         for a tree the logarithm of a probability."""

@@ -84,13 +84,7 @@ class Featurising(Probabilistic):
         assert learnt is not None
         return featurise(learnt, self._records(X), threads), threads
 
-    def predict(self, X: Any) -> Any:
-        """An array of labels or, for multilabel, a list of lists, best label first."""
-        model = self._fitted
-        batch, threads = self._rows(X)
-        if not model.decision.multilabel:
-            return model.classes[model.best(batch, threads)]
-        indptr, ids, _ = model.answers(batch, None, threads)
+    def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
         labels = model.classes[ids].tolist()
         lists = [labels[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
         return LabelLists(lists, len(model.classes)) if model.schema.indicator_labels else lists

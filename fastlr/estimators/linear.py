@@ -190,16 +190,9 @@ class Linear(Classifier):
             raise InputError(f"coef_ must have {model.flat.outputs} rows")
         self._adopt(replace(model, scorer=scorer).with_report(gap=np.nan, pruned_gap=None))
 
-    def predict(self, X: Any) -> Any:
-        """Labels or, for multilabel, a 0/1 matrix that is sparse if y was."""
-        model = self._fitted
-        batch, threads = self._rows(X)
-        if not model.decision.multilabel:
-            return model.classes[model.best(batch, threads)]
-        indptr, ids, _ = model.answers(batch, None, threads)
-        ones = sp.csr_matrix(
-            (np.ones(len(ids), int), ids, indptr), (len(batch), len(model.classes))
-        )
+    def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
+        shape = len(indptr) - 1, len(model.classes)
+        ones = sp.csr_matrix((np.ones(len(ids), int), ids, indptr), shape)
         return ones.sorted_indices() if model.schema.sparse_labels else ones.toarray()
 
 

@@ -40,6 +40,8 @@ def place_of(name: str, names: Sequence[str]) -> int | None:
 def _array(name: str, column: Any) -> Any:
     import pyarrow as pa
 
+    if isinstance(column, str) or not hasattr(column, "__len__"):
+        raise InputError(f"the column {name!r} must have a cell for each row, not {column!r:.40}")
     try:
         array = column.to_arrow() if hasattr(column, "to_arrow") else column
         if not isinstance(array, pa.Array | pa.ChunkedArray):

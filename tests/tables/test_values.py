@@ -146,6 +146,7 @@ LABELS = (RNG.random(ROWS) < RNG.random(300)[CODES]).astype(int)
         ("a", (RNG.lognormal(3, 2, ROWS) * (1 + LABELS)).astype(int), "number"),
         ("a", RNG.integers(10**8, size=ROWS), "number"),
         ("a", ["many" if k % 50 == 0 else k / 7 for k in range(ROWS)], "number"),
+        ("a", ["unknown" if k % 2 else k / 7 for k in range(ROWS)], "number"),
         ("created", 1_600_000_000 + RNG.integers(10**7, size=ROWS), "date"),
         ("a", (np.datetime64("2020-01-01") + CODES).astype(str), "date"),
         ("a", [f"the printer on floor {k % 9} is broken" for k in range(ROWS)], "text"),

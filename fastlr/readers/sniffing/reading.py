@@ -101,6 +101,9 @@ def _of_whole_rows(sample: Sample, layout: Layout, labels: Role, request: Reques
     if request.labelled and set(labels.columns) & {field.column for field in fields}:
         raise sample.refusal("cannot tell which column is the label", "--label-column")
     doubts.check_label(sample, labels, request)
+    if request.labelled and labels.reason == roles.GUESSED and len(fields) > 1:
+        taken = sample.listed(labels.columns)
+        request.notes.doubt(f"{sample.file}: took {taken} as the label; --label-column settles it")
     carried = [sample.require(column, "its name or number") for column in request.carried]
     reasons = [f"{_label_words(sample, labels)} ({labels.reason})"]
     reasons += ["no header"] * (sample.names is None)

@@ -86,7 +86,12 @@ class Column:
         return sum(map(bool, map(holds, self._some))) > len(self._some) / 2
 
     def _is_readable(self, found: values.Values) -> bool:
-        return bool(found.strays <= (1 - _READABLE) * np.count_nonzero(self.filled))
+        """Among many values, a word or two such as "unknown" may stand in any number of cells."""
+        if found.strays <= (1 - _READABLE) * np.count_nonzero(self.filled):
+            return True
+        is_read = ~np.isnan(found.numbers)
+        words = np.unique(self.hashes[self.filled & ~is_read])
+        return len(words) <= 2 and len(np.unique(found.numbers[is_read])) > FEW_VALUES
 
     def _is_spiky(self, whole: np.ndarray) -> bool:
         """Counts and measures are about as common as their neighbours, or are round numbers."""
@@ -118,7 +123,7 @@ class Column:
         is_prose = self._mostly(lambda cell: " " in cell or max(cell) >= "\u0e00")
         if is_prose and (words >= _SENTENCE_WORDS or is_long or self._words & _TEXT_WORDS):
             return TEXT
-        if self.distinct_share <= _REPEATING:
+        if self.distinct_share <= _REPEATING or len(set(self._some)) <= 2:
             return CATEGORY
         is_coded = self._mostly(lambda cell: re.search(r"\d", cell) and not re.search("[/@]", cell))
         if is_prose or self._words & _TEXT_WORDS or not (is_coded or self._words & _ID_WORDS):
