@@ -10,8 +10,7 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, P
 from fastlr.errors import DataWarning, InputError
-from fastlr.parts.labels import composed, label_text
-from fastlr.parts.part import Part
+from fastlr.parts.labels import Labels, composed, label_text
 from fastlr.spec import limits
 
 _FEWEST_IDS = 50
@@ -90,12 +89,11 @@ def _warn_of_strays(sizes: collections.Counter[Any]) -> None:
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
-def _census(part: Part) -> tuple[dict[Any, int], int, int, bool]:
-    labels = part.known_labels
+def _census(labels: Labels) -> tuple[dict[Any, int], int, int, bool]:
     sizes = np.bincount(labels.ids, minlength=len(labels.names)).tolist()
     unlabelled = int(np.count_nonzero(labels.per_row == 0))
     several = bool(labels.per_row.max(initial=0) > 1)
-    return dict(zip(labels.names, sizes, strict=True)), len(part), unlabelled, several
+    return dict(zip(labels.names, sizes, strict=True)), len(labels), unlabelled, several
 
 
 def _labelled(part: P) -> P:
@@ -118,7 +116,7 @@ def number_classes(
     names: collections.Counter[Any] = collections.Counter()
     rows = unlabelled = 0
     multilabel = lists
-    for found, count, missing, several in data.each(_census):
+    for found, count, missing, several in data.each_of_labels(_census):
         names.update(found)
         rows, unlabelled, multilabel = rows + count, unlabelled + missing, multilabel or several
     if not names:

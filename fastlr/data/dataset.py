@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
 
 P = TypeVar("P", bound=Part)
@@ -27,6 +28,14 @@ def add_up(results: Iterable[Sequence[Any]]) -> list[Any]:
         for k, value in enumerate(result):
             totals[k] += value
     return totals
+
+
+def _on_labels(part: Part, function: Callable[[Labels], Result]) -> Result:
+    return function(part.known_labels)
+
+
+def _size(part: Part) -> tuple[int, int]:
+    return len(part), part.nbytes
 
 
 class Dataset(ABC, Generic[P]):
@@ -69,6 +78,15 @@ class Dataset(ABC, Generic[P]):
     def group_memory(self) -> int:
         """Bytes that the work on one group may spend."""
         return self.memory
+
+    def each_of_labels(self, function: Callable[[Labels], Result]) -> Iterator[Result]:
+        """As `each`, where the rest of the rows need not be read."""
+        return self.each(_on_labels, function)
+
+    def size(self) -> tuple[int, int]:
+        """In rows and in bytes."""
+        rows, size = self.total(_size)
+        return rows, size
 
     def total(self, function: Callable[..., Sequence[Any]], *arguments: Any) -> list[Any]:
         return add_up(self.each(function, *arguments))

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, Group, LocalDataset, P, Places, Q, Result
 from fastlr.data.spill import Spill
+from fastlr.parts.labels import Labels
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import in_threads
 
@@ -123,6 +124,15 @@ class OnDisk(_Local[P]):
 
     def mixed(self) -> Dataset[P]:
         return replace(self, is_mixed=True)
+
+    def each_of_labels(self, function: Callable[[Labels], Result]) -> Iterator[Result]:
+        if self.changes:
+            return super().each_of_labels(function)
+        return map(function, map(self.spill.labels, self._groups(None)))
+
+    def size(self) -> tuple[int, int]:
+        """The bytes are those before any change."""
+        return self.spill.row_count, self.spill.nbytes
 
     def _sorted_out(self, pick: Callable[[P, Group], P], groups: Sequence[Group]) -> list[Spill[P]]:
         spills: list[Spill[P]] = []

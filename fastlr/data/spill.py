@@ -45,6 +45,10 @@ class Spill(Generic[P]):
     def pieces(self) -> int:
         return len(self._packings)
 
+    @property
+    def row_count(self) -> int:
+        return int(self._edges[-1][-1, _ROWS])
+
     def _flat(self, part: P, arrow: np.ndarray) -> dict[str, tuple[np.ndarray, int]]:
         """The part as flat arrays, each with its unit."""
         labels = part.known_labels
@@ -59,8 +63,7 @@ class Spill(Generic[P]):
 
     def _rebuilt(self, flat: dict[str, np.ndarray], arrow_edges: np.ndarray) -> P:
         fields: dict[str, Any] = {name: flat[name] for name in self._given}
-        counts = None if self._one_label_each else flat["counts"]
-        fields["labels"] = Labels(flat["ids"], list(self._names), counts)
+        fields["labels"] = self._labels(flat)
         if (columns := self._template.columns) is not None:
             pieces = np.split(flat["arrow"], arrow_edges[1:])
             fields["columns"] = Columns.concatenate(list(map(columns.from_bytes, pieces)))
@@ -115,30 +118,42 @@ class Spill(Generic[P]):
         starts, sizes = (extent[:, _ROWS] for extent in self._extents(pieces))
         return np.repeat(starts - offsets(sizes)[:-1], sizes) + np.arange(sizes.sum())
 
-    def _fetch(self, start: int, out: np.ndarray) -> None:
+    def _fetch(self, start: int, runs: list[np.ndarray]) -> None:
         with self._lock:
             self._file.seek(start)
-            if self._file.readinto(out.data) != len(out):
+            if any(self._file.readinto(run.data) != run.nbytes for run in runs):
                 raise OSError("the cache on disk was cut short")
 
     def whole(self) -> P:
         return self.read(np.arange(self.pieces)) if self.pieces else self._template
 
-    def read(self, pieces: np.ndarray) -> P:
+    def _arrays(self, pieces: np.ndarray, last: str | None = None) -> dict[str, np.ndarray]:
+        """The flat arrays, or those up to the `last`. What is not packed goes straight in place."""
         starts, sizes = self._extents(pieces)
         places = np.cumsum(sizes, axis=0) - sizes
-        empty = self._flat(self._template, np.zeros(0, np.uint8))
-        flat = {k: np.empty(sizes[:, unit].sum(), x.dtype) for k, (x, unit) in empty.items()}
-        buffer = np.empty(sizes[:, _BYTES].max(), np.uint8)
+        empty = list(self._flat(self._template, np.zeros(0, np.uint8)).items())
+        empty = empty[: [name for name, _ in empty].index(last) + 1] if last else empty
+        flat = {k: np.empty(sizes[:, unit].sum(), x.dtype) for k, (x, unit) in empty}
         for piece, start, size, place in zip(
             *(array.tolist() for array in (pieces, starts, sizes, places)), strict=True
         ):
-            self._fetch(start[_BYTES], buffer[: size[_BYTES]])
-            at = 0
-            for (name, (_, unit)), packing in zip(
-                empty.items(), self._packings[piece], strict=True
-            ):
-                packed = np.frombuffer(buffer, packing.dtype, size[unit], at)
-                packing.unpack(packed, flat[name][place[unit] :][: size[unit]])
-                at += packed.nbytes
-        return self._rebuilt(flat, places[:, _ARROW_BYTES])
+            outs = [flat[name][place[unit] :][: size[unit]] for name, (_, unit) in empty]
+            pairs = list(zip(self._packings[piece], outs, strict=False))
+            runs = [x if x.dtype == how.dtype else np.empty(len(x), how.dtype) for how, x in pairs]
+            self._fetch(start[_BYTES], runs)
+            for (packing, out), run in zip(pairs, runs, strict=True):
+                if run is not out:
+                    packing.unpack(run, out)
+        return flat
+
+    def _labels(self, flat: dict[str, np.ndarray]) -> Labels:
+        return Labels(
+            flat["ids"], list(self._names), None if self._one_label_each else flat["counts"]
+        )
+
+    def labels(self, pieces: np.ndarray) -> Labels:
+        return self._labels(self._arrays(pieces, "ids"))
+
+    def read(self, pieces: np.ndarray) -> P:
+        sizes = self._extents(pieces)[1][:, _ARROW_BYTES]
+        return self._rebuilt(self._arrays(pieces), np.cumsum(sizes) - sizes)

@@ -38,10 +38,6 @@ _MANY_ROWS = 1_000_000  # from here on, values of a single row cost too much roo
 _MOSTLY_DISTINCT = 0.5
 
 
-def _size(records: Records) -> tuple[int, int]:
-    return len(records), records.columns.nbytes
-
-
 def _share(*ratios: float) -> float:
     """A power of two, so that a few bytes more in another format change nothing."""
     return 2.0 ** math.floor(math.log2(min(1, *ratios)))
@@ -116,7 +112,7 @@ def _candidates(
 
 def train_table(corpus: Corpus, given: Given, plan: Plan, watch: Watch) -> Model:
     records, labels = corpus.records, len(corpus.classes)
-    rows, size = records.total(_size)
+    rows, size = records.size()
     share = _share(_SAMPLED_ROWS / rows, _SAMPLED_BYTES / max(size, 1))
     sample = Records.concatenate(list(records.each(drawn, share)))
     table = Table(fields_of(sample, given, corpus, watch))
