@@ -28,9 +28,9 @@ def check_stand_ins(sample: Sample, labels: Role, texts: Role, request: Request)
     text = _missing(sample, remembered.text_columns) if texts.reason != GIVEN else ""
     lacks = f"there is no column {text}, which had the text in training"
     if not texts.columns:
-        raise sample.refusal(
-            lacks if text else "cannot tell which column is the text", "--text-column"
-        )
+        is_training = request.labelled and remembered.format is None
+        option = "--text-column" + ", or take them all with --all-columns" * is_training
+        raise sample.refusal(lacks if text else "cannot tell which column is the text", option)
     if text and has_header and (len(sample.in_use) > 1 or remembered.text_columns[1:]):
         taken = sample.listed(texts.columns)
         is_prose_like = texts.reason == NAMED or is_prose(sample.cells(texts.columns[0]))

@@ -108,7 +108,7 @@ def _of_whole_rows(sample: Sample, layout: Layout, labels: Role, request: Reques
     reasons = [f"{_label_words(sample, labels)} ({labels.reason})"]
     reasons += ["no header"] * (sample.names is None)
     if not whole_rows.is_asked_for(request):
-        reasons.append("no one column is the text, so all are taken, as by --all-columns")
+        reasons.append("no column is a text, so all are taken, as by --all-columns")
     layout = replace(layout, columns=kinds)
     return Reading(
         layout, (), (), carried, sample=sample, reasons="; ".join(reasons), fields=fields
@@ -132,7 +132,8 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
         raise sample.refusal("the weight is also the label or the text", "--weight-column")
     is_first = request.labelled and request.remembered.format is None
     has_others = len(sample.in_use) > len(labels.columns)
-    if is_whole or (is_first and has_others and not texts.columns and given.all_columns is None):
+    lacks_text = has_others and not texts.columns and texts.reason != roles.SEVERAL
+    if is_whole or (is_first and lacks_text and given.all_columns is None):
         reading = _of_whole_rows(sample, layout, labels, request)
     else:
         reading = _of_text(sample, layout, (labels, texts), request)

@@ -16,6 +16,7 @@ _TEXT_NAMES = (
 )
 
 GIVEN, REMEMBERED, NAMED, GUESSED = "as given", "as in training", "by name", "by content"
+SEVERAL = "several could be"  # and so none is taken
 
 
 class Role(NamedTuple):
@@ -149,5 +150,5 @@ def choose(sample: Sample, request: Request) -> tuple[Role, Role]:
         raise sample.refusal("cannot tell which column is the label", "--label-column")
     if not texts.columns:
         guessed = _guess_texts(sample, [k for k in in_use if k not in labels.columns])
-        texts = Role(guessed if len(guessed) == 1 else ())
+        texts = Role(reason=SEVERAL) if guessed[1:] else Role(guessed)
     return labels, texts
