@@ -54,6 +54,7 @@ def test_no_options(race, name, tmp_path):
         f"model {model.stat().st_size / 1e6:.1f} MB",
     )
     assert report[metric] * 100 >= floor
+    assert report["calibration_error"] < 0.03
     if raced:
         race_fasttext(race, name, report[metric])
 

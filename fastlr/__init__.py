@@ -7,6 +7,7 @@ from fastlr.errors import DataWarning
 
 if TYPE_CHECKING:
     from fastlr.estimators.files import fit_files, load
+    from fastlr.estimators.folds import audit, cross_validate
     from fastlr.estimators.linear import LogisticRegression, Perceptron
     from fastlr.estimators.table import TableClassifier
     from fastlr.estimators.text import TextClassifier
@@ -22,6 +23,8 @@ __all__ = [
     "TableClassifier",
     "TextClassifier",
     "TextVectorizer",
+    "audit",
+    "cross_validate",
     "fit_files",
     "load",
     "load_svmlight",
@@ -34,6 +37,8 @@ _HOMES = {
     "TableClassifier": "estimators.table",
     "TextClassifier": "estimators.text",
     "TextVectorizer": "estimators.vectorizer",
+    "audit": "estimators.folds",
+    "cross_validate": "estimators.folds",
     "fit_files": "estimators.files",
     "load": "estimators.files",
     "load_svmlight": "readers.load",

@@ -26,9 +26,11 @@ from fastlr.spec.layout import Layout
 from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.spec.plan import Plan
 from fastlr.training.examples import Examples
+from fastlr.training.folds.dealing import numbered
 from fastlr.training.hashed_rows import train_hashed
 from fastlr.training.pipeline import Corpus, train_matrix
 from fastlr.training.progress import Watch
+from fastlr.training.task import Task
 from fastlr.training.text_defaults import train_text
 
 _STREAMED_PART_BYTES = 1 << 20
@@ -47,8 +49,16 @@ class Loaded:
 
 
 @contextlib.contextmanager
-def load_files(patterns: Sequence[str], plan: Plan, client: Any = None) -> Iterator[Loaded]:
-    request = Request(plan.layout, memory=plan.memory)
+def load_files(
+    patterns: Sequence[str],
+    plan: Plan,
+    client: Any = None,
+    *,
+    for_folds: bool = False,
+    carried: tuple[str, ...] = (),
+    traced: bool = False,
+) -> Iterator[Loaded]:
+    request = Request(plan.layout, carried=carried, memory=plan.memory, traced=traced)
     with contextlib.ExitStack() as stack:
         if client is not None:
             from fastlr.data.cluster import connected
@@ -59,44 +69,69 @@ def load_files(patterns: Sequence[str], plan: Plan, client: Any = None) -> Itera
                     "--memory does not apply on a cluster; set dask worker's --memory-limit"
                 )
             loaded = Loaded(*shards.read(stack.enter_context(connected(client)), patterns, request))
+            loaded = replace(loaded, data=loaded.data.store(numbered)) if for_folds else loaded
         else:
             memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
             with opened(patterns, request) as sources:
                 files = Files(sources, request, plain_part_bytes(memory, threads), threads)
-                loaded = Loaded(gather(files, memory, threads), files.first)
+                parts = map(numbered, files) if for_folds else files
+                loaded = Loaded(gather(parts, memory, threads), files.first)
         request.notes.warn()
         yield loaded
 
 
-def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
-    layout, description = loaded.layout, loaded.description
-    hint = svmlight.WEIGHTED_LABELS * (layout.format == "svmlight")
-    data, classes, multilabel = number_classes(loaded.data, lists=description.lists, hint=hint)
-    if layout.columns:
-        from fastlr.training.whole_rows.fitting import train_table  # others start sooner without
-
-        model = train_table(Corpus(data, classes, multilabel), layout.columns, plan, watch)
-        assert isinstance(model.featuriser, Table)
-        return model.with_schema(layout=replace(layout, columns=model.featuriser.columns))
-    if layout.is_text:
-        return train_text(Corpus(data, classes, multilabel), plan, watch).with_schema(layout=layout)
-    if layout.format == "vw":
-        hashed = Examples(data, classes, multilabel, HASHED_FEATURES, np.float32)
-        return train_hashed(hashed, description.first_lines, plan, watch).with_schema(layout=layout)
+def _from_svmlight(data: Dataset[Batch], given: int | None) -> tuple[Dataset[Batch], int, int]:
+    """The rows as features, how many those are, and the first index."""
     extent = svmlight.Extent.over(data.each(svmlight.Extent.of))
-    base, _ = extent.index_base(None if extent.has_zero else layout.index_base)  # loses no value
+    base, _ = extent.index_base(None if extent.has_zero else given)  # loses no value
     n_features = extent.n_features(base)
     if base in (0, 1):  # all fit, and each part that comes from disk is a fresh copy
         rows = data.view(svmlight.shifted, base, n_features, isinstance(data, OnDisk))
     else:
         rows = data.view(svmlight.to_features, base, n_features)
-    examples = Examples(rows, classes, multilabel, n_features, np.float64)
-    model = train_matrix(examples, plan, watch, counted=bool(description.counts))
-    return model.with_schema(layout=replace(layout, index_base=base))
+    return rows, n_features, base
+
+
+def task_of(loaded: Loaded) -> Task:
+    layout, description = loaded.layout, loaded.description
+    hint = svmlight.WEIGHTED_LABELS * (layout.format == "svmlight")
+    data, classes, multilabel = number_classes(loaded.data, lists=description.lists, hint=hint)
+    if layout.format == "svmlight":
+        data, n_features, base = _from_svmlight(data, layout.index_base)
+        layout = replace(layout, index_base=base)
+
+    def learn(rows: Dataset[Any], plan: Plan, watch: Watch) -> Model:
+        if layout.columns:
+            from fastlr.training.whole_rows.fitting import train_table  # others start sooner
+
+            model = train_table(Corpus(rows, classes, multilabel), layout.columns, plan, watch)
+            assert isinstance(model.featuriser, Table)
+            return model.with_schema(layout=replace(layout, columns=model.featuriser.columns))
+        if layout.is_text:
+            model = train_text(Corpus(rows, classes, multilabel), plan, watch)
+        elif layout.format == "vw":
+            hashed = Examples(rows, classes, multilabel, HASHED_FEATURES, np.float32)
+            model = train_hashed(hashed, description.first_lines, plan, watch)
+        else:
+            examples = Examples(rows, classes, multilabel, n_features, np.float64)
+            model = train_matrix(examples, plan, watch, counted=bool(description.counts))
+        return model.with_schema(layout=layout)
+
+    return Task(data, classes, multilabel, learn)
+
+
+def train(loaded: Loaded, plan: Plan, watch: Watch) -> Model:
+    return task_of(loaded).train(plan, watch)
 
 
 def batches(
-    model: Model, patterns: Sequence[str], layout: Layout, n_jobs: int | None, *, labelled: bool
+    model: Model,
+    patterns: Sequence[str],
+    layout: Layout,
+    n_jobs: int | None,
+    *,
+    labelled: bool,
+    carried: tuple[str, ...] = (),
 ) -> Iterator[Batch]:
     """The files' rows as the model's features, a few at a time."""
     remembered = model.schema.layout or Layout()
@@ -104,7 +139,7 @@ def batches(
         remembered = replace(remembered, columns=model.featuriser.columns)
     if model.featuriser is None and layout.format is None:
         remembered = replace(remembered, format="svmlight")
-    request, threads = Request(layout, remembered, labelled), thread_count(n_jobs)
+    request, threads = Request(layout, remembered, labelled, carried), thread_count(n_jobs)
     with opened(patterns, request, streams=not labelled) as sources:
         if any(source.pipe for source in sources):
             threads = 1  # more would read ahead, and hold an answer back until more lines come

@@ -5,6 +5,7 @@ import io
 import json
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,6 +27,17 @@ def rows(label="label", text="text", count=40, **others):
         name, words = list(WORDS.items())[k % 2]
         made.append({label: name, text: f"{words} n{k}", **{x: y(k) for x, y in others.items()}})
     return made
+
+
+def topics(count, classes=3, seed=0, clarity=0.3):
+    """Texts and labels. A word is one of its class's own with the probability `clarity`."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(classes, size=count)
+    own = labels[:, None] * 10 + rng.integers(10, size=(count, 8))
+    words = np.where(
+        rng.random(own.shape) < clarity, own, rng.integers(classes * 10, size=own.shape)
+    )
+    return [" ".join(f"w{k}" for k in row) for row in words], [f"c{k}" for k in labels]
 
 
 def put(path, content):

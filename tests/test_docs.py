@@ -1,5 +1,6 @@
 """The examples in the manual run, and the manual knows every parameter, flag and page."""
 
+import importlib
 import inspect
 import re
 import shlex
@@ -56,13 +57,15 @@ def scheduler():
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples(page, command, request):
+def test_examples(page, command, request, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
     write_the_files_of_the_examples()
     names = {}
     for language, code in EXAMPLES[page]:
         if SCHEDULER in code:
             code = code.replace(SCHEDULER, request.getfixturevalue("scheduler"))
         if language == "python":
+            importlib.invalidate_caches()  # an example may import what another has exported
             exec(code, names)
         for line in re.findall(r"^fastlr (.*)", code, re.MULTILINE):
             result = command(*shlex.split(line, comments=True))

@@ -16,6 +16,17 @@ def printable(value: Any) -> str:
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", str(value))
 
 
+def strict(value: Any) -> Any:
+    """JSON has neither NaN nor infinity."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(strict, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else "inf"
+    return value
+
+
 def say(message: Any) -> None:
     """That nobody listens is no reason to lose the work."""
     if sys.stderr is None:

@@ -43,11 +43,15 @@ def load_model(flags: Flags) -> Model:
     model = storage.load(flags["model"])
     if flags["beam"] and not isinstance(model.scorer, Tree):
         raise InputError(f"{flags['model']} is no label tree, so --beam does not apply")
-    return model.with_beam(flags["beam"])
+    return model.with_beam(flags["beam"]).with_min_probability(flags["min_probability"])
 
 
-def batches(model: Model, flags: Flags, *, labelled: bool) -> Iterator[Batch]:
+def batches(
+    model: Model, flags: Flags, *, labelled: bool, carried: tuple[str, ...] = ()
+) -> Iterator[Batch]:
     if not flags["quiet"]:
         announce_compilation()
     layout = Layout(**settings_of(Layout, given(flags)))
-    return jobs.batches(model, flags["data"], layout, flags["n_jobs"], labelled=labelled)
+    return jobs.batches(
+        model, flags["data"], layout, flags["n_jobs"], labelled=labelled, carried=carried
+    )

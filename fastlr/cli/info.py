@@ -1,26 +1,16 @@
 """`fastlr info`."""
 
 import json
-import math
 from typing import Any
 
-from fastlr.cli.console import table
+from fastlr.cli.console import strict, table
+from fastlr.cli.summary import estimate
 from fastlr.featurisers.table import Table
 from fastlr.model import storage
 from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
-from fastlr.parts.labels import plain_label
 
 _MOST_CLASSES_SHOWN = 12
-
-
-def _strict(value: Any) -> Any:
-    """JSON has neither NaN nor infinity."""
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else "inf"
-    return value
 
 
 def _tree(tree: Tree) -> dict[str, Any]:
@@ -45,11 +35,13 @@ def _featuriser(model: Model) -> dict[str, Any]:
 
 def _facts(model: Model) -> dict[str, Any]:
     report, decision, layout = model.report, model.decision, model.schema.layout
-    calibration = {"scale": decision.scale, "shift": decision.shift}
+    calibration: dict[str, Any] = {"scale": decision.scale, "shift": decision.shift}
+    calibration |= {"bend": list(decision.bend)} if decision.bend else {}
+    least = decision.min_probability
     return {
         "model": "logistic regression" if decision.probabilistic else "perceptron",
         "rows": report.rows,
-        "classes": [plain_label(label) for label in model.classes.tolist()],
+        "classes": model.labels,
         "multilabel": decision.multilabel,
         "tree": _tree(model.scorer) if isinstance(model.scorer, Tree) else None,
         "features": model.scorer.n_features,
@@ -59,8 +51,11 @@ def _facts(model: Model) -> dict[str, Any]:
         "epochs": report.epochs,
         "gap": report.gap,
         "gap_after_pruning": report.pruned_gap,
-        "threshold": decision.threshold if decision.multilabel else None,
-        "calibration": calibration if model.featuriser or calibration["scale"] != 1 else None,
+        "threshold": decision.threshold if decision.multilabel and least is None else least,
+        "target_precision": report.promise and report.promise.target,
+        "best_precision": report.promise and report.promise.best,
+        **({"held_out": report.held_out.named(model.labels)} if report.held_out else {}),
+        "calibration": calibration if model.featuriser or decision.scale != 1 else None,
         **_featuriser(model),
         "input": layout and layout.to_json(),
         "options": report.options and report.options.to_json(),
@@ -83,10 +78,13 @@ def _in_words(value: Any) -> str:
 
 
 def run(path: str, *, as_json: bool) -> None:
-    facts = _strict(_facts(storage.load(path)))
+    facts = strict(_facts(model := storage.load(path)))
     if as_json:
         print(json.dumps(facts, default=str))
     else:
+        if model.decision.bend and facts["calibration"]:
+            facts["calibration"]["bend"] = [round(x, 3) for x in model.decision.bend]
+        facts["held_out"] = estimate(model)
         known = {key: value for key, value in facts.items() if value is not None}
         print(
             table([[key.replace("_", " "), _in_words(value)] for key, value in known.items()], "<<")

@@ -5,161 +5,16 @@ import gc
 import signal
 import sys
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from fastlr import __version__
+from fastlr.cli import options
 from fastlr.cli.console import say, silence
 from fastlr.errors import InputError
-from fastlr.spec.fields import KINDS
-from fastlr.spec.layout import FORMATS
-from fastlr.spec.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
 
-Command = Callable[..., Any]
 option = click.option
-
-
-def _choice(values: Any) -> click.Choice:
-    return click.Choice(values, case_sensitive=False)
-
-
-def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
-
-
-def _number_or_auto(context: Any, parameter: Any, value: str | None) -> float | str | None:
-    try:
-        return value and ("auto" if value.lower() == "auto" else float(value))
-    except ValueError:
-        raise click.BadParameter(f"{value!r} is neither a number nor auto") from None
-
-
-def _class_weight(context: Any, parameter: Any, value: str | None) -> Any:
-    if value is None or value.lower() == "balanced":
-        return value and "balanced"
-    try:
-        pairs = [pair.rsplit("=", 1) for pair in value.split(",")]
-        return {label.strip(): float(weight) for label, weight in pairs}
-    except ValueError:
-        raise click.BadParameter("expected balanced, or pairs such as spam=5,ham=1") from None
-
-
-def _sizes(context: Any, parameter: Any, value: str | None) -> tuple[int, int] | None:
-    try:
-        return None if value is None else (int(value.split("-")[0]), int(value.split("-")[-1]))
-    except ValueError:
-        raise click.BadParameter("expected sizes such as 2-5") from None
-
-
-def _kinds(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, str] | None:
-    pairs = [value.rpartition("=") for value in values]
-    if not all(name and kind.strip() for name, _, kind in pairs):
-        raise click.BadParameter(f"expected NAME=KIND, with a kind among {', '.join(KINDS)}")
-    return {name.strip(): kind for name, _, kind in pairs} or None
-
-
-def _off(name: str, target: str, help: str) -> Any:
-    return option(name, target, flag_value=False, default=None, help=help)
-
-
-def _on(name: str, help: str) -> Any:
-    return option(name, flag_value=True, default=None, help=help)
-
-
-_data = click.argument("data", nargs=-1, required=True)
-_model = click.argument("model")
-_json = option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-_beam = option(
-    "--beam",
-    type=click.IntRange(1),
-    help=f"Nodes of a label tree to keep on each level. [default: the model's, or {Options.beam}]",
-)
-_input_options = _together(
-    option("--format", type=_choice(FORMATS), help="Found from the content if not given."),
-    option(
-        "--label-column",
-        metavar="COLUMN",
-        multiple=True,
-        help="A name, or a number from 1. Repeat it for a 0/1 column for each label.",
-    ),
-    option("--text-column", "text_columns", metavar="COLUMN", multiple=True, help="May repeat."),
-    option("--label-separator", metavar="TEXT", help="Cuts a cell into several labels."),
-    _off("--no-header", "header", "The first row is data."),
-    option("--delimiter", metavar="CHAR", help="One character, or tab."),
-    option("--quotechar", metavar="CHAR", help="One character, or none."),
-    option("--escapechar", metavar="CHAR", help='For CSV that writes a quote as \\".'),
-    option("--sheet", metavar="SHEET", help="Of a workbook: a name or a number. [default: 1]"),
-    option("--encoding", metavar="NAME", help="[default: utf-8]"),
-    option("--index-base", type=click.IntRange(0, 1), help="The first svmlight index."),
-    option("--threads", "n_jobs", type=click.IntRange(1), help="[default: all cores]"),
-    option("-q", "--quiet", is_flag=True, help="Show only warnings and errors."),
-)
-_training_options = _together(
-    option(
-        "-C",
-        "C",
-        metavar="NUMBER",
-        callback=_number_or_auto,
-        help="A number, inf or auto. [default: auto, but 1 for svmlight]",
-    ),
-    option("--l1-ratio", type=float, help="0 is L2 and 1 is L1. [default: 0]"),
-    option("--solver", type=_choice([*SOLVERS, "perceptron"]), help="[default: auto]"),
-    option(
-        "--multi-class",
-        type=_choice(MULTI_CLASS),
-        help="One-vs-all, softmax or a label tree. [default: ovr, or tree for very many labels]",
-    ),
-    option("--trees", "n_trees", type=int, help="Label trees to average. [default: 1]"),
-    _beam,
-    option(
-        "--tol", type=float, help=f"The gap to prove. [default: {Options.tol}; 0.01 for a tree]"
-    ),
-    option("--max-iter", type=int, help=f"Most epochs. [default: {Options.max_iter}]"),
-    option(
-        "--class-weight",
-        metavar="WEIGHTS",
-        callback=_class_weight,
-        help="balanced, or pairs such as spam=5,ham=1.",
-    ),
-    _off("--no-intercept", "fit_intercept", "Fix the intercept at 0."),
-    option("--max-weights", type=int, help="Keep only this many of the largest weights."),
-    option(
-        "--learning-rate",
-        metavar="NUMBER",
-        callback=_number_or_auto,
-        help="For sgd and gd. [default: auto]",
-    ),
-    option("--schedule", type=_choice(SCHEDULES), help="For sgd and gd. [default: decay]"),
-    option("--average/--no-average", default=None, help="Average the steps of sgd or perceptron."),
-    _off("--no-shuffle", "shuffle", "Visit the rows in a fixed order."),
-    _on("--early-stopping", "Stop when held-out loss rises."),
-    option("--validation-fraction", type=float, help=f"[default: {Options.validation_fraction}]"),
-    option("--n-iter-no-change", type=int, help=f"[default: {Options.n_iter_no_change}]"),
-    option("--seed", "random_state", type=int, help=f"[default: {Options.random_state}]"),
-)
-_text_options = _together(
-    option(
-        "--ngrams",
-        type=int,
-        help="Longest word n-gram. Any text option turns off the automatic choice of features.",
-    ),
-    option(
-        "--char-ngrams", metavar="MIN-MAX", callback=_sizes, help="Character n-grams, such as 2-5."
-    ),
-    option("--weighting", type=_choice(WEIGHTINGS)),
-    option("--min-df", type=int, help="Drop features of fewer texts."),
-    _on("--drop-handles", "Drop @handles."),
-    _on("--drop-urls", "Drop URLs."),
-    option("--stop-words", type=_choice(["english"])),
-    option("--stem", metavar="LANGUAGE", help="Needs the stem extra."),
-)
 
 
 class _Command(click.Command):
@@ -184,24 +39,9 @@ def cli() -> None:
 
 
 @cli.command()
-@_data
+@options.data
 @option("-o", "--output", metavar="MODEL", required=True, help="Where to save the model.")
-@_input_options
-@_on("--all-columns", "Learn from every column but the label, each as a kind found by rule.")
-@option(
-    "--column",
-    "columns",
-    metavar="NAME=KIND",
-    multiple=True,
-    callback=_kinds,
-    help=f"Use this column as {', '.join(KINDS[:-1])}, or ignore it. May repeat.",
-)
-@option("--weight-column", metavar="COLUMN", help="What each row counts for.")
-@_training_options
-@_text_options
-@option("--memory", metavar="SIZE", help="Most data to hold at once, such as 512M.")
-@option("--checkpoint", metavar="DIR", help="Save each epoch here, and go on from it.")
-@option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")
+@options.training
 def train(**flags: Any) -> None:
     """Train on texts, tables or features, and save the model. DATA may be a folder, a glob or -."""
     from fastlr.cli.train import run
@@ -210,12 +50,16 @@ def train(**flags: Any) -> None:
 
 
 @cli.command()
-@_model
-@_data
+@options.model
+@options.data
 @option("--top", metavar="K", type=click.IntRange(1), help="Give the K best labels.")
-@option("-o", "--output", metavar="FILE", help="Write .csv, .tsv, .parquet or else JSON Lines.")
-@_beam
-@_input_options
+@options.results
+@options.keep
+@option("--probability-of", metavar="CLASS", help="Add the probability of this class.")
+@option("--scores", is_flag=True, help="Add the raw score of each label.")
+@options.min_probability
+@options.beam
+@options.reading
 def predict(**flags: Any) -> None:
     """Print one JSON line for each row, in order."""
     from fastlr.cli.predict import run
@@ -224,12 +68,13 @@ def predict(**flags: Any) -> None:
 
 
 @cli.command()
-@_model
-@_data
-@_json
-@option("--plot", metavar="FILE", help="Draw confusions, reliability and the training curve.")
-@_beam
-@_input_options
+@options.model
+@options.data
+@options.as_json
+@option("--plot", metavar="FILE", help="Draw confusions, reliability and the curves.")
+@options.min_probability
+@options.beam
+@options.reading
 def evaluate(**flags: Any) -> None:
     """Report how well the model does on labelled rows."""
     from fastlr.cli.evaluate import run
@@ -238,7 +83,34 @@ def evaluate(**flags: Any) -> None:
 
 
 @cli.command()
-@_model
+@options.data
+@options.folds
+@option("--ordered", is_flag=True, help="Test only on rows after those trained on.")
+@options.as_json
+@options.training
+def cv(**flags: Any) -> None:
+    """Cross-validate: report how well `train` with these flags does on rows that it did not see."""
+    from fastlr.cli.folds import run_cv
+
+    run_cv(flags)
+
+
+@cli.command()
+@options.data
+@option("--top", metavar="N", type=click.IntRange(1), default=100, show_default=True, help="Rows.")
+@options.results
+@options.keep
+@options.folds
+@options.training
+def audit(**flags: Any) -> None:
+    """Print one JSON line for each of the rows most likely mislabelled, worst first."""
+    from fastlr.cli.folds import run_audit
+
+    run_audit(flags)
+
+
+@cli.command()
+@options.model
 @click.argument("text", required=False)
 @option(
     "--top",
@@ -248,7 +120,7 @@ def evaluate(**flags: Any) -> None:
     show_default=True,
     help="Features to show.",
 )
-@_json
+@options.as_json
 def explain(model: str, text: str | None, top: int, as_json: bool) -> None:
     """Show each class's strongest features, or why TEXT gets its label.
 
@@ -260,13 +132,23 @@ def explain(model: str, text: str | None, top: int, as_json: bool) -> None:
 
 
 @cli.command()
-@_model
-@_json
+@options.model
+@options.as_json
 def info(model: str, as_json: bool) -> None:
     """Say what the model is and how it was trained."""
     from fastlr.cli.info import run
 
     run(model, as_json=as_json)
+
+
+@cli.command()
+@options.model
+@option("-o", "--output", metavar="PATH", required=True, help="A folder, or FILE.onnx.")
+def export(model: str, output: str) -> None:
+    """Write a Python package that predicts with NumPy alone, or an ONNX file."""
+    from fastlr.cli.export import run
+
+    run(model, output)
 
 
 @cli.command()

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastlr.cli.console import printable
 from fastlr.errors import InputError, missing_extra
+from fastlr.model.curves import Points
 from fastlr.model.metrics import Evaluation
 from fastlr.parts.labels import label_text
 from fastlr.runtime.atomic import replacing
@@ -21,6 +22,8 @@ except ImportError as error:
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_CLASSES = 20
+_MARKED = 0.5, 0.7, 0.9, 0.99  # thresholds
+_GRID = np.linspace(0, 1, 501)[1:]
 
 
 def check_name(path: str) -> None:
@@ -83,6 +86,42 @@ def _reliability(axes: Any, evaluation: Evaluation) -> None:
     )
 
 
+def _roc(axes: Any, points: Points) -> None:
+    order = points.false_alarms.argsort()
+    found = np.append(0, points.shares[order].cumsum())
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.plot([0, *_GRID], [0, *found[points.false_alarms[order].searchsorted(_GRID, "right")]])
+    area = "" if points.roc_auc is None else f", area {points.roc_auc:.4f}"
+    axes.set(title=f"ROC{area}", xlabel="false positive rate", ylabel="true positive rate")
+
+
+def _precision(axes: Any, points: Points) -> None:
+    """At each recall, the mean over classes."""
+    if (average := points.average_precision) is not None:
+        classes, places = np.unique(points.classes), 2 * points.classes + points.recall
+        means = [points.precision[places.searchsorted(2 * classes + x)].mean() for x in _GRID]
+        axes.plot(_GRID, means)
+    title = "Precision and recall" + ("" if average is None else f", average {average:.4f}")
+    axes.set(title=title, xlabel="recall", ylabel="precision", ylim=(0, 1.02))
+
+
+def _coverage(axes: Any, evaluation: Evaluation) -> None:
+    curve = [point for point in evaluation.answered.curve() if point["accuracy"] is not None]
+    axes.plot([point["answered"] for point in curve], [point["accuracy"] for point in curve])
+    for point in curve:
+        if point["threshold"] in _MARKED:
+            axes.plot(*(place := (point["answered"], point["accuracy"])), "o", color="C0")
+            axes.annotate(point["threshold"], place, (4, 4), textcoords="offset points")
+    if (own := evaluation.answered.reported()[1]) and own["accuracy"] is not None:
+        axes.plot(own["answered"], own["accuracy"], "D", label=f"its own, {own['threshold']:.3g}")
+        axes.legend()
+    axes.set(
+        title="Abstaining below a probability",
+        xlabel="share of rows answered",
+        ylabel="share that is right",
+    )
+
+
 def _training(axes: Any, evaluation: Evaluation) -> None:
     history = evaluation.model.report.history
     axes.plot([epoch["epoch"] for epoch in history], [epoch["loss"] for epoch in history], ".-")
@@ -94,10 +133,13 @@ def draw(evaluation: Evaluation, path: str) -> None:
     # Labels are text: a $ must not start a formula, and a missing glyph is no cause for alarm.
     with mpl.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
-        figure = Figure(figsize=(16, 6), layout="constrained")
-        left, middle, right = figure.subplots(1, 3, width_ratios=[1.3, 1, 1])
+        figure = Figure(figsize=(16, 11), layout="constrained")
+        (left, middle, right), below = figure.subplots(2, 3, width_ratios=[1.3, 1, 1])
         (_label_scores if evaluation.model.decision.multilabel else _confusions)(left, evaluation)
         _reliability(middle, evaluation)
         _training(right, evaluation)
+        _coverage(below[0], evaluation)
+        _roc(below[1], points := evaluation.curves.points())
+        _precision(below[2], points)
         with replacing(path) as file:
             figure.savefig(file, format=Path(path).suffix[1:].lower())

@@ -1,138 +1,136 @@
 """`fastlr predict`."""
 
-import csv
-import io
 import itertools
-import json
-import re
-import sys
-from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, TextIO
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from fastlr.cli.console import printable
+import numpy as np
+
+from fastlr.cli import writing
 from fastlr.cli.flags import Flags, batches, check_output, load_model
+from fastlr.errors import InputError
+from fastlr.model.matching import Matcher
 from fastlr.model.trained import Model
+from fastlr.parts import carried
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import plain_label
-from fastlr.runtime.atomic import replacing
-
-# The numbers of a row's classes, best first, and their probabilities (None for a perceptron).
-Prediction = tuple[list[int], list[Any]]
 
 _ANSWERS_AT_ONCE = 1 << 18
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_MOST_LISTED = 12
 
 
-def _predictions(model: Model, data: Iterable[Batch], top: int | None) -> Iterator[Prediction]:
-    rows = max(1, _ANSWERS_AT_ONCE // min(top or 1, len(model.classes)))
-    for batch in data:
-        for start in range(0, len(batch), rows):
-            part = batch.run(start, start + rows)
-            found = model.answers(part, top, probabilities=model.decision.probabilistic)
-            ids = found.ids.tolist()
-            shares = (
-                [None] * len(ids) if found.probabilities is None else found.probabilities.tolist()
-            )
-            for first, last in itertools.pairwise(found.indptr.tolist()):
-                yield ids[first:last], shares[first:last]
+def _number_of(model: Model, name: str) -> int:
+    model.decision.require_probabilities()
+    if (number := Matcher(model.classes.tolist()).place(name)) < 0:
+        listed = ", ".join(map(repr, model.labels[:_MOST_LISTED]))
+        more = ", … (fastlr info --json lists all)" * (len(model.classes) > _MOST_LISTED)
+        raise InputError(f"--probability-of: the model has no class {name!r}, but {listed}{more}")
+    return number
 
 
-def _flushing(data: Iterable[Batch], out: TextIO) -> Iterator[Batch]:
-    """The answers to a batch go out before the next is waited for."""
-    for batch in data:
-        yield batch
-        out.flush()
+@dataclass(frozen=True)
+class _Output:
+    model: Model
+    path: str | None
+    top: int | None
+    probability_of: int | None
+    scores: bool
 
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        labels = self.model.labels
+        are_whole = all(type(label) is int and abs(label) < 2**63 for label in labels)
+        as_text = writing.is_flat(self.path) or (writing.is_parquet(self.path) and not are_whole)
+        return np.fromiter(map(str, labels) if as_text else labels, object, len(labels))
 
-def _write_json(out: TextIO, model: Model, rows: Iterable[Prediction], top: int | None) -> None:
-    names = [
-        printable(json.dumps(plain_label(x), ensure_ascii=False, default=str))
-        for x in model.classes.tolist()
-    ]
-    for ids, probabilities in rows:
-        labels, numbers = (
-            [names[k] for k in ids],
-            ["null" if p is None else repr(p) for p in probabilities],
+    @property
+    def _nouns(self) -> list[tuple[str, str]]:
+        return [
+            ("label", "labels"),
+            ("probability", "probabilities"),
+            *[("score", "scores")] * self.scores,
+        ]
+
+    @property
+    def _ranks(self) -> int:
+        """Places that get columns of their own."""
+        if self.top and writing.is_flat(self.path):
+            return min(self.top, len(self._labels))
+        return int(not self.model.decision.multilabel)
+
+    @property
+    def _has_lists(self) -> bool:
+        return not self._ranks or bool(self.top and not writing.is_flat(self.path))
+
+    @property
+    def names(self) -> list[str]:
+        ends = [f"_{rank + 1}" * bool(rank) for rank in range(self._ranks)]
+        names = [noun + end for end in ends for noun, _ in self._nouns]
+        names += [plural for _, plural in self._nouns] * self._has_lists
+        return names + ["probability_of"] * (self.probability_of is not None)
+
+    @property
+    def kinds(self) -> dict[str, Any]:
+        if not writing.is_parquet(self.path):
+            return {}
+        import pyarrow as pa
+
+        label = pa.string() if isinstance(self._labels[0], str) else pa.int64()
+        kinds = {"probability_of": pa.float64()}
+        for (noun, plural), kind in zip(
+            self._nouns, (label, pa.float64(), pa.float64()), strict=False
+        ):
+            kinds |= {noun: kind, plural: pa.list_(kind)}
+        return {name: kind for name, kind in kinds.items() if name in self.names}
+
+    def _lists(self, cells: np.ndarray, indptr: np.ndarray) -> Sequence[Any]:
+        flat = cells.tolist()
+        lists = [flat[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
+        if not writing.is_flat(self.path):
+            return lists
+        return [writing.joined(each, self.model.schema.layout) for each in lists]
+
+    def _columns(self, rows: Batch) -> writing.Run:
+        model, decision, least = (
+            self.model,
+            self.model.decision,
+            self.model.decision.min_probability,
         )
-        fields = []
-        if not model.decision.multilabel:
-            fields.append(f'"label": {labels[0]}, "probability": {numbers[0]}')
-        if model.decision.multilabel or top:
-            fields.append(
-                f'"labels": [{", ".join(labels)}], "probabilities": [{", ".join(numbers)}]'
-            )
-        out.write(f"{{{', '.join(fields)}}}\n")
+        found = model.answers(rows, self.top, probabilities=decision.probabilistic)
+        if decision.multilabel and least is not None:
+            found = found.from_probability(least)
+        (indptr, ids, p, scores), columns = found, []
+        cells = [self._labels[ids], np.full(len(ids), None) if p is None else p]
+        cells += [scores] * self.scores
+        for rank in range(self._ranks):
+            places = indptr[:-1] + rank
+            is_there = places < indptr[1:]
+            for each in cells:
+                columns.append(column := np.full(len(rows), None))
+                column[is_there] = each[places[is_there]]
+        if least is not None and p is not None and not decision.multilabel:
+            columns[0][p[indptr[:-1]] < least] = None
+        run: writing.Run = [column.tolist() for column in columns]
+        run += [self._lists(each, indptr) for each in cells if self._has_lists]
+        if self.probability_of is not None:
+            run.append(model.probability_of(rows, self.probability_of, self.top or 1).tolist())
+        return run
 
-
-def _cell(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
-
-
-def _write_table(
-    out: TextIO, model: Model, rows: Iterable[Prediction], top: int | None, delimiter: str
-) -> None:
-    names = [str(plain_label(name)) for name in model.classes.tolist()]
-    writer = csv.writer(out, delimiter=delimiter)
-    if model.decision.multilabel and not top:
-        layout = model.schema.layout
-        separator = (layout and layout.label_separator) or "|"
-        writer.writerow(["labels", "probabilities"])
-        for ids, probabilities in rows:
-            numbers = separator.join(repr(p) for p in probabilities if p is not None)
-            writer.writerow([_cell(separator.join(names[k] for k in ids)), numbers])
-        return
-    ranks = ["", *(f"_{rank + 1}" for rank in range(1, min(top or 1, len(names))))]
-    writer.writerow([name + rank for rank in ranks for name in ("label", "probability")])
-    for ids, probabilities in rows:
-        pairs = zip(ids, probabilities, strict=True)
-        writer.writerow([cell for k, p in pairs for cell in (_cell(names[k]), p)])
-
-
-def _write_parquet(
-    out: BinaryIO, model: Model, rows: Iterator[Prediction], top: int | None
-) -> None:
-    """With the keys of JSON Lines as its columns."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    labels = list(map(plain_label, model.classes.tolist()))
-    are_whole = all(type(label) is int and abs(label) < 2**63 for label in labels)
-    labels, kind = (labels, pa.int64()) if are_whole else (list(map(str, labels)), pa.string())
-    fields = {} if model.decision.multilabel else {"label": kind, "probability": pa.float64()}
-    if model.decision.multilabel or top:
-        fields |= {"labels": pa.list_(kind), "probabilities": pa.list_(pa.float64())}
-    with pq.ParquetWriter(out, schema := pa.schema(fields)) as writer:
-        while run := list(itertools.islice(rows, _ANSWERS_AT_ONCE // (top or 1) + 1)):
-            named = [[labels[k] for k in ids] for ids, _ in run]
-            columns = {"labels": named, "probabilities": [shares for _, shares in run]}
-            if not model.decision.multilabel:
-                columns["label"], columns["probability"] = (
-                    [best[0] for best in column] for column in list(columns.values())
-                )
-            writer.write_table(pa.table({name: columns[name] for name in fields}, schema))
+    def runs(self, data: Iterator[Batch], kept: Sequence[str]) -> Iterator[writing.Run]:
+        size = max(1, _ANSWERS_AT_ONCE // min(self.top or 1, len(self._labels)))
+        for batch in data:
+            for start in range(0, len(batch), size):
+                rows = batch.run(start, start + size)
+                yield [*(carried.cells_of(rows, name) for name in kept), *self._columns(rows)]
 
 
 def run(flags: Flags) -> None:
-    model, path, top = load_model(flags), flags["output"], flags["top"]
-    data = batches(model, flags, labelled=False)
-    if path in (None, "-"):
-        _write_json(sys.stdout, model, _predictions(model, _flushing(data, sys.stdout), top), top)
-        return
-    check_output(path, [flags["model"], *flags["data"]])
-    suffix = "".join(path.lower().rpartition(".")[1:])
-    with replacing(path) as binary:
-        if suffix == ".parquet":
-            _write_parquet(binary, model, _predictions(model, data, top), top)
-            return
-        out = io.TextIOWrapper(binary, "utf-8", "replace", newline="")
-        rows = _predictions(model, _flushing(data, out), top)
-        try:
-            if suffix in _DELIMITERS:
-                _write_table(out, model, rows, top, _DELIMITERS[suffix])
-            else:
-                _write_json(out, model, rows, top)
-        finally:
-            out.detach()
+    model, path, kept = load_model(flags), flags["output"], tuple(dict.fromkeys(flags["keep"]))
+    wanted = None if flags["probability_of"] is None else _number_of(model, flags["probability_of"])
+    output = _Output(model, path, flags["top"], wanted, flags["scores"])
+    if path not in (None, "-"):
+        check_output(path, [flags["model"], *flags["data"]])
+    runs = output.runs(batches(model, flags, labelled=False, carried=kept), kept)
+    names = [*writing.kept_names(kept, output.names), *output.names]
+    writing.write(path, names, runs, output.kinds)

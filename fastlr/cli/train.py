@@ -1,18 +1,22 @@
 """`fastlr train`."""
 
+import contextlib
 import math
 import time
 import warnings
+from collections.abc import Iterator
+from typing import Any
 
 from fastlr import jobs
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.flags import Flags, check_output, given
+from fastlr.cli.summary import estimate
 from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.runtime.memory import share_one_heap
-from fastlr.spec.plan import make_plan, settings_of
+from fastlr.spec.plan import Plan, make_plan, settings_of
 from fastlr.spec.recipe import Recipe
 from fastlr.training.progress import Watch
 
@@ -33,15 +37,18 @@ def _outcome(model: Model) -> str:
     )
 
 
-def run(flags: Flags) -> None:
-    started, quiet, settings = time.perf_counter(), flags["quiet"], given(flags)
+@contextlib.contextmanager
+def training(flags: Flags, **reading: Any) -> Iterator[tuple[jobs.Loaded, Plan, Watch]]:
+    """The files, read, for any command that takes the flags of `train`."""
+    quiet, settings = flags["quiet"], given(flags)
     plan = make_plan(settings)
-    check_output(flags["output"], [] if flags["scheduler"] else flags["data"])
+    if flags.get("output") is not None:
+        check_output(flags["output"], [] if flags["scheduler"] else flags["data"])
     if plan.memory:
         share_one_heap()
     if not quiet:
         announce_compilation()
-    with jobs.load_files(flags["data"], plan, flags["scheduler"]) as loaded:
+    with jobs.load_files(flags["data"], plan, flags["scheduler"], **reading) as loaded:
         plan = make_plan(settings, text=loaded.layout.format != "svmlight")
         if plan.recipe and not loaded.layout.is_text:
             flag, content = min(settings_of(Recipe, settings)), loaded.layout.content
@@ -49,10 +56,21 @@ def run(flags: Flags) -> None:
         if not quiet:
             say(loaded.description.account)
         with progress_bar(quiet=quiet) as progress:
-            watch = Watch(progress, flags["checkpoint"], (lambda _: None) if quiet else say)
-            model = jobs.train(loaded, plan, watch)
+            yield (
+                loaded,
+                plan,
+                Watch(progress, flags["checkpoint"], (lambda _: None) if quiet else say),
+            )
+
+
+def run(flags: Flags) -> None:
+    started, quiet = time.perf_counter(), flags["quiet"]
+    with training(flags) as (loaded, plan, watch):
+        model = jobs.train(loaded, plan, watch)
     if message := model.report.shortfall:
         warnings.warn(message, stacklevel=1)
     storage.save(model, flags["output"])
     if not quiet:
         say(f"{_outcome(model)}; saved {flags['output']} in {time.perf_counter() - started:.1f} s")
+        if held_out := estimate(model):
+            say(f"held out: {held_out}")

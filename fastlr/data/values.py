@@ -25,7 +25,7 @@ class Values(NamedTuple):
     doubtful: int  # cells that could be read in two ways, if none shows which
 
 
-def _raw_hashes(strings: Strings) -> np.ndarray:
+def raw_hashes(strings: Strings) -> np.ndarray:
     hashes = np.empty(strings.rows, np.uint64)
     cells.hash_values(strings.utf8, strings.indptr, hashes)
     return hashes
@@ -33,7 +33,7 @@ def _raw_hashes(strings: Strings) -> np.ndarray:
 
 @functools.cache
 def _empty_hashes() -> np.ndarray:
-    return _raw_hashes(Strings.of(_EMPTY))
+    return raw_hashes(Strings.of(_EMPTY))
 
 
 def hashes_of(array: Any) -> np.ndarray:
@@ -42,7 +42,7 @@ def hashes_of(array: Any) -> np.ndarray:
         import pyarrow.compute as pc
 
         strings = Strings.from_arrow(pc.utf8_lower(pc.utf8_normalize(array, "NFKC")))
-    hashes = _raw_hashes(strings)
+    hashes = raw_hashes(strings)
     cells.clear_among(hashes, _empty_hashes())
     return hashes
 

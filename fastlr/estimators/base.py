@@ -1,5 +1,6 @@
 """What the classifiers share: a fitted `Model`, shown as scikit-learn's attributes."""
 
+import copy
 import os
 import sys
 import warnings
@@ -14,8 +15,10 @@ from fastlr.model import storage
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.spec.checks import is_count, require
+from fastlr.spec.plan import Plan, make_plan
 from fastlr.spec.report import EpochRecord
-from fastlr.training.progress import Epoch
+from fastlr.training.progress import Epoch, Watch
+from fastlr.training.task import Task
 
 
 def print_progress(stage: str, epoch: Epoch) -> None:
@@ -31,6 +34,15 @@ class Classifier(ClassifierMixin, PicklesPlainly):
 
     def _given(self) -> dict[str, Any]:
         """Its parameters, as `make_plan` takes them."""
+        raise NotImplementedError
+
+    def _plan(self) -> Plan:
+        return make_plan(self._given())
+
+    def _watch(self) -> Watch:
+        return Watch()
+
+    def _task(self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False) -> Task:
         raise NotImplementedError
 
     @property
@@ -78,13 +90,31 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         report = self._fitted.report
         return report.pruned_gap or report.gap
 
-    def predict(self, X: Any) -> Any:
-        """Labels or, for multilabel, each row's labels in the form that y had."""
+    @property
+    def held_out_(self) -> dict[str, Any]:
+        """The metrics of `fastlr evaluate` on the training rows that were held out."""
         model = self._fitted
+        if model.report.held_out is None:
+            raise AttributeError(
+                "no rows were held out, so there is no held_out_; C='auto' holds some out, "
+                "and fastlr.cross_validate measures any model"
+            )
+        return copy.deepcopy(model.report.held_out).named(model.labels)
+
+    def predict(self, X: Any, min_probability: float | None = None) -> Any:
+        """Labels or, for multilabel, each row's labels in the form that y had. A label that is
+        less likely than `min_probability`, or the model's own threshold, is None or left out."""
+        model = self._fitted.with_min_probability(min_probability)
         batch, threads = self._rows(X)
         if not model.decision.multilabel:
-            return model.classes[model.best(batch, threads)]
-        indptr, ids, _ = model.answers(batch, None, threads)
+            if (least := model.decision.min_probability) is None:
+                return model.classes[model.best(batch, threads)]
+            _, ids, p, _ = model.answers(batch, 1, threads, probabilities=True)
+            assert p is not None
+            labels = model.classes[ids].astype(object)
+            labels[p < least] = None
+            return labels
+        indptr, ids, *_ = model.answers(batch, None, threads)
         return self._label_sets(model, indptr, ids)
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
@@ -103,6 +133,12 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         """Write the model to one file, which `fastlr.load` and the command read."""
         storage.save(self._fitted, path)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder that predicts with NumPy alone or, if `path` ends in .onnx, that file."""
+        from fastlr.shipping.exporting import export
+
+        export(self._fitted, path)
+
 
 class Probabilistic(Classifier):
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -117,7 +153,7 @@ class Probabilistic(Classifier):
         model = self._fitted
         require(is_count(k), "k", k, "a positive integer")
         batch, threads = self._rows(X)
-        _, ids, probabilities = model.answers(batch, k, threads, probabilities=True)
+        _, ids, probabilities, _ = model.answers(batch, k, threads, probabilities=True)
         assert probabilities is not None
         shape = len(batch), min(k, len(model.classes))
         return model.classes[ids.reshape(shape)], probabilities.reshape(shape)

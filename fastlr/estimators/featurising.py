@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastlr.data.dataset import Dataset
 from fastlr.data.local import in_memory
 from fastlr.errors import InputError
 from fastlr.estimators.base import Probabilistic
@@ -23,12 +24,18 @@ from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.checks import is_count, require
+from fastlr.spec.plan import Plan, make_plan
+from fastlr.training.folds.dealing import numbered
 from fastlr.training.pipeline import Corpus
 from fastlr.training.progress import Watch
+from fastlr.training.task import Task
+
+Train = Callable[[Corpus, Plan, Watch], Model]
 
 
 class Featurising(Probabilistic):
     classifier: Linear | None
+    target_precision: float | None = None  # for pickles of the first release
 
     def _records(self, X: Any) -> Records:
         raise NotImplementedError
@@ -40,7 +47,8 @@ class Featurising(Probabilistic):
     def _given(self) -> dict[str, Any]:
         classifier = self.classifier
         require(isinstance(classifier, Linear | None), "classifier", classifier, "one of fastlr's")
-        return {} if classifier is None else classifier._given()
+        own = {"target_precision": self.target_precision}
+        return own if classifier is None else classifier._given() | own
 
     def set_params(self, **params: Any) -> Self:
         """`classifier__…` and `vectorizer__…` work on a half that is None too: it becomes
@@ -65,19 +73,34 @@ class Featurising(Probabilistic):
     def _threads(self) -> int:
         return thread_count(getattr(self.classifier, "n_jobs", None))
 
-    def _fit(
-        self, records: Records, y: Any, sample_weight: Any, train: Callable[[Corpus], Model]
-    ) -> Self:
+    def _plan(self) -> Plan:
+        return make_plan(self._given(), text=True)
+
+    def _way(self, X: Any) -> tuple[Records, Train]:
+        """The rows to train on, and how."""
+        raise NotImplementedError
+
+    def _task(self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False) -> Task:
+        records, train = self._way(X)
         if not len(records):
             raise InputError("there are no rows to train on")
         (labels, classes, multilabel), is_matrix = text_target(y, len(records))
         weights = as_sample_weight(sample_weight, len(records))
         records = replace(records, labels=labels, sample_weight=weights)
+        records = numbered(records) if for_folds else records
         if weights is not None and weights.any() and not weights.all():
             records = records.take(weights > 0)  # or their words would enter the vocabulary
-        corpus = Corpus(in_memory(in_runs(records), self._threads()), classes, multilabel)
-        model = train(corpus)
-        return self._finish_fit(model.with_schema(indicator_labels=is_matrix or None))
+
+        def learn(rows: Dataset[Records], plan: Plan, watch: Watch) -> Model:
+            model = train(Corpus(rows, classes, multilabel), plan, watch)
+            return model.with_schema(indicator_labels=is_matrix or None)
+
+        return Task(in_memory(in_runs(records), self._threads()), classes, multilabel, learn)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """y has a label for each row of X or, for multilabel, a list of labels or a 0/1 row."""
+        plan = self._plan()
+        return self._finish_fit(self._task(X, y, sample_weight).train(plan, self._watch()))
 
     def _rows(self, X: Any) -> tuple[Batch, int]:
         learnt, threads = self._fitted.featuriser, self._threads()
@@ -111,7 +134,7 @@ class Featurising(Probabilistic):
             places = np.array(list(map(place, truth)))
             return float(np.average(model.best(batch, threads) == places, weights=weights))
         labels = self._true_labels(y, len(batch))
-        indptr, ids, _ = model.answers(batch, None, threads)
+        indptr, ids, *_ = model.answers(batch, None, threads)
         pairs = zip(
             np.split(ids, indptr[1:-1]),
             np.split(labels.ids, labels.per_row.cumsum()[:-1]),

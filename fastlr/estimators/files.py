@@ -42,10 +42,11 @@ def load(path: Path) -> Any:
     if model.featuriser is None:
         return linear._adopt(model)
     classifier = None if report.options == make_plan({}, text=True).options else linear
+    target = report.promise.target if report.promise else None
     if isinstance(model.featuriser, Table):
-        return TableClassifier(dict(model.featuriser.columns), classifier)._adopt(model)
+        return TableClassifier(dict(model.featuriser.columns), classifier, target)._adopt(model)
     vectorizer = TextVectorizer(**model.featuriser.settings()) if report.given_recipe else None
-    return TextClassifier(vectorizer, classifier)._adopt(model)
+    return TextClassifier(vectorizer, classifier, target)._adopt(model)
 
 
 def fit_files(

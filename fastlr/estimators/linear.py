@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
+from fastlr.data.dataset import Dataset
 from fastlr.data.local import in_memory
 from fastlr.data.validation import validated
 from fastlr.errors import InputError
@@ -21,13 +22,15 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.dense import DenseRows
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.options import Options
-from fastlr.spec.plan import PERCEPTRON, make_plan
+from fastlr.spec.plan import PERCEPTRON, Plan, make_plan
 from fastlr.training.examples import Examples
 from fastlr.training.flat_or_tree import check_flat_limit
+from fastlr.training.folds.dealing import numbered
 from fastlr.training.learners.flat import online
 from fastlr.training.learners.flat.stream import Stream
 from fastlr.training.pipeline import train_matrix
 from fastlr.training.progress import Watch
+from fastlr.training.task import Task
 
 _FEWEST_FOR_BLAS = 1 << 14  # values of a dense X
 
@@ -117,6 +120,16 @@ class Linear(Classifier):
             data, target.classes, target.multilabel, batch.n_features, batch.values.dtype
         )
 
+    def _task(self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False) -> Task:
+        batch = validated(as_matrix(X), thread_count(self.n_jobs), training=True)
+        batch = numbered(batch) if for_folds else batch
+        examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
+
+        def learn(rows: Dataset[Batch], plan: Plan, watch: Watch) -> Model:
+            return train_matrix(replace(examples, data=rows), plan, watch)
+
+        return Task(examples.data, examples.classes, examples.multilabel, learn)
+
     def _described(self, model: Model, y: Any) -> Model:
         names = getattr(self, "feature_names_in_", None)
         return model.with_schema(
@@ -126,7 +139,7 @@ class Linear(Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """X is sparse, dense or a DataFrame; y is labels, or a 0/1 matrix for multilabel."""
-        plan = make_plan(self._given())
+        plan = self._plan()
         warm = getattr(self, "warm_start", False)
         if warm and plan.options.is_tree:
             raise _no_going_on("warm_start")
@@ -188,7 +201,20 @@ class Linear(Classifier):
         scorer, model = _checked_scorer(coef, intercept), self._fitted
         if scorer.outputs != model.flat.outputs:
             raise InputError(f"coef_ must have {model.flat.outputs} rows")
-        self._adopt(replace(model, scorer=scorer).with_report(gap=np.nan, pruned_gap=None))
+        outdated = {"gap": np.nan, "pruned_gap": None, "held_out": None, "promise": None}
+        self._adopt(replace(model, scorer=scorer).with_report(**outdated))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, of each row's best label where a loaded model would abstain."""
+        from sklearn.metrics import accuracy_score  # slow to import
+
+        model = self._fitted
+        found = (
+            self.predict(X)
+            if model.decision.multilabel
+            else model.classes[model.best(*self._rows(X))]
+        )
+        return float(accuracy_score(y, found, sample_weight=sample_weight))
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
         shape = len(indptr) - 1, len(model.classes)

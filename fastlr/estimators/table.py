@@ -1,12 +1,12 @@
 """`TableClassifier`: from the whole rows of a table to a model that explains itself."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.estimators.featurising import Featurising
+from fastlr.estimators.featurising import Featurising, Train
 from fastlr.estimators.linear import Linear
 from fastlr.featurisers.table import Table
 from fastlr.model import explain
@@ -25,13 +25,20 @@ class TableClassifier(Featurising):
     `columns` maps a name to "text", "category", "number", "date", "vector" or "ignore". The others
     get a kind by rule, and `columns_` holds them all. `classifier` fixes the training options; give
     it `C="auto"` to keep the search.
+
+    With `target_precision`, `predict` gives None below a probability that is chosen on held-out
+    rows so that, with 95% confidence, the other answers are right at least that often.
     """
 
     def __init__(
-        self, columns: Mapping[str, str] | None = None, classifier: Linear | None = None
+        self,
+        columns: Mapping[str, str] | None = None,
+        classifier: Linear | None = None,
+        target_precision: float | None = None,
     ) -> None:
         self.columns = columns
         self.classifier = classifier
+        self.target_precision = target_precision
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -46,19 +53,16 @@ class TableClassifier(Featurising):
         )
         return {**super()._given(), "columns": columns, "all_columns": True}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """y has a label for each row or, for multilabel, a list of labels or a 0/1 row."""
-        plan, names = make_plan(self._given(), text=True), column_names(X)
+    def _way(self, X: Any) -> tuple[Records, Train]:
+        names = column_names(X)
         kinds: dict[str, str | None] = dict.fromkeys(names)
-        for name, kind in plan.layout.columns or ():
+        for name, kind in make_plan({"columns": self.columns}).layout.columns or ():
             if (place := place_of(name, names)) is None:
                 raise InputError(f"there is no column {name!r}; the table has {names!r:.500}")
             kinds[names[place]] = kind
         records = table_records(X, [name for name, kind in kinds.items() if kind != IGNORE])
-        given, watch = list(kinds.items()), self._watch()
-        return self._fit(
-            records, y, sample_weight, lambda rows: train_table(rows, given, plan, watch)
-        )
+        given = list(kinds.items())
+        return records, lambda rows, plan, watch: train_table(rows, given, plan, watch)
 
     @property
     def _table(self) -> Table:

@@ -1,8 +1,8 @@
 """`TextClassifier`: from labelled strings to a model that explains itself."""
 
-from typing import Any, Self
+from typing import Any
 
-from fastlr.estimators.featurising import Featurising
+from fastlr.estimators.featurising import Featurising, Train
 from fastlr.estimators.linear import Linear
 from fastlr.estimators.text_inputs import as_records
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
@@ -11,7 +11,6 @@ from fastlr.model import explain
 from fastlr.model.explain import Explanation
 from fastlr.parts.records import Records
 from fastlr.spec.checks import require
-from fastlr.spec.plan import make_plan
 from fastlr.training.text_defaults import train_text
 
 
@@ -21,13 +20,20 @@ class TextClassifier(Featurising, TakesTexts):
     `vectorizer`, a `TextVectorizer`, fixes the features. `classifier`, a `LogisticRegression` or
     `Perceptron`, fixes the training options. Both are only read. A `LogisticRegression` brings its
     own default of C=1, which costs accuracy on text: give it `C="auto"` to keep the search.
+
+    With `target_precision`, `predict` gives None below a probability that is chosen on held-out
+    rows so that, with 95% confidence, the other answers are right at least that often.
     """
 
     def __init__(
-        self, vectorizer: TextVectorizer | None = None, classifier: Linear | None = None
+        self,
+        vectorizer: TextVectorizer | None = None,
+        classifier: Linear | None = None,
+        target_precision: float | None = None,
     ) -> None:
         self.vectorizer = vectorizer
         self.classifier = classifier
+        self.target_precision = target_precision
 
     def _halves(self) -> dict[str, Any]:
         return {**super()._halves(), "vectorizer": TextVectorizer()}
@@ -37,12 +43,8 @@ class TextClassifier(Featurising, TakesTexts):
         require(isinstance(vectorizer, TextVectorizer | None), "vectorizer", vectorizer, "fastlr's")
         return {**({} if vectorizer is None else vectorizer._given()), **super()._given()}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """X is texts. y has a label for each or, for multilabel, a list of labels or a 0/1 row."""
-        plan = make_plan(self._given(), text=True)
-        return self._fit(
-            as_records(X), y, sample_weight, lambda rows: train_text(rows, plan, self._watch())
-        )
+    def _way(self, X: Any) -> tuple[Records, Train]:
+        return as_records(X), train_text
 
     def _records(self, X: Any) -> Records:
         return as_records(X)

@@ -62,7 +62,7 @@ class Ngrams(Featuriser):
         return read_only(np.zeros(0, np.float32) if self.factors is None else self.factors)
 
     @cached_property
-    def _norm_ends(self) -> np.ndarray:
+    def norm_ends(self) -> np.ndarray:
         """The ends of the ranges of features that share a row's length equally."""
         grams = self.recipe.grams
         kinds = [grams.unigram_end, grams.word_end, grams.buckets]
@@ -76,7 +76,7 @@ class Ngrams(Featuriser):
         if frequency == weighting.COUNT and self.recipe.norm is None:
             return counts
         values = np.empty_like(counts.values)
-        arguments = counts.as_input(), chunks, frequency, self._factors, self._norm_ends, values
+        arguments = counts.as_input(), chunks, frequency, self._factors, self.norm_ends, values
         weighting.weigh.run(range(len(chunks) - 1), *arguments, threads=threads, work=len(values))
         return Rows(counts.indptr, counts.indices, values)
 

@@ -101,11 +101,11 @@ class Table(Featuriser):
         return [field for field in self.fields if field.kind in wanted]
 
     @property
-    def _blocks(self) -> list[Field]:
+    def blocks(self) -> list[Field]:
         return self.of_kind(kinds.TEXT) + self.of_kind(kinds.VECTOR)
 
     @property
-    def _edges(self) -> np.ndarray:
+    def edges(self) -> np.ndarray:
         sizes = [text.n_features for text in self.texts]
         sizes += [len(field.centre) for field in self.of_kind(kinds.VECTOR)]
         hashed = HASHED_FEATURES if self.vocabulary is None else len(self.vocabulary)
@@ -113,7 +113,7 @@ class Table(Featuriser):
 
     @property
     def n_features(self) -> int:
-        return int(self._edges[-1])
+        return int(self.edges[-1])
 
     def terms(self, records: Records, notes: Counter[str]) -> "list[list[Term]]":
         from fastlr.featurisers.terms import terms_of
@@ -150,10 +150,10 @@ class Table(Featuriser):
     def assemble(self, encoded: Encoded, records: Records) -> Batch:
         assert self.vocabulary is not None
         hashed = self.vocabulary.select_rows(self.buckets(encoded.terms, len(records)))
-        blocks = [*zip(encoded.blocks, [x.weight for x in self._blocks], strict=True), (hashed, 1)]
+        blocks = [*zip(encoded.blocks, [x.weight for x in self.blocks], strict=True), (hashed, 1)]
         used = {field.name for field in self.fields}
         rest = {name: x for name, x in records.columns.arrays.items() if name not in used}
-        rows = _side_by_side(blocks, self._edges)
+        rows = _side_by_side(blocks, self.edges)
         return Batch.of(records, rows, self.n_features, columns=Columns(rest) if rest else None)
 
     def transform_noting(self, records: Records) -> tuple[Batch, Counter[str]]:
@@ -176,10 +176,10 @@ class Table(Featuriser):
 
     def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:
         assert self.vocabulary is not None
-        edges, names = self._edges, []
+        edges, names = self.edges, []
         runs = np.split(features, np.searchsorted(features, edges[1:-1]))
         *own, hashed = (run - first for run, first in zip(runs, edges, strict=False))
-        for k, (field, numbers) in enumerate(zip(self._blocks, own, strict=True)):
+        for k, (field, numbers) in enumerate(zip(self.blocks, own, strict=True)):
             if field.kind == kinds.VECTOR:
                 names += [f"{field.name}[{number}]" for number in numbers.tolist()]
             elif len(numbers):

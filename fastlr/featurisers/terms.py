@@ -30,9 +30,13 @@ class Term(NamedTuple):
     name: Callable[[int], str]  # of a row's feature
 
 
-def _salted(codes: np.ndarray, *words: str) -> np.ndarray:
+def salt(*words: str) -> int:
     digest = hashlib.sha256(" ".join(words).casefold().encode(errors="replace")).digest()
-    return codes.astype(np.uint64, copy=False) ^ np.uint64(int.from_bytes(digest[:8]))
+    return int.from_bytes(digest[:8])
+
+
+def _salted(codes: np.ndarray, *words: str) -> np.ndarray:
+    return codes.astype(np.uint64, copy=False) ^ np.uint64(salt(*words))
 
 
 def read(field: Field, array: Any, notes: Counter[str]) -> np.ndarray:

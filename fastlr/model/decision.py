@@ -2,13 +2,40 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fastlr.errors import InputError
+from fastlr.spec.arrays import NO_SCORE
 
 _WORK_A_SCORE = 4  # in visits of a nonzero
 _NEARLY_CERTAIN = -1e-300  # a logarithm with a finite logit
+
+KNEE = -3.0  # the logit of about 5%
+
+
+class Bend(NamedTuple):
+    """A rising line from logits to logits, with slopes below `KNEE`, up to 0, and above."""
+
+    low: float
+    middle: float
+    high: float
+    level: float  # at 0
+
+    @staticmethod
+    def pieces(z: np.ndarray) -> list[np.ndarray]:
+        return [np.minimum(z - KNEE, 0), np.maximum(np.minimum(z, 0), KNEE), np.maximum(z, 0)]
+
+    def of(self, z: np.ndarray) -> np.ndarray:
+        low, middle, high = self.pieces(z)
+        return self.low * low + self.middle * middle + self.high * high + self.level
+
+    def undone(self, value: float) -> float:
+        above, knee = value - self.level, self.middle * KNEE
+        if above < knee:
+            return KNEE + (above - knee) / self.low
+        return above / (self.middle if above < 0 else self.high)
 
 
 @dataclass(frozen=True)
@@ -24,9 +51,15 @@ class Decision:
     at_least_one: bool = False  # multilabel: the best label is always given
     binary: bool = False  # two classes share one output z, and score −z and z
     of_logarithms: bool = False  # multilabel: a score is no logit, but the log of a probability
+    # A `Bend`. For multilabel it follows scale and shift; otherwise it stands in for ln σ.
+    bend: tuple[float, float, float, float] | None = None
+    # No answer is less likely. For multilabel it stands in for `threshold` and `at_least_one`.
+    min_probability: float | None = None
 
     def __post_init__(self) -> None:
         sound = 0 < self.threshold < 1 and self.scale > 0 and math.isfinite(self.scale + self.shift)
+        sound &= self.bend is None or (min(self.bend[:3]) > 0 and math.isfinite(sum(self.bend)))
+        sound &= self.min_probability is None or (self.probabilistic and self.min_probability >= 0)
         if not sound or (self.softmax if self.multilabel else self.of_logarithms):
             raise InputError("bad decision")
 
@@ -50,12 +83,14 @@ class Decision:
         from fastlr.kernels import links  # so that a model can be described without Numba
 
         self.require_probabilities()
-        shared = links.SOFTMAX if self.softmax else links.NORMALISED_SIGMOID
+        shared = links.SOFTMAX if self.softmax or self.bend else links.NORMALISED_SIGMOID
         kind = links.SIGMOID if self.independent else shared
-        link = links.Link(kind, float(self.scale), float(self.shift), int(log))
-        out = np.array(
-            self._logits(scores), np.float64, copy=None if overwrite else True, order="C"
-        )
+        logits, scale, shift = self._logits(scores), float(self.scale), float(self.shift)
+        if self.bend and self.multilabel:
+            logits, scale, shift = logits * scale + shift, 1.0, 0.0
+        logits = Bend(*self.bend).of(logits) if self.bend else logits
+        link = links.Link(kind, scale, shift, int(log))
+        out = np.array(logits, np.float64, copy=None if overwrite or self.bend else True, order="C")
         work = _WORK_A_SCORE * out.size
         chunks = threads if len(out) > threads else 1
         arguments = chunks, link, out.reshape(-1), out.shape[1]
@@ -71,8 +106,11 @@ class Decision:
         return Decision(softmax=True), logits
 
     def chosen(self, scores: np.ndarray) -> np.ndarray:
-        """A mask of the labels that each row gets."""
-        least = np.log(self.threshold / (1 - self.threshold))
+        """A mask of the labels that each row gets. With one label a row, that is its best."""
+        if self.multilabel and self.min_probability is not None:
+            return (self.probabilities(scores) >= self.min_probability) & (scores > NO_SCORE)
+        least = math.log(self.threshold / (1 - self.threshold))
+        least = Bend(*self.bend).undone(least) if self.bend else least
         if self.of_logarithms:
             mask = scores > -np.logaddexp(0, (self.shift - least) / self.scale)
         elif self.multilabel:

@@ -1,7 +1,7 @@
 """The model file, which is checked here once and trusted after. See docs/model-format.md."""
 
 import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import IO, Any, NotRequired, TypedDict
 
 import numpy as np
@@ -23,6 +23,7 @@ VERSION = 2
 
 _USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need not name
 _IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
+_LATER = "bend", "min_probability"  # and those that version 1 lacks
 
 Location = str | os.PathLike[str]
 
@@ -64,6 +65,7 @@ def _version(model: Model) -> int:
     """The earliest that can hold it, so that an earlier fastlr opens what it can."""
     parts = (part for part in (model.featuriser, model.schema.layout) if part is not None)
     is_old = model.scorer.kind == "flat" and all(part.fits_version_1 for part in parts)
+    is_old &= all(getattr(model.decision, name) is None for name in _LATER)
     return 1 if is_old else VERSION
 
 
@@ -78,7 +80,9 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
         "version": _version(model),
         "width": model.scorer.n_features,
         "classes": model.classes.tolist() if model.classes.dtype.hasobject else None,
-        "decision": {key: x for key, x in asdict(model.decision).items() if key not in _IMPLIED},
+        "decision": {
+            k: x for k, x in vars(model.decision).items() if not (k in _IMPLIED or x is None)
+        },
         "names": sorted(model.names.items()),
         "about": to_about(model.schema, model.report),
         **described,
@@ -123,7 +127,9 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     # There are tens of thousands, which `parse` would take longer over than the rest of the file.
     pairs = isinstance(names, list) and all(type(x) is list and len(x) == 2 for x in names)
     check(pairs and all(type(k) is int and type(name) is str for k, name in names), "names")
-    return Model(scorer, classes, decision, featuriser, dict(names), *from_about(metadata["about"]))
+    schema, report = from_about(metadata["about"])
+    check(report.held_out is None or report.held_out.fits(len(classes)), "held_out")
+    return Model(scorer, classes, decision, featuriser, dict(names), schema, report)
 
 
 def read(file: IO[bytes], name: str, *, finite: bool = True) -> Model:

@@ -13,8 +13,9 @@ from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms
 from fastlr.model.scorers.tree import Tree
 from fastlr.parts.batch import Batch
+from fastlr.parts.labels import plain_label
 from fastlr.spec.arrays import offsets
-from fastlr.spec.checks import is_count, require
+from fastlr.spec.checks import is_count, is_probability, require
 from fastlr.spec.report import InputSchema, TrainingReport
 
 _SCORES_AT_ONCE = 1 << 20
@@ -30,6 +31,13 @@ class Answers(NamedTuple):
     indptr: np.ndarray
     ids: np.ndarray
     probabilities: np.ndarray | None
+    scores: np.ndarray
+
+    def from_probability(self, least: float) -> "Answers":
+        assert self.probabilities is not None
+        kept = self.probabilities >= least
+        indptr = offsets(kept)[self.indptr]
+        return Answers(indptr, self.ids[kept], self.probabilities[kept], self.scores[kept])
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,19 @@ class Model:
             else model
         )
 
+    def with_min_probability(self, least: float | None) -> "Model":
+        """None leaves it as it is."""
+        if least is None:
+            return self
+        require(is_probability(least), "min_probability", least, "between 0 and 1")
+        self.decision.require_probabilities()
+        return replace(self, decision=replace(self.decision, min_probability=float(least)))
+
+    @property
+    def labels(self) -> list[Any]:
+        """The classes as they are written."""
+        return list(map(plain_label, self.classes.tolist()))
+
     def with_schema(self, **facts: Any) -> "Model":
         return replace(self, schema=replace(self.schema, **facts))
 
@@ -80,12 +101,12 @@ class Model:
         """For each class, the features that speak most for it."""
         return self.scorer.strongest(count, list(map(self.side, range(len(self.classes)))))
 
-    def _by_class(self, scores: np.ndarray) -> np.ndarray:
+    def by_class(self, scores: np.ndarray) -> np.ndarray:
         return np.concatenate([-scores, scores], axis=1) if self.decision.binary else scores
 
     def class_scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
         """A column for every class, for two classes too."""
-        return self._by_class(self.scorer.scores(batch, threads))
+        return self.by_class(self.scorer.scores(batch, threads))
 
     def probabilities(self, batch: Batch, threads: int = 1, *, log: bool = False) -> np.ndarray:
         scores = self.class_scores(batch, threads)
@@ -99,7 +120,7 @@ class Model:
         for start in range(0, max(len(batch), 1), size):
             part = batch if len(batch) <= size else batch.run(start, start + size)
             scores, ids = self.scorer.top(part, k, threads)
-            yield part, Shortlist(self._by_class(scores), ids)
+            yield part, Shortlist(self.by_class(scores), ids)
 
     def best(self, batch: Batch, threads: int = 1) -> np.ndarray:
         """The number of each row's class."""
@@ -125,12 +146,23 @@ class Model:
         self, batch: Batch, k: int | None = None, threads: int = 1, *, probabilities: bool = False
     ) -> Answers:
         """Each row's k best classes or, with no k, those that the decision chooses."""
-        counts, ids, shares = [], [], []
+        counts, ids, shares, scores = [], [], [], []
         for part, found in self.shortlists(batch, k or 1, threads):
             rows, places = self._places(found, k)
             counts.append(np.bincount(rows, minlength=len(part)))
             ids.append(found.classes_at(rows, places))
+            scores.append(found.scores[rows, places])
             if probabilities:
                 shares.append(self._probabilities_at(found, rows, places, threads))
         joined = np.concatenate(shares) if probabilities else None
-        return Answers(offsets(np.concatenate(counts)), np.concatenate(ids), joined)
+        indptr = offsets(np.concatenate(counts))
+        return Answers(indptr, np.concatenate(ids), joined, np.concatenate(scores))
+
+    def probability_of(self, batch: Batch, number: int, k: int = 1) -> np.ndarray:
+        """Of one class, as `answers` would give it; 0 where a tree's beam does not reach it."""
+        parts = []
+        for part, found in self.shortlists(batch, k):
+            rows = np.arange(len(part))
+            places = found.places_of(rows, np.full(len(part), number))
+            parts.append(self._probabilities_at(found, rows, places, 1) * (places >= 0))
+        return np.concatenate(parts)

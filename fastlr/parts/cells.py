@@ -26,13 +26,13 @@ class Decimal(str):
     """A JSON number with a fraction, as it was typed: the label 1.50 is not the label 1.5."""
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     is_nan = isinstance(value, float | np.floating) and math.isnan(value)
     return is_nan or type(value).__name__ in MISSING_TYPES
 
 
 def _as_string(value: Any) -> str:
-    if _is_missing(value):
+    if is_missing(value):
         return ""
     if isinstance(value, float | np.floating | Decimal):
         is_whole = float(value).is_integer() and abs(float(value)) < 2**63
@@ -83,7 +83,7 @@ def as_vectors(cells: Any) -> Any:
     try:
         if not isinstance(cells, list):
             return cells.cast(kind, safe=False)
-        lists = [np.array(() if _is_missing(x) else x, np.float32) for x in cells]
+        lists = [np.array(() if is_missing(x) else x, np.float32) for x in cells]
         ends = offsets(np.array([len(each) for each in lists]))
         values = np.concatenate([np.zeros(0, np.float32), *lists])
     except (pa.ArrowException, TypeError) as error:

@@ -18,6 +18,15 @@ _BELONGINGS = "columns", "labels", *NUMBERS
 _BYTES_A_ROW = 24  # about what its label and its numbers take
 
 
+def keys_of(numbers: np.ndarray) -> np.ndarray:
+    """A hash of each row's number."""
+    mixed = numbers.astype(np.uint64) + np.uint64(1)
+    for multiplier in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9:
+        mixed *= np.uint64(multiplier)
+        mixed ^= mixed >> np.uint64(31)
+    return (mixed >> np.uint64(32)).astype(np.uint32)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Part(ABC):
     columns: Columns | None = None
@@ -89,8 +98,4 @@ class Part(ABC):
         """`keys`, or else a hash of each row's number."""
         if self.keys is not None:
             return self.keys
-        mixed = np.arange(self.first_row + 1, self.first_row + 1 + len(self), dtype=np.uint64)
-        for multiplier in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9:
-            mixed *= np.uint64(multiplier)
-            mixed ^= mixed >> np.uint64(31)
-        return (mixed >> np.uint64(32)).astype(np.uint32)
+        return keys_of(np.arange(self.first_row, self.first_row + len(self)))

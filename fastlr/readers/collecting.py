@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.data.values import numbers_of
+from fastlr.parts import carried
 from fastlr.parts.cells import as_strings, as_vectors, holds_vectors
 from fastlr.parts.columns import Columns, Strings, arrow_scalar
 from fastlr.parts.records import TEXT, Records
@@ -14,8 +15,8 @@ from fastlr.readers import labelling
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.doubts import REJECTIONS
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.sniffing.sample import as_cell
 from fastlr.readers.sniffing.whole_rows import Wanted
+from fastlr.readers.source import Source
 from fastlr.readers.tables import Cells, Chunk, Refusal, Task
 
 
@@ -71,9 +72,11 @@ def _texts(columns: list[Cells], refusal: Refusal) -> tuple[Any, int]:
 
 
 def _as_typed(cells: Cells) -> Any:
-    if (array := _arrow_strings(cells)) is not None and not array.null_count:
+    array = _arrow_strings(cells)
+    is_plain = array is not None and not array.null_count
+    if is_plain and ord(carried.TYPED) not in Strings.from_arrow(array).first_bytes:
         return array
-    return Strings.of(list(map(as_cell, _values(cells)))).to_arrow()
+    return Strings.of(list(map(carried.packed, _values(cells)))).to_arrow()
 
 
 def _count_rejections(cells: Cells) -> int:
@@ -113,16 +116,17 @@ def _weights(chunk: Chunk, column: int) -> np.ndarray:
 
 
 def collect(
-    name: str, reading: Reading, request: Request, task: Task
+    source: Source, reading: Reading, request: Request, task: Task
 ) -> tuple[Records | None, Notes]:
-    """The rows of the file `name` that `task` parses, if it has any, and the notes on them."""
-    chunk = task()
+    """The rows that `task` parses, if it has any, and the notes on them."""
+    chunk, name = task(), source.name
     notes = chunk.notes
     if not len(chunk):
         return None, notes
     chunk = _with_folders(chunk, reading)
-    carried = (_as_typed(chunk.columns[k]) for k in reading.carried)
-    arrays = dict(zip(request.carried, carried, strict=True))
+    pairs = zip(request.carried, reading.carried, strict=True)
+    arrays = {carried.key_of(title): _as_typed(chunk.columns[k]) for title, k in pairs}
+    arrays |= source.places(chunk.lines()) if request.traced else {}
     if reading.fields:
         arrays |= {field.name: _field(chunk, field) for field in reading.fields}
     else:

@@ -79,7 +79,9 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     if kind == "svmlight":
         layout, counts = svmlight.described(source, layout)
         _refuse_columns(source, layout, request)
-        batches = svmlight.read(source, layout, part_bytes, threads, labelled=request.labelled)
+        batches = svmlight.read(
+            source, layout, part_bytes, threads, labelled=request.labelled, traced=request.traced
+        )
         return File(source, Description(layout, "read as svmlight", counts=counts), batches)
     if kind == "vw":
         layout = Layout(kind, encoding=layout.encoding)
@@ -93,7 +95,7 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     reading = decide(opened.sample, opened.layout, request)
 
     def parts() -> Iterator[Part]:
-        work = functools.partial(collect, source.name, reading, request)
+        work = functools.partial(collect, source, reading, request)
         for part, notes in in_threads(work, opened.tasks(reading, part_bytes), threads):
             request.notes.update(notes)
             if part is not None:

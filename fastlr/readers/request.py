@@ -27,6 +27,7 @@ class Request:
     carried: tuple[str, ...] = ()  # columns that go along with their rows, as typed
     memory: int | None = None  # the budget, if the user has set one
     notes: Notes = field(default_factory=Notes)
+    traced: bool = False  # each row's file and line go along with it too
 
     def setting(self, name: str) -> Any:
         value = getattr(self.given, name)

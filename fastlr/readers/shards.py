@@ -77,8 +77,12 @@ def _plan(
     return shards, replace(descriptions[0], lists=lists), request.notes
 
 
-def _load(_: None, shard: _Shard, carried: tuple[str, ...]) -> tuple[Part | None, Notes]:
-    request = Request(shard.layout, Layout(columns=shard.layout.columns), carried=carried)
+def _load(
+    _: None, shard: _Shard, carried: tuple[str, ...], traced: bool
+) -> tuple[Part | None, Notes]:
+    request = Request(
+        shard.layout, Layout(columns=shard.layout.columns), carried=carried, traced=traced
+    )
     with _as_worker():
         file = open_file(
             shard.source, request, _PART_BYTES // 8 if shard.turns > 1 else _PART_BYTES, 1
@@ -114,7 +118,9 @@ def read(
     slots = sum(client.nthreads().values())
     shards, description, doubts = result(submit(client, _plan, None, paths, request, slots))
     request.notes.update(doubts)
-    loaded = [submit(client, _load, None, shard, request.carried) for shard in shards]
+    loaded = [
+        submit(client, _load, None, shard, request.carried, request.traced) for shard in shards
+    ]
     parts, rows, rows_of_file = [], 0, 0
     descriptions = [submit(client, _describe, future) for future in loaded]
     for k, (shard, future) in enumerate(zip(shards, loaded, strict=True)):

@@ -10,14 +10,16 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.kernels import scanning
+from fastlr.parts import carried
 from fastlr.readers.pipe import Pipe
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
@@ -63,6 +65,15 @@ class Block(NamedTuple):
             return self
         breaks = itertools.islice(_LINE_BREAK.finditer(self.text), line - self.first_line - 1, None)
         return Block(self.text[last.end() :] if (last := next(breaks, None)) else b"", line)
+
+    def lines_at(self, offsets: np.ndarray) -> np.ndarray:
+        ends = [found.end() for found in _LINE_BREAK.finditer(self.text)]
+        return self.first_line + np.searchsorted(ends, offsets, "right")
+
+    def lines_of(self, rows: int, parse: Callable[[], Sequence[int]]) -> Sequence[int]:
+        """Where its rows start. `parse` finds them if not each line is one."""
+        is_plain = count_lines(self.text) == rows
+        return range(self.first_line, self.first_line + rows) if is_plain else parse()
 
 
 class Head(NamedTuple):
@@ -112,11 +123,21 @@ class Source:
     def is_compressed(self) -> bool:
         return self._codec is not None
 
+    @cached_property
+    def _lines_before(self) -> int:
+        if not self.start:
+            return 0
+        earlier = Source(self.path, self.name, 0, self.start)
+        return sum(count_lines(block.text) for block in earlier.blocks(Layout(), 1 << 22))
+
     def error(self, line: int, problem: str) -> InputError:
-        if self.start:
-            earlier = Source(self.path, self.name, 0, self.start)
-            line += sum(count_lines(block.text) for block in earlier.blocks(Layout(), 1 << 22))
-        return InputError(f"{self.name}, line {line}: {problem}")
+        return InputError(f"{self.name}, line {line + self._lines_before}: {problem}")
+
+    def places(self, lines: Sequence[int] | np.ndarray) -> dict[str, Any]:
+        """The columns that say where rows are. The lines of a folder are its members."""
+        if self.members:
+            return carried.places([self.members[k].name for k in lines], [1] * len(lines))
+        return carried.places([self.name] * len(lines), np.add(lines, self._lines_before))
 
     def _bytes(self, size: int) -> Iterator[bytes]:
         if (pipe := self.pipe) is not None:

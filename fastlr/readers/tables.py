@@ -21,8 +21,12 @@ _BYTES_A_ROW = 64  # beside its text, so that empty texts fill a chunk too
 @dataclass(frozen=True)
 class Chunk:
     columns: dict[int, Cells]  # those that the `Reading` names
-    refusal: Refusal
+    lines: Callable[[], Sequence[int]]  # where each row starts, which may take another parse
+    error: Callable[[int, str], InputError]  # from a line and its problem
     notes: Notes = field(default_factory=Notes)
+
+    def refusal(self, row: int, problem: str) -> InputError:
+        return self.error(self.lines()[row], problem)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -56,7 +60,7 @@ def transposed(
     """From rows that are each a line number and a cell for each of the `columns`."""
     lines = [line for line, _ in rows]
     cells = {column: [row[k] for _, row in rows] for k, column in enumerate(columns)}
-    return Chunk(cells, lambda row, problem: error(lines[row], problem), notes or Notes())
+    return Chunk(cells, lambda: lines, error, notes or Notes())
 
 
 def in_runs(

@@ -18,6 +18,10 @@ def is_flag(value: Any) -> bool:
     return not isinstance(value, str) and value in (True, False)
 
 
+def is_probability(value: Any) -> bool:
+    return is_number(value) and 0 <= value <= 1
+
+
 def require(holds: bool, name: str, value: Any, wanted: str) -> None:
     if not holds:
         raise InputError(f"{name} must be {wanted}, not {value!r}")

@@ -8,3 +8,4 @@ MOST_CLASSES = 5_000_000
 MOST_FLAT_CLASSES = 100_000
 LARGEST_MODEL = 16 << 30
 HASHED_FEATURES = 1 << 24  # of Vowpal Wabbit's lines
+KEPT_WEIGHTS = 6_000_000  # of a text model, unasked: about 30 MB in a file

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.spec.checks import require
+from fastlr.spec.checks import is_number, require
 from fastlr.spec.layout import Layout
+from fastlr.spec.limits import KEPT_WEIGHTS
 from fastlr.spec.options import TREE_OPTIONS, Options
 from fastlr.spec.recipe import Recipe
 
 PERCEPTRON: dict[str, Any] = {"C": math.inf, "tol": 0.0, "average": True, "max_iter": 10}
 
 _NOT_FOR_PERCEPTRON = {"C", "l1_ratio", "learning_rate", "multi_class", "early_stopping"}
-_KEPT_WEIGHTS = 6_000_000  # about 30 MB in a file
 _KEPT_WEIGHTS_A_CLASS = 5_000
 _SMALLEST_MEMORY = 1 << 20
 _ROUGH_TOL = 1e-2  # for weights that are pruned hard; closer fits change no measure of accuracy
@@ -33,11 +33,13 @@ class Plan:
     text: bool
     tree_options: Options | None = None  # for a label tree, if the user has left that open
     tol_is_open: bool = False
+    target_precision: float | None = None
+    is_for_a_fold: bool = False  # the model is only scored, so it needs no names and no estimate
 
     def most_weights(self, outputs: int) -> int | None:
         """Text models are pruned unasked, since most of their n-grams carry next to nothing."""
         unasked = self.text and not self.options.is_tree  # a tree has a rule of its own
-        default = max(_KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * outputs) if unasked else None
+        default = max(KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * outputs) if unasked else None
         return self.options.max_weights or default
 
     def for_weights(self, features: int, outputs: int) -> "Plan":
@@ -80,9 +82,20 @@ def _bytes(size: str | int) -> int:
     return count
 
 
+def _target_precision(target: Any, options: Options) -> float | None:
+    if target is None:
+        return None
+    is_sound = is_number(target) and 0 < target < 1
+    require(is_sound, "target_precision", target, "above 0 and below 1, such as 0.95")
+    if options.perceptron:
+        raise InputError("target_precision needs probabilities, and a perceptron has none")
+    return float(target)
+
+
 def make_plan(given: Mapping[str, Any], *, text: bool = False) -> Plan:
     """`given` has the settings that the user named, under the names of the fields of `Options`,
-    `Recipe` and `Layout`, and `memory`. `text` says whether the rows are text."""
+    `Recipe` and `Layout`; `memory`; and `target_precision`. `text` says whether the rows are
+    text."""
     recipe, memory = settings_of(Recipe, given), given.get("memory")
     settings = settings_of(Options, given)
     options = _options(dict(settings), text)
@@ -96,4 +109,5 @@ def make_plan(given: Mapping[str, Any], *, text: bool = False) -> Plan:
         text=text,
         tree_options=_options(tree, text) if is_open else None,
         tol_is_open="tol" not in settings,
+        target_precision=_target_precision(given.get("target_precision"), options),
     )

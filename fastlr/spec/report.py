@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict
 from fastlr.errors import InputError
 from fastlr.spec.layout import Layout
 from fastlr.spec.options import Options
+from fastlr.spec.quality import Promise, Quality
 from fastlr.spec.typed_json import parse
 
 
@@ -41,6 +42,8 @@ class TrainingReport:
     gap: float = math.nan  # before any pruning
     pruned_gap: float | None = None
     history: list[EpochRecord] = field(default_factory=list)
+    held_out: Quality | None = None
+    promise: Promise | None = None
 
     @property
     def epochs(self) -> int:
@@ -66,6 +69,8 @@ def to_about(schema: InputSchema, report: TrainingReport) -> dict[str, Any]:
         **vars(report),
         "layout": schema.layout and schema.layout.to_json(),
         "options": report.options and report.options.to_json(),
+        "held_out": report.held_out and report.held_out.to_json(),
+        "promise": report.promise and vars(report.promise),
         "history": [{k: v for k, v in e.items() if k != "seconds"} for e in report.history],
     }
     return {key: value for key, value in about.items() if value is not None}

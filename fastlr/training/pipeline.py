@@ -23,6 +23,7 @@ from fastlr.training.learners.learner import learner_for
 from fastlr.training.progress import Watch
 from fastlr.training.selection.calibration import HeldOut
 from fastlr.training.selection.holdout import Fold
+from fastlr.training.selection.judging import judged
 from fastlr.training.selection.sampling import row_sample
 from fastlr.training.selection.search import Trial, plan_folds, search
 
@@ -74,14 +75,15 @@ def _matrix_plan(examples: Examples, plan: Plan, watch: Watch, counted: bool) ->
 
 
 def _searched_fit(examples: Examples, plan: Plan, watch: Watch, earlier: Model | None) -> Model:
-    options = plan.options
-    if options.C != "auto":
+    options, promises = plan.options, plan.target_precision is not None
+    if options.C != "auto" and not promises:
         return _final_fit(examples, plan, float(options.C), watch, earlier)
-    sample = examples if options.is_tree else row_sample(examples)
+    # A model of a sample is less sure than the final one, so its threshold would not carry over.
+    sample = examples if options.is_tree or promises else row_sample(examples)
     splits = [(sample, fold) for fold in plan_folds(sample, options)]
     best = search(splits, options, HeldOut.log_loss, watch.progress)
     model = _final_fit(examples, plan, best.C, watch, earlier)
-    return best.calibrate(model) if options.is_tree else model
+    return judged(best.calibrate(model) if options.is_tree else model, best, plan)
 
 
 def train_matrix(
@@ -107,8 +109,10 @@ def train_matrix(
     return centring.shifted(model, features, -centres.values)
 
 
-def with_names(model: Model, spell: Callable[[np.ndarray], list[str]]) -> Model:
+def with_names(model: Model, plan: Plan, spell: Callable[[np.ndarray], list[str]]) -> Model:
     """Of each class's strongest features."""
+    if plan.is_for_a_fold:
+        return model
     fewest = _FEWEST_NAMES_A_CLASS if isinstance(model.scorer, Flat) else _FEWEST_NAMES_A_LEAF_LABEL
     ranked = model.strongest(max(_NAMES // len(model.classes), fewest))
     features = np.unique(np.concatenate([terms.features for terms in ranked]))
@@ -152,5 +156,5 @@ def train_featurised(
     plan = plan.for_weights(examples.n_features, examples.outputs)
     model = _final_fit(examples, plan, best.C, watch, head_start=best.head_start)
     del examples  # naming reads the records again, and needs the room
-    model = with_names(model, functools.partial(featuriser.names, corpus.records))
-    return replace(best.calibrate(model), featuriser=featuriser)
+    model = with_names(model, plan, functools.partial(featuriser.names, corpus.records))
+    return replace(judged(best.calibrate(model), best, plan), featuriser=featuriser)

@@ -12,6 +12,7 @@ import pytest
 from fastlr.data.local import OnDisk, gather
 from fastlr.errors import InputError
 from fastlr.featurisers.ngrams import Ngrams
+from fastlr.parts.carried import cells_of
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
@@ -112,9 +113,7 @@ def test_a_column_of_a_file_goes_along_as_typed(kind, tmp_path):
 
     def ids():
         files = Files([Source(str(path), "rows")], Request(carried=("ID",)), 200, 1)
-        return [
-            x for part in files for x in COUNTER.transform(part).columns.arrays["ID"].to_pylist()
-        ]
+        return [x for part in files for x in cells_of(COUNTER.transform(part), "ID")]
 
     if kind == "fasttext":
         with pytest.raises(InputError, match="no column 'ID'"):

@@ -23,6 +23,7 @@ from fastlr.data.local import OnDisk
 from fastlr.errors import InputError
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.batch import Batch
+from fastlr.parts.carried import cells_of
 from fastlr.readers import shards
 from fastlr.readers.request import Request
 from fastlr.spec.plan import make_plan
@@ -146,7 +147,7 @@ def test_a_column_goes_along_on_a_cluster(folder, client):
     assert sum(map(len, batches)) == 6000
     for batch in batches:
         labels = [batch.labels.names[k] for k in batch.labels.ids]
-        assert batch.columns.arrays["label"].to_pylist() == labels
+        assert cells_of(batch, "label") == labels
 
 
 def test_cluster_mistakes_are_named(folder, client, tmp_path):

@@ -11,7 +11,7 @@ from fastlr.featurisers.tokeniser.unicode import fold
 from fastlr.parts.columns import Strings
 from fastlr.spec.recipe import Recipe
 
-_URL = re.compile(r"\b(?:https?://|www\.)\S+", re.IGNORECASE)
+_URL = re.compile(r"(?i)\b(?:https?://|www\.)\S+")
 _HANDLE = re.compile(r"(?<!\w)@\w+")
 
 # Function words. Negations are left out on purpose: they carry sentiment.
@@ -44,8 +44,24 @@ def phrases_of(recipe: Recipe) -> dict[str, list[str]]:
     return {word: tokens for word in listed if len(tokens := tokenize(word)) > 1}
 
 
+def phrases_by_start(recipe: Recipe) -> dict[str, list[list[str]]]:
+    """Those that start with each token, longest first."""
+    phrases: dict[str, list[list[str]]] = {}
+    for phrase in sorted(phrases_of(recipe).values(), key=len, reverse=True):
+        phrases.setdefault(phrase[0], []).append(phrase)
+    return phrases
+
+
+def stop_words_of(recipe: Recipe) -> set[str]:
+    listed = _ENGLISH.split() if recipe.stop_words == "english" else recipe.stop_words or ()
+    return set(map(fold, listed))
+
+
+def dropped_by(recipe: Recipe) -> list[re.Pattern[str]]:
+    return [_URL] * bool(recipe.drop_urls) + [_HANDLE] * bool(recipe.drop_handles)
+
+
 def _without_phrases(tokens: list[str], phrases: dict[str, list[list[str]]]) -> list[str]:
-    """`phrases` has those that start with each token, longest first."""
     kept, at = [], 0
     while at < len(tokens):
         found = (p for p in phrases.get(tokens[at], ()) if tokens[at : at + len(p)] == p)
@@ -59,16 +75,16 @@ def cleaner(recipe: Recipe) -> Callable[[str], str] | None:
     """None if the recipe cleans nothing. The function is for one thread."""
     if not (recipe.drop_urls or recipe.drop_handles or recipe.stop_words or recipe.stem):
         return None
-    listed = _ENGLISH.split() if recipe.stop_words == "english" else recipe.stop_words or ()
-    stop_words = set(map(fold, listed))
-    phrases: dict[str, list[list[str]]] = {}
-    for phrase in sorted(phrases_of(recipe).values(), key=len, reverse=True):
-        phrases.setdefault(phrase[0], []).append(phrase)
+    dropped, stop_words, phrases = (
+        dropped_by(recipe),
+        stop_words_of(recipe),
+        phrases_by_start(recipe),
+    )
     stemmer = _stemmer(recipe.stem) if recipe.stem else None
 
     def clean(text: str) -> str:
-        text = _URL.sub(" ", text) if recipe.drop_urls else text
-        text = _HANDLE.sub(" ", text) if recipe.drop_handles else text
+        for pattern in dropped:
+            text = pattern.sub(" ", text)
         if not stop_words and stemmer is None:
             return text
         words = _without_phrases(tokenize(text), phrases) if phrases else tokenize(text)

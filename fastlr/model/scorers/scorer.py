@@ -9,6 +9,8 @@ import numpy as np
 from fastlr.parts.batch import Batch
 from fastlr.runtime.archive import Arrays
 
+_SHORT, _FEW = 16, 1 << 16  # places and scores that are sorted before a kernel would have loaded
+
 
 class Shortlist(NamedTuple):
     """The classes that are in the running for each row, and their scores."""
@@ -34,6 +36,8 @@ class Shortlist(NamedTuple):
         """(rows, k) or fewer, best first. Of equal scores the earlier place comes first."""
         if k == 1:
             return self.scores.argmax(axis=1)[:, None]
+        if self.scores.shape[1] <= _SHORT and self.scores.size <= _FEW:
+            return np.argsort(-self.scores, axis=1, kind="stable")[:, :k]
         from fastlr.kernels import ranking  # so that a model can be described without Numba
 
         best = np.empty((len(self.scores), min(k, self.scores.shape[1])), np.int64)

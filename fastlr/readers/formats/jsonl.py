@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastlr.errors import InputError
 from fastlr.readers import tables
 from fastlr.readers.formats import objects
 from fastlr.readers.formats.objects import Numbered
@@ -93,12 +92,12 @@ def _chunk(source: Source, reading: Reading, schema: Any, block: Block) -> Chunk
         rows = list(objects.wanted_values(found, reading))
         return tables.transposed(rows, reading.columns, source.error)
 
-    def refusal(row: int, problem: str) -> InputError:
-        return by_python().refusal(row, problem)
+    def lines() -> Sequence[int]:
+        return block.lines_of(len(chunk), lambda: by_python().lines())
 
     is_worth_it = len(block.text) >= tables.SMALL and block.text[:100].lstrip().startswith(b"{")
     cells = _by_arrow(block, reading, schema) if is_worth_it and schema else None
-    return by_python() if cells is None else Chunk(cells, refusal)
+    return (chunk := by_python() if cells is None else Chunk(cells, lines, source.error))
 
 
 def open_jsonl(source: Source, layout: Layout, request: Request) -> Table:

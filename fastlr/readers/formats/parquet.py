@@ -61,11 +61,13 @@ class _File:
         return _decoded(values)
 
     def _chunk(self, batch: Any, first: int, reading: Reading) -> Chunk:
-        def refusal(row: int, problem: str) -> InputError:
-            return InputError(f"{self.source.name}, row {first + row + 1}: {problem}")
+        def error(row: int, problem: str) -> InputError:
+            return InputError(f"{self.source.name}, row {row}: {problem}")
 
         assert reading.sample is not None
-        return Chunk({k: batch[reading.sample.titles[k]] for k in reading.columns}, refusal)
+        cells = {k: batch[reading.sample.titles[k]] for k in reading.columns}
+        rows = len(next(iter(cells.values())))
+        return Chunk(cells, lambda: range(first + 1, first + 1 + rows), error)
 
     def tasks(self, reading: Reading, size: int) -> Iterator[Task]:
         """A small row group is a task of its own; a large one is read here, a batch at a time."""

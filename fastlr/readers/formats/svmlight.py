@@ -11,6 +11,7 @@ from fastlr.data.validation import to_csr
 from fastlr.errors import InputError
 from fastlr.kernels import svmlight_parser as parser
 from fastlr.parts.batch import Batch
+from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
 from fastlr.readers.sniffing.counts import Counts, check_limits, counts_of
 from fastlr.readers.source import Block, Source, count_lines
@@ -86,7 +87,7 @@ class _Parser:
             raise self._error(out.starts[labels.rows[place]], problem)
         return replace(batch, n_features=end)
 
-    def batch(self, dtype: Any) -> Batch:
+    def batch(self, dtype: Any, traced: bool) -> Batch:
         text = np.frombuffer(self._block.text, np.uint8)
         # Upper bounds; the pages that stay untouched cost nothing.
         rows, pairs = len(text) // 2 + 1, np.count_nonzero(text == ord(":"))
@@ -124,6 +125,9 @@ class _Parser:
             raise self._refuse_entry(out, batch, large.argmax(), "a value is too large for float32")
         labelled = Labels.of_numbers(labels, out.label_counts[:rows])
         batch = replace(batch, values=batch.values.astype(dtype, copy=False), labels=labelled)
+        if traced:
+            places = self._source.places(self._block.lines_at(out.starts[:rows]))
+            batch = replace(batch, columns=Columns(places))
         return batch if self._counts is None else self._within(self._counts, out, batch)
 
 
@@ -149,14 +153,14 @@ def read(
     dtype: Any = np.float64,
     *,
     labelled: bool = True,
+    traced: bool = False,
 ) -> Iterator[Batch]:
     counts, rows, last = counts_of(source, layout), 0, Block(b"", 1)
 
     def parse(block: Block) -> tuple[Block, Batch]:
         try:
-            return block, _Parser(source, block, counts, layout.index_base or 0, labelled).batch(
-                dtype
-            )
+            parsing = _Parser(source, block, counts, layout.index_base or 0, labelled)
+            return block, parsing.batch(dtype, traced)
         except InputError as error:
             if not labelled or _has_plain_labels(source, layout):
                 raise

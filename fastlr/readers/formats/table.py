@@ -2,13 +2,12 @@
 quote swallow rows and cannot name a line, so any other block goes to `delimited`."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastlr.errors import InputError
 from fastlr.kernels import scanning
 from fastlr.parts.columns import Strings, arrow_scalar
 from fastlr.readers import delimited, tables
@@ -123,10 +122,11 @@ class _Parser:
         if cells is None:
             return self._by_python(plain)
 
-        def refusal(row: int, problem: str) -> InputError:
-            return self._by_python(plain).refusal(row, problem)
+        def lines() -> Sequence[int]:
+            whole = plain.block._replace(text=plain.block.text[: plain.size])
+            return whole.lines_of(len(chunk), lambda: self._by_python(plain).lines())
 
-        return Chunk(cells, refusal)
+        return (chunk := Chunk(cells, lines, self.source.error))
 
     def irregular(self, block: Block, later: Iterator[Block]) -> tuple[Chunk, Block]:
         """The rows that start in `block`, and the rest of the `later` blocks that they reach."""

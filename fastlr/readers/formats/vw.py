@@ -1,10 +1,12 @@
 """Files in Vowpal Wabbit's text format."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fastlr.data import vw
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
+from fastlr.parts.columns import Columns
 from fastlr.readers.request import Request
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.runtime.threads import in_threads
@@ -27,7 +29,12 @@ def read(
 
         if not block.text.isascii():
             source.decoded(block)  # other bytes would hash to other features
-        return vw.rows_of(block.text, refusal, labelled=request.labelled)
+        batch, words = vw.rows_of(block.text, refusal, labelled=request.labelled)
+        if request.traced:
+            lines = enumerate(block.text.splitlines(), block.first_line)
+            places = source.places([number for number, line in lines if b"|" in line])
+            batch = replace(batch, columns=Columns(places))
+        return batch, words
 
     for batch, words in in_threads(parse, source.blocks(layout, part_bytes), threads):
         request.notes[f"{{}} values in {source.name} are no numbers, and were taken as words"] += (

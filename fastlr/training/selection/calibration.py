@@ -6,11 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from fastlr.model.decision import Decision
+from fastlr.model.metrics import Scored
+from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.trained import Model
 from fastlr.parts.labels import Labels
+from fastlr.training.selection import bending
 
 _NEWTON_STEPS = 25
 PRIOR_ROWS = 2.0  # pulls the calibration of a handful of rows toward none at all
+_FEWEST_TO_BEND = 500  # rows
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class HeldOut:
     labels: Labels  # their ids are columns of `scores`, or −1 for a label that has none
     sample_weight: np.ndarray
     decision: Decision  # uncalibrated
+    keys: np.ndarray  # equal for copies of a text
 
     @cached_property
     def _truth(self) -> np.ndarray:
@@ -84,13 +89,26 @@ class HeldOut:
                 break
         return float(point[0]), float(point[1])
 
+    def _bent(self, decision: Decision) -> Decision:
+        if len(self.scores) < _FEWEST_TO_BEND or decision.binary or decision.softmax:
+            return decision
+        weights = self.sample_weight / self.sample_weight.mean()
+        if decision.multilabel:
+            logits = self._on_logits[1] * decision.scale + decision.shift
+            return replace(decision, bend=bending.for_labels(logits, self._truth, weights))
+        bend = bending.for_classes(self.scores, self.labels.ids, weights, decision.scale)
+        return replace(decision, bend=bend)
+
     def calibrated(self) -> Decision:
         scale, shift = self._calibration
-        decision = replace(self.decision, scale=scale, shift=shift)
+        decision = self._bent(replace(self.decision, scale=scale, shift=shift))
         if not decision.multilabel:
             return decision
         decision = replace(decision, at_least_one=bool(self.labels.per_row.min() > 0))
         return replace(decision, threshold=self._best_threshold(decision))
+
+    def scored(self, model: Model) -> Scored:
+        return Scored.of(model, self.labels, Shortlist(model.by_class(self.scores)))
 
     def calibrate(self, model: Model) -> Model:
         return replace(model, decision=self.calibrated())

@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from fastlr.model.decision import Decision
+from fastlr.model.metrics import Scored
 from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
+from fastlr.spec.arrays import NO_SCORE
 from fastlr.training.selection.calibration import PRIOR_ROWS, HeldOut
 
 _TAUS = np.arange(11) / 10
@@ -31,6 +33,9 @@ class Ranked:
     truth: Labels  # their ids are places, or −1 for a label that has none
     sample_weight: np.ndarray
     stands_for: np.ndarray  # (places,): how many places of the whole shortlist
+    ids: np.ndarray  # the label in each place
+    labels: Labels  # their ids are classes
+    keys: np.ndarray
 
     @staticmethod
     def joined(parts: Sequence["Ranked"]) -> "Ranked":
@@ -40,6 +45,9 @@ class Ranked:
             Labels.concatenate([part.truth for part in parts]),
             np.concatenate([part.sample_weight for part in parts]),
             parts[0].stands_for,
+            np.concatenate([part.ids for part in parts]),
+            Labels.concatenate([part.labels for part in parts]),
+            np.concatenate([part.keys for part in parts]),
         )
 
     def _corrected(self, tau: float) -> np.ndarray:
@@ -90,12 +98,20 @@ class Ranked:
         if not decision.multilabel:
             return replace(decision, scale=self._temperature(scores))
         best = scores[:, :_PLACES].astype(np.float64)
-        return HeldOut(best, self.truth, self.sample_weight, decision).calibrated()
+        return HeldOut(best, self.truth, self.sample_weight, decision, self.keys).calibrated()
 
     def calibrate(self, model: Model) -> Model:
         assert isinstance(model.scorer, Tree)
         tree = replace(model.scorer, tau=self.tau)
         return replace(model, scorer=tree, decision=self._calibrated(model.decision))
+
+    def scored(self, model: Model) -> Scored:
+        scores = np.where(self.ids < 0, NO_SCORE, self._corrected(self.tau).astype(np.float64))
+        scored = Scored.of(model, self.labels, Shortlist(scores, self.ids))
+        if scored.log_p is not None and not model.decision.multilabel:
+            totals = np.einsum("ij,j", np.exp(scored.log_p), self.stands_for)
+            return scored._replace(log_p=scored.log_p - np.log(totals)[:, None])
+        return scored
 
 
 def _sampled(found: Shortlist) -> tuple[Shortlist, np.ndarray]:
@@ -123,6 +139,9 @@ def _ranked(rows: Batch, tree: Tree, threads: int) -> Ranked:
         Labels(places, range(_PLACES), labels.counts),
         rows.row_weights,
         stands_for,
+        found.ids,
+        labels,
+        rows.row_keys,
     )
 
 

@@ -66,7 +66,7 @@ def _held_out_rows(batch: Batch, fold: Fold, one_each: bool) -> Batch:
 
 
 def _scored(rows: Batch, scorer: Scorer, threads: int) -> list[tuple]:
-    return [(scorer.scores(rows, threads), rows.known_labels, rows.row_weights)]
+    return [(scorer.scores(rows, threads), rows.known_labels, rows.row_weights, rows.row_keys)]
 
 
 def _on_held_out(
@@ -107,9 +107,9 @@ def _trial(paths: Sequence[_Path], options: Options, judge: Judge, progress: Pro
     if options.is_tree:
         ranking = Ranked.joined(results)
         return Trial(C, ranking.loss, ranking)
-    scores, labels, s = zip(*results, strict=True)
+    scores, labels, s, keys = zip(*results, strict=True)
     merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(s)
-    held_out = HeldOut(*merged, decision)
+    held_out = HeldOut(*merged, decision, np.concatenate(keys))
     return Trial(C, judge(held_out), held_out, paths[0].learner.head_start())
 
 

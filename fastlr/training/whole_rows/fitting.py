@@ -146,7 +146,7 @@ def train_table(corpus: Corpus, given: Given, plan: Plan, watch: Watch) -> Model
         data = records.store(table.transform)
         examples = Examples(data, corpus.classes, False, table.n_features, np.float32)
         model = replace(train_matrix(examples, searched, watch), featuriser=table)
-        model = with_names(model, functools.partial(table.names, in_memory([sample], 1)))
+        model = with_names(model, plan, functools.partial(table.names, in_memory([sample], 1)))
     else:
         candidates = _candidates(table, counts, corpus, plan)
         model = train_featurised(corpus, None, candidates, searched, watch)

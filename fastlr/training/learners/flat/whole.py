@@ -7,6 +7,7 @@ import numpy as np
 from fastlr.data.census import feature_sizes
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer
+from fastlr.spec.limits import KEPT_WEIGHTS
 from fastlr.spec.options import Options
 from fastlr.spec.report import TrainingReport
 from fastlr.training.examples import Examples, restricted
@@ -49,10 +50,12 @@ class FlatLearner(Learner):
     def trial(self, options: Options, progress: Progress) -> Scorer:
         proves = options.solver in ("auto", "sdca", "newton")
         huge = self.examples.n_features * self.examples.outputs > _MOST_UNPRUNED
+        # A tight budget changes how good the model is, which a trial must show.
+        is_tight = (options.max_weights or KEPT_WEIGHTS) < KEPT_WEIGHTS
         rough = replace(
             options,
             tol=max(options.tol, _PATH_TOL) if proves else options.tol,
-            max_weights=options.max_weights if huge else None,
+            max_weights=options.max_weights if huge or is_tight else None,
             early_stopping=False,
             prove=False,
         )

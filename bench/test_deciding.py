@@ -1,0 +1,103 @@
+"""From a model to a decision: the cost of estimates, the audit, the promise and the export."""
+
+import json
+import sys
+import time
+
+import numpy as np
+import processes
+import pytest
+from timing import best_time
+from workloads import text_file, texts
+
+import fastlr
+from fastlr.cli.main import main
+from fastlr.training import pipeline
+
+_SERVE = """
+import json, sys, time
+sys.path.insert(0, sys.argv[1])
+import served
+model, texts = served.load(), json.loads(sys.argv[2])
+model.predict(texts[:1])
+started = time.perf_counter()
+for text in texts[1:]:
+    model.predict([text])
+print((time.perf_counter() - started) / max(len(texts) - 1, 1))
+"""
+
+
+def run(*arguments):
+    return processes.output(*processes.FASTLR, *arguments, "-q")
+
+
+@pytest.mark.parametrize("command", ["cv", "audit"])
+@pytest.mark.parametrize(("name", "most"), [("imdb", 3), ("banking77", 4)])
+def test_five_folds(race, command, name, most, tmp_path):
+    data = text_file(name, "train")
+    race.ours(lambda: run(command, data), rounds=3)
+    once = best_time(lambda: run("train", data, "-o", tmp_path / "model")).seconds
+    times = f"{race.seconds:.1f} s against {once:.1f} s"
+    race.note("five folds", f"{race.seconds / once:.2f} times train (at most {most}): {times}")
+
+
+@pytest.mark.parametrize("name", ["imdb", "banking77", "cooking", "wordnet"])
+def test_the_cost_of_the_estimate(race, name, tmp_path, monkeypatch):
+    """Timed where it is made, since it is less than the noise between two runs."""
+    data, judged, spent = text_file(name, "train"), pipeline.judged, []
+
+    def timed(*arguments):
+        started, model = time.perf_counter(), judged(*arguments)
+        spent.append(time.perf_counter() - started)
+        return model
+
+    monkeypatch.setattr(pipeline, "judged", timed)
+    race.ours(lambda: main(["train", str(data), "-q", "-o", str(tmp_path / "model")]), rounds=1)
+    race.note("the held-out estimate (at most 5% of train)", f"{spent[-1] / race.seconds:.1%}")
+
+
+def test_an_audit_finds_flipped_labels(race):
+    text_file("banking77", "train")
+    (X, y), found = texts("banking77"), []
+    classes, truth = np.unique(y, return_inverse=True)
+
+    def audit():
+        rng, labels = np.random.default_rng(len(found)), truth.copy()
+        flipped = rng.choice(len(y), len(y) // 20, replace=False)
+        labels[flipped] = (labels[flipped] + rng.integers(1, len(classes), len(flipped))) % len(
+            classes
+        )
+        rows = [x["row"] for x in fastlr.audit(fastlr.TextClassifier(), X, labels, top=400)]
+        found.append(np.isin(rows, flipped).mean())
+
+    race.ours(audit, rounds=3, warmup_rounds=0)
+    race.note("flipped rows in the top 400 (floor 93%)", ", ".join(f"{x:.1%}" for x in found))
+    assert min(found) >= 0.93
+
+
+@pytest.mark.parametrize("name", ["imdb", "banking77", "trec6", "reuters", "20news"])
+def test_the_promise_on_the_test_split(race, name, tmp_path):
+    data, model = text_file(name, "train"), tmp_path / "model"
+    race.ours(lambda: run("train", data, "-o", model, "--target-precision", 0.95), 1, 0)
+    found = processes.report("evaluate", model, text_file(name, "test"), "-q")["abstention"]
+    race.note(
+        "a promise of 95%", f"{found['accuracy']:.1%} right, {found['answered']:.1%} answered"
+    )
+
+
+def test_an_exported_model(race, tmp_path):
+    run("train", text_file("banking77", "train"), "-o", tmp_path / "model")
+    fastlr.load(tmp_path / "model").export(tmp_path / "served")
+    new = texts("banking77", "test")[0][::3]
+
+    def serve(count):
+        return float(
+            processes.output(sys.executable, "-c", _SERVE, tmp_path, json.dumps(new[:count]))
+        )
+
+    race.ours(lambda: serve(1))
+    each = min(serve(1000) for _ in range(3))
+    race.note(
+        "an exported model (targets 0.3 s and 1 ms)",
+        f"a process with one answer {race.seconds:.2f} s, then {each * 1e3:.2f} ms a text",
+    )

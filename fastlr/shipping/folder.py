@@ -1,0 +1,81 @@
+"""Writing the folder: one fixed source file, and one file of data.
+
+Each is replaced by a rename, the data first. The code names the data file that it can read, so at
+every moment the folder is the whole of the earlier export or the whole of the new one.
+"""
+
+import contextlib
+import json
+import keyword
+import re
+import shutil
+import warnings
+import zipfile
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from fastlr.errors import InputError
+from fastlr.model.trained import Model
+from fastlr.runtime.atomic import replacing
+from fastlr.shipping import standalone
+from fastlr.shipping.contents import contents_of
+
+_CODE, _SIGNATURE = "__init__.py", b"# Written by `fastlr export`"
+_DATA = re.compile(r"model-\d+\.npz")
+_PARTIAL = re.compile(
+    r"\.(__init__\.py|model-\d+\.npz)\.[0-9a-f]{8}\.partial"
+)  # of a killed export
+
+
+def _is_ours(path: Path) -> bool:
+    if path.name == "__pycache__":
+        return path.is_dir()
+    if path.is_symlink() or not path.is_file():
+        return False
+    if _DATA.fullmatch(path.name):
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return "facts.npy" in archive.namelist()
+        return (path.parent / _CODE).exists()  # damaged, and the code is judged by itself
+    with path.open("rb") as file:
+        is_code = path.name == _CODE and file.read(len(_SIGNATURE)) == _SIGNATURE
+    return is_code or bool(_PARTIAL.fullmatch(path.name))
+
+
+def _check(folder: Path) -> None:
+    if not folder.exists():
+        if not folder.parent.is_dir():
+            raise InputError(f"{folder}: the folder {folder.parent} does not exist")
+    elif not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder, or a file that ends in .onnx")
+    elif other := next((path for path in sorted(folder.iterdir()) if not _is_ours(path)), None):
+        raise InputError(
+            f"{folder} holds {other.name!r}, which no export wrote; name a new or empty folder"
+        )
+
+
+def write(model: Model, folder: Path) -> None:
+    _check(folder)
+    facts, arrays = contents_of(model)
+    arrays["facts"] = np.frombuffer(json.dumps(facts, default=np.generic.item).encode(), np.uint8)
+    is_new = not folder.exists()
+    folder.mkdir(exist_ok=True)
+    try:
+        with replacing(folder / _CODE) as code:
+            code.write(resources.files(__package__).joinpath("standalone.py").read_bytes())
+            code.flush()  # a full disk shows before anything is replaced
+            with replacing(folder / standalone.DATA) as data:
+                np.savez(data, **arrays)  # type: ignore[arg-type]
+    except BaseException:
+        if is_new:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    for path in folder.iterdir():
+        if path.name != standalone.DATA and (
+            _DATA.fullmatch(path.name) or _PARTIAL.fullmatch(path.name)
+        ):
+            path.unlink()
+    if not (name := folder.resolve().name).isidentifier() or keyword.iskeyword(name):
+        message = f"`import` cannot spell the name {name!r}"
+        warnings.warn(f"{message}; rename the folder, or use importlib.import_module", stacklevel=2)

@@ -1,0 +1,109 @@
+"""A flat model of matrices as an ONNX graph, of standard operators only."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastlr.errors import InputError, missing_extra
+from fastlr.model.decision import Decision
+from fastlr.model.scorers.flat import Flat
+from fastlr.model.trained import Model
+from fastlr.runtime.atomic import replacing
+
+try:
+    from onnx import TensorProto, helper, numpy_helper
+except ImportError as error:
+    raise missing_extra("ONNX", "onnx") from error
+
+_OPSET, _IR_VERSION = 13, 7  # old enough for the runtimes that are in service
+_LARGEST = (2 << 30) - (1 << 24)  # bytes of weights: Protocol Buffers end at 2 GiB
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def _name(self, value: str | np.ndarray) -> str:
+        if isinstance(value, str):
+            return value
+        self.constants.append(numpy_helper.from_array(value, f"constant{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def __call__(
+        self, operator: str, *inputs: str | np.ndarray, name: str = "", **settings: Any
+    ) -> str:
+        name = name or f"step{len(self.nodes)}"
+        self.nodes.append(
+            helper.make_node(operator, list(map(self._name, inputs)), [name], **settings)
+        )
+        return name
+
+
+def _scores(graph: _Graph, flat: Flat, decision: Decision) -> str:
+    """In float64 if the model is, since columns far from 0 cancel most of their digits."""
+    dtype, X = np.result_type(flat.dtype, flat.intercept), "X"
+    if flat.table.shape[0] * flat.outputs * dtype.itemsize > _LARGEST:
+        raise InputError("these weights are past ONNX's limit of 2 GiB; export to a folder")
+    if flat.subset is not None:
+        X = graph("Gather", X, flat.subset.ids.astype(np.int64), axis=1)
+    X = graph("Cast", X, to=helper.np_dtype_to_tensor_dtype(dtype))
+    weights, intercept = (each.astype(dtype) for each in flat.classes(slice(None)))
+    z = graph("Add", graph("MatMul", X, weights), intercept)
+    return graph("Concat", graph("Neg", z), z, axis=1) if decision.binary else z
+
+
+def _probabilities(graph: _Graph, scores: str, decision: Decision) -> None:
+    z = graph("Cast", scores, to=TensorProto.FLOAT)
+    if not (decision.independent or decision.softmax):
+        z = graph("Neg", graph("Softplus", graph("Neg", z)))
+    graph("Sigmoid" if decision.independent else "Softmax", z, name="probabilities")
+
+
+def _label(graph: _Graph, scores: str, model: Model) -> Any:
+    if model.decision.multilabel:
+        least = model.decision.min_probability
+        if least is None:
+            given = graph("Greater", graph("Cast", scores, to=TensorProto.FLOAT), np.zeros(1, "f4"))
+        else:
+            given = graph("GreaterOrEqual", "probabilities", np.array([least], "f4"))
+        graph("Cast", given, name="label", to=TensorProto.INT64)
+        return helper.make_tensor_value_info(
+            "label", TensorProto.INT64, ["rows", len(model.classes)]
+        )
+    labels = np.array(model.labels)
+    if labels.dtype.kind not in "biuf":
+        labels = np.array(list(map(str, model.labels)), object)
+    graph("Gather", labels, graph("ArgMax", scores, axis=1, keepdims=0), name="label")
+    return helper.make_tensor_value_info(
+        "label", helper.np_dtype_to_tensor_dtype(labels.dtype), ["rows"]
+    )
+
+
+def write(model: Model, path: Path) -> None:
+    decision, graph, classes = model.decision, _Graph(), len(model.classes)
+    scores, shares = _scores(graph, model.flat, decision), []
+    if decision.probabilistic:
+        _probabilities(graph, scores, decision)
+        shares.append(
+            helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["rows", classes])
+        )
+    X = helper.make_tensor_value_info("X", TensorProto.FLOAT, ["rows", model.scorer.n_features])
+    outputs = [_label(graph, scores, model), *shares]
+    proto = helper.make_model(
+        helper.make_graph(graph.nodes, "fastlr", [X], outputs, graph.constants),
+        producer_name="fastlr",
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+    )
+    if (least := decision.min_probability) and not decision.multilabel:
+        helper.set_model_props(proto, {"min_probability": repr(least)})
+        warnings.warn(
+            f"an ONNX label cannot be null, so abstain where its probability is below {least!r}; "
+            "the file's metadata has that as min_probability",
+            stacklevel=2,
+        )
+    with replacing(path) as file:
+        file.write(proto.SerializeToString())

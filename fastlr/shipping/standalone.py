@@ -1,0 +1,746 @@
+# Written by `fastlr export`, which replaces this folder's files. The model is in the .npz file.
+"""A fastlr model that predicts with NumPy alone.
+
+    model = load()
+    model.classes_
+    model.predict(X), model.predict_proba(X), model.predict_top_k(X, k)
+
+X is what the model was trained on: texts; a table, a dict of columns or a list of dicts; or a dense
+or sparse matrix. This file is the same for every model. One model can serve many threads.
+"""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import itertools
+import json
+import math
+import os
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+__all__ = ["Model", "load"]
+
+# A change in what this file holds needs a new number, so that old code never meets new data.
+DATA = "model-1.npz"
+
+Row = tuple[np.ndarray, np.ndarray]  # features, and their values
+
+_MASK = (1 << 64) - 1
+_SEED, _PRIME, _MIXER = 0xCBF29CE484222325, 0x100000001B3, 0x9E3779B97F4A7C15
+_CHARACTER_SEED = 0x2545F4914F6CDD1D
+
+
+def _hash(items: Iterable[int], running: int = _SEED) -> int:
+    for item in items:
+        running = (running ^ item) * _PRIME & _MASK
+    return running
+
+
+def _mixed(running: int) -> int:
+    return (running ^ running >> 32) * _MIXER & _MASK
+
+
+def _among(ids: np.ndarray | None, row: Row) -> Row:
+    """The features that the sorted `ids` have, numbered by their places there."""
+    if ids is None:
+        return row
+    places = ids.searchsorted(row[0].astype(ids.dtype))
+    known = ids.take(places, mode="clip") == row[0] if len(ids) else places < 0
+    return places[known], row[1][known]
+
+
+def _is_missing(value: Any) -> bool:
+    is_nan = isinstance(value, (float, np.floating)) and value != value
+    return is_nan or type(value).__name__ in ("NoneType", "NAType", "NaTType")
+
+
+def _titles(table: Any) -> list[Any] | None:
+    titles = table if isinstance(table, Mapping) else getattr(table, "columns", None)
+    return None if titles is None else list(getattr(table, "column_names", titles))
+
+
+def _listed(column: Any) -> list[Any]:
+    if isinstance(column, (str, bytes)) or not isinstance(column, Iterable):
+        raise ValueError(f"expected a list with an item for each row, not {column!r:.40}")
+    kind = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+    if kind in ("float32", "float"):  # as a Python float, its 0.1 would be another number
+        return list(np.asarray(column, np.float32))
+    for method in "to_pylist", "to_list":
+        if hasattr(column, method):
+            return getattr(column, method)()
+    return list(column)
+
+
+def _texts(X: Any) -> list[str]:
+    shape, titles = getattr(X, "shape", ()), _titles(X)
+    if isinstance(X, Mapping) or (len(shape) > 1 and shape[1:] != (1,)):
+        raise ValueError("expected one column of texts")
+    texts = _listed(X[titles[0]] if titles else X[:, 0] if len(shape) > 1 else X)
+    for row, text in enumerate(texts):
+        if not (isinstance(text, str) or _is_missing(text)):
+            raise ValueError(f"row {row} is {text!r:.40}, not a string")
+    return [text if isinstance(text, str) else "" for text in texts]
+
+
+# Texts
+
+_SPACE, _WORD, _SINGLE, _MARK, _JOINER, _FLAG = range(6)
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3000-\u312f\u31f0-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
+)
+_INVISIBLE = re.compile("[\xad\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_MANY_MARKS = re.compile(r"[^\w\s\x00-\xff]{32,}")
+_LONG_RUN = 500
+
+
+def _sorted_marks(run: re.Match[str]) -> str:
+    groups = itertools.groupby(run[0], lambda x: unicodedata.combining(x) > 0)
+    return "".join(x for _, group in groups for x in sorted(group, key=unicodedata.combining))
+
+
+def _fold(text: str) -> str:
+    text = _INVISIBLE.sub("", text).replace("\u2019", "'")
+    if len(text) > _LONG_RUN:  # `unicodedata` would sort a long run of marks in quadratic time
+        runs = re.findall(f"(?s).{{1,{_LONG_RUN}}}", text)
+        text = "".join(unicodedata.normalize("NFKD", run) for run in runs)
+        text = _MANY_MARKS.sub(_sorted_marks, text)
+    text = unicodedata.normalize("NFKC", text).replace("\u0130", "i")
+    return unicodedata.normalize("NFKC", text.casefold())
+
+
+@functools.lru_cache(1 << 16)
+def _character(typed: str) -> tuple[str, int, bool]:
+    """Its folded form, its kind, and whether it folds without its neighbours."""
+    form = _fold(typed)
+    alone = len(form) == 1 and not (
+        unicodedata.category(form)[0] == "M" or "\u1160" <= form <= "\u11ff"
+    )
+    form = form if alone else typed
+    category = unicodedata.category(form)
+    if form.isspace() or category == "Cc" or form == "\u200b":
+        return " ", _SPACE, alone
+    if category[0] == "M" or category == "Cf" or "\U0001f3fb" <= form <= "\U0001f3ff":
+        return form, _JOINER if form == "\u200d" else _MARK, alone
+    if "\U0001f1e6" <= form <= "\U0001f1ff":
+        return form, _FLAG, alone
+    is_letter = (category[0] in "LN" or form == "_") and not _UNSPACED.match(form)
+    return form, _WORD if is_letter else _SINGLE, alone
+
+
+def _split(text: str) -> tuple[list[str], str]:
+    """Its tokens, and its characters with one blank for each run of space and at each end."""
+    entries = list(map(_character, text))
+    if not all(alone for _, _, alone in entries):
+        entries = list(map(_character, _fold(text)))
+    characters, starts, previous = [" "], [], _SPACE
+    for form, kind, _ in entries:
+        if kind == previous == _SPACE:
+            continue
+        if kind in (_MARK, _JOINER):
+            is_start = previous == _SPACE
+            joins = kind == _JOINER and previous != _WORD
+            kind = _SINGLE if is_start else _JOINER if joins else previous
+        elif kind == _FLAG:
+            is_start, kind = previous != _FLAG, _SINGLE if previous == _FLAG else _FLAG
+        else:
+            is_start = previous != (_WORD if kind == _WORD else _JOINER) and kind != _SPACE
+        if is_start:
+            starts.append(len(characters))
+        characters.append(form)
+        previous = kind
+    folded = "".join(characters) + " " * (previous != _SPACE)
+    return [folded[a:b].rstrip(" ") for a, b in itertools.pairwise([*starts, len(folded)])], folded
+
+
+def _grams(items: np.ndarray, seed: int, sizes: range, first: int, end: int) -> list[np.ndarray]:
+    """The buckets of the n-grams of each size."""
+    running, found = np.full(len(items), seed, np.uint64), []
+    mixer, half = np.uint64(_MIXER), np.uint64(32)
+    for n in range(1, min(sizes.stop - 1, len(items)) + 1):
+        running = (running[: len(items) - n + 1] ^ items[n - 1 :]) * mixer
+        running ^= running >> half
+        if n in sizes:
+            found.append((running * mixer >> half) * np.uint64(end - first) >> half)
+            found[-1] += np.uint64(first)
+    return found
+
+
+class _Ngrams:
+    def __init__(self, facts: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self._facts, self._stop_words = facts, set(facts["stop_words"])
+        self._vocabulary, self._factors = arrays.get("vocabulary"), arrays.get("factors")
+        self._ends = np.array(facts["norm_ends"], int)
+        if facts["stem"]:
+            try:
+                import Stemmer
+            except ImportError as error:
+                raise ImportError("this model stems words: pip install PyStemmer") from error
+            self._stemmer = functools.partial(Stemmer.Stemmer, facts["stem"])  # one for a thread
+
+    def _cleaned(self, text: str) -> str:
+        for pattern in self._facts["dropped"]:
+            text = re.sub(pattern, " ", text)
+        if not (self._stop_words or self._facts["stem"]):
+            return text
+        tokens, words, at = _split(text)[0], [], 0
+        while at < len(tokens):
+            phrases = self._facts["phrases"].get(tokens[at], ())
+            length = next((len(x) for x in phrases if tokens[at : at + len(x)] == x), 0)
+            words += [tokens[at]] * (not length and tokens[at] not in self._stop_words)
+            at += length or 1
+        return " ".join(self._stemmer().stemWords(words) if self._facts["stem"] else words)
+
+    def _counts(self, text: str) -> Row:
+        tokens, folded = _split(self._cleaned(text.encode(errors="replace").decode()))
+        most, shortest, longest, unigram_end, word_end, end = self._facts["grams"]
+        words = np.array([_hash(map(ord, token)) for token in tokens], np.uint64)
+        points = np.frombuffer(folded.encode("utf-32-le") * bool(tokens), "<u4").astype(np.uint64)
+        buckets = [
+            np.zeros(0, np.uint64),
+            *_grams(words, _SEED, range(1, min(most, 1) + 1), 0, unigram_end),
+            *_grams(words, _SEED, range(2, most + 1), unigram_end, word_end),
+            *_grams(points, _CHARACTER_SEED, range(shortest, longest + 1), word_end, end),
+        ]
+        return np.unique(np.concatenate(buckets).astype(np.int64), return_counts=True)
+
+    def row(self, text: str) -> Row:
+        features, counts = _among(self._vocabulary, self._counts(text))
+        weighting, values = self._facts["weighting"], counts.astype(float)
+        if weighting != "count":
+            values = 1 + np.log(values) * (weighting == "tfidf")
+        if self._factors is not None:
+            values *= self._factors[features]
+        if len(self._ends):
+            kinds = self._ends.searchsorted(features, "right")
+            squares = np.bincount(kinds, values * values)
+            lengths = np.sqrt(squares * np.count_nonzero(squares))
+            values /= np.where(lengths > 0, lengths, 1)[kinds]
+        return features, values
+
+    def rows(self, X: Any) -> Iterator[Row]:
+        return map(self.row, _texts(X))
+
+
+# Whole rows
+
+_EMPTY = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"}
+_BLANKS = "".join(map(chr, range(33)))
+_DECORATIONS = set(" \t$%'\u2019\u20ac\xa3\xa5\xa0\u202f".encode())
+_DIGITS = re.compile(rb"\d*")
+_MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
+_IDLE_WORDS = b"t z utc gmt at st nd rd th mon tue wed thu fri sat sun".split()
+_DAY = 86_400
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
+
+
+def _cell(value: Any) -> str:
+    if _is_missing(value):
+        return ""
+    if isinstance(value, (float, np.floating)) or type(value).__name__ == "Decimal":
+        if float(value).is_integer() and abs(value) < 2**63:
+            return str(int(value))
+        return re.sub(r"^-?\d{1,3}\.\d{3}$", r"\g<0>0", str(value))  # no mark of thousands
+    if isinstance(value, (list, tuple, np.ndarray)):
+        return f"[{', '.join(map(_cell, value))}]" if len(value) else ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(value).encode(errors="replace").decode()
+
+
+def _category(cell: str) -> str:
+    """Equal for cells that differ only in letter case or the like, and "" for empty ones."""
+    cell = "".join(x.lower()[0] for x in unicodedata.normalize("NFKC", cell)).strip(_BLANKS)
+    if whole := re.fullmatch(r"([-0-9]*)(?:(\.[-0-9]*[1-9])|\.)[-0]*", cell):
+        cell = whole[1] + (whole[2] or "")
+    return "" if cell in _EMPTY else cell
+
+
+def _number(cell: bytes, decimal_mark: str) -> tuple[float, str]:
+    """NaN if it is none. Also the decimal mark that it shows, or "?" if its comma is in doubt."""
+    sign, digits, count, run, marks, exponent, at = 1, 0.0, 0, 0, "", 0, 0
+    leads = has_ended = False
+    while at < len(cell):
+        byte, at = chr(cell[at]), at + 1
+        if "0" <= byte <= "9" and not has_ended:
+            digits, count, run = digits * 10 + int(byte), count + 1, run + 1
+        elif byte in ".,":
+            if len(set(marks)) > 1 or (marks and not (run == 3 and leads)):
+                return math.nan, ""
+            leads, marks, run = leads if marks else 0 < run <= 3 and digits > 0, marks + byte, 0
+        elif not count and byte in "-(\x88":  # the last is the second byte of a long minus
+            sign, at = -1, at + (byte == "\x88")
+        elif count and byte in "eE" and at < len(cell):
+            if not (power := re.fullmatch(rb"([-+]?)(\d{0,3})", cell[at:])):
+                return math.nan, ""
+            exponent, at, leads = int(power[1] + b"0" + power[2]), len(cell), False
+        elif ord(byte) in _DECORATIONS or (byte == ")" and sign < 0) or (byte == "+" and not count):
+            group = _DIGITS.match(cell, at)
+            if count and group and group[0]:
+                has_ended, run = len(group[0]) != 3 or run > 3 or bool(marks), 0
+        else:
+            return math.nan, ""
+    shown, is_decimal = marks[-1:], bool(marks)
+    if len(marks) > 1 and len(set(marks)) == 1:
+        shown, is_decimal, count = ".,".replace(shown, ""), False, count * (run == 3)
+    elif len(marks) == 1 and run == 3 and leads:
+        shown, is_decimal = "?" * (marks == ","), marks == decimal_mark
+    exponent -= run * is_decimal
+    scale = float(f"1e{abs(exponent) if abs(exponent) < 23 else exponent}")
+    value = digits and sign * (digits / scale if -23 < exponent < 0 else digits * scale)
+    return (value if math.isfinite(value) else math.nan, shown) if count else (math.nan, "")
+
+
+def _numbers(cells: list[str], usual: str | None = None) -> list[float]:
+    """1,234 is read as the other cells show, or else as in training."""
+    mark = "," if usual == "decimal comma" else "."
+    found = [_number(cell.encode(), mark) for cell in cells]
+    points, commas = (sum(shown == x for _, shown in found) for x in ".,")
+    if (shown := "," if commas > points else "." if points else mark) != mark:
+        found = [_number(cell.encode(), shown) for cell in cells]
+    return [value for value, _ in found]
+
+
+def _date(cell: bytes) -> tuple[list[int], int, bytes] | None:
+    """Its three fields, with a month's name as minus its number; its time; its first mark."""
+    fields: list[int] = []
+    seconds = clock = hour = zone = zone_parts = 0
+    before = mark = b""
+    for token in re.findall(rb"(?s)\d+|[a-z]+|.", cell.lower()):
+        if token.isdigit():
+            value = min(int(token.lstrip(b"0")[:20] or 0), 1 << 40)
+            if len(fields) < 3:
+                if len(token) > 4 or len(token) == 3:
+                    return None
+                fields.append(value)
+            elif clock and (before in (b"+", b"-") or zone):
+                zone = zone or (1 if before == b"-" else -1)
+                minutes = value // 100 * 60 + value % 100 if len(token) == 4 else value * 60
+                seconds += zone * 60 * (value if zone_parts else minutes)
+                zone_parts += 1
+            elif clock < 3 and value <= (60 if clock else 24) and (before == b":") == (clock > 0):
+                hour, seconds = hour if clock else value, seconds + value * 60 ** (2 - clock)
+                clock += 1
+            elif clock != 3 or before not in (b".", b","):
+                return None
+        elif token[:3] in _MONTHS and len(fields) < 2:
+            fields.append(-1 - _MONTHS.index(token[:3]))
+        elif token in (b"am", b"pm") and clock:
+            seconds += (hour % 12 + 12 * (token == b"pm") - hour) * 3600
+        elif token > b":" and token[:3] not in _IDLE_WORDS:
+            return None
+        elif token <= b":" and len(fields) == 1:
+            mark = token
+        before = token
+    return (fields, seconds, mark) if len(fields) == 3 and fields[1] else None
+
+
+def _midnight(year: int, month: int, day: int) -> float:
+    try:
+        return float((datetime.date(year, month, day).toordinal() - _EPOCH) * _DAY)
+    except ValueError:
+        return math.nan
+
+
+def _moment(number: float) -> float:
+    """From 20240131, or Unix time in seconds or milliseconds."""
+    if 1e7 < number < 3e7:
+        return _midnight(int(number) // 10_000, int(number) // 100 % 100, int(number) % 100)
+    return (
+        math.nan
+        if not 1e7 <= abs(number) < 1e14
+        else number
+        if abs(number) < 1e11
+        else number / 1000
+    )
+
+
+def _dates(cells: list[str], usual: str | None) -> list[float]:
+    """Seconds since 1970. 01/02/2024 is read as the other cells show, or else as in training."""
+    dates = [_date(cell.encode()) for cell in cells]
+    pairs = [date[0][:2] for date in dates if date and 0 < date[0][0] <= 31 and date[0][1] > 0]
+    days, months = (sum(pair[k] > 12 for pair in pairs) for k in (0, 1))
+    has_day_first = days > months or (not months and usual == "day first")
+
+    def seconds(date: tuple[list[int], int, bytes]) -> float:
+        (first, second, third), time, mark = date
+        is_open = 0 < first <= 12 and 0 < second <= 12
+        is_day_first = mark == b"." or has_day_first if is_open else first > 12 or second < 0
+        day, month = (first, second) if is_day_first else (second, first)
+        year, day = (first, third) if first > 31 else (third, day)
+        year += (year < 100) * (2000 if year < 69 else 1900)
+        return _midnight(year, abs(month), day) + time
+
+    numbers = [math.nan] * len(cells) if all(dates) else _numbers(cells)
+    return [seconds(date) if date else _moment(numbers[k]) for k, date in enumerate(dates)]
+
+
+def _binned(knots: np.ndarray, value: float) -> tuple[int, float]:
+    """Its bin, from 1, and its place among the knots, from -1 to 1."""
+    if math.isnan(value):
+        return 0, 0.0
+    value = min(max(value, knots[0]), knots[-1])
+    low = int(knots[1:-1].searchsorted(value, "right"))
+    width = knots[low + 1] / 2 - knots[low] / 2
+    within = (value / 2 - knots[low] / 2) / width if width > 0 else 1.0
+    return low + 1, 2 * (low + within) / (len(knots) - 1) - 1
+
+
+def _cycle(seconds: float, cycle: str) -> int:
+    whole = int(seconds)
+    if cycle == "month":
+        return int(np.datetime64(whole, "s").astype("M8[M]").astype(int)) % 12
+    return (whole // _DAY + 3) % 7 if cycle == "weekday" else whole // 3600 % 24
+
+
+def _terms(field: dict[str, Any], cells: list[str]) -> Iterator[list[tuple[int, float]]]:
+    """The hashes and values of each cell. The first can be crossed with another column's."""
+    salts, kind = field["salts"], field["kind"]
+    if kind == "category":
+        for word in map(_category, cells):
+            yield [((_hash(word.encode()) if word else 0) ^ salts[""], 1.0)]
+        return
+    numbers, knots = (
+        (_dates if kind == "date" else _numbers)(cells, field["spelling"]),
+        np.array(field["knots"]),
+    )
+    if strays := sum(math.isnan(x) and bool(_category(cells[k])) for k, x in enumerate(numbers)):
+        message = f"{strays:,} cells of the column {field['name']!r} are no {kind}s"
+        warnings.warn(f"{message}, and count as empty", stacklevel=2)
+    for value in numbers:
+        place, trend = _binned(knots, value)
+        cycles = [(_cycle(value, x) ^ salts[x], 0.5) for x in field["cycles"] if place]
+        yield [(place ^ salts["bin"], 1.0), (salts["trend"], trend), *cycles]
+
+
+def _vectors(field: dict[str, Any], column: list[Any]) -> Iterator[Row]:
+    centre, lists = np.array(field["centre"]), []
+    for cell in column:
+        if isinstance(cell, (list, tuple, np.ndarray)):
+            lists.append([math.nan if _is_missing(x) else x for x in cell])
+        else:
+            bare = re.sub(r"[\s,;]+", " ", _cell(cell)).strip("[](){} ")
+            lists.append(_numbers(bare.split(" ")) if _category(bare) else [])
+    for row, values in enumerate(np.array(each, np.float32) for each in lists):
+        if len(values) and (values.shape != centre.shape or not np.isfinite(values).all()):
+            raise ValueError(
+                f"row {row + 1} of the column {field['name']!r} is not a list of {len(centre)} "
+                "finite numbers"
+            )
+        yield np.arange(len(values)), (values - centre[: len(values)]) / field["spread"]
+
+
+def _normal(name: Any) -> str:
+    return " ".join(str(name).casefold().replace("_", " ").split())
+
+
+def _column(table: Any, name: str) -> list[Any]:
+    """By its very name, or else by the one name that differs only in letter case or the like."""
+    if (titles := _titles(table)) is None:
+        if not (isinstance(table, (list, tuple)) and all(isinstance(x, Mapping) for x in table)):
+            raise ValueError("expected a table, a dict of columns or a list of dicts")
+        titles = list(dict.fromkeys(key for row in table for key in row)) if table else [name]
+    found = [title for title in titles if str(title).strip() == name]
+    found = found or [title for title in titles if _normal(title) == _normal(name)]
+    if len(found) != 1:
+        raise ValueError(f"there is {'more than one' if found else 'no'} column {name!r}")
+    if isinstance(table, (list, tuple)):
+        return [row.get(found[0]) for row in table]
+    return _listed(table[found[0]])
+
+
+class _Table:
+    def __init__(self, facts: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self._facts, self._vocabulary = facts, arrays["vocabulary"]
+        self._texts = [
+            _Ngrams(
+                text, {k.split(".")[1]: x for k, x in arrays.items() if k.startswith(f"text{n}.")}
+            )
+            for n, text in enumerate(facts["texts"])
+        ]
+
+    def _hashed(self, terms: Iterable[list[tuple[int, float]]]) -> Row:
+        codes, values, firsts = [], [], []
+        for field, own in zip(self._facts["coded"], terms, strict=True):
+            codes += [code for code, _ in own]
+            values += [value * field["weight"] for _, value in own]
+            firsts.append(_mixed(own[0][0]))
+        if self._facts["pair_weight"]:
+            codes += [a + b & _MASK for a, b in itertools.combinations(firsts, 2)]
+            values += [self._facts["pair_weight"]] * (len(codes) - len(values))
+        buckets = np.array([_mixed(code) >> self._facts["spare_bits"] for code in codes], int)
+        return _among(self._vocabulary, (buckets, np.array(values)))
+
+    def rows(self, X: Any) -> Iterator[Row]:
+        blocks, coded = self._facts["blocks"], self._facts["coded"]
+        columns = {field["name"]: _column(X, field["name"]) for field in blocks + coded}
+        if len(lengths := set(map(len, columns.values()))) != 1:
+            raise ValueError("the columns differ in length")
+        own = [
+            map(self._texts[k].row, map(_cell, columns[field["name"]]))
+            if field["kind"] == "text"
+            else _vectors(field, columns[field["name"]])
+            for k, field in enumerate(blocks)
+        ]
+        terms = [_terms(field, list(map(_cell, columns[field["name"]]))) for field in coded]
+        weights = [*(field["weight"] for field in blocks), 1]
+        for _ in range(lengths.pop()):
+            parts = [*map(next, own), self._hashed(map(next, terms))]
+            yield (
+                np.concatenate([x + self._facts["edges"][k] for k, (x, _) in enumerate(parts)]),
+                np.concatenate([x * weights[k] for k, (_, x) in enumerate(parts)]),
+            )
+
+
+# Vowpal Wabbit's lines, and matrices
+
+_DECIMAL = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+class _Namespaces:
+    def __init__(self, facts: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self._spare_bits, self._vocabulary = facts["spare_bits"], arrays["vocabulary"]
+
+    def _features(self, space: bytes) -> Iterator[tuple[int, float]]:
+        head, *fields = re.split(rb"[ \t]+", space)
+        name, colon, factor = head.partition(b":")
+        if colon and not _DECIMAL.fullmatch(factor):
+            raise ValueError(f"{head.decode()!r} has no number after the colon")
+        seed, unnamed, count = _hash(name + b"|"), itertools.count(), 1 << 64 - self._spare_bits
+        for field in filter(None, fields):
+            name, colon, value = field.partition(b":")
+            name = name or b"%d" % next(unnamed)
+            is_word = bool(colon) and not _DECIMAL.fullmatch(value)
+            if name.isdigit() and len(name) <= 8 and int(name) < count and not is_word:
+                bucket = ((_mixed(seed) >> self._spare_bits) + int(name)) % count
+            else:
+                bucket = _mixed(_hash(field if is_word else name, seed)) >> self._spare_bits
+            number = float(factor or 1) * (1.0 if is_word else float(value or 1))
+            if (is_word and value.lstrip(b"+-").lower() in (b"", b"nan", b"inf")) or abs(
+                number
+            ) > 1e18:
+                raise ValueError(f"{field.decode()!r} has no number within 1e18 after the colon")
+            yield bucket, number
+
+    def rows(self, X: Any) -> Iterator[Row]:
+        for row, line in enumerate(text.strip().encode(errors="replace") for text in _texts(X)):
+            if b"|" not in line or len(line.splitlines()) > 1:
+                raise ValueError(f"row {row} is not one line in Vowpal Wabbit's format")
+            pairs = [pair for space in line.split(b"|")[1:] for pair in self._features(space)]
+            buckets, values = np.array(pairs).reshape(-1, 2).T
+            yield _among(self._vocabulary, (buckets.astype(int), values))
+
+
+class _Matrix:
+    def __init__(self, facts: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self._width, self._names = facts["width"], facts["names"]
+
+    def _checked(self, X: Any) -> Any:
+        if self._names and (titles := _titles(X)) and titles != self._names:
+            raise ValueError(f"the columns must be those of training: {self._names!r:.300}")
+        X = (
+            X.tocsr()
+            if hasattr(X, "tocsr")
+            else X
+            if hasattr(X, "indptr")
+            else np.asarray(X, float)
+        )
+        if tuple(X.shape[1:]) != (self._width,):
+            raise ValueError(
+                f"X has the shape {X.shape}, but the model takes (rows, {self._width})"
+            )
+        if not np.isfinite(X.data if hasattr(X, "indptr") else X).all():
+            raise ValueError("X contains NaN or infinity")
+        return X
+
+    def rows(self, X: Any) -> Iterator[Row]:
+        X = self._checked(X)
+        for row in range(X.shape[0]):
+            if isinstance(X, np.ndarray):
+                yield (features := np.flatnonzero(X[row])), X[row, features]
+            else:
+                entries = slice(X.indptr[row], X.indptr[row + 1])
+                yield np.asarray(X.indices[entries]), np.asarray(X.data[entries], float)
+
+
+# From features to answers
+
+
+def _log_sigmoid(z: np.ndarray) -> np.ndarray:
+    return -np.logaddexp(0, -z)
+
+
+def _runs(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """All numbers from each start to its stop."""
+    sizes = stops - starts
+    return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    return np.argsort(-scores, kind="stable")[:count]
+
+
+class _Tree:
+    """Its slots are the inner nodes, level by level, and then the labels."""
+
+    def __init__(self, facts: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self._levels, self._beam = facts["levels"], facts["beam"]
+        self._labels, self._corrections = arrays["labels"], arrays["corrections"]
+        self._children, self._parents = arrays["first_children"], arrays["parents"]
+        self._inner = len(self._children) - 1
+        self._slots = np.argsort(self._labels) + self._inner
+
+    def _paths(self, z: np.ndarray) -> np.ndarray:
+        paths, first = _log_sigmoid(z).reshape(len(self._labels), -1), 1
+        paths[:, 0] = 0
+        for size in self._levels[1:]:
+            paths[:, first : first + size] += paths[:, self._parents[first : first + size]]
+            first += size
+        return paths
+
+    def _reached(self, paths: np.ndarray, beam: int) -> np.ndarray:
+        slots = np.zeros(1, int)
+        while slots[0] < self._inner:
+            slots = slots[_best(paths[slots], beam)]
+            slots = _runs(self._children[slots], self._children[slots + 1])
+        return slots
+
+    def listed(self, z: np.ndarray, k: int | None) -> Row:
+        """The labels that a beam for the k best finds, or all of them; and their scores."""
+        paths, (trees, count), leaves = self._paths(z), self._labels.shape, self._levels[-2]
+        scores = np.take_along_axis(paths, self._slots, 1).mean(axis=0) + self._corrections
+        if k is None:
+            return np.arange(count), scores
+        beam = min(max(self._beam, -(-k // (count // leaves))), leaves)
+        reached = [self._reached(own, beam) for own in paths]
+        ids = self._labels[0, reached[0] - self._inner]
+        if trees > 1:  # each names its best, whose leaves are then opened in all
+            each, nominees = min(max(k, beam), beam * (count // leaves)), []
+            for tree, slots in enumerate(reached):
+                own = self._labels[tree, slots - self._inner]
+                nominees.append(own[_best(paths[tree, slots] + self._corrections[own], each)])
+            leaf_of, is_open = self._parents[self._slots], np.zeros((trees, self._inner), bool)
+            for tree, slots in enumerate(reached):
+                is_open[tree, self._parents[slots]] = True
+                is_open[tree, leaf_of[tree, np.concatenate(nominees)]] = True
+            ids = np.flatnonzero(np.take_along_axis(is_open, leaf_of, 1).all(axis=0))
+            ids = ids[_best(scores[ids], beam * -(-count // leaves))]
+        return ids, scores[ids]
+
+
+class Model:
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        facts = json.loads(arrays.pop("facts").tobytes())
+        kinds = {"ngrams": _Ngrams, "table": _Table, "namespaces": _Namespaces, "matrix": _Matrix}
+        self._input: Any = kinds[facts["input"]["kind"]](facts["input"], arrays)
+        self._tree = _Tree(facts["tree"], arrays) if facts["tree"] else None
+        self._arrays, self._decision = arrays, facts["decision"]
+        self.classes_ = arrays.get("classes", np.array(facts["classes"], object))
+
+    def _products(self, row: Row) -> np.ndarray:
+        """w·x + b for each output."""
+        arrays = self._arrays
+        (features, values), intercept = _among(arrays.get("columns"), row), arrays["intercept"]
+        if "indptr" not in arrays:
+            return np.einsum("j,jk", values, arrays["weights"][features].astype(float)) + intercept
+        starts, stops = arrays["indptr"][features], arrays["indptr"][features + 1]
+        entries = _runs(starts, stops)
+        terms = arrays["weights"][entries] * np.repeat(values, stops - starts)
+        return np.bincount(arrays["outputs"][entries], terms, len(intercept)) + intercept
+
+    def _shortlists(self, X: Any, k: int | None) -> Iterator[Row]:
+        """For each row, the classes that are in the running, and their scores."""
+        for z in map(self._products, self._input.rows(X)):
+            if self._tree is not None:
+                yield self._tree.listed(z, k)
+            else:
+                yield (
+                    np.arange(len(self.classes_)),
+                    np.append(-z, z) if self._decision["binary"] else z,
+                )
+
+    def _bent(self, z: np.ndarray) -> np.ndarray:
+        if not self._decision["bend"]:
+            return z
+        (low, middle, high, level), knee = self._decision["bend"], self._decision["knee"]
+        return (
+            low * np.minimum(z - knee, 0)
+            + middle * z.clip(knee, 0)
+            + high * np.maximum(z, 0)
+            + level
+        )
+
+    def _logits(self, scores: np.ndarray) -> np.ndarray:
+        """Of classes that each have a sigmoid."""
+        if self._decision["of_logarithms"]:
+            scores = scores - np.log(-np.expm1(np.minimum(scores, -1e-300)))
+        return self._bent(scores * self._decision["scale"] + self._decision["shift"])
+
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        decision = self._decision
+        if not decision["probabilistic"]:
+            raise ValueError("a perceptron has no probabilities")
+        if decision["binary"] or decision["multilabel"]:
+            return np.exp(_log_sigmoid(self._logits(scores)))
+        logits = (
+            self._bent(scores) if decision["softmax"] or decision["bend"] else _log_sigmoid(scores)
+        )
+        shares = np.exp((logits - logits.max()) * decision["scale"])
+        return shares / shares.sum()
+
+    def _chosen(self, ids: np.ndarray, scores: np.ndarray, least: float | None) -> np.ndarray:
+        """Best first."""
+        decision, first = self._decision, np.arange(len(ids)) == scores.argmax()
+        if least is not None:
+            chosen = (self._probabilities(scores) >= least) & (first | decision["multilabel"])
+        elif decision["multilabel"]:
+            bar = math.log(decision["threshold"] / (1 - decision["threshold"]))
+            chosen = (self._logits(scores) > bar) | (first & decision["at_least_one"])
+        else:
+            chosen = first
+        return ids[chosen][_best(scores[chosen], len(ids))]
+
+    def predict(self, X: Any, min_probability: float | None = None) -> Any:
+        """Labels; for multilabel, lists of them, or a 0/1 matrix if X is a matrix. A label less
+        likely than `min_probability`, or the model's own threshold, is None or left out."""
+        if min_probability is not None and not 0 <= min_probability <= 1:
+            raise ValueError(f"min_probability must be between 0 and 1, not {min_probability!r}")
+        least = self._decision["min_probability"] if min_probability is None else min_probability
+        chosen = [self._chosen(*listed, least) for listed in self._shortlists(X, 1)]
+        if not self._decision["multilabel"]:
+            numbers = np.array([ids[0] if len(ids) else -1 for ids in chosen], int)
+            labels = self.classes_[numbers]
+            return labels if least is None else np.where(numbers < 0, None, labels.astype(object))
+        if not isinstance(self._input, _Matrix):
+            return [self.classes_[ids].tolist() for ids in chosen]
+        matrix = np.zeros((len(chosen), len(self.classes_)), int)
+        for row, ids in enumerate(chosen):
+            matrix[row, ids] = 1
+        return matrix
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A column for each of `classes_`. Rows add up to 1 unless the model is multilabel."""
+        rows = [self._probabilities(scores) for _, scores in self._shortlists(X, None)]
+        return np.array(rows).reshape(-1, len(self.classes_))
+
+    def predict_top_k(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's k best labels and their probabilities."""
+        if not isinstance(k, (int, np.integer)) or k < 1:
+            raise ValueError(f"k must be a positive integer, not {k!r}")
+        numbers, shares, shape = [], [], (-1, min(k, len(self.classes_)))
+        for ids, scores in self._shortlists(X, k):
+            numbers.append(ids[places := _best(scores, k)])
+            shares.append(self._probabilities(scores)[places])
+        return self.classes_[np.array(numbers, int).reshape(shape)], np.array(shares).reshape(shape)
+
+
+def load() -> Model:
+    """The model in this folder."""
+    with np.load(os.path.join(os.path.dirname(__file__), DATA), allow_pickle=False) as file:
+        return Model(dict(file))
