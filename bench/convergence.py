@@ -7,6 +7,7 @@ from pathlib import Path
 import peers
 import tuning
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 from peers import Setting
 from problems import CLOSE_ENOUGH, Task
 from timing import best_time
@@ -51,6 +52,7 @@ def draw(axes, task, patience):
         points = curve(task, lambda effort, at=setting: peers.run(task, at(effort)), patience)
         axes.loglog(*points, ".-", label=name)
     axes.axhline(CLOSE_ENOUGH, color="grey", ls=":")
+    axes.xaxis.set_minor_formatter(NullFormatter())
     classes = max(len(task.positives), 2)
     axes.set(
         title=f"{task.workload}, {classes} classes, C={task.C:g}", xlabel="seconds", ylim=(FLOOR, 3)

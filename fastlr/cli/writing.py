@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import math
 import re
@@ -56,7 +57,14 @@ def _as_json(value: Any) -> str:
 
 
 def _json_cells(cells: Sequence[Any]) -> Iterable[str]:
-    if set(map(type, cells)) == {str}:  # labels, mostly, which repeat
+    """A column at a time, which is several times as quick as `json` is on each cell."""
+    kinds = set(map(type, cells))
+    if kinds == {list}:
+        items = iter(_json_cells(list(itertools.chain.from_iterable(cells))))
+        return [f"[{', '.join(itertools.islice(items, len(cell)))}]" for cell in cells]
+    if kinds == {float} and math.isfinite(sum(cells)):
+        return map(repr, cells)
+    if kinds - {type(None)} in ({str}, {int}):  # labels, mostly, which repeat
         return map({cell: _as_json(cell) for cell in set(cells)}.__getitem__, cells)
     return map(_as_json, cells)
 

@@ -1,5 +1,7 @@
 """How many rows a model answers at each threshold, and how often it is then right."""
 
+import math
+
 import numpy as np
 
 from fastlr.spec.quality import Coverage
@@ -29,10 +31,11 @@ class Answered:
             self._at_threshold[k] += np.count_nonzero(p >= (self._threshold or 0))
 
     def merge(self, other: "Answered") -> None:
-        """Each keeps its own threshold for its rows, and the mean of those is reported."""
-        if self._threshold is not None and other._threshold not in (None, self._threshold):
-            both = np.array([self._threshold, other._threshold])
-            self._threshold = float(np.average(both, weights=[self._rows + 1, other._rows + 1]))
+        """Each keeps its own threshold for its rows, and about the mean of those is reported."""
+        ours, theirs = self._threshold, other._threshold
+        if ours is not None and theirs is not None and theirs not in (ours, math.inf):
+            share = other._rows / max(self._rows + other._rows, 1)
+            self._threshold = theirs if ours == math.inf else ours + share * (theirs - ours)
         self._at_threshold += other._at_threshold
         self._between_edges += other._between_edges
 
