@@ -85,6 +85,30 @@ def test_the_promise_on_the_test_split(race, name, tmp_path):
     )
 
 
+@pytest.mark.parametrize("multi_class", ["ovr", "tree"])
+def test_the_promise_by_simulation(race, multi_class):
+    """Whole fits on samples of one set, each judged on the same 30,000 other rows."""
+    text_file("nsmc", "train")
+    X, y = (np.array(each, object) for each in texts("nsmc"))
+    rng, outcomes = np.random.default_rng(0), []
+    test, rest = np.split(rng.permutation(len(y)), [30_000])
+    classifier = fastlr.LogisticRegression("auto", multi_class=multi_class)
+
+    def fit():
+        rows = rng.choice(rest, 3000, replace=False)
+        model = fastlr.TextClassifier(None, classifier, 0.9).fit(X[rows], y[rows].tolist())
+        answered = np.not_equal(found := model.predict(X[test]), None)
+        outcomes.append(
+            ((found == y[test])[answered].mean() if answered.any() else 1, answered.mean())
+        )
+
+    race.ours(fit, rounds=60, warmup_rounds=0)
+    broken, (right, share) = sum(x < 0.9 for x, _ in outcomes), np.median(outcomes, axis=0)
+    figures = f"broken {broken} times in 60; median {right:.1%} right, {share:.1%} answered"
+    race.note("a promise of 90% from 3,000 rows", figures)
+    assert broken <= 6  # a rate of 5% passes this 97 times in 100
+
+
 def test_an_exported_model(race, tmp_path):
     run("train", text_file("banking77", "train"), "-o", tmp_path / "model")
     fastlr.load(tmp_path / "model").export(tmp_path / "served")

@@ -46,6 +46,8 @@ def _frequencies_without(counts: Batch, ignored: RowFilter) -> tuple[np.ndarray,
 def learnt_without(ngrams: Ngrams, counts: Dataset[Batch], ignored: RowFilter) -> Ngrams:
     """Tf-idf to which the `ignored` rows are new texts. Otherwise their own rare features, which
     have no weights, would take a share of their length."""
+    if ngrams.recipe.weighting != "tfidf":
+        return ngrams
     frequencies, texts = counts.total(_frequencies_without, ignored)
     return replace(ngrams, factors=_idf(frequencies, texts) * (frequencies >= ngrams.recipe.min_df))
 
@@ -62,11 +64,12 @@ def with_naive_bayes(
     ngrams: Ngrams, counts: Dataset[Batch], classes: int, ignored: RowFilter | None = None
 ) -> Ngrams:
     """Weigh each feature by its log-count ratio (Wang and Manning 2012), for the class where
-    that is largest."""
+    that is largest. What only the `ignored` rows brought into the vocabulary gets 0."""
     factors = np.zeros(ngrams.n_features)
     for label in range(1 if classes == 2 else classes):
-        inside, outside = (n + 1.0 for n in counts.total(_class_frequencies, label, ignored))
-        ratio = np.log(inside / inside.sum()) - np.log(outside / outside.sum())
-        factors = np.maximum(factors, np.abs(ratio))
+        inside, outside = counts.total(_class_frequencies, label, ignored)
+        known = inside + outside >= (ngrams.recipe.min_df if ignored else 0)
+        inside, outside = ((n + 1.0) / (((n + 1.0) * known).sum() or 1) for n in (inside, outside))
+        factors = np.maximum(factors, np.abs(np.log(inside) - np.log(outside)) * known)
     recipe = replace(ngrams.recipe, weighting="nb")
     return Ngrams(recipe, ngrams.vocabulary, factors.astype(np.float32))

@@ -98,6 +98,8 @@ _UNSPACED = re.compile(
 _INVISIBLE = re.compile("[\xad\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _MANY_MARKS = re.compile(r"[^\w\s\x00-\xff]{32,}")
 _LONG_RUN = 500
+_ASCII_RUN, _ASCII_TOKEN = re.compile("[!-~]+"), re.compile(r"\w+|\S")
+_WIDE_MIXER, _HALF = np.array(_MIXER, np.uint64), np.array(32, np.uint64)
 
 
 def _sorted_marks(run: re.Match[str]) -> str:
@@ -136,6 +138,9 @@ def _character(typed: str) -> tuple[str, int, bool]:
 
 def _split(text: str) -> tuple[list[str], str]:
     """Its tokens, and its characters with one blank for each run of space and at each end."""
+    if text.isascii():
+        folded = " ".join(["", *_ASCII_RUN.findall(text.lower()), ""])
+        return _ASCII_TOKEN.findall(folded), folded
     entries = list(map(_character, text))
     if not all(alone for _, _, alone in entries):
         entries = list(map(_character, _fold(text)))
@@ -159,17 +164,18 @@ def _split(text: str) -> tuple[list[str], str]:
     return [folded[a:b].rstrip(" ") for a, b in itertools.pairwise([*starts, len(folded)])], folded
 
 
-def _grams(items: np.ndarray, seed: int, sizes: range, first: int, end: int) -> list[np.ndarray]:
-    """The buckets of the n-grams of each size."""
-    running, found = np.full(len(items), seed, np.uint64), []
-    mixer, half = np.uint64(_MIXER), np.uint64(32)
-    for n in range(1, min(sizes.stop - 1, len(items)) + 1):
-        running = (running[: len(items) - n + 1] ^ items[n - 1 :]) * mixer
-        running ^= running >> half
-        if n in sizes:
-            found.append((running * mixer >> half) * np.uint64(end - first) >> half)
-            found[-1] += np.uint64(first)
-    return found
+def _grams(items: np.ndarray, seed: int, longest: int) -> list[np.ndarray]:
+    """The hashes of the n-grams for each n, from 1."""
+    found = [np.full(len(items), seed, np.uint64)]
+    for n in range(min(longest, len(items))):
+        mixed = (found[-1][: len(items) - n] ^ items[n:]) * _WIDE_MIXER
+        found.append(mixed ^ mixed >> _HALF)
+    return found[1:]
+
+
+def _buckets(hashes: list[np.ndarray], first: int, end: int) -> np.ndarray:
+    mixed = np.concatenate(hashes or [np.zeros(0, np.uint64)]) * _WIDE_MIXER >> _HALF
+    return (mixed.view(np.int64) * (end - first) >> 32) + first
 
 
 class _Ngrams:
@@ -202,13 +208,16 @@ class _Ngrams:
         most, shortest, longest, unigram_end, word_end, end = self._facts["grams"]
         words = np.array([_hash(map(ord, token)) for token in tokens], np.uint64)
         points = np.frombuffer(folded.encode("utf-32-le") * bool(tokens), "<u4").astype(np.uint64)
-        buckets = [
-            np.zeros(0, np.uint64),
-            *_grams(words, _SEED, range(1, min(most, 1) + 1), 0, unigram_end),
-            *_grams(words, _SEED, range(2, most + 1), unigram_end, word_end),
-            *_grams(points, _CHARACTER_SEED, range(shortest, longest + 1), word_end, end),
-        ]
-        return np.unique(np.concatenate(buckets).astype(np.int64), return_counts=True)
+        phrases, pieces = _grams(words, _SEED, most), _grams(points, _CHARACTER_SEED, longest)
+        kinds = (
+            _buckets(phrases[:1], 0, unigram_end),
+            _buckets(phrases[1:], unigram_end, word_end),
+            _buckets(pieces[shortest - 1 :], word_end, end),
+        )
+        buckets = np.concatenate([(-1, end), *kinds])  # the first two stand at the ends
+        buckets.sort()
+        edges = (buckets[1:] != buckets[:-1]).nonzero()[0]
+        return buckets[edges[1:]], edges[1:] - edges[:-1]
 
     def row(self, text: str) -> Row:
         features, counts = _among(self._vocabulary, self._counts(text))
@@ -648,7 +657,7 @@ class Model:
         arrays = self._arrays
         (features, values), intercept = _among(arrays.get("columns"), row), arrays["intercept"]
         if "indptr" not in arrays:
-            return np.einsum("j,jk", values, arrays["weights"][features].astype(float)) + intercept
+            return values @ arrays["weights"].take(features, 0) + intercept
         starts, stops = arrays["indptr"][features], arrays["indptr"][features + 1]
         entries = _runs(starts, stops)
         terms = arrays["weights"][entries] * np.repeat(values, stops - starts)

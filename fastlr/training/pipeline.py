@@ -15,6 +15,7 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.runtime.memory import give_back_freed
 from fastlr.spec import limits
+from fastlr.spec.options import Options
 from fastlr.spec.plan import Plan
 from fastlr.training import centring
 from fastlr.training.examples import Examples, prepared
@@ -25,7 +26,7 @@ from fastlr.training.selection.calibration import HeldOut
 from fastlr.training.selection.holdout import Fold
 from fastlr.training.selection.judging import judged
 from fastlr.training.selection.sampling import row_sample
-from fastlr.training.selection.search import Trial, plan_folds, search
+from fastlr.training.selection.search import Trial, plan_folds, rehearse, search
 
 _NAMES = 20_000
 _FEWEST_NAMES_A_CLASS, _FEWEST_NAMES_A_LEAF_LABEL = 100, 10
@@ -44,7 +45,11 @@ class Candidate(NamedTuple):
     """One way to featurise a corpus. `make` learns it without the rows that a fold holds out."""
 
     make: Callable[[Fold | None], tuple[Featuriser, Dataset[Batch]]]
-    by_fold: bool  # if not, one featuriser serves all folds
+    by_fold: bool  # if not, one featuriser serves all folds of the search
+
+
+def _final_options(examples: Examples, plan: Plan, C: float) -> Options:
+    return replace(plan.options, C=C, max_weights=plan.most_weights(examples.outputs))
 
 
 def _final_fit(
@@ -55,7 +60,7 @@ def _final_fit(
     earlier: Model | None = None,
     head_start: object = None,
 ) -> Model:
-    options = replace(plan.options, C=C, max_weights=plan.most_weights(examples.outputs))
+    options = _final_options(examples, plan, C)
     start = None if earlier is None else earlier.scorer
     learner = learner_for(examples, options)
     learner.take_over(head_start)
@@ -75,15 +80,19 @@ def _matrix_plan(examples: Examples, plan: Plan, watch: Watch, counted: bool) ->
 
 
 def _searched_fit(examples: Examples, plan: Plan, watch: Watch, earlier: Model | None) -> Model:
-    options, promises = plan.options, plan.target_precision is not None
-    if options.C != "auto" and not promises:
-        return _final_fit(examples, plan, float(options.C), watch, earlier)
-    # A model of a sample is less sure than the final one, so its threshold would not carry over.
-    sample = examples if options.is_tree or promises else row_sample(examples)
-    splits = [(sample, fold) for fold in plan_folds(sample, options)]
-    best = search(splits, options, HeldOut.log_loss, watch.progress)
-    model = _final_fit(examples, plan, best.C, watch, earlier)
-    return judged(best.calibrate(model) if options.is_tree else model, best, plan)
+    options = plan.options
+    if options.C != "auto" and (plan.target_precision is None or not options.is_tree):
+        model, held_out = _final_fit(examples, plan, float(options.C), watch, earlier), None
+    else:
+        sample = examples if options.is_tree else row_sample(examples)
+        splits = [(sample, fold) for fold in plan_folds(sample, options)]
+        best = search(splits, options, HeldOut.log_loss, watch.progress)
+        model, held_out = _final_fit(examples, plan, best.C, watch, earlier), best.held_out
+        model = best.calibrate(model) if options.is_tree else model
+    if plan.target_precision is not None:
+        splits = [(examples, fold) for fold in plan_folds(examples, options)]
+        held_out = rehearse(splits, _final_options(examples, plan, model.report.C), watch.progress)
+    return judged(model, held_out, plan)
 
 
 def train_matrix(
@@ -155,6 +164,10 @@ def train_featurised(
     give_back_freed()
     plan = plan.for_weights(examples.n_features, examples.outputs)
     model = _final_fit(examples, plan, best.C, watch, head_start=best.head_start)
+    options, held_out = _final_options(examples, plan, best.C), best.held_out
     del examples  # naming reads the records again, and needs the room
+    if plan.target_precision is not None:
+        splits = ((made(winner, fold)[1], fold) for fold in folds)
+        held_out = rehearse(splits, options, watch.progress)
     model = with_names(model, plan, functools.partial(featuriser.names, corpus.records))
-    return replace(judged(best.calibrate(model), best, plan), featuriser=featuriser)
+    return replace(judged(best.calibrate(model), held_out, plan), featuriser=featuriser)

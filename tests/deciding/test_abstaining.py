@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,14 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest
 
 import fastlr
+from fastlr.data.local import in_memory
+from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
 from fastlr.model.decision import Bend, Decision
 from fastlr.model.metrics import interval
+from fastlr.parts.labels import Labels
+from fastlr.parts.records import Records
 from fastlr.spec.plan import make_plan
+from fastlr.spec.recipe import Recipe
 from fastlr.training.selection import bending, promise
 
 
@@ -73,6 +79,25 @@ def test_the_promise_holds_for_the_model_that_is_kept():
         shares.append(given.mean())
     assert np.count_nonzero(np.less(precisions, 0.87)) <= 2
     assert np.median(shares) > 0.3
+
+
+@pytest.mark.parametrize("multi_class", ["ovr", "tree"])
+def test_a_threshold_means_the_same_for_the_model_that_is_kept(multi_class):
+    """With a strong penalty, a quarter more rows would make it much surer than its trials."""
+    classifier = fastlr.LogisticRegression(0.1, multi_class=multi_class)
+    model = fastlr.TextClassifier(None, classifier, 0.9).fit(*topics(2000))
+    answered = np.not_equal(model.predict(topics(5000, seed=1)[0]), None).mean()
+    assert 0.2 < answered < model.held_out_["abstention"]["answered"] + 0.025
+
+
+def test_words_of_held_out_rows_alone_have_no_naive_bayes_factor():
+    texts = replace(
+        Records.of(["rye new", "rye", "icing rye", "new"]), labels=Labels.of([0, 0, 1, 1])
+    )
+    ngrams, counts = learn_vocabulary(in_memory([texts], 1), Recipe(ngrams=1, min_df=2))
+    fold = with_naive_bayes(ngrams, counts, 2, lambda rows: np.arange(len(rows)) == 3)
+    assert not fold.transform(Records.of(["new"])).values.any()
+    assert with_naive_bayes(ngrams, counts, 2).transform(Records.of(["new"])).values.any()
 
 
 def test_train_says_and_keeps_how_good_the_model_is(command):

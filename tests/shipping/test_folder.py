@@ -191,7 +191,7 @@ def test_any_text(cases, name):
     check()
 
 
-@given(st.one_of(TEXTS, st.text()))
+@given(st.one_of(TEXTS, st.text(), st.text(st.characters(max_codepoint=127))))
 def test_tokens_are_the_kernels(text):
     assert standalone._split(text.encode(errors="replace").decode())[
         0

@@ -39,6 +39,10 @@ class Learner(ABC):
         """A fit that is good enough to judge a C by, for rows with the examples' own features. It
         may start from the trial before it."""
 
+    def rehearsal(self, options: Options, progress: Progress) -> Scorer:
+        """A trial that is as close to the optimum, and as pruned, as `fit` would leave it."""
+        return self.trial(options, progress)
+
     @abstractmethod
     def fit(
         self, options: Options, watch: Watch, start: Scorer | None = None

@@ -12,7 +12,8 @@ from fastlr.model.trained import Model
 from fastlr.spec.plan import Plan
 from fastlr.spec.quality import Promise
 from fastlr.training.selection import promise
-from fastlr.training.selection.search import Trial
+from fastlr.training.selection.calibration import HeldOut
+from fastlr.training.selection.ranking import Ranked
 
 _LEAST_FOR_A_LABEL = 0.05
 
@@ -51,9 +52,9 @@ def _abstaining(model: Model, candidates: promise.Candidates, target: float, row
     return replace(model, decision=decision).with_report(promise=Promise(target, choice.best))
 
 
-def judged(model: Model, trial: Trial, plan: Plan) -> Model:
-    """`model` has its last calibration, and was fitted at the C of `trial`."""
-    target, held_out = plan.target_precision, trial.held_out
+def judged(model: Model, held_out: HeldOut | Ranked | None, plan: Plan) -> Model:
+    """`model` has its last calibration."""
+    target = plan.target_precision
     if held_out is None:
         none = promise.Candidates(np.zeros(0), np.zeros(0, bool), np.zeros(0))
         return model if target is None else _abstaining(model, none, target, 0)

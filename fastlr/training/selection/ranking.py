@@ -106,7 +106,9 @@ class Ranked:
         return replace(model, scorer=tree, decision=self._calibrated(model.decision))
 
     def scored(self, model: Model) -> Scored:
-        scores = np.where(self.ids < 0, NO_SCORE, self._corrected(self.tau).astype(np.float64))
+        assert isinstance(model.scorer, Tree)
+        scores = self._corrected(model.scorer.tau).astype(np.float64)
+        scores[self.ids < 0] = NO_SCORE
         scored = Scored.of(model, self.labels, Shortlist(scores, self.ids))
         if scored.log_p is not None and not model.decision.multilabel:
             totals = np.einsum("ij,j", np.exp(scored.log_p), self.stands_for)

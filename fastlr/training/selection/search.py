@@ -1,6 +1,6 @@
 """Choosing C: a warm-started walk along a grid, judged on held-out rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -91,26 +91,46 @@ class _Path:
     def restart(self) -> None:
         self.learner = self.learner.afresh()
 
-    def results(self, options: Options, progress: Progress) -> list:
-        data, scorer = self.examples.data, self.learner.trial(options, progress)
-        measure = ranked if options.is_tree else _scored
+    def results(self, scorer: Scorer, options: Options) -> list:
+        data, measure = self.examples.data, ranked if options.is_tree else _scored
         one_each = not (options.is_tree or self.decision.multilabel)
         found = data.each(_on_held_out, self.fold, one_each, measure, scorer, data.threads)
         return [result for part in found for result in part]
 
 
-def _trial(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:
-    results = [result for path in paths for result in path.results(options, progress)]
-    C, decision = float(options.C), paths[0].decision
-    if not results:
-        return Trial(C, np.inf, None)
-    if options.is_tree:
-        ranking = Ranked.joined(results)
-        return Trial(C, ranking.loss, ranking)
+def _joined(results: list, decision: Decision, options: Options) -> HeldOut | Ranked | None:
+    if not results or options.is_tree:
+        return Ranked.joined(results) if results else None
     scores, labels, s, keys = zip(*results, strict=True)
     merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(s)
-    held_out = HeldOut(*merged, decision, np.concatenate(keys))
-    return Trial(C, judge(held_out), held_out, paths[0].learner.head_start())
+    return HeldOut(*merged, decision, np.concatenate(keys))
+
+
+def _trial(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:
+    results = [
+        x for path in paths for x in path.results(path.learner.trial(options, progress), options)
+    ]
+    C, held_out = float(options.C), _joined(results, paths[0].decision, options)
+    if isinstance(held_out, HeldOut):
+        return Trial(C, judge(held_out), held_out, paths[0].learner.head_start())
+    return Trial(C, np.inf if held_out is None else held_out.loss, held_out)
+
+
+def rehearse(
+    splits: Iterable[tuple[Examples, Fold]], options: Options, progress: Progress
+) -> HeldOut | Ranked | None:
+    """Held-out scores on the scale of the final model's, for a threshold that must carry over.
+
+    More rows at the same C make a model surer, by more than they make it right. So each fold's C
+    makes up for the rows that it lacks.
+    """
+    results = []
+    for examples, fold in splits:
+        path = _Path(examples, fold, options)
+        more = examples.summary.total_weight / path.learner.examples.summary.total_weight
+        scorer = path.learner.rehearsal(replace(options, C=float(options.C) * more), progress)
+        results += path.results(scorer, options)
+    return _joined(results, path.decision, options)
 
 
 def search(

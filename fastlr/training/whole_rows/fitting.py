@@ -14,7 +14,7 @@ from fastlr.data.subset import Subset
 from fastlr.errors import warn_of
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.table import CODED, Table, strings_of, text_of
-from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
+from fastlr.featurisers.vocabulary import learn_vocabulary, learnt_without, with_naive_bayes
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
@@ -89,12 +89,16 @@ def _weighed(
 
 
 def _candidates(
-    table: Table, counts: list[Dataset[Batch]], corpus: Corpus, plan: Plan
+    table: Table, counts: list[Dataset[Batch]], corpus: Corpus, plan: Plan, uses_bayes: bool
 ) -> list[Candidate]:
     """Texts are weighted by tf-idf or, if that is asked for or better, by naive Bayes."""
 
     def as_learnt(fold: Fold | None) -> tuple[Table, Dataset[Batch]]:
-        return table, corpus.records.store(table.transform)
+        learnt = table
+        if fold and counts:
+            pairs = zip(table.texts, counts, strict=True)
+            learnt = replace(table, texts=tuple(learnt_without(*x, fold.holds_out) for x in pairs))
+        return learnt, corpus.records.store(learnt.transform)
 
     def naive_bayes(fold: Fold | None) -> tuple[Table, Dataset[Batch]]:
         def weighted(text: Ngrams, own: Dataset[Batch]) -> Ngrams:
@@ -106,7 +110,7 @@ def _candidates(
         other = replace(table, texts=tuple(map(weighted, table.texts, counts)))
         return other, corpus.records.store(other.transform)
 
-    candidates = [Candidate(as_learnt, False), *[Candidate(naive_bayes, True)] * bool(counts)]
+    candidates = [Candidate(as_learnt, False), *[Candidate(naive_bayes, True)] * uses_bayes]
     return candidates[-1:] if plan.recipe else candidates
 
 
@@ -129,11 +133,13 @@ def train_table(corpus: Corpus, given: Given, plan: Plan, watch: Watch) -> Model
     is_large = sample_share(rows, labels) < 1 and not (corpus.multilabel or plan.options.is_tree)
     may_use_bayes = labels == 2 and not (corpus.multilabel or is_large)
     uses_bayes = plan.recipe.weighting == "nb" if plan.recipe else may_use_bayes
+    uses_bayes &= bool(texts)
+    learns_by_fold = uses_bayes or (plan.target_precision is not None and not is_large)
     counts = []
     for text, census in zip(texts, censuses, strict=True):
         ngrams, counted = learn_vocabulary(text, text_defaults.recipe_for(census, plan))
         table = replace(table, texts=(*table.texts, ngrams))
-        counts += [counted.mixed()] if uses_bayes else []
+        counts += [counted.mixed()] if learns_by_fold else []
         del counted
 
     fewer = _share(_SAMPLED_NONZEROS / max(nonzeros * share, 1))
@@ -141,13 +147,13 @@ def train_table(corpus: Corpus, given: Given, plan: Plan, watch: Watch) -> Model
     table, C = _weighed(table, tried, rows, corpus, plan, watch)
     give_back_freed()
     table = _with_vocabulary(table, records, rows)
-    searched = replace(plan, options=replace(plan.options, C=plan.options.C if counts else C))
-    if is_large and not counts:
+    searched = replace(plan, options=replace(plan.options, C=plan.options.C if uses_bayes else C))
+    if is_large and not uses_bayes:
         data = records.store(table.transform)
         examples = Examples(data, corpus.classes, False, table.n_features, np.float32)
         model = replace(train_matrix(examples, searched, watch), featuriser=table)
         model = with_names(model, plan, functools.partial(table.names, in_memory([sample], 1)))
     else:
-        candidates = _candidates(table, counts, corpus, plan)
+        candidates = _candidates(table, counts, corpus, plan, uses_bayes)
         model = train_featurised(corpus, None, candidates, searched, watch)
     return model.with_report(options=plan.options, given_recipe=plan.recipe is not None)

@@ -63,6 +63,9 @@ class FlatLearner(Learner):
         self._states, self._scorer = result.sdca_states, None if result.all_sdca else result.scorer
         return result.scorer
 
+    def rehearsal(self, options: Options, progress: Progress) -> Scorer:
+        return fit(self.examples, replace(options, prove=False), None, {}, progress).scorer
+
     def fit(
         self, options: Options, watch: Watch, start: Scorer | None = None
     ) -> tuple[Scorer, TrainingReport]:

@@ -146,6 +146,9 @@ class TreeLearner(Learner):
         rough = replace(options, tol=max(options.tol, _TRIAL_TOL), prove=False)
         return self._grow(rough, Watch(progress))[0]
 
+    def rehearsal(self, options: Options, progress: Progress) -> Scorer:
+        return self._grow(options, Watch(progress))[0]
+
     def fit(
         self, options: Options, watch: Watch, start: Scorer | None = None
     ) -> tuple[Scorer, TrainingReport]:
