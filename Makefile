@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 export FASTLR_PECOS_PYTHON ?= $(abspath $(VENV))/pecos/bin/python
 
 .PHONY: run test lint check-kernels fuzz bench bench-quick bench-tune bench-compare clean
@@ -9,7 +10,7 @@ run: $(VENV)/.has-package
 	$(BIN)/fastlr demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -21,8 +22,8 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 CHECKED := NUMBA_BOUNDSCHECK=1 NUMBA_NUM_THREADS=1
 
 check-kernels: $(VENV)/.has-test
-	$(CHECKED) $(BIN)/pytest -q -n auto --maxprocesses 4 tests/kernels
-	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(BIN)/pytest -q -n auto --maxprocesses 4 tests/kernels
+	NUMBA_OPT=1 $(CHECKED) $(PYTEST) tests/kernels
+	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(PYTEST) tests/kernels
 
 fuzz: $(VENV)/.has-test
 	$(CHECKED) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n auto tests/kernels/*_fuzz.py

@@ -2,10 +2,13 @@
 counts only if both end at equal quality."""
 
 import collections
+import compileall
 import statistics
 
 import pytest
 from timing import Timed, best_time
+
+import fastlr
 
 _rows = collections.defaultdict(list)
 
@@ -39,6 +42,12 @@ class Race:
     def note(self, measure, text, ratio=None, target=None):
         self._benchmark.extra_info[measure] = {"figures": text, "ratio": ratio}
         _rows[measure, target].append((self._name, text, ratio))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _bytecode():
+    """As pip makes it for the peers. Under PYTHONDONTWRITEBYTECODE a checkout never gets any."""
+    compileall.compile_dir(fastlr.__path__[0], quiet=1)
 
 
 @pytest.fixture
