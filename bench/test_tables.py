@@ -139,5 +139,6 @@ def test_a_click_log(race, tmp_path, passes=3):
     seconds = min(at for loss, at in results if loss <= best * 1.001)
     race.note("Vowpal Wabbit's passes", ", ".join(f"{x:.4f} at {at:.0f} s" for x, at in results))
     race.note("click log", f"peak {peak:.0f} MiB, model {model.stat().st_size / 1e6:.0f} MB")
+    assert peak * 2**20 <= 2**30 + 400e6 + model.stat().st_size
     peer = f"Vowpal Wabbit; log loss {ours:.4f} against {best:.4f}"
     race.against("click log", 3, peer, Timed(seconds, best), lambda *both: ours <= best * 1.001)

@@ -18,8 +18,14 @@ SMALL = 1 << 14  # bytes that Python parses in less time than Arrow's readers ta
 _BYTES_A_ROW = 64  # beside its text, so that empty texts fill a chunk too
 
 
+def count_rows(columns: dict[int, Cells]) -> int:
+    return len(next(iter(columns.values())))
+
+
 @dataclass(frozen=True)
 class Chunk:
+    """Its functions must not refer to it: the cycle would keep its block past any memory budget."""
+
     columns: dict[int, Cells]  # those that the `Reading` names
     lines: Callable[[], Sequence[int]]  # where each row starts, which may take another parse
     error: Callable[[int, str], InputError]  # from a line and its problem
@@ -29,7 +35,7 @@ class Chunk:
         return self.error(self.lines()[row], problem)
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return count_rows(self.columns)
 
 
 Task = Callable[[], Chunk]  # any thread may run it

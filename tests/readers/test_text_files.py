@@ -1,3 +1,4 @@
+import gc
 import gzip
 import io
 import json
@@ -10,7 +11,8 @@ import pytest
 from fastlr.errors import InputError
 from fastlr.readers.opening import open_file
 from fastlr.readers.request import Request
-from fastlr.readers.source import Source
+from fastlr.readers.source import Block, Source
+from fastlr.readers.tables import Chunk
 from fastlr.spec.layout import Layout
 
 ROWS = [
@@ -221,3 +223,21 @@ def test_every_row_is_kept_for_prediction(read, trained, content):
 )
 def test_real_files_keep_all_their_rows(read, real_file, name, rows, layout):
     assert len(read(real_file(name).read_bytes(), **layout)) == rows
+
+
+@pytest.mark.parametrize("kind", files.FORMATS)
+def test_what_was_read_is_freed_with_no_garbage_collection(tmp_path, either_parser, kind):
+    """The command seldom collects, so a cycle would keep the whole file in memory."""
+
+    def held():
+        return sum(type(each) in (Block, Chunk) for each in gc.get_objects())
+
+    path = files.write(tmp_path / f"rows.{kind}", files.rows())
+    files.read(path)  # compiling leaves cycles of its own
+    gc.disable()
+    try:
+        before = held()
+        assert len(files.read(path)) == 40
+        assert held() <= before
+    finally:
+        gc.enable()

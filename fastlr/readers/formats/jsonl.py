@@ -92,12 +92,12 @@ def _chunk(source: Source, reading: Reading, schema: Any, block: Block) -> Chunk
         rows = list(objects.wanted_values(found, reading))
         return tables.transposed(rows, reading.columns, source.error)
 
-    def lines() -> Sequence[int]:
-        return block.lines_of(len(chunk), lambda: by_python().lines())
-
     is_worth_it = len(block.text) >= tables.SMALL and block.text[:100].lstrip().startswith(b"{")
     cells = _by_arrow(block, reading, schema) if is_worth_it and schema else None
-    return (chunk := by_python() if cells is None else Chunk(cells, lines, source.error))
+    if cells is None:
+        return by_python()
+    rows = tables.count_rows(cells)
+    return Chunk(cells, lambda: block.lines_of(rows, lambda: by_python().lines()), source.error)
 
 
 def open_jsonl(source: Source, layout: Layout, request: Request) -> Table:

@@ -66,7 +66,7 @@ class _File:
 
         assert reading.sample is not None
         cells = {k: batch[reading.sample.titles[k]] for k in reading.columns}
-        rows = len(next(iter(cells.values())))
+        rows = tables.count_rows(cells)
         return Chunk(cells, lambda: range(first + 1, first + 1 + rows), error)
 
     def tasks(self, reading: Reading, size: int) -> Iterator[Task]:

@@ -121,12 +121,13 @@ class _Parser:
             cells = None
         if cells is None:
             return self._by_python(plain)
+        rows = tables.count_rows(cells)
 
         def lines() -> Sequence[int]:
             whole = plain.block._replace(text=plain.block.text[: plain.size])
-            return whole.lines_of(len(chunk), lambda: self._by_python(plain).lines())
+            return whole.lines_of(rows, lambda: self._by_python(plain).lines())
 
-        return (chunk := Chunk(cells, lines, self.source.error))
+        return Chunk(cells, lines, self.source.error)
 
     def irregular(self, block: Block, later: Iterator[Block]) -> tuple[Chunk, Block]:
         """The rows that start in `block`, and the rest of the `later` blocks that they reach."""
