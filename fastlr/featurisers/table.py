@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 CODED = kinds.CATEGORY, kinds.NUMBER, kinds.DATE
 _UNNAMED = "(a rare value)"
+_MARKS = 1 << 15  # they fit a near cache, and one row of 50 terms in 25 has two on one mark
 
 
 def strings_of(records: Records, name: str) -> Any:
@@ -144,7 +145,8 @@ class Table(Featuriser):
         room = rows * width + 1
         out = Rows(np.empty(rows + 1, np.int64), np.empty(room, np.int32), np.empty(room, "f4"))
         slots = np.empty(0 if traced else 64 << (width // 8).bit_length(), np.int64)
-        table_rows.hash_rows(codes, values, pairs, float(self.pair_weight), slots, out)
+        marks = np.zeros(_MARKS, np.uint16)
+        table_rows.hash_rows(codes, values, pairs, float(self.pair_weight), slots, marks, out)
         return Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
 
     def assemble(self, encoded: Encoded, records: Records) -> Batch:

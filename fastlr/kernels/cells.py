@@ -15,6 +15,7 @@ FIRST, SECOND, THIRD, SECONDS, MARK = range(5)
 _SPACE, _ZERO, _DOT, _COMMA, _PLUS, _MINUS, _COLON, _SLASH, _OPEN, _CLOSE = b" 0.,+-:/()"
 _A, _E, _Z = b"aez"
 _LOWER_CASE = 0x20
+_FOLDED = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 _DECORATIONS = np.zeros(256, bool)  # blanks, and the bytes of $ % ' ’ € £ ¥ and no-break spaces
 _DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
 _LONG_MINUS = 0x88  # the second byte of −
@@ -35,6 +36,19 @@ def _digit(byte: int) -> int:
     return byte - _ZERO if _ZERO <= byte <= _ZERO + 9 else -1
 
 
+@helper
+def _end_of_fraction(utf8: np.ndarray, start: int, stop: int) -> int:
+    """Past the last byte that counts, if this is a number with one point. Otherwise `stop`."""
+    dots, end = 0, start
+    for at in range(start, stop):
+        byte = utf8[np.uint64(at)]
+        if not _MINUS <= byte <= _ZERO + 9 or byte == _SLASH:
+            return stop
+        dots += byte == _DOT
+        end = at + 1 if not dots or byte > _ZERO else end
+    return end if dots == 1 else stop
+
+
 @kernel
 def hash_values(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
     """Without outer blanks, ASCII's letter case, and the zeros that end a number's fraction."""
@@ -44,17 +58,12 @@ def hash_values(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
             start += 1
         while start < stop and utf8[np.uint64(stop - 1)] <= _SPACE:
             stop -= 1
-        running = shortest = SEED
-        dots = others = 0
-        for at in range(start, stop):
-            byte = np.int64(utf8[np.uint64(at)])
-            byte |= _LOWER_CASE * (np.uint64(byte - ord("A")) < np.uint64(26))
-            running = extended(running, byte)
-            dots += byte == _DOT
-            others += (np.uint64(byte - _MINUS) > np.uint64(_ZERO + 9 - _MINUS)) | (byte == _SLASH)
-            if not dots or byte > _ZERO:
-                shortest = running
-        out[row] = shortest if dots == 1 and not others else running
+        if start < stop and utf8[np.uint64(stop - 1)] <= _ZERO:
+            stop = _end_of_fraction(utf8, start, stop)
+        running = SEED
+        for at in range(np.uint64(start), np.uint64(stop)):
+            running = extended(running, _FOLDED[utf8[at]])
+        out[row] = running
 
 
 @kernel

@@ -3,8 +3,11 @@
 import numpy as np
 
 from fastlr.kernels.hashed import bucket_of, merge_repeats, mixed
-from fastlr.runtime.jit import kernel
+from fastlr.kernels.simd.access import prefetch
+from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Rows
+
+_AHEAD = 64
 
 
 @kernel
@@ -22,6 +25,17 @@ def bin_values(values: np.ndarray, knots: np.ndarray, bins: np.ndarray, trend: n
         trend[row] = 2 * (low + within) / count - 1 if is_known else 0.0
 
 
+@helper
+def _may_repeat(indices: np.ndarray, start: int, stop: int, marks: np.ndarray, mark: int) -> bool:
+    """Whether two have the same low bits, or one meets a stale `mark`: true of few rows."""
+    is_met = False
+    for k in range(np.uint64(start), np.uint64(stop)):
+        place = np.uint64(indices[k] & (len(marks) - 1))
+        is_met |= marks[place] == mark
+        marks[place] = mark
+    return is_met
+
+
 @kernel
 def hash_rows(
     codes: np.ndarray,
@@ -29,6 +43,7 @@ def hash_rows(
     pairs: np.ndarray,
     pair_value: float,
     slots: np.ndarray,
+    marks: np.ndarray,
     out: Rows,
 ) -> None:
     """`codes` and `values` are (terms, rows). Each term that is not 0 is a feature, as is each of
@@ -47,9 +62,16 @@ def hash_rows(
                 pair_value,
             )
             filled += 1
-        if len(slots):
+        if len(slots) and _may_repeat(out.indices, start, filled, marks, np.uint16(row + 1)):
             filled = merge_repeats(out.indices, out.values, start, filled, slots)
         out.indptr[row + 1] = filled
+
+
+@kernel
+def count_to_two(buckets: np.ndarray, counts: np.ndarray) -> None:
+    for k in range(len(buckets)):
+        prefetch(counts, buckets[min(k + _AHEAD, len(buckets) - 1)])
+        counts[np.uint64(buckets[k])] = min(counts[np.uint64(buckets[k])] + 1, 2)
 
 
 @kernel

@@ -5,12 +5,15 @@ import datetime
 import numpy as np
 import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fastlr.data import values
 from fastlr.kernels import table_rows
 from fastlr.parts.cells import as_strings, as_vectors
+from fastlr.spec.arrays import Rows
+from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.training.whole_rows.kinds import Column, knots_of
 
 NAN = float("nan")
@@ -121,6 +124,33 @@ def test_bins_and_trend_match_numpy():
     table_rows.bin_values(numbers, knots, bins, trend)
     np.testing.assert_array_equal(bins, np.searchsorted(knots[1:-1], numbers, "right") + 1)
     np.testing.assert_allclose(trend, np.interp(numbers, knots, np.linspace(-1, 1, 17)), atol=1e-6)
+
+
+def test_terms_in_one_bucket_are_added_up():
+    rng, count = np.random.default_rng(0), 70_000  # more rows than a mark can tell apart
+    kinds = rng.integers(40, size=(5, count))
+    codes = rng.integers(2**63, size=40, dtype=np.uint64)[kinds]
+    terms = rng.integers(3, size=kinds.shape).astype(np.float32)
+
+    def hashed(slots):
+        out = Rows(np.empty(count + 1, np.int64), *(np.empty(6 * count, x) for x in ("i4", "f4")))
+        scratch = np.empty(slots, np.int64), np.zeros(1 << 15, np.uint16)
+        table_rows.hash_rows(codes, terms, np.empty((0, 2), np.int64), 0.0, *scratch, out)
+        return sp.csr_matrix((out.values, out.indices, out.indptr), (count, HASHED_FEATURES))
+
+    merged, plain = hashed(64), hashed(0)
+    assert plain.nnz == np.count_nonzero(terms) > merged.nnz
+    plain.sum_duplicates()
+    assert merged.nnz == plain.nnz
+    assert not (merged != plain).nnz
+
+
+@given(st.lists(st.lists(st.integers(0, 99), max_size=150), max_size=3))
+def test_buckets_are_counted_up_to_two(parts):
+    counts = np.zeros(100, np.uint8)
+    for buckets in parts:
+        table_rows.count_to_two(np.array(buckets, np.int32), counts)
+    assert counts.tolist() == [min(2, sum(x.count(k) for x in parts)) for k in range(100)]
 
 
 RNG, ROWS = np.random.default_rng(0), 4000

@@ -272,6 +272,17 @@ def test_on_disk_and_on_a_cluster(tmp_path, elsewhere):
     np.testing.assert_allclose(there.predict_proba(NEW), here.predict_proba(NEW), atol=2e-3)
 
 
+def test_among_very_many_rows_a_value_needs_two(tmp_path, monkeypatch, elsewhere):
+    monkeypatch.setattr("fastlr.training.whole_rows.fitting._MANY_ROWS", 0)
+    pairs = [f"yes,twice{k}\n" for k in range(20)]
+    rest = [f"no,once{k}\n" for k in range(30)] + ["no,often\n", "yes,often\n"] * 10_000
+    path = files.put(tmp_path / "rows.csv", "".join(["label,shop\n", *pairs, *rest, *pairs]))
+    for where in {}, elsewhere:
+        model = fastlr.fit_files(path, TableClassifier({"shop": "category"}), **where)
+        once, twice, unseen = model.decision_function({"shop": ["once3", "twice3", "new"]})
+        assert once == unseen < twice
+
+
 def test_a_checkpoint_and_the_way_of_very_many_rows(tmp_path, monkeypatch):
     monkeypatch.setattr("fastlr.training.selection.sampling._ENOUGH_ROWS", 100)
     monkeypatch.setattr("fastlr.training.selection.sampling._ROWS_A_CLASS", 100)

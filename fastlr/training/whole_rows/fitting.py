@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from fastlr.data import values
-from fastlr.data.dataset import Dataset
+from fastlr.data.dataset import Dataset, LocalDataset
 from fastlr.data.local import in_memory
 from fastlr.data.subset import Subset
 from fastlr.errors import warn_of
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.table import CODED, Table, strings_of, text_of
 from fastlr.featurisers.vocabulary import learn_vocabulary, learnt_without, with_naive_bayes
+from fastlr.kernels import table_rows
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
@@ -54,17 +55,21 @@ def _keyed_by_texts(records: Records, names: list[str]) -> Records:
     return replace(records, keys=np.where(hashes == 0, records.row_keys, keys))
 
 
-def _bucket_counts(records: Records, table: Table) -> tuple[np.ndarray, np.ndarray, Counter[str]]:
+def _buckets(records: Records, table: Table, are_sent: bool) -> tuple[np.ndarray, Counter[str]]:
+    """A worker sends each at most twice."""
     notes: Counter[str] = Counter()
     buckets = table.buckets(table.terms(records, notes), len(records)).indices
-    return *np.unique(buckets, return_counts=True), notes
+    if are_sent:
+        buckets, counts = np.unique(buckets, return_counts=True)
+        buckets = np.repeat(buckets, counts.clip(max=2))
+    return buckets, notes
 
 
 def _with_vocabulary(table: Table, records: Dataset[Records], rows: int) -> Table:
     """This pass also counts the cells that cannot be read."""
     counts, notes = np.zeros(HASHED_FEATURES, np.uint8), Counter[str]()
-    for buckets, found, noted in records.each(_bucket_counts, table):
-        counts[buckets] = np.minimum(counts[buckets] + found, 2)
+    for buckets, noted in records.each(_buckets, table, not isinstance(records, LocalDataset)):
+        table_rows.count_to_two(buckets, counts)
         notes.update(noted)
     warn_of(notes)
     ids = np.flatnonzero(counts > (rows >= _MANY_ROWS))
