@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 CODED = kinds.CATEGORY, kinds.NUMBER, kinds.DATE
 _UNNAMED = "(a rare value)"
-_MARKS = 1 << 15  # they fit a near cache, and one row of 50 terms in 25 has two on one mark
+_MARKS = 1 << 15  # few enough for a near cache; with 50 terms a row, 4% of rows share one
 
 
 def strings_of(records: Records, name: str) -> Any:

@@ -69,6 +69,7 @@ def hash_rows(
 
 @kernel
 def count_to_two(buckets: np.ndarray, counts: np.ndarray) -> None:
+    """Stopping at two lets a count be a byte: a quarter of the room of `csr.count_features`."""
     for k in range(len(buckets)):
         prefetch(counts, buckets[min(k + _AHEAD, len(buckets) - 1)])
         counts[np.uint64(buckets[k])] = min(counts[np.uint64(buckets[k])] + 1, 2)

@@ -56,7 +56,7 @@ def _keyed_by_texts(records: Records, names: list[str]) -> Records:
 
 
 def _buckets(records: Records, table: Table, are_sent: bool) -> tuple[np.ndarray, Counter[str]]:
-    """A worker sends each at most twice."""
+    """If they `are_sent` over a network, each is kept at most twice, which is all that counts."""
     notes: Counter[str] = Counter()
     buckets = table.buckets(table.terms(records, notes), len(records)).indices
     if are_sent:
