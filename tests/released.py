@@ -29,7 +29,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import fastlr
-from fastlr import LogisticRegression, Perceptron, TextClassifier, TextVectorizer
+from fastlr import LogisticRegression, Perceptron, TableClassifier, TextClassifier, TextVectorizer
 from fastlr.cli.main import cli, main
 from fastlr.features import ClassFrequencies, LexiconFeatures
 
@@ -40,7 +40,26 @@ y = (X[:, :3] + X[:, 3:6] / 2).argmax(axis=1)
 Y = np.c_[y == 0, y < 2, X[:, 7] > 0].astype(int)
 FRAME = pd.DataFrame(X).add_prefix("x")
 WIDE = sp.csr_matrix(([1.0] * 4, [0, 2_000_000_000] * 2, range(5)), (4, 2_000_000_001))
+TABLE = pd.DataFrame(
+    {
+        "id": np.arange(60) + 1,
+        "note": [f"the {('soup', 'goal', 'map')[k]} was number {n % 7}" for n, k in enumerate(y)],
+        "shop": [("Oslo", "Köln", None)[(k + (n % 5 == 0)) % 3] for n, k in enumerate(y)],
+        "price": [f"{x:.2f}".replace(".", ",") for x in X[:, 0] * 9 + 20],
+        "opened": [f"{n % 28 + 1:02}/{k * 4 + n % 2 + 1:02}/2024" for n, k in enumerate(y)],
+        "wait": np.array(np.arange(60) % 9 * 700 + y * 2000, "m8[ms]"),
+        "slot": [datetime.time(8 + (k + n % 2) % 3, 30) for n, k in enumerate(y)],
+        "band": pd.cut(X[:, 1], [-9, -1, 0, 9]),
+        "month": pd.PeriodIndex([f"2024-{k + n % 3 + 1:02}" for n, k in enumerate(y)], freq="M"),
+        "point": list(X[:, :3]),
+    }
+)
+CODES = pd.DataFrame({"a": np.arange(240) % 3, "b": np.arange(240) // 3 % 3}).map("v{}".format)
+LINES = [f"|user u{k} n:{n % 4} |item i{n % 5}" for n, k in enumerate(y)]
 INPUTS = {
+    "table": TABLE[:5],
+    "codes": CODES[:5],
+    "lines": LINES[:5],
     "matrix": X[:5],
     "frame": FRAME[:5],
     "wide": WIDE,
@@ -53,7 +72,12 @@ COMMANDS = {
     "command-text": "rows.jsonl --max-weights 300",
     "command-svmlight": "rows.svm -C 3 --class-weight 1=2",
     "command-perceptron": "rows.svm --solver perceptron",
+    "command-table": "table.csv --label-column label --all-columns --ngrams 1",
+    "command-vw": "rows.vw",
+    "command-tree": "rows.jsonl --multi-class tree --ngrams 1 --target-precision 0.5",
 }
+# Commands that train anew, so that only the keys of their output are promised.
+REPORTS = ["cv rows.jsonl --folds 2 --json -q", "audit rows.svm --top 1 -q"]
 # The flags of each run that is stopped halfway.
 CHECKPOINTS = {
     "sdca": "--solver sdca",
@@ -71,6 +95,8 @@ def write_files():
     objects = (json.dumps({"label": label, "text": text}) + "\n" for label, text in rows)
     Path("rows.jsonl").write_text("".join(objects))
     pairs = (" ".join(f"{j + 1}:{x:g}" for j, x in enumerate(row) if x) for row in X)
+    TABLE.iloc[:, :5].assign(label=y).to_csv("table.csv", sep=";", index=False)
+    Path("rows.vw").write_text("".join(map("{} {}\n".format, y + 1, LINES)))
     Path("rows.svm").write_text("".join(f"{k} {row}\n" for k, row in zip(y, pairs, strict=True)))
 
 
@@ -104,6 +130,8 @@ def fitted():
         "partial-l1": half_finished(logistic(l1_ratio=0.5), y > 0),
         "partial-averaged": half_finished(logistic(solver="sgd", average=True, **softmax)),
         "partial-perceptron": half_finished(Perceptron()),
+        "tree": logistic("auto", multi_class="tree", n_trees=2).fit(X, y),
+        "tree-multilabel": logistic(multi_class="tree").fit(X, Y),
         "grid-search": GridSearchCV(logistic(), {"C": [0.1, 10]}, cv=2).fit(X, y),
     }
     cleaning = {"drop_handles": True, "drop_urls": True, "stop_words": ["the"], "stem": "english"}
@@ -124,7 +152,19 @@ def fitted():
     words["text-two-classes"] = TextClassifier().fit(texts, [x == "food" for x in labels])
     several = [[x] + ["happy"] * ("good" in text) for x, text in zip(labels, texts, strict=True)]
     words["text-multilabel"] = TextClassifier(TextVectorizer(ngrams=1)).fit(texts, several)
+    single_words = TextVectorizer(ngrams=1, stop_words=["we saw"])
+    words["text-abstaining"] = TextClassifier(single_words, None, 0.5).fit(texts, labels)
+    words["text-indicators"] = TextClassifier(single_words).fit(texts, Y[:30])
+    as_a_tree = logistic("auto", multi_class="tree")
+    words["text-tree"] = TextClassifier(single_words, as_a_tree).fit(texts, several)
+    tables = {
+        "table": TableClassifier().fit(TABLE, y),
+        "table-two-classes": TableClassifier({"wait": "category"}, None, 0.5).fit(TABLE, y == 0),
+        "table-tree": TableClassifier({"note": "ignore"}, as_a_tree).fit(TABLE, y),
+    }
     return {
+        **{name: (model, "table") for name, model in tables.items()},
+        "table-pairs": (TableClassifier().fit(CODES, CODES["a"] == CODES["b"]), "codes"),
         **{name: (model, "matrix") for name, model in matrices.items()},
         **{name: (model, "text") for name, model in words.items()},
         "frame": (logistic().fit(FRAME, y), "frame"),
@@ -154,7 +194,7 @@ def answers(model, kind):
     rows, found = INPUTS[kind], {"type": type(model).__name__}
     own = type(model).__module__.startswith("fastlr")
     attributes = "classes_ coef_ intercept_ gap_ C_ n_iter_ history_ n_features_in_"
-    for name in [*attributes.split(), "feature_names_in_", "vectorizer_"]:
+    for name in [*attributes.split(), "feature_names_in_", "vectorizer_", "columns_", "held_out_"]:
         if own and hasattr(model, name):
             found[name] = getattr(model, name)
     for name in "predict", "predict_proba", "predict_log_proba", "decision_function", "transform":
@@ -164,8 +204,9 @@ def answers(model, kind):
         found["parameters"] = model.get_params()
         if "predict_proba" in found:
             found["predict_top_k"] = model.predict_top_k(rows, 2)
-    if isinstance(model, TextClassifier):
-        label, score, probability, shares = model.explain(rows[0])
+    if isinstance(model, TextClassifier | TableClassifier):
+        first = rows[:1] if isinstance(model, TableClassifier) else rows[0]
+        label, score, probability, shares = model.explain(first)
         found["explain"] = label, score, probability, dict(shares)
         found["top_features"] = model.top_features(2)
     return plain(found)
@@ -193,7 +234,8 @@ def command_answers(model, data):
     }
     found = {name: run(line)[:3] for name, line in lines.items()}
     if not data.endswith("svm"):
-        (why,) = run(f"explain {model} soup --json")
+        row = {"table.csv": TABLE.iloc[0, :5].to_json(), "rows.vw": LINES[0]}.get(data, "soup")
+        (why,) = run(f"explain {model} {shlex.quote(row)} --json")
         found["why"] = {**why, "contributions": dict(why["contributions"])}
     return found
 
@@ -203,10 +245,10 @@ def checkpointed(name, folder):
 
 
 def _stop_halfway(name, folder):
-    replace, calls = Path.replace, iter(range(4))  # the fingerprint and three epochs
+    replace, calls = Path.replace, iter(range(3))  # epochs
 
     def until_killed(path, target):
-        if next(calls, None) is None:
+        if target.name == "wave-0.npz" and next(calls, None) is None:
             raise SystemExit
         return replace(path, target)
 
@@ -283,14 +325,17 @@ def record(folder):
     (folder / "unfitted.pickle").write_bytes(pickle.dumps(TextClassifier(None, Perceptron()), 4))
     why = fastlr.load(folder / "text-tfidf.fastlr").explain("soup")
     (folder / "explanation.pickle").write_bytes(pickle.dumps(why, 4))
+    lists = fastlr.load(folder / "text-indicators.fastlr").predict(INPUTS["text"])
+    (folder / "prediction.pickle").write_bytes(pickle.dumps(lists, 4))
     write_files()
     for name, arguments in COMMANDS.items():
         model, data = folder / f"{name}.fastlr", arguments.split()[0]
         run(f"train {arguments} -q -o {model}")
         shutil.copy(data, folder)
         found["commands"][name] = command_answers(model, data)
-        kind = "matrix" if data.endswith("svm") else "text"
+        kind = {"rows.svm": "matrix", "table.csv": "table", "rows.vw": "lines"}.get(data, "text")
         found["models"][name] = kind, answers(fastlr.load(model), kind)
+    found["keys"] = {line: list(run(line)[0]) for line in REPORTS}
     for name in CHECKPOINTS:
         _stop_halfway(name, folder / f"checkpoint-{name}")
         run(checkpointed(name, f"whole-{name}"))

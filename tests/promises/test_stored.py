@@ -23,7 +23,7 @@ def each(group):
     cases = [
         pytest.param(folder, name, expected, id=f"{folder.name}-{name}")
         for folder, answers in RELEASES.items()
-        for name, expected in answers[group].items()
+        for name, expected in answers.get(group, {}).items()
     ]
     return pytest.mark.parametrize(("folder", "name", "expected"), cases)
 
@@ -81,6 +81,14 @@ def test_other_pickles(folder):
     unfitted = unpickled(folder, "unfitted")
     assert unfitted.fit(["warm", "dull"], [1, 0]).predict(["warm"]) == [1]
     assert unpickled(folder, "explanation").label == "food"
+    if (folder / "prediction.pickle").exists():
+        assert np.asarray(unpickled(folder, "prediction")).shape == (4, 3)
+
+
+@each("keys")
+def test_reports_keep_their_keys(folder, name, expected, monkeypatch):
+    monkeypatch.chdir(folder)
+    assert set(expected) <= released.run(name)[0].keys()
 
 
 @each("commands")
