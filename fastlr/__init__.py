@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fastlr.estimators.vectorizer import TextVectorizer
     from fastlr.readers.load import load_svmlight
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DataWarning",
