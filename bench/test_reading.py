@@ -15,7 +15,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from timing import best_time
 from workloads import case, matrix, texts
 
-from fastlr import TextVectorizer, jobs, load_svmlight
+from fastlr import TextVectorizer, load_svmlight, loading
 from fastlr.spec.plan import make_plan
 
 
@@ -78,7 +78,7 @@ def write_table(path, kind, columns):
 
 def read_as_train_does(path):
     """From the path to parts with numbered labels: the rows, and the bytes of their texts."""
-    with jobs.load_files([path], make_plan({})) as loaded:
+    with loading.load_files([path], make_plan({})) as loaded:
         return loaded.data.total(lambda part: (len(part), len(part.texts.utf8)))
 
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fastlr.errors import DataWarning
 
 if TYPE_CHECKING:
-    from fastlr.estimators.files import fit_files, load
-    from fastlr.estimators.folds import audit, cross_validate
+    from fastlr.estimators.functions import audit, cross_validate, fit_files, load
     from fastlr.estimators.linear import LogisticRegression, Perceptron
     from fastlr.estimators.table import TableClassifier
     from fastlr.estimators.text import TextClassifier
@@ -37,10 +36,10 @@ _HOMES = {
     "TableClassifier": "estimators.table",
     "TextClassifier": "estimators.text",
     "TextVectorizer": "estimators.vectorizer",
-    "audit": "estimators.folds",
-    "cross_validate": "estimators.folds",
-    "fit_files": "estimators.files",
-    "load": "estimators.files",
+    "audit": "estimators.functions",
+    "cross_validate": "estimators.functions",
+    "fit_files": "estimators.functions",
+    "load": "estimators.functions",
     "load_svmlight": "readers.load",
 }
 

@@ -13,12 +13,10 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastlr.errors import InputError
-from fastlr.estimators.text_inputs import as_strings, text_target
+from fastlr.estimators.inputs import as_strings, text_target
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
 from fastlr.featurisers.ngrams import Ngrams
-from fastlr.featurisers.tokeniser.cleaning import cleaner
-from fastlr.featurisers.tokeniser.hashing import tokenize
-from fastlr.featurisers.tokeniser.unicode import fold
+from fastlr.featurisers.tokeniser import cleaner, fold, tokenize
 
 __all__ = ["ClassFrequencies", "LexiconFeatures"]
 

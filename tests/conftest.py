@@ -36,7 +36,7 @@ def real_file():
 @pytest.fixture(params=["python", "arrow"])
 def either_parser(request, monkeypatch):
     """Small blocks would never reach Arrow."""
-    monkeypatch.setattr("fastlr.readers.tables.SMALL", 0 if request.param == "arrow" else 1 << 40)
+    monkeypatch.setattr("fastlr.readers.chunks.SMALL", 0 if request.param == "arrow" else 1 << 40)
 
 
 class Result(NamedTuple):

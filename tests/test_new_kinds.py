@@ -10,7 +10,7 @@ import pytest
 import fastlr
 from fastlr import LogisticRegression, TextClassifier, featurisers
 from fastlr.data.classes import number_classes
-from fastlr.data.local import in_memory
+from fastlr.data.dataset import in_memory
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model import scorers, storage
 from fastlr.parts.labels import Labels
@@ -19,9 +19,9 @@ from fastlr.runtime.kinds import find_kind
 from fastlr.spec import options
 from fastlr.spec.plan import make_plan
 from fastlr.training import learners
+from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples
 from fastlr.training.pipeline import Candidate, Corpus, train_featurised
-from fastlr.training.progress import Watch
 
 LABELS = list("abcdef") * 12
 TEXTS = [f"{label * 3} {label * 2} {'xyz'[k % 3] * (k % 7)}" for k, label in enumerate(LABELS)]
@@ -78,7 +78,9 @@ def test_a_new_featuriser_is_chosen_saved_and_explained(command):
 
     candidates = candidate("xyz"), candidate("abcdef")
     rows = Examples(candidates[0].make(None)[1], corpus.classes, False, 3, np.float32)
-    storage.save(train_featurised(corpus, rows, candidates, make_plan({}, text=True), Watch()), "m")
+    storage.save(
+        train_featurised(corpus, rows, candidates, make_plan({}, text=True), Callbacks()), "m"
+    )
     assert command("info", "m", "--json").json["vectorizer"] == {"alphabet": "abcdef"}
     assert command("evaluate", "m", "rows", "--json").json["accuracy"] == 1
     assert dict(command("explain", "m", "ddd", "--json").json["contributions"])["d"] > 0

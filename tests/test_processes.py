@@ -15,7 +15,7 @@ import reference
 
 import fastlr
 from fastlr import LogisticRegression
-from fastlr.runtime import cache, memory
+from fastlr.runtime import jit, memory
 
 COMMAND = [sys.executable, "-m", "fastlr"]
 
@@ -143,7 +143,7 @@ def test_ctrl_c(rows):
 
 def test_the_cache_is_keyed_on_all_that_kernels_import():
     package = Path(fastlr.__file__).parent
-    keyed = {package / name for name in cache._COMPILED_IN}
+    keyed = {package / name for name in jit._COMPILED_IN}
     for source in package.glob("kernels/**/*.py"):
         for module in re.findall(r"^from fastlr\.(\S+)", source.read_text("utf-8"), re.MULTILINE):
             path = package.joinpath(*module.split(".")).with_suffix(".py")
@@ -173,7 +173,7 @@ def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
     (cached,) = tmp_path.rglob("*.kernel")
     cached.write_bytes(cached.read_bytes()[:100])
     assert run() == "6.0 0"
-    callee = package / "kernels" / "simd" / "lanes.py"
+    callee = package / "kernels" / "simd.py"
     callee.write_text(callee.read_text("utf-8").replace('"mul": "fmul"', '"mul": "fadd"'), "utf-8")
     assert run() == "5.0 0"
     for blocked in tmp_path / "file", package / "kernels" / "__pycache__":
@@ -196,8 +196,8 @@ def test_a_child_that_imports_fastlr_after_other_numba_code_ran_in_parallel():
 
 def test_the_cache_key_follows_the_sources_in_a_zip_file(tmp_path):
     archive = shutil.make_archive(tmp_path / "a", "zip", Path(fastlr.__file__).parents[1], "fastlr")
-    script = "from fastlr.runtime import cache; print(cache.SOURCES, '.zip' in cache.__file__)"
-    assert python(script, tmp_path, PYTHONPATH=archive) == f"{cache.SOURCES} True"
+    script = "from fastlr.runtime import jit; print(jit.SOURCES, '.zip' in jit.__file__)"
+    assert python(script, tmp_path, PYTHONPATH=archive) == f"{jit.SOURCES} True"
 
 
 def test_the_limit_of_a_parent_control_group_counts(tmp_path, monkeypatch):

@@ -9,18 +9,18 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlr.cli.console import announce_compilation
-from fastlr.cli.explain import readable
+from fastlr.cli.describe import readable
 from fastlr.data.classes import number_classes
-from fastlr.data.local import in_memory
+from fastlr.data.dataset import in_memory
 from fastlr.data.validation import validated
 from fastlr.model.explain import explain
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.plan import make_plan
+from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples
 from fastlr.training.pipeline import Corpus, train_matrix
-from fastlr.training.progress import Watch
 from fastlr.training.text_defaults import train_text
 
 _ROWS, _COLUMNS, _WORDS_A_ROW = 125_000, 50_000, 60
@@ -53,7 +53,7 @@ def _generated(rng: np.random.Generator) -> None:
             Labels(y[:split], range(2)), None
         )
         examples = Examples(in_memory([batch], threads), np.arange(2), False, _COLUMNS, np.float32)
-        model = train_matrix(examples, make_plan({}), Watch())
+        model = train_matrix(examples, make_plan({}), Callbacks())
         seconds = time.perf_counter() - started
     epochs = model.report.epochs
     accuracy = np.mean(model.best(validated(testing, threads, training=False)) == y[split:])
@@ -87,7 +87,7 @@ def _real(rng: np.random.Generator) -> None:
     split, started = len(rows) * 4 // 5, time.perf_counter()
     data = in_memory([Records.of(texts[:split], Labels.of(labels[:split]))], thread_count(None))
     model = train_text(
-        Corpus(*number_classes(data, lists=False)), make_plan({}, text=True), Watch()
+        Corpus(*number_classes(data, lists=False)), make_plan({}, text=True), Callbacks()
     )
     seconds = time.perf_counter() - started
     assert model.featuriser is not None

@@ -44,9 +44,9 @@ def cli() -> None:
 @options.training
 def train(**flags: Any) -> None:
     """Train on texts, tables or features, and save the model. DATA may be a folder, a glob or -."""
-    from fastlr.cli.train import run
+    from fastlr.cli.train import run_train
 
-    run(flags)
+    run_train(flags)
 
 
 @cli.command()
@@ -62,9 +62,9 @@ def train(**flags: Any) -> None:
 @options.reading
 def predict(**flags: Any) -> None:
     """Print one JSON line for each row, in order."""
-    from fastlr.cli.predict import run
+    from fastlr.cli.predict import run_predict
 
-    run(flags)
+    run_predict(flags)
 
 
 @cli.command()
@@ -77,9 +77,9 @@ def predict(**flags: Any) -> None:
 @options.reading
 def evaluate(**flags: Any) -> None:
     """Report how well the model does on labelled rows."""
-    from fastlr.cli.evaluate import run
+    from fastlr.cli.predict import run_evaluate
 
-    run(flags)
+    run_evaluate(flags)
 
 
 @cli.command()
@@ -90,7 +90,7 @@ def evaluate(**flags: Any) -> None:
 @options.training
 def cv(**flags: Any) -> None:
     """Cross-validate: report how well `train` with these flags does on rows that it did not see."""
-    from fastlr.cli.folds import run_cv
+    from fastlr.cli.train import run_cv
 
     run_cv(flags)
 
@@ -104,7 +104,7 @@ def cv(**flags: Any) -> None:
 @options.training
 def audit(**flags: Any) -> None:
     """Print one JSON line for each of the rows most likely mislabelled, worst first."""
-    from fastlr.cli.folds import run_audit
+    from fastlr.cli.train import run_audit
 
     run_audit(flags)
 
@@ -126,9 +126,9 @@ def explain(model: str, text: str | None, top: int, as_json: bool) -> None:
 
     For a model of whole rows, TEXT is a JSON object of the columns.
     """
-    from fastlr.cli.explain import run
+    from fastlr.cli.describe import run_explain
 
-    run(model, text, top, as_json=as_json)
+    run_explain(model, text, top, as_json=as_json)
 
 
 @cli.command()
@@ -136,9 +136,9 @@ def explain(model: str, text: str | None, top: int, as_json: bool) -> None:
 @options.as_json
 def info(model: str, as_json: bool) -> None:
     """Say what the model is and how it was trained."""
-    from fastlr.cli.info import run
+    from fastlr.cli.describe import run_info
 
-    run(model, as_json=as_json)
+    run_info(model, as_json=as_json)
 
 
 @cli.command()
@@ -146,9 +146,13 @@ def info(model: str, as_json: bool) -> None:
 @option("-o", "--output", metavar="PATH", required=True, help="A folder, or FILE.onnx.")
 def export(model: str, output: str) -> None:
     """Write a Python package that predicts with NumPy alone, or an ONNX file."""
-    from fastlr.cli.export import run
+    from fastlr.cli.output import check_output
+    from fastlr.export import export, is_onnx
+    from fastlr.model import storage
 
-    run(model, output)
+    if is_onnx(output):
+        check_output(output, [model])
+    export(storage.load(model), output)
 
 
 @cli.command()

@@ -12,6 +12,29 @@ from fastlr.spec.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Opt
 Command = Callable[..., Any]
 option = click.option
 
+data = click.argument("data", nargs=-1, required=True)
+model = click.argument("model")
+as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+beam = option(
+    "--beam",
+    type=click.IntRange(1),
+    help=f"Nodes of a label tree to keep on each level. [default: the model's, or {Options.beam}]",
+)
+min_probability = option(
+    "--min-probability",
+    metavar="P",
+    type=float,
+    help="Give no label that is less likely. [default: the model's threshold, if it has one]",
+)
+keep = option(
+    "--keep", metavar="COLUMN", multiple=True, help="Copy it into the output. May repeat."
+)
+results = option(
+    "-o", "--output", metavar="FILE", help="Write .csv, .tsv, .parquet or else JSON Lines."
+)
+
+Flags = dict[str, Any]
+
 
 def _choice(values: Any) -> click.Choice:
     return click.Choice(values, case_sensitive=False)
@@ -65,20 +88,6 @@ def _on(name: str, help: str) -> Any:
     return option(name, flag_value=True, default=None, help=help)
 
 
-data = click.argument("data", nargs=-1, required=True)
-model = click.argument("model")
-as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-beam = option(
-    "--beam",
-    type=click.IntRange(1),
-    help=f"Nodes of a label tree to keep on each level. [default: the model's, or {Options.beam}]",
-)
-min_probability = option(
-    "--min-probability",
-    metavar="P",
-    type=float,
-    help="Give no label that is less likely. [default: the model's threshold, if it has one]",
-)
 reading = _together(
     option("--format", type=_choice(FORMATS), help="Found from the content if not given."),
     option(
@@ -184,13 +193,13 @@ training = _together(
     option("--checkpoint", metavar="DIR", help="Save each epoch here, and go on from it."),
     option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster."),
 )
-keep = option(
-    "--keep", metavar="COLUMN", multiple=True, help="Copy it into the output. May repeat."
-)
-results = option(
-    "-o", "--output", metavar="FILE", help="Write .csv, .tsv, .parquet or else JSON Lines."
-)
 folds = _together(
     option("--folds", metavar="K", type=int, default=5, show_default=True, help="2 or more."),
     option("--group-column", metavar="COLUMN", help="Keep rows with one value of it in one fold."),
 )
+
+
+def given(flags: Flags) -> dict[str, Any]:
+    """The flags that were set, as `make_plan` takes them."""
+    settings = {name: value for name, value in flags.items() if value is not None}
+    return {**settings, "perceptron": settings.get("solver") == "perceptron"}

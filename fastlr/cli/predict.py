@@ -1,6 +1,7 @@
-"""`fastlr predict`."""
+"""`fastlr predict` and `evaluate`, which run a model over files."""
 
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,16 +9,42 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.cli import writing
-from fastlr.cli.flags import Flags, batches, check_output, load_model
-from fastlr.errors import InputError
-from fastlr.model.matching import Matcher
+from fastlr import loading
+from fastlr.cli.console import announce_compilation
+from fastlr.cli.options import Flags, given
+from fastlr.cli.output import Run, check_output, is_flat, is_parquet, joined, kept_names, write
+from fastlr.cli.summary import show
+from fastlr.errors import DataWarning, InputError
+from fastlr.model import storage
+from fastlr.model.metrics import Evaluation
+from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
-from fastlr.parts import carried
+from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Matcher
+from fastlr.spec.layout import Layout
+from fastlr.spec.plan import settings_of
 
 _ANSWERS_AT_ONCE = 1 << 18
 _MOST_LISTED = 12
+
+
+def load_model(flags: Flags) -> Model:
+    model = storage.load(flags["model"])
+    if flags["beam"] and not isinstance(model.scorer, Tree):
+        raise InputError(f"{flags['model']} is no label tree, so --beam does not apply")
+    return model.with_beam(flags["beam"]).with_min_probability(flags["min_probability"])
+
+
+def batches(
+    model: Model, flags: Flags, *, labelled: bool, passthrough: tuple[str, ...] = ()
+) -> Iterator[Batch]:
+    if not flags["quiet"]:
+        announce_compilation()
+    layout = Layout(**settings_of(Layout, given(flags)))
+    return loading.batches(
+        model, flags["data"], layout, flags["n_jobs"], labelled=labelled, passthrough=passthrough
+    )
 
 
 def _number_of(model: Model, name: str) -> int:
@@ -41,7 +68,7 @@ class _Output:
     def _labels(self) -> np.ndarray:
         labels = self.model.labels
         are_whole = all(type(label) is int and abs(label) < 2**63 for label in labels)
-        as_text = writing.is_flat(self.path) or (writing.is_parquet(self.path) and not are_whole)
+        as_text = is_flat(self.path) or (is_parquet(self.path) and not are_whole)
         return np.fromiter(map(str, labels) if as_text else labels, object, len(labels))
 
     @property
@@ -55,13 +82,13 @@ class _Output:
     @property
     def _ranks(self) -> int:
         """Places that get columns of their own."""
-        if self.top and writing.is_flat(self.path):
+        if self.top and is_flat(self.path):
             return min(self.top, len(self._labels))
         return int(not self.model.decision.multilabel)
 
     @property
     def _has_lists(self) -> bool:
-        return not self._ranks or bool(self.top and not writing.is_flat(self.path))
+        return not self._ranks or bool(self.top and not is_flat(self.path))
 
     @property
     def names(self) -> list[str]:
@@ -72,7 +99,7 @@ class _Output:
 
     @property
     def kinds(self) -> dict[str, Any]:
-        if not writing.is_parquet(self.path):
+        if not is_parquet(self.path):
             return {}
         import pyarrow as pa
 
@@ -87,11 +114,11 @@ class _Output:
     def _lists(self, cells: np.ndarray, indptr: np.ndarray) -> Sequence[Any]:
         flat = cells.tolist()
         lists = [flat[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
-        if not writing.is_flat(self.path):
+        if not is_flat(self.path):
             return lists
-        return [writing.joined(each, self.model.schema.layout) for each in lists]
+        return [joined(each, self.model.schema.layout) for each in lists]
 
-    def _columns(self, rows: Batch) -> writing.Run:
+    def _columns(self, rows: Batch) -> Run:
         model, decision, least = (
             self.model,
             self.model.decision,
@@ -111,26 +138,50 @@ class _Output:
                 column[is_there] = each[places[is_there]]
         if least is not None and p is not None and not decision.multilabel:
             columns[0][p[indptr[:-1]] < least] = None
-        run: writing.Run = [column.tolist() for column in columns]
-        run += [self._lists(each, indptr) for each in cells if self._has_lists]
+        run_predict: Run = [column.tolist() for column in columns]
+        run_predict += [self._lists(each, indptr) for each in cells if self._has_lists]
         if self.probability_of is not None:
-            run.append(model.probability_of(rows, self.probability_of, self.top or 1).tolist())
-        return run
+            run_predict.append(
+                model.probability_of(rows, self.probability_of, self.top or 1).tolist()
+            )
+        return run_predict
 
-    def runs(self, data: Iterator[Batch], kept: Sequence[str]) -> Iterator[writing.Run]:
+    def runs(self, data: Iterator[Batch], kept: Sequence[str]) -> Iterator[Run]:
         size = max(1, _ANSWERS_AT_ONCE // min(self.top or 1, len(self._labels)))
         for batch in data:
             for start in range(0, len(batch), size):
                 rows = batch.run(start, start + size)
-                yield [*(carried.cells_of(rows, name) for name in kept), *self._columns(rows)]
+                yield [*(passthrough.cells_of(rows, name) for name in kept), *self._columns(rows)]
 
 
-def run(flags: Flags) -> None:
+def run_predict(flags: Flags) -> None:
     model, path, kept = load_model(flags), flags["output"], tuple(dict.fromkeys(flags["keep"]))
     wanted = None if flags["probability_of"] is None else _number_of(model, flags["probability_of"])
     output = _Output(model, path, flags["top"], wanted, flags["scores"])
     if path not in (None, "-"):
         check_output(path, [flags["model"], *flags["data"]])
-    runs = output.runs(batches(model, flags, labelled=False, carried=kept), kept)
-    names = [*writing.kept_names(kept, output.names), *output.names]
-    writing.write(path, names, runs, output.kinds)
+    runs = output.runs(batches(model, flags, labelled=False, passthrough=kept), kept)
+    names = [*kept_names(kept, output.names), *output.names]
+    write(path, names, runs, output.kinds)
+
+
+def run_evaluate(flags: Flags) -> None:
+    model = load_model(flags)
+    if flags["plot"]:
+        from fastlr.cli import plot
+
+        check_output(flags["plot"], [flags["model"], *flags["data"]])
+        plot.check_name(flags["plot"])
+    evaluation = Evaluation(model)
+    for batch in batches(model, flags, labelled=True):
+        evaluation.add(batch)
+    if not evaluation.rows:
+        raise InputError(f"{flags['data'][0]}: there are no labelled rows to evaluate")
+    if unknown := evaluation.unknown:
+        message = (
+            f"{unknown.total():,} labels, such as {next(iter(unknown))!r}, are unknown to the model"
+        )
+        warnings.warn(f"{message} and count as mistakes", DataWarning, stacklevel=1)
+    if flags["plot"]:  # first, since a closed pipe ends the command
+        plot.draw(evaluation, flags["plot"])
+    show(evaluation.report(), multilabel=model.decision.multilabel, as_json=flags["as_json"])

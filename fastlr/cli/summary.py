@@ -7,7 +7,7 @@ from typing import Any
 from fastlr.cli.console import printable, strict, table
 from fastlr.model.metrics import interval
 from fastlr.model.trained import Model
-from fastlr.spec.quality import Coverage
+from fastlr.spec.report import Coverage
 
 _MOST_CLASSES_SHOWN = 100
 

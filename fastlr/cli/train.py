@@ -1,24 +1,31 @@
-"""`fastlr train`."""
+"""`fastlr train`, and `cv` and `audit`, which take its flags."""
 
 import contextlib
+import functools
 import math
 import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from fastlr import jobs
+from fastlr import loading
+from fastlr.cli import output
 from fastlr.cli.console import announce_compilation, progress_bar, say
-from fastlr.cli.flags import Flags, check_output, given
-from fastlr.cli.summary import estimate
+from fastlr.cli.options import Flags, given
+from fastlr.cli.output import check_output
+from fastlr.cli.summary import estimate, show
 from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
+from fastlr.parts import passthrough
+from fastlr.parts.part import Part
 from fastlr.runtime.memory import share_one_heap
+from fastlr.spec.options import Recipe
 from fastlr.spec.plan import Plan, make_plan, settings_of
-from fastlr.spec.recipe import Recipe
-from fastlr.training.progress import Watch
+from fastlr.training import audit, cross_validation
+from fastlr.training.callbacks import Callbacks
+from fastlr.training.cross_validation import Scheme, groups_in
 
 
 def _outcome(model: Model) -> str:
@@ -38,7 +45,7 @@ def _outcome(model: Model) -> str:
 
 
 @contextlib.contextmanager
-def training(flags: Flags, **reading: Any) -> Iterator[tuple[jobs.Loaded, Plan, Watch]]:
+def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Plan, Callbacks]]:
     """The files, read, for any command that takes the flags of `train`."""
     quiet, settings = flags["quiet"], given(flags)
     plan = make_plan(settings)
@@ -48,7 +55,7 @@ def training(flags: Flags, **reading: Any) -> Iterator[tuple[jobs.Loaded, Plan, 
         share_one_heap()
     if not quiet:
         announce_compilation()
-    with jobs.load_files(flags["data"], plan, flags["scheduler"], **reading) as loaded:
+    with loading.load_files(flags["data"], plan, flags["scheduler"], **reading) as loaded:
         plan = make_plan(settings, text=loaded.layout.format != "svmlight")
         if plan.recipe and not loaded.layout.is_text:
             flag, content = min(settings_of(Recipe, settings)), loaded.layout.content
@@ -59,14 +66,14 @@ def training(flags: Flags, **reading: Any) -> Iterator[tuple[jobs.Loaded, Plan, 
             yield (
                 loaded,
                 plan,
-                Watch(progress, flags["checkpoint"], (lambda _: None) if quiet else say),
+                Callbacks(progress, flags["checkpoint"], (lambda _: None) if quiet else say),
             )
 
 
-def run(flags: Flags) -> None:
+def run_train(flags: Flags) -> None:
     started, quiet = time.perf_counter(), flags["quiet"]
-    with training(flags) as (loaded, plan, watch):
-        model = jobs.train(loaded, plan, watch)
+    with training(flags) as (loaded, plan, callbacks):
+        model = loading.train(loaded, plan, callbacks)
     if message := model.report.shortfall:
         warnings.warn(message, stacklevel=1)
     storage.save(model, flags["output"])
@@ -74,3 +81,54 @@ def run(flags: Flags) -> None:
         say(f"{_outcome(model)}; saved {flags['output']} in {time.perf_counter() - started:.1f} s")
         if held_out := estimate(model):
             say(f"held out: {held_out}")
+
+
+def _scheme(flags: Flags) -> tuple[Scheme, tuple[str, ...]]:
+    """Also the columns that it needs."""
+    column, ordered = flags["group_column"], flags.get("ordered", False)
+    if column is None:
+        return Scheme(flags["folds"], None, ordered), ()
+    return Scheme(flags["folds"], functools.partial(groups_in, column), ordered), (column,)
+
+
+def run_cv(flags: Flags) -> None:
+    scheme, columns = _scheme(flags)
+    with training(flags, for_folds=True, passthrough=columns) as (loaded, plan, callbacks):
+        task = loading.task_of(loaded)
+        report = cross_validation.cross_validate(task, scheme, plan, callbacks)
+    show(report, multilabel=task.multilabel, as_json=flags["as_json"])
+
+
+def _place(row: Part, column: str) -> Any:
+    assert row.columns is not None
+    return row.columns.arrays[column][0].as_py()
+
+
+def run_audit(flags: Flags) -> None:
+    (scheme, columns), kept, path = (
+        _scheme(flags),
+        tuple(dict.fromkeys(flags["keep"])),
+        flags["output"],
+    )
+    audit.check_audit(flags["top"], make_plan(given(flags)))
+    columns = tuple(dict.fromkeys(columns + kept))
+    with training(flags, for_folds=True, passthrough=columns, traced=True) as (
+        loaded,
+        plan,
+        callbacks,
+    ):
+        task = loading.task_of(loaded)
+        suspects = audit.find_suspects(task, scheme, flags["top"], plan, callbacks)
+        has_several = len(set().union(*task.data.each(passthrough.files_of))) > 1
+    places = {"file": passthrough.FILE} if has_several else {}
+    own = {
+        name: [_place(suspect.row, column) for suspect in suspects]
+        for name, column in (places | {"line": passthrough.LINE}).items()
+    }
+    own |= {key: [suspect.finding[key] for suspect in suspects] for key in suspects[0].finding}
+    if task.multilabel and output.is_flat(path):
+        for key in "label", "suggested":
+            own[key] = [output.joined(labels, loaded.layout) for labels in own[key]]
+    theirs = [[passthrough.cells_of(suspect.row, name)[0] for suspect in suspects] for name in kept]
+    names = [*output.kept_names(kept, list(own)), *own]
+    output.write(path, names, iter([[*theirs, *own.values()]]), {})

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset, P
+from fastlr.data.dataset import Dataset
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.labels import Labels, composed, label_text
+from fastlr.parts.part import P
 from fastlr.spec import limits
 
 _FEWEST_IDS = 50

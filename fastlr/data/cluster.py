@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastlr.data.dataset import Dataset, Group, P, Q, Result, add_up
+from fastlr.data.dataset import Dataset, Group, Q, Result, add_up
 from fastlr.errors import InputError, missing_extra
+from fastlr.parts.part import P
 
 try:
     import distributed

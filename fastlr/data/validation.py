@@ -11,8 +11,7 @@ import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.kernels import csr
-from fastlr.parts.batch import NORMS, Batch
-from fastlr.parts.dense import check_row
+from fastlr.parts.batch import NORMS, Batch, check_row
 from fastlr.runtime import sparse as sp
 from fastlr.spec import limits
 from fastlr.spec.arrays import Rows, read_only

@@ -17,7 +17,7 @@ from fastlr.parts.batch import Batch
 from fastlr.spec.checks import is_count, require
 from fastlr.spec.plan import Plan, make_plan
 from fastlr.spec.report import EpochRecord
-from fastlr.training.progress import Epoch, Watch
+from fastlr.training.callbacks import Callbacks, Epoch
 from fastlr.training.task import Task
 
 
@@ -39,8 +39,8 @@ class Classifier(ClassifierMixin, PicklesPlainly):
     def _plan(self) -> Plan:
         return make_plan(self._given())
 
-    def _watch(self) -> Watch:
-        return Watch()
+    def _callbacks(self) -> Callbacks:
+        return Callbacks()
 
     def _task(self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False) -> Task:
         raise NotImplementedError
@@ -135,7 +135,7 @@ class Classifier(ClassifierMixin, PicklesPlainly):
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a folder that predicts with NumPy alone or, if `path` ends in .onnx, that file."""
-        from fastlr.shipping.exporting import export
+        from fastlr.export import export
 
         export(self._fitted, path)
 

@@ -7,30 +7,27 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset
-from fastlr.data.local import in_memory
+from fastlr.data.dataset import Dataset, in_memory
 from fastlr.errors import InputError
 from fastlr.estimators.base import Probabilistic
-from fastlr.estimators.inputs import as_sample_weight
+from fastlr.estimators.inputs import as_list, as_sample_weight, in_runs, text_target
 from fastlr.estimators.label_lists import LabelLists
 from fastlr.estimators.linear import Linear, LogisticRegression
-from fastlr.estimators.text_inputs import as_list, in_runs, text_target
 from fastlr.estimators.vectorizer import featurise
 from fastlr.model import explain
-from fastlr.model.matching import Matcher
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels
+from fastlr.parts.labels import Labels, Matcher
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.checks import is_count, require
 from fastlr.spec.plan import Plan, make_plan
-from fastlr.training.folds.dealing import numbered
+from fastlr.training.callbacks import Callbacks
+from fastlr.training.cross_validation import numbered
 from fastlr.training.pipeline import Corpus
-from fastlr.training.progress import Watch
 from fastlr.training.task import Task
 
-Train = Callable[[Corpus, Plan, Watch], Model]
+Train = Callable[[Corpus, Plan, Callbacks], Model]
 
 
 class Featurising(Probabilistic):
@@ -64,8 +61,8 @@ class Featurising(Probabilistic):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _watch(self) -> Watch:
-        return Watch() if self.classifier is None else self.classifier._watch()
+    def _callbacks(self) -> Callbacks:
+        return Callbacks() if self.classifier is None else self.classifier._callbacks()
 
     def _beam(self) -> int | None:
         return getattr(self.classifier, "beam", None)
@@ -91,8 +88,8 @@ class Featurising(Probabilistic):
         if weights is not None and weights.any() and not weights.all():
             records = records.take(weights > 0)  # or their words would enter the vocabulary
 
-        def learn(rows: Dataset[Records], plan: Plan, watch: Watch) -> Model:
-            model = train(Corpus(rows, classes, multilabel), plan, watch)
+        def learn(rows: Dataset[Records], plan: Plan, callbacks: Callbacks) -> Model:
+            model = train(Corpus(rows, classes, multilabel), plan, callbacks)
             return model.with_schema(indicator_labels=is_matrix or None)
 
         return Task(in_memory(in_runs(records), self._threads()), classes, multilabel, learn)
@@ -100,7 +97,7 @@ class Featurising(Probabilistic):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """y has a label for each row of X or, for multilabel, a list of labels or a 0/1 row."""
         plan = self._plan()
-        return self._finish_fit(self._task(X, y, sample_weight).train(plan, self._watch()))
+        return self._finish_fit(self._task(X, y, sample_weight).train(plan, self._callbacks()))
 
     def _rows(self, X: Any) -> tuple[Batch, int]:
         learnt, threads = self._fitted.featuriser, self._threads()

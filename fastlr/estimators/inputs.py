@@ -1,17 +1,24 @@
-"""From what users pass to an estimator to matrices, labels and weights."""
+"""From what users pass to an estimator to matrices, texts, labels and weights."""
 
+import itertools
+import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_array, column_or_1d
 
-from fastlr.data.classes import check_class_count, sort_classes
+from fastlr.data.classes import check_class_count, one_spelling, sort_classes
 from fastlr.data.validation import validated
-from fastlr.errors import InputError
+from fastlr.errors import DataWarning, InputError
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels
+from fastlr.parts.columns import MISSING_TYPES, Columns, Strings
+from fastlr.parts.labels import Labels, flag_of, indicator_length
+from fastlr.parts.records import TEXT, Records
 from fastlr.spec import limits
+
+_PART_BYTES, _BYTES_A_ROW = 1 << 20, 16
 
 
 class Target(NamedTuple):
@@ -109,3 +116,136 @@ def as_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:
     if (bad := ~((weights >= 0) & (weights < np.inf))).any():
         raise InputError(f"sample_weight is negative, NaN or infinite in row {bad.argmax()}")
     return weights
+
+
+def _one_column(values: Any, noun: str) -> Any:
+    if isinstance(values, str | bytes) or values is None:
+        raise InputError(f"expected a list of {noun}s, not {type(values).__name__}")
+    if hasattr(values, "__array__") and not hasattr(values, "__len__"):
+        values = np.asarray(values)
+    shape: tuple[int, ...] = getattr(values, "shape", (0,))
+    if len(shape) == 1:
+        return values
+    if len(shape) != 2 or shape[1] != 1 or sp.issparse(values):
+        raise InputError(f"expected one column of {noun}s, but the shape is {shape}")
+    if hasattr(values, "iloc"):
+        return values.iloc[:, 0]
+    if hasattr(values, "columns"):  # polars and Arrow
+        return values[getattr(values, "column_names", values.columns)[0]]
+    return np.asarray(values)[:, 0]
+
+
+def as_list(values: Any, noun: str) -> list[Any]:
+    """From a list or any other iterable, NumPy, pandas, polars or Arrow."""
+    values = _one_column(values, noun)
+    for method in "to_pylist", "tolist", "to_list":
+        if hasattr(values, method):
+            return getattr(values, method)()
+    return values if isinstance(values, list) else list(values)
+
+
+def _warn_of_missing(count: int) -> None:
+    if count:
+        warnings.warn(f"{count:,} texts are missing, and were taken as empty", DataWarning, 3)
+
+
+def as_strings(texts: Any) -> list[str]:
+    strings, missing = as_list(texts, "text"), set()
+    for row, text in enumerate(strings):
+        if isinstance(text, str):
+            if len(text) > limits.LONGEST_LINE:
+                raise InputError(
+                    f"row {row} is longer than the limit of {limits.LONGEST_LINE >> 20} MiB"
+                )
+        elif type(text).__name__ in MISSING_TYPES or (isinstance(text, float) and text != text):
+            missing.add(row)
+        else:
+            raise InputError(f"row {row} is {text!r:.40}, not a string")
+    _warn_of_missing(len(missing))
+    return ["" if k in missing else x for k, x in enumerate(strings)] if missing else strings
+
+
+def _in_arrow(texts: Any) -> Any:
+    """One `large_string` array, if the texts are in Arrow's memory already."""
+    library, dtype = type(texts).__module__.partition(".")[0], getattr(texts, "dtype", None)
+    if library not in ("pyarrow", "polars") and getattr(dtype, "storage", "") != "pyarrow":
+        return None
+    import pyarrow as pa
+
+    array = pa.array(texts) if library == "pandas" else texts
+    array = array.to_arrow() if library == "polars" else array
+    if str(getattr(array, "type", "")) not in ("string", "large_string", "string_view"):
+        return None
+    array = pa.chunked_array(array if isinstance(array, pa.ChunkedArray) else [array])
+    filled = array.cast(pa.large_string()).fill_null("").combine_chunks()
+    if (np.diff(Strings.from_arrow(filled).indptr) > limits.LONGEST_LINE).any():
+        return None  # `as_strings` holds it to the limit
+    _warn_of_missing(array.null_count)
+    return filled
+
+
+def as_records(texts: Any) -> Records:
+    texts = _one_column(texts, "text")
+    if (array := _in_arrow(texts)) is None:
+        return Records.of(as_strings(texts))
+    return Records(columns=Columns({TEXT: array}))
+
+
+def in_runs(records: Records) -> list[Records]:
+    """Each is a good task for one thread."""
+    if len(records) < 2:
+        return [records]
+    if TEXT in records.columns.arrays:
+        filled = records.texts.indptr[:-1] + _BYTES_A_ROW * np.arange(len(records))
+    else:
+        filled = records.nbytes // len(records) * np.arange(len(records))
+    edges = np.flatnonzero(np.diff(filled // _PART_BYTES)) + 1
+    return [records.run(*pair) for pair in itertools.pairwise([0, *edges.tolist(), len(records)])]
+
+
+def _as_names(labels: Sequence[Any]) -> np.ndarray:
+    """NumPy would turn numbers among strings into strings."""
+    kinds = {isinstance(label, str) for label in labels}
+    if kinds == {True}:
+        distinct = list(dict.fromkeys(labels))
+        if (merged := one_spelling(distinct)) != distinct:
+            labels = list(map(dict(zip(distinct, merged, strict=True)).get, labels))
+    return np.array(labels, object if len(kinds) > 1 else None)
+
+
+def _as_matrix(labels: Any) -> Any:
+    """None unless it is a matrix or a frame of numbers."""
+    if sp.issparse(labels) or len(getattr(labels, "shape", ())) != 2:
+        return labels if sp.issparse(labels) else None
+    if hasattr(labels, "columns") and labels.shape[1] == 1:
+        return None
+    matrix = np.asarray(labels)
+    is_mixed = hasattr(labels, "columns") and matrix.dtype == object
+    if is_mixed and all(isinstance(x, int | float) for x in matrix.flat):
+        return matrix.astype(float)  # columns of unlike types came as objects
+    return matrix if matrix.dtype.kind in "biuf" else None
+
+
+def text_target(labels: Any, rows: int) -> tuple[Target, bool]:
+    """A list of labels for each text means multilabel. The flag is for a 0/1 matrix."""
+    if labels is None or (matrix := _as_matrix(labels)) is not None:
+        target = as_target(labels if labels is None else matrix, rows)
+        return target, target.multilabel
+    listed = as_list(labels, "label")
+    several = [isinstance(label, list | tuple | set | frozenset | np.ndarray) for label in listed]
+    if not any(several):
+        return as_target(_as_names(listed), rows), False
+    if len(listed) != rows:
+        raise InputError(f"inconsistent numbers of samples: {rows} texts and {len(listed)} labels")
+    lists = [list(x) if many else [x] for x, many in zip(listed, several, strict=True)]
+    if length := indicator_length(lists):
+        message = f"took each list of 0s and 1s in y as a flag for each of {length} labels"
+        warnings.warn(f"{message}; pass y as an array to say so", DataWarning, stacklevel=3)
+        return as_target([list(map(flag_of, row)) for row in lists], rows), True
+    found = Labels.from_lists(lists)
+    if not len(found.names):
+        raise InputError("no text has a label")
+    target = named_target(_as_names(found.names), rows, found)
+    if len(target.classes) < len(found.names):
+        target = target._replace(labels=target.labels.without_repeats())
+    return target, False

@@ -9,8 +9,7 @@ import scipy.sparse as sp
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from fastlr.data.dataset import Dataset
-from fastlr.data.local import in_memory
+from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.validation import validated
 from fastlr.errors import InputError
 from fastlr.estimators.base import Classifier, Probabilistic, print_progress
@@ -18,18 +17,17 @@ from fastlr.estimators.inputs import Target, as_matrix, as_sample_weight, as_tar
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
-from fastlr.parts.batch import Batch
-from fastlr.parts.dense import DenseRows
+from fastlr.parts.batch import Batch, DenseRows
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.options import Options
 from fastlr.spec.plan import PERCEPTRON, Plan, make_plan
+from fastlr.training.callbacks import Callbacks
+from fastlr.training.cross_validation import numbered
 from fastlr.training.examples import Examples
-from fastlr.training.flat_or_tree import check_flat_limit
-from fastlr.training.folds.dealing import numbered
-from fastlr.training.learners.flat import online
-from fastlr.training.learners.flat.stream import Stream
+from fastlr.training.learners import partial_fit
+from fastlr.training.learners.learner import check_flat_limit
+from fastlr.training.learners.partial_fit import Stream
 from fastlr.training.pipeline import train_matrix
-from fastlr.training.progress import Watch
 from fastlr.training.task import Task
 
 _FEWEST_FOR_BLAS = 1 << 14  # values of a dense X
@@ -69,8 +67,8 @@ class Linear(Classifier):
         estimator: type = type(self)
         return {name: getattr(self, name) for name in _parameters(estimator)}
 
-    def _watch(self) -> Watch:
-        return Watch(print_progress) if getattr(self, "verbose", 0) else Watch()
+    def _callbacks(self) -> Callbacks:
+        return Callbacks(print_progress) if getattr(self, "verbose", 0) else Callbacks()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -125,8 +123,8 @@ class Linear(Classifier):
         batch = numbered(batch) if for_folds else batch
         examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
 
-        def learn(rows: Dataset[Batch], plan: Plan, watch: Watch) -> Model:
-            return train_matrix(replace(examples, data=rows), plan, watch)
+        def learn(rows: Dataset[Batch], plan: Plan, callbacks: Callbacks) -> Model:
+            return train_matrix(replace(examples, data=rows), plan, callbacks)
 
         return Task(examples.data, examples.classes, examples.multilabel, learn)
 
@@ -153,7 +151,7 @@ class Linear(Classifier):
             raise InputError(
                 "warm_start needs the classes of the earlier fit; partial_fit can add some"
             )
-        model = train_matrix(examples, plan, self._watch(), earlier)
+        model = train_matrix(examples, plan, self._callbacks(), earlier)
         return self._finish_fit(self._described(model, y))
 
     @available_if(lambda self: getattr(self, "solver", "sgd") in ("auto", "sgd"))
@@ -176,8 +174,8 @@ class Linear(Classifier):
         if options.C == "auto" and model is not None:
             options = replace(options, C=self.C_)
         examples = self._examples(batch, target, sample_weight)
-        model, carried = online.advance(model, self._stream, examples, options)
-        self._adopt(self._described(model, y))._stream = carried
+        model, stream = partial_fit.advance(model, self._stream, examples, options)
+        self._adopt(self._described(model, y))._stream = stream
         return self
 
     @property

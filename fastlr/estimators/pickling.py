@@ -1,23 +1,66 @@
-"""What an estimator's pickle holds for its model: the bytes of the model file, and plain values
-for what that cannot hold. It names no inner class, so those are free to change."""
+"""What an estimator's pickle holds for its model: the bytes of the model file, and plain values for
+what that cannot hold. It names no inner class, so those are free to change.
+
+Pickles of the first release do name inner classes, and `ALIASES` leads those names to bags of
+fields. A pickle names its estimator before anything inside it, and importing that brings in this
+module. No real module may take one of those paths.
+"""
 
 import io
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from fastlr.estimators import first_pickles
+from fastlr.data.subset import Subset
 from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model import storage
+from fastlr.model.decision import Decision
+from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.runtime import archive
-from fastlr.spec.options import Options
-from fastlr.spec.report import EpochRecord
-from fastlr.spec.typed_json import is_plain
-from fastlr.training.learners.flat.stream import Stream
+from fastlr.spec.checks import is_plain
+from fastlr.spec.options import Options, Recipe
+from fastlr.spec.report import EpochRecord, from_about
+from fastlr.training.learners.partial_fit import Stream
+
+ALIASES: dict[str, dict[str, type]] = {
+    "fastlr.data.columns": {"Columns": Subset},
+    "fastlr.model.model": {"Model": SimpleNamespace, "Decision": SimpleNamespace},
+    "fastlr.model.weights": {"Weights": SimpleNamespace},
+    "fastlr.text.featuriser": {"Featuriser": SimpleNamespace},
+    "fastlr.text.recipe": {"Recipe": SimpleNamespace},
+    "fastlr.training.stream": {"Stream": SimpleNamespace},
+}
+
+Changes = dict[str, Callable[[Any], Any]]
+
+
+for _path, _classes in ALIASES.items():
+    vars(sys.modules.setdefault(_path, ModuleType(_path))).update(_classes)
+
+
+def _first_featuriser(old: Any) -> Ngrams | None:
+    return old and Ngrams(Recipe(**vars(old.recipe)), old.vocabulary, old.factors, False)
+
+
+def _first_model(old: Any) -> Model:
+    scorer = Flat(old.weights.table, old.weights.intercept, old.weights.columns)
+    binary = scorer.outputs == 1 and not old.decision.multilabel
+    decision = Decision(**vars(old.decision), binary=binary)
+    described = from_about(old.about)
+    return Model(
+        scorer, old.classes, decision, _first_featuriser(old.featuriser), old.names, *described
+    )
+
+
+def _first_stream(old: Any) -> dict[str, Any]:
+    return {"total_weight" if name == "weight" else name: x for name, x in vars(old).items()}
 
 
 def _pack_model(model: Model) -> dict[str, Any]:
@@ -33,7 +76,7 @@ def _pack_model(model: Model) -> dict[str, Any]:
 
 def _unpack_model(packed: Any) -> Model:
     if not isinstance(packed, dict):
-        return first_pickles.model(packed)
+        return _first_model(packed)
     # A user may have set an intercept to −inf in place, which a file would refuse.
     model = storage.read(io.BytesIO(packed["file"]), "the pickle", finite=False)
     timed = zip(model.report.history, packed["seconds"], strict=True)
@@ -50,16 +93,15 @@ def _pack_featuriser(featuriser: Featuriser) -> bytes:
 
 def _unpack_featuriser(packed: Any) -> Featuriser | None:
     if not isinstance(packed, bytes):
-        return first_pickles.featuriser(packed)
+        return _first_featuriser(packed)
     reader = archive.Reader(io.BytesIO(packed))
     return storage.decode_featuriser(reader.metadata, reader.arrays())
 
 
 def _unpack_stream(packed: Any) -> Stream:
-    return Stream(**(packed if isinstance(packed, dict) else first_pickles.stream(packed)))
+    return Stream(**(packed if isinstance(packed, dict) else _first_stream(packed)))
 
 
-Changes = dict[str, Callable[[Any], Any]]
 _PACK: Changes = {"_model": _pack_model, "_featuriser": _pack_featuriser, "_stream": Stream.plain}
 _UNPACK: Changes = {
     "_model": _unpack_model,

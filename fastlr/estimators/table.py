@@ -11,8 +11,7 @@ from fastlr.estimators.linear import Linear
 from fastlr.featurisers.table import Table
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
-from fastlr.parts.frames import column_names, place_of, table_records
-from fastlr.parts.records import Records
+from fastlr.parts.records import Records, column_names, place_of, table_records
 from fastlr.spec.checks import require
 from fastlr.spec.fields import IGNORE
 from fastlr.spec.plan import make_plan
@@ -62,7 +61,7 @@ class TableClassifier(Featurising):
             kinds[names[place]] = kind
         records = table_records(X, [name for name, kind in kinds.items() if kind != IGNORE])
         given = list(kinds.items())
-        return records, lambda rows, plan, watch: train_table(rows, given, plan, watch)
+        return records, lambda rows, plan, callbacks: train_table(rows, given, plan, callbacks)
 
     @property
     def _table(self) -> Table:

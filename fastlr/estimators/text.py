@@ -3,8 +3,8 @@
 from typing import Any
 
 from fastlr.estimators.featurising import Featurising, Train
+from fastlr.estimators.inputs import as_records
 from fastlr.estimators.linear import Linear
-from fastlr.estimators.text_inputs import as_records
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model import explain

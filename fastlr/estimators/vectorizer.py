@@ -10,23 +10,22 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from fastlr.data.dataset import Dataset
-from fastlr.data.local import in_memory
+from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.validation import to_csr
 from fastlr.errors import InputError, warn_of
+from fastlr.estimators.inputs import as_records, as_strings, in_runs, text_target
 from fastlr.estimators.pickling import PicklesPlainly
-from fastlr.estimators.text_inputs import as_records, as_strings, in_runs, text_target
+from fastlr.featurisers import tokeniser
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.featurisers.ngrams import Ngrams
-from fastlr.featurisers.tokeniser import hashing
-from fastlr.featurisers.tokeniser.cleaning import cleaner
+from fastlr.featurisers.tokeniser import cleaner
 from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
+from fastlr.spec.options import Recipe
 from fastlr.spec.plan import settings_of
-from fastlr.spec.recipe import Recipe
 
 _SPELLED_RUNS, _MOST_SPELLED = 2, 50_000
 
@@ -105,7 +104,7 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         drops_phrases = getattr(getattr(self, "_featuriser", None), "drops_phrases", True)
         recipe = Ngrams(self._recipe(), drops_phrases=drops_phrases).applied_recipe
         (text,), clean = as_strings([text]), cleaner(recipe)
-        return hashing.tokenize(text if clean is None else clean(text))
+        return tokeniser.tokenize(text if clean is None else clean(text))
 
     def _learn(self, records: Records, y: Any) -> Dataset[Batch]:
         """Returns the counts of the features."""

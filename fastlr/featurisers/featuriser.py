@@ -26,7 +26,7 @@ class Featuriser(ABC):
 
     @abstractmethod
     def transform(self, records: Records) -> Batch:
-        """The same rows, with all their belongings but the columns that became features."""
+        """The same rows, with all their metadata but the columns that became features."""
 
     def transform_noting(self, records: Records) -> tuple[Batch, Counter[str]]:
         """Also the counts of what the user should hear of, under messages with {} for the count."""

@@ -36,20 +36,22 @@ class Namespaces(Featuriser):
         return len(self.vocabulary)
 
     def transform(self, records: Records) -> Batch:
-        from fastlr.data import vw
+        from fastlr.data import vw_lines
 
         text = _lines(records)
 
         def refusal(offset: int, problem: str) -> InputError:
             return InputError(f"row {len(text[: offset + 1].splitlines()) - 1}: {problem}")
 
-        rows = self.vocabulary.select_rows(vw.rows_of(text, refusal, labelled=False)[0].arrays)
+        rows = self.vocabulary.select_rows(
+            vw_lines.rows_of(text, refusal, labelled=False)[0].arrays
+        )
         return Batch.of(records, rows, self.n_features, columns=records.columns.without(TEXT))
 
     def names_in(self, lines: bytes, features: np.ndarray) -> list[str]:
-        from fastlr.data import vw
+        from fastlr.data import vw_lines
 
-        return vw.spellings(lines, self.vocabulary.ids[features])
+        return vw_lines.spellings(lines, self.vocabulary.ids[features])
 
     def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:
         return self.names_in(b"".join(records.each(_lines)), features)

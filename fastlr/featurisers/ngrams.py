@@ -16,8 +16,8 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.records import TEXT, Records
 from fastlr.runtime import archive
 from fastlr.spec.arrays import Rows, read_only
-from fastlr.spec.recipe import Recipe
-from fastlr.spec.typed_json import fields_of
+from fastlr.spec.checks import fields_of
+from fastlr.spec.options import Recipe
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Ngrams(Featuriser):
     def _phrases(self) -> set[str]:
         if not isinstance(self.recipe.stop_words, tuple):
             return set()
-        from fastlr.featurisers.tokeniser import cleaning
+        from fastlr.featurisers import tokeniser
 
-        return set(cleaning.phrases_of(self.recipe))
+        return set(tokeniser.phrases_of(self.recipe))
 
     @cached_property
     def applied_recipe(self) -> Recipe:
@@ -70,14 +70,14 @@ class Ngrams(Featuriser):
         return ends if self.vocabulary is None else np.searchsorted(self.vocabulary.ids, ends)
 
     def _weighed(self, counts: Rows, chunks: np.ndarray, threads: int = 1) -> Rows:
-        from fastlr.kernels import weighting
+        from fastlr.kernels import csr
 
-        frequency = weighting.FREQUENCIES[self.recipe.weighting]
-        if frequency == weighting.COUNT and self.recipe.norm is None:
+        frequency = csr.FREQUENCIES[self.recipe.weighting]
+        if frequency == csr.COUNT and self.recipe.norm is None:
             return counts
         values = np.empty_like(counts.values)
         arguments = counts.as_input(), chunks, frequency, self._factors, self.norm_ends, values
-        weighting.weigh.run(range(len(chunks) - 1), *arguments, threads=threads, work=len(values))
+        csr.weigh.run(range(len(chunks) - 1), *arguments, threads=threads, work=len(values))
         return Rows(counts.indptr, counts.indices, values)
 
     def weigh(self, counts: Batch, threads: int = 1) -> Batch:
@@ -86,9 +86,9 @@ class Ngrams(Featuriser):
         return Batch.of(counts, rows, counts.n_features)
 
     def transform(self, records: Records) -> Batch:
-        from fastlr.featurisers.tokeniser import counting
+        from fastlr.featurisers import tokeniser
 
-        rows = counting.count(records, self.applied_recipe)
+        rows = tokeniser.count_cleaned(records, self.applied_recipe)
         if self.vocabulary is not None:
             rows = self.vocabulary.select_rows(rows)
         others = records.columns.without(TEXT)
@@ -96,10 +96,10 @@ class Ngrams(Featuriser):
         return Batch.of(records, rows, self.n_features, columns=others)
 
     def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:
-        from fastlr.featurisers.tokeniser import counting
+        from fastlr.featurisers import tokeniser
 
         buckets = features if self.vocabulary is None else self.vocabulary.ids[features]
-        return counting.spellings(records, self.applied_recipe, buckets)
+        return tokeniser.spellings(records, self.applied_recipe, buckets)
 
     def settings(self) -> dict[str, Any]:
         return asdict(self.recipe)

@@ -14,16 +14,16 @@ from fastlr.data.subset import Subset
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.featurisers.ngrams import Ngrams
-from fastlr.parts import cells
+from fastlr.parts import columns
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Columns
 from fastlr.parts.records import TEXT, Records
 from fastlr.runtime import archive
 from fastlr.spec import fields as kinds
 from fastlr.spec.arrays import Rows, offsets
+from fastlr.spec.checks import parse
 from fastlr.spec.fields import Field
 from fastlr.spec.limits import HASHED_FEATURES
-from fastlr.spec.typed_json import parse
 
 if TYPE_CHECKING:
     from fastlr.featurisers.terms import Term
@@ -34,7 +34,7 @@ _MARKS = 1 << 15  # few enough for a near cache; with 50 terms a row, 4% of rows
 
 
 def strings_of(records: Records, name: str) -> Any:
-    return cells.as_strings(records.columns.arrays[name])
+    return columns.as_strings(records.columns.arrays[name])
 
 
 def text_of(records: Records, name: str) -> Records:
@@ -42,7 +42,7 @@ def text_of(records: Records, name: str) -> Records:
 
 
 def _vector_rows(field: Field, records: Records) -> Rows:
-    from fastlr.data.values import vectors_of
+    from fastlr.data.cell_values import vectors_of
 
     (lengths, numbers), size = vectors_of(records.columns.arrays[field.name]), len(field.centre)
     wrong = (lengths != size) & (lengths > 0)
@@ -61,7 +61,7 @@ def _vector_rows(field: Field, records: Records) -> Rows:
 
 def _side_by_side(blocks: Sequence[tuple[Rows, float]], edges: np.ndarray) -> Rows:
     """Each block is times its factor, and has the features from its edge on."""
-    from fastlr.kernels import table_rows
+    from fastlr.kernels import cells
 
     if len(blocks) == 1 and blocks[0][1] == 1:
         return blocks[0][0]
@@ -70,7 +70,7 @@ def _side_by_side(blocks: Sequence[tuple[Rows, float]], edges: np.ndarray) -> Ro
     ends = indptr[:-1].copy()
     for (rows, factor), first in zip(blocks, edges.tolist(), strict=False):
         if factor:
-            table_rows.append_features(rows.as_input(), first, float(factor), ends, out)
+            cells.append_features(rows.as_input(), first, float(factor), ends, out)
     return out
 
 
@@ -133,7 +133,7 @@ class Table(Featuriser):
 
     def buckets(self, terms: "list[list[Term]]", rows: int, *, traced: bool = False) -> Rows:
         """If `traced`, each row has an entry for each term and then for each pair."""
-        from fastlr.kernels import table_rows
+        from fastlr.kernels import cells
 
         weights = [field.weight for field in self.of_kind(*CODED)]
         flat = [(term, weight) for own, weight in zip(terms, weights, strict=True) for term in own]
@@ -146,7 +146,7 @@ class Table(Featuriser):
         out = Rows(np.empty(rows + 1, np.int64), np.empty(room, np.int32), np.empty(room, "f4"))
         slots = np.empty(0 if traced else 64 << (width // 8).bit_length(), np.int64)
         marks = np.zeros(_MARKS, np.uint16)
-        table_rows.hash_rows(codes, values, pairs, float(self.pair_weight), slots, marks, out)
+        cells.hash_rows(codes, values, pairs, float(self.pair_weight), slots, marks, out)
         return Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
 
     def assemble(self, encoded: Encoded, records: Records) -> Batch:
@@ -189,7 +189,7 @@ class Table(Featuriser):
                 names += [f'{field.name}: "{word}"' if word else _UNNAMED for word in words]
         wanted, spelled = self.vocabulary.ids[hashed], dict[int, str]()
         if isinstance(records, LocalDataset):  # most are found in the first part
-            for _, part in records.dealt():
+            for _, part in records.parts():
                 if len(left := wanted[~np.isin(wanted, list(spelled))]):
                     spelled |= self._spell(part, left)
         else:

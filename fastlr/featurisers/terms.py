@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data import values
-from fastlr.kernels import table_rows
+from fastlr.data import cell_values as values
+from fastlr.kernels import cells
 from fastlr.parts.columns import Strings
 from fastlr.spec.fields import CATEGORY, DATE, NUMBER, Field
 
@@ -58,7 +58,7 @@ def cycle_of(seconds: np.ndarray, cycle: str) -> np.ndarray:
 
 def binned(field: Field, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     bins, trend = np.empty(len(numbers), np.uint64), np.empty(len(numbers), np.float32)
-    table_rows.bin_values(numbers, np.array(field.knots), bins, trend)
+    cells.bin_values(numbers, np.array(field.knots), bins, trend)
     return bins, trend
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlr.data.census import row_counts, total_row_counts
 from fastlr.data.dataset import Dataset
+from fastlr.data.frequencies import row_counts, total_row_counts
 from fastlr.data.subset import Subset
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
-from fastlr.spec.recipe import Recipe
+from fastlr.spec.options import Recipe
 
 RowFilter = Callable[[Batch], np.ndarray]
 

@@ -7,9 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.simd.access import CACHE_LINE, load, prefetch, prefetch_each, store
-from fastlr.kernels.simd.lanes import Lanes, like
-from fastlr.kernels.simd.strides import STRIDE, stride_add, stride_dot
+from fastlr.kernels.simd import (
+    CACHE_LINE,
+    STRIDE,
+    Lanes,
+    like,
+    load,
+    prefetch,
+    prefetch_each,
+    store,
+    stride_add,
+    stride_dot,
+)
 from fastlr.runtime.jit import helper
 from fastlr.spec.arrays import Rows
 

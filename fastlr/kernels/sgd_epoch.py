@@ -22,8 +22,17 @@ from fastlr.kernels.rows import (
     prefetch_targets,
     row_cost,
 )
-from fastlr.kernels.simd.access import load, store, zeros
-from fastlr.kernels.simd.lanes import Lanes, any_lane, mask_of, maximum, minimum, where
+from fastlr.kernels.simd import (
+    Lanes,
+    any_lane,
+    load,
+    mask_of,
+    maximum,
+    minimum,
+    store,
+    where,
+    zeros,
+)
 from fastlr.runtime.jit import helper
 from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.decimals import LOWER_CASE, MOST_DIGITS, byte_at, read_digits, read_number, skip
+from fastlr.kernels.parsing import LOWER_CASE, MOST_DIGITS, byte_at, read_digits, read_number, skip
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.limits import LARGEST_INDEX
 

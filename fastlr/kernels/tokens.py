@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.kernels.csr import place_in
-from fastlr.kernels.simd.access import prefetch
+from fastlr.kernels.simd import prefetch
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Grams, Rows
 

@@ -7,15 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.decimals import (
-    LOWER_CASE,
-    byte_at,
-    read_digits,
-    read_number,
-    read_roughly,
-    skip,
-)
-from fastlr.kernels.hashed import BUCKETS, SEED, bucket_of, extended, merge_repeats
+from fastlr.kernels.hashing import BUCKETS, SEED, bucket_of, extended, merge_repeats
+from fastlr.kernels.parsing import LOWER_CASE, byte_at, read_digits, read_number, read_roughly, skip
 from fastlr.runtime.jit import helper, kernel, subroutine
 
 FINE, NO_BAR, BAD_LABEL, COSTS, BAD_WEIGHT, BASE, BAD_VALUE = range(7)

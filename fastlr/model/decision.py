@@ -15,7 +15,7 @@ _NEARLY_CERTAIN = -1e-300  # a logarithm with a finite logit
 KNEE = -3.0  # the logit of about 5%
 
 
-class Bend(NamedTuple):
+class PiecewiseLinear(NamedTuple):
     """A rising line from logits to logits, with slopes below `KNEE`, up to 0, and above."""
 
     low: float
@@ -51,7 +51,7 @@ class Decision:
     at_least_one: bool = False  # multilabel: the best label is always given
     binary: bool = False  # two classes share one output z, and score −z and z
     of_logarithms: bool = False  # multilabel: a score is no logit, but the log of a probability
-    # A `Bend`. For multilabel it follows scale and shift; otherwise it stands in for ln σ.
+    # A `PiecewiseLinear`. For multilabel it follows scale and shift; otherwise it replaces ln σ.
     bend: tuple[float, float, float, float] | None = None
     # No answer is less likely. For multilabel it stands in for `threshold` and `at_least_one`.
     min_probability: float | None = None
@@ -80,21 +80,21 @@ class Decision:
     def probabilities(
         self, scores: np.ndarray, threads: int = 1, *, log: bool = False, overwrite: bool = False
     ) -> np.ndarray:
-        from fastlr.kernels import links  # so that a model can be described without Numba
+        from fastlr.kernels import scoring  # so that a model can be described without Numba
 
         self.require_probabilities()
-        shared = links.SOFTMAX if self.softmax or self.bend else links.NORMALISED_SIGMOID
-        kind = links.SIGMOID if self.independent else shared
+        shared = scoring.SOFTMAX if self.softmax or self.bend else scoring.NORMALISED_SIGMOID
+        kind = scoring.SIGMOID if self.independent else shared
         logits, scale, shift = self._logits(scores), float(self.scale), float(self.shift)
         if self.bend and self.multilabel:
             logits, scale, shift = logits * scale + shift, 1.0, 0.0
-        logits = Bend(*self.bend).of(logits) if self.bend else logits
-        link = links.Link(kind, scale, shift, int(log))
+        logits = PiecewiseLinear(*self.bend).of(logits) if self.bend else logits
+        link = scoring.Link(kind, scale, shift, int(log))
         out = np.array(logits, np.float64, copy=None if overwrite or self.bend else True, order="C")
         work = _WORK_A_SCORE * out.size
         chunks = threads if len(out) > threads else 1
         arguments = chunks, link, out.reshape(-1), out.shape[1]
-        links.apply.run(range(chunks), *arguments, threads=threads, work=work)
+        scoring.apply_link.run(range(chunks), *arguments, threads=threads, work=work)
         return out
 
     def on_logits(self, scores: np.ndarray) -> tuple["Decision", np.ndarray]:
@@ -110,7 +110,7 @@ class Decision:
         if self.multilabel and self.min_probability is not None:
             return (self.probabilities(scores) >= self.min_probability) & (scores > NO_SCORE)
         least = math.log(self.threshold / (1 - self.threshold))
-        least = Bend(*self.bend).undone(least) if self.bend else least
+        least = PiecewiseLinear(*self.bend).undone(least) if self.bend else least
         if self.of_logarithms:
             mask = scores > -np.logaddexp(0, (self.shift - least) / self.scale)
         elif self.multilabel:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from fastlr.data.local import in_memory
+from fastlr.data.dataset import in_memory
 from fastlr.errors import InputError
 from fastlr.model.trained import Model
 from fastlr.parts.records import Records

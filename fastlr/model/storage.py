@@ -16,8 +16,8 @@ from fastlr.runtime.archive import Arrays, check
 from fastlr.runtime.atomic import replacing
 from fastlr.runtime.kinds import find_kind
 from fastlr.spec import limits
+from fastlr.spec.checks import fields_of, parse
 from fastlr.spec.report import from_about, to_about
-from fastlr.spec.typed_json import fields_of, parse
 
 VERSION = 2
 

@@ -1,4 +1,4 @@
-"""`Batch`: rows as CSR features, which is what solvers and scorers take."""
+"""Rows as features, which is what solvers and scorers take: `Batch` in CSR, and `DenseRows`."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastlr.errors import InputError
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
 from fastlr.spec.arrays import Rows, offsets
@@ -85,11 +86,11 @@ class Batch(Part):
 
     @staticmethod
     def of(part: Part, rows: Rows, n_features: int, **changes: Any) -> "Batch":
-        """These features for the rows of `part`, with their belongings."""
+        """These features for the rows of `part`, with their metadata."""
         indptr, indices, values = rows
-        belongings = part.belongings() | changes
+        metadata = part.metadata() | changes
         return Batch(
-            indptr=indptr, indices=indices, values=values, n_features=n_features, **belongings
+            indptr=indptr, indices=indices, values=values, n_features=n_features, **metadata
         )
 
     def with_targets(self, labels: Labels | None, sample_weight: np.ndarray | None) -> "Batch":
@@ -107,3 +108,23 @@ class Batch(Part):
         edges = np.searchsorted(self.indptr, shares.astype(np.int64))
         edges[-1] = len(self)
         return edges
+
+
+def check_row(values: np.ndarray, row: int) -> None:
+    if not np.isfinite(values).all():
+        raise InputError(f"row {row} contains {'NaN' if np.isnan(values).any() else 'infinity'}")
+    if not np.isfinite(np.einsum("j,j", values, values, dtype=np.float64)):
+        raise InputError(f"row {row} has a value too large to square: scale its column")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseRows(Part):
+    """Not validated: a value that is not finite shows in the scores, and is refused then."""
+
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def _picked(self, rows: slice | np.ndarray) -> dict[str, Any]:
+        return {**super()._picked(rows), "values": self.values[rows]}

@@ -1,11 +1,22 @@
-"""The labels of a run of rows."""
+"""The labels of a run of rows, and matching a label to a model's classes."""
 
+import collections
+import contextlib
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+_FLAGS = {"0", "1", "0.0", "1.0", "false", "true"}  # the only spellings that are taken unasked
+_FLAG_WORDS = {
+    **dict.fromkeys(["false", "no", "n", "f"], False),
+    **dict.fromkeys(["true", "yes", "y", "t", "x"], True),
+}
+
+_BOOLEANS = {"true": "1", "false": "0"}
 
 
 def plain_label(name: Any) -> Any:
@@ -20,13 +31,6 @@ def label_text(name: Any) -> str:
 def composed(name: str) -> str:
     """In Unicode's composed form. That takes quadratic time at worst, so a long one stays."""
     return unicodedata.normalize("NFC", name) if len(name) < 1000 else name
-
-
-_FLAGS = {"0", "1", "0.0", "1.0", "false", "true"}  # the only spellings that are taken unasked
-_FLAG_WORDS = {
-    **dict.fromkeys(["false", "no", "n", "f"], False),
-    **dict.fromkeys(["true", "yes", "y", "t", "x"], True),
-}
 
 
 def flag_of(value: Any) -> bool | None:
@@ -144,3 +148,34 @@ class Labels:
         bits = np.zeros(blocks * len(self), np.uint16)
         np.bitwise_or.at(bits, block * len(self) + self.rows[inside], (1 << lane).astype(np.uint16))
         return bits.reshape(blocks, -1)
+
+
+def _loose(name: Any) -> str:
+    """The same for 1, "1.0" and True; for "a," as the first release read it, and "a"; for b"a"."""
+    text = label_text(name.decode(errors="replace") if isinstance(name, bytes) else name)
+    text = text[2:-1] if text.startswith("b'") and text.endswith("'") else text
+    text = _BOOLEANS.get(text.lower(), text.rstrip(",;") or text)
+    whole, point, fraction = text.partition(".")
+    is_whole = point and whole.lstrip("-").isdecimal() and not fraction.strip("0")
+    return composed(whole if is_whole else text)
+
+
+class Matcher:
+    def __init__(self, classes: Sequence[Any]) -> None:
+        self._classes = classes
+        self._exact = {label_text(name): k for k, name in enumerate(classes)}
+        self._numeric = all(isinstance(name, int | float) for name in classes)
+
+    @cached_property
+    def _unambiguous(self) -> dict[str, int]:
+        forms = list(map(_loose, self._classes))
+        counts = collections.Counter(forms)
+        return {form: k for k, form in enumerate(forms) if counts[form] == 1}
+
+    def place(self, name: Any) -> int:
+        """−1 if it is none of them."""
+        if (place := self._exact.get(label_text(name))) is not None:
+            return place
+        with contextlib.suppress(ValueError):
+            name = float(label_text(name)) if self._numeric else name
+        return self._unambiguous.get(_loose(name), -1)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fastlr.spec.arrays import read_only
 
 # The fields that have one number for each row, and the properties that give them with defaults.
 NUMBERS = {"keys": "row_keys", "sample_weight": "row_weights"}
-_BELONGINGS = "columns", "labels", *NUMBERS
+_METADATA = "columns", "labels", *NUMBERS
 _BYTES_A_ROW = 24  # about what its label and its numbers take
 
 
@@ -38,12 +38,12 @@ class Part(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
-    def belongings(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         """What another form of the same rows must be given."""
-        return {name: getattr(self, name) for name in (*_BELONGINGS, "first_row")}
+        return {name: getattr(self, name) for name in (*_METADATA, "first_row")}
 
     def _picked(self, rows: slice | np.ndarray) -> dict[str, Any]:
-        present = ((name, getattr(self, name)) for name in _BELONGINGS)
+        present = ((name, getattr(self, name)) for name in _METADATA)
         return {name: value[rows] for name, value in present if value is not None}
 
     @classmethod
@@ -99,3 +99,6 @@ class Part(ABC):
         if self.keys is not None:
             return self.keys
         return keys_of(np.arange(self.first_row, self.first_row + len(self)))
+
+
+P = TypeVar("P", bound=Part)

@@ -1,13 +1,19 @@
-"""`Records`: rows as the user gave them, before a featuriser makes them a `Batch`."""
+"""`Records`: rows as named columns, before a featuriser makes them a `Batch`; and the way to them
+from a table in memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from fastlr.parts.columns import Columns, Strings
+from fastlr.errors import InputError
+from fastlr.parts import columns
+from fastlr.parts.columns import Columns, Strings, normal
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
 
 TEXT = ""  # the column that holds each row's text; no column of a file can be asked for by this
+
+_LOOKED_AT = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,3 +36,61 @@ class Records(Part):
     @property
     def texts(self) -> Strings:
         return self.columns.strings(TEXT)
+
+
+def _titles(table: Any) -> list[Any]:
+    titles = table if isinstance(table, Mapping) else getattr(table, "columns", None)
+    if (titles := getattr(table, "column_names", titles)) is None:
+        raise InputError(
+            f"expected a pandas, polars or Arrow table, not {type(table).__name__}; "
+            "TextClassifier takes a list of texts, and LogisticRegression a matrix"
+        )
+    return list(titles)
+
+
+def column_names(table: Any) -> list[str]:
+    names = [str(title).strip() for title in _titles(table)]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"two columns are called {twice!r}; rename one")
+    return names
+
+
+def place_of(name: str, names: Sequence[str]) -> int | None:
+    """By its very name, or else by the one name that differs only in letter case or the like."""
+    if name in names:
+        return names.index(name)
+    alike = [k for k, other in enumerate(names) if normal(other) == normal(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _array(name: str, column: Any) -> Any:
+    import pyarrow as pa
+
+    if isinstance(column, str) or not hasattr(column, "__len__"):
+        raise InputError(f"the column {name!r} must have a cell for each row, not {column!r:.40}")
+    try:
+        array = column.to_arrow() if hasattr(column, "to_arrow") else column
+        if not isinstance(array, pa.Array | pa.ChunkedArray):
+            array = pa.array(array, from_pandas=True)
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        first = array.drop_null()[:_LOOKED_AT].to_pylist() if pa.types.is_nested(array.type) else []
+    except (pa.ArrowException, OverflowError, UnicodeError):  # its cells are of several types
+        array = first = list(column)
+    try:
+        return (
+            columns.as_vectors(array) if columns.holds_vectors(first) else columns.as_strings(array)
+        )
+    except ValueError as error:
+        raise InputError(f"some cells of the column {name!r} are no lists of numbers") from error
+
+
+def table_records(table: Any, wanted: Sequence[str]) -> Records:
+    titles, names = _titles(table), column_names(table)
+    places = {name: place_of(name, names) for name in wanted}
+    if missing := [repr(name) for name, place in places.items() if place is None]:
+        raise InputError(f"there is no column {' or '.join(missing[:8])}, which the model uses")
+    arrays = {name: _array(name, table[titles[k]]) for name, k in places.items() if k is not None}
+    if len(set(map(len, arrays.values()))) != 1:
+        raise InputError("the columns differ in length" if arrays else "there is no column to use")
+    return Records(columns=Columns(arrays))

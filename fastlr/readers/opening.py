@@ -7,23 +7,22 @@ from typing import Any
 
 from fastlr.errors import InputError
 from fastlr.parts.part import Part
+from fastlr.readers.chunks import TableReader, peek
 from fastlr.readers.collecting import collect
-from fastlr.readers.formats import json_array, jsonl, lines, parquet, svmlight, table, vw, workbook
+from fastlr.readers.formats import csv_tsv, jsonl, lines, parquet, svmlight, vw, workbook
 from fastlr.readers.request import Request
-from fastlr.readers.sniffing.counts import Counts
-from fastlr.readers.sniffing.detection import detect_format
+from fastlr.readers.sniffing.detection import Counts, detect_format
 from fastlr.readers.sniffing.reading import decide
 from fastlr.readers.source import Source
-from fastlr.readers.tables import Table, peek
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.fields import IGNORE
 from fastlr.spec.layout import Layout
 
-_TEXT_READERS: dict[str, Callable[[Source, Layout, Request], Table]] = {
-    "csv": table.open_table,
-    "tsv": table.open_table,
+_TEXT_READERS: dict[str, Callable[[Source, Layout, Request], TableReader]] = {
+    "csv": csv_tsv.open_table,
+    "tsv": csv_tsv.open_table,
     "jsonl": jsonl.open_jsonl,
-    "json": json_array.open_json,
+    "json": jsonl.open_json,
     "parquet": parquet.open_parquet,
     "xlsx": workbook.open_workbook,
     "fasttext": lines.open_fasttext,
@@ -61,7 +60,7 @@ def _refuse_columns(source: Source, layout: Layout, request: Request) -> None:
         return
     given, reads = request.given, f"{source.name} reads as {layout.format}"
     named = [name for name, kind in request.setting("columns") or () if kind != IGNORE]
-    for column in *request.carried, *named, given.weight_column:
+    for column in *request.passthrough, *named, given.weight_column:
         if column is not None:
             raise InputError(f"{reads}, which has no column {column!r}")
     if given.all_columns:

@@ -13,10 +13,9 @@ from pathlib import PurePath
 from urllib.parse import unquote
 
 from fastlr.errors import InputError
-from fastlr.readers.pipe import Pipe
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.detection import PARQUET, ZIP, is_data_file
-from fastlr.readers.source import Source
+from fastlr.readers.source import Pipe, Source
 
 # What Spark, Hadoop, Office and file managers leave beside data.
 _BOOKKEEPING = re.compile(

@@ -24,7 +24,7 @@ class Request:
     given: Layout = Layout()
     remembered: Layout = Layout()  # how the model's training file was read
     labelled: bool = True  # False reads every row, and no label
-    carried: tuple[str, ...] = ()  # columns that go along with their rows, as typed
+    passthrough: tuple[str, ...] = ()  # columns that go along with their rows, as typed
     memory: int | None = None  # the budget, if the user has set one
     notes: Notes = field(default_factory=Notes)
     traced: bool = False  # each row's file and line go along with it too

@@ -2,13 +2,17 @@
 
 import bz2
 import codecs
+import contextlib
 import gzip
 import io
 import itertools
 import lzma
 import os
+import queue
 import re
 import sys
+import threading
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,11 +22,14 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.kernels import scanning
-from fastlr.parts import carried
-from fastlr.readers.pipe import Pipe
+from fastlr.kernels import parsing
+from fastlr.parts import passthrough
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
+
+_PIECE, _PIECES_HELD = 1 << 16, 64
+_LONGEST_START = 1 << 20
+_PATIENCE = 0.2  # seconds after the first line, for more lines to tell the format by
 
 SAMPLED_ROWS = 1000
 
@@ -30,6 +37,53 @@ _OPENING_BYTES, _SHORT_HEAD, _LONGEST_HEAD = 1 << 16, 1 << 17, 1 << 25
 _FEWEST_HEAD_LINES = 32
 _WORTH_A_KERNEL = 1 << 14  # bytes
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
+
+
+class Pipe:
+    def __init__(self, stream: Any) -> None:
+        self._pieces: queue.Queue[bytes | OSError] = queue.Queue(_PIECES_HELD)
+        self.has_ended = False
+        # The unbuffered stream has no lock, which a waiting thread would hold at exit.
+        unbuffered = getattr(stream, "raw", stream)
+        threading.Thread(target=self._pump, args=(unbuffered,), daemon=True).start()
+
+    def _pump(self, stream: Any) -> None:
+        try:
+            while piece := stream.read(_PIECE):
+                self._pieces.put(piece)
+            self._pieces.put(b"")
+        except OSError as error:
+            self._pieces.put(error)
+
+    def _next(self, seconds: float | None) -> bytes:
+        """Nothing, if nothing comes in time."""
+        with contextlib.suppress(queue.Empty):
+            if isinstance(piece := self._pieces.get(timeout=seconds), OSError):
+                raise piece
+            self.has_ended = not piece
+            return piece
+        return b""
+
+    def _until(self, deadline: float, size: int, found: bytearray) -> bytes:
+        while len(found) < size and not self.has_ended:
+            if not (piece := self._next(max(deadline - time.monotonic(), 0))):
+                break
+            found += piece
+        return bytes(found)
+
+    @cached_property
+    def start(self) -> bytes:
+        """The first line that is not blank, and what comes soon after it."""
+        found = bytearray()
+        while not (self.has_ended or b"\n" in found.lstrip() or len(found) >= _LONGEST_START):
+            found += self._next(None)
+        return self._until(time.monotonic() + _PATIENCE, _LONGEST_START, found)
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        """All bytes, once. It waits only when it has none to give."""
+        yield self.start
+        while not self.has_ended:
+            yield self._until(0, size, bytearray(self._next(None)))
 
 
 class _Codec(NamedTuple):
@@ -84,7 +138,7 @@ class Head(NamedTuple):
 def count_lines(text: bytes) -> int:
     if len(text) < _WORTH_A_KERNEL:
         return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
-    return scanning.count_lines(np.frombuffer(text, np.uint8))
+    return parsing.count_lines(np.frombuffer(text, np.uint8))
 
 
 @dataclass(frozen=True)
@@ -136,8 +190,8 @@ class Source:
     def places(self, lines: Sequence[int] | np.ndarray) -> dict[str, Any]:
         """The columns that say where rows are. The lines of a folder are its members."""
         if self.members:
-            return carried.places([self.members[k].name for k in lines], [1] * len(lines))
-        return carried.places([self.name] * len(lines), np.add(lines, self._lines_before))
+            return passthrough.places([self.members[k].name for k in lines], [1] * len(lines))
+        return passthrough.places([self.name] * len(lines), np.add(lines, self._lines_before))
 
     def _bytes(self, size: int) -> Iterator[bytes]:
         if (pipe := self.pipe) is not None:

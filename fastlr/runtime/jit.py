@@ -1,19 +1,168 @@
-"""How kernels are compiled: the decorators that `kernels` uses."""
+"""Compiling kernels and caching them on disk. The decorators of `kernels` are at the end.
 
+Numba's own cache keeps a caller when a callee in another file changes, raises on a cut file or an
+unwritable folder, and lets two processes race on its index. This one stores each compiled signature
+in a file of its own, named after the sources of all kernels.
+
+Numba also optimises each function three times, and once more for each caller on the way up. Here a
+kernel is optimised once, together with all its helpers.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import os
+import pickle
+import threading
+import zlib
 from collections.abc import Callable
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import compiler, event, types
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
+from numba.extending import intrinsic
 
-from fastlr.runtime.cache import cache_for
-from fastlr.runtime.pieces import KernelCompiler, Piece
+# All that can be compiled into a kernel: other kernels, constants and the types of arguments.
+# They are read as resources, since the package may be in a zip file.
+_COMPILED_IN = "kernels", "runtime", "spec/limits.py", "spec/arrays.py"
 
 Function = Callable[..., Any]
 
 # Kernels never allocate, so reference counting is off: it costs two atomic operations for each
 # array handed to a helper.
 BARE: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _sources(entry: Traversable) -> list[bytes]:
+    if not entry.is_dir():
+        return [entry.read_bytes()] if entry.name.endswith(".py") else []
+    return [x for child in sorted(entry.iterdir(), key=str) for x in _sources(child)]
+
+
+SOURCES = _digest(numba.__version__, [_sources(files("fastlr") / name) for name in _COMPILED_IN])
+
+
+class _Files:
+    """Stands in for Numba's index and data files. Any failure only costs a compilation."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._folder = Path(folder)
+        self._name = name
+
+    def _path(self, key: tuple[Any, ...]) -> Path:
+        signature, machine = key
+        variant = _digest(str(signature), machine, numba.config.BOUNDSCHECK)
+        return self._folder / f"{self._name}.{variant}.{SOURCES}.kernel"
+
+    def load(self, key: tuple[Any, ...]) -> Any:
+        try:
+            return pickle.loads(zlib.decompress(self._path(key).read_bytes()))
+        except (OSError, zlib.error):
+            return None
+
+    def save(self, key: tuple[Any, ...], compiled: Any) -> None:
+        path = self._path(key)
+        partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        partial.write_bytes(zlib.compress(dumps(compiled), 1))
+        partial.replace(path)
+        for stale in self._folder.glob("*.kernel"):
+            if SOURCES not in stale.name:
+                stale.unlink(missing_ok=True)
+
+
+class _KernelCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base)
+
+    def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
+        return sig, codegen.magic_tuple()
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Without first importing all that Numba could compile, which takes a third of a second."""
+        return self._load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(sig, data)
+
+
+def cache_for(function: Callable[..., Any]) -> Any:
+    try:
+        return _KernelCache(function)
+    except RuntimeError:  # Numba found no writable folder
+        return NullCache()
+
+
+class _Once(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self.codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self.codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class KernelCompiler(compiler.Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _Once(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _Unfinished(_Once):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class Helper:
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._function, self._options = function, options
+        self.compiled = functools.cache(self._compile)
+
+    def _compile(self, arguments: tuple[Any, ...]) -> Any:
+        flags = cpu_target.options.parse_as_flags(compiler.Flags(), self._options)
+        flags.no_compile = flags.no_cpython_wrapper = True
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        library = _Unfinished(target.codegen(), self._function.__qualname__)
+        return compiler.compile_extra(
+            typing, target, self._function, arguments, None, flags, {}, library
+        )
+
+    def for_kernels(self) -> Any:
+        """What a kernel calls, with positional arguments. Python calls its `py_func`."""
+
+        def typed(typing: Any, *arguments: Any) -> Any:
+            result = self.compiled(tuple(map(types.unliteral, arguments)))
+
+            def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                context.add_linking_libs([result.library])
+                return context.call_internal(builder, result.fndesc, signature, values)
+
+            return result.signature, emit
+
+        first = inspect.Parameter("typing", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        others = inspect.signature(self._function).parameters.values()
+        typed.__signature__ = inspect.Signature([first, *others])
+        typed.__name__ = self._function.__name__
+        called: Any = intrinsic(typed)
+        called.py_func = self._function
+        return called
 
 
 def _cached(function: Function, **options: Any) -> Function:
@@ -34,12 +183,12 @@ def parallel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A piece of a kernel, inlined into it."""
-    return Piece(function, forceinline=True, **BARE).for_kernels()
+    return Helper(function, forceinline=True, **BARE).for_kernels()
 
 
 def subroutine(function: Function) -> Function:
     """A piece of a kernel that is too long to compile again for each place that calls it."""
-    return Piece(function, **BARE).for_kernels()
+    return Helper(function, **BARE).for_kernels()
 
 
 def on_first_compilation(notify: Callable[[], None]) -> None:

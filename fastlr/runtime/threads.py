@@ -1,13 +1,24 @@
-"""Python threads, for steps that mix Python and kernels. `tasks` has the compiled threads."""
+"""Python threads, for steps that mix Python and kernels. `tasks` has the compiled threads.
+
+BLAS runs on these too. Its own would spin beside the kernels afterwards, and ignore `n_jobs`.
+"""
 
 import collections
+import contextlib
+import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_VALUES_A_TASK = 1 << 20
+_limiting = threading.Lock()
 
 
 def in_threads(
@@ -49,3 +60,36 @@ def as_they_end(
     finally:
         give_up()
         pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """The setting is the process's, so of callers that overlap only the first may restore it."""
+    with contextlib.ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_libraries().limit(limits=1))
+        yield
+
+
+def blas_product(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
+    """left·right as float64, computed in the wider of their types."""
+    out = np.empty((len(left), right.shape[1]))
+    right = right.astype(np.result_type(left, right), copy=False)
+    step = max(256, _VALUES_A_TASK // left.shape[1])
+
+    def multiply(start: int) -> None:
+        with np.errstate(all="ignore"):
+            out[start : start + step] = left[start : start + step] @ right
+
+    starts = range(0, len(left), step)
+    with _one_thread():
+        list(in_threads(multiply, starts, min(threads, len(starts))))
+    return out

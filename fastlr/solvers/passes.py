@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data.subset import Subset
-from fastlr.kernels import objective, second_order
+from fastlr.kernels import objective
 from fastlr.kernels.rows import Targets
-from fastlr.kernels.simd.access import aligned_zeros, as_lanes
+from fastlr.kernels.simd import aligned_zeros, as_lanes
 from fastlr.parts.batch import Batch
 from fastlr.solvers.wave import Wave
 
@@ -18,7 +18,7 @@ _LANES_COST = 4  # a block of sums costs about as much as this many single ones
 _SPARE_SCRATCH = 32  # keeps two threads' scratch out of one cache line
 
 
-class Job(NamedTuple):
+class Context(NamedTuple):
     wave: Wave
     cost: float
     threads: int
@@ -69,10 +69,10 @@ def _plan(
     return chunks, (np.arange(len(chunks) - 1)[:, None] * wave.blocks + blocks).ravel()
 
 
-def _run(tasks: Any, indices: np.ndarray, batch: Batch, job: Job, *arguments: Any) -> None:
-    work = batch.nonzeros * job.wave.blocks
-    rows_and_targets = batch.rows, targets(batch, job.wave, job.cost)
-    tasks.run(indices, *rows_and_targets, *arguments, threads=job.threads, work=work)
+def _run(tasks: Any, indices: np.ndarray, batch: Batch, context: Context, *arguments: Any) -> None:
+    work = batch.nonzeros * context.wave.blocks
+    rows_and_targets = batch.rows, targets(batch, context.wave, context.cost)
+    tasks.run(indices, *rows_and_targets, *arguments, threads=context.threads, work=work)
 
 
 def _chunk_sum(sums: np.ndarray) -> np.ndarray:
@@ -81,7 +81,7 @@ def _chunk_sum(sums: np.ndarray) -> np.ndarray:
 
 def fun_grad(
     batch: Batch,
-    job: Job,
+    context: Context,
     blocks: np.ndarray,
     weights: np.ndarray,
     shrink: np.ndarray | None,
@@ -93,7 +93,7 @@ def fun_grad(
 
     The entropy is taken only where `shrink` is given, since only a certificate needs it.
     """
-    wave = job.wave
+    wave = context.wave
     chunks, tasks = _plan(batch, wave, blocks, sums=with_grad)
     lanes, groups = (wave.blocks, wave.width), (wave.groups, wave.blocks, wave.width)
     shapes = lanes, lanes, groups, (wave.blocks, weights.shape[1] * with_grad, wave.width)
@@ -115,38 +115,42 @@ def fun_grad(
     arguments = chunks, point, objective.Sums(*map(as_lanes, sums))
     if wave.softmax:
         extra = batch.known_labels.ids, scratch(wave, len(tasks))
-        _run(objective.multinomial, tasks // wave.blocks, batch, job, *arguments, *extra)
+        _run(objective.multinomial, tasks // wave.blocks, batch, context, *arguments, *extra)
     else:
-        _run(objective.logistic, tasks, batch, job, *arguments)
+        _run(objective.logistic, tasks, batch, context, *arguments)
     return Sums(*map(_chunk_sum, sums))
 
 
-def fun(batch: Batch, job: Job, blocks: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray]:
-    return (fun_grad(batch, job, blocks, weights, None, with_grad=False).fun,)
+def fun(
+    batch: Batch, context: Context, blocks: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray]:
+    return (fun_grad(batch, context, blocks, weights, None, with_grad=False).fun,)
 
 
 class _Expanded(NamedTuple):
     batch: Batch
     tasks: np.ndarray
-    state: second_order.Pass
+    state: objective.Pass
     diagonal: np.ndarray
 
 
-def _expand(batch: Batch, job: Job, at: Expansion, *, with_diagonal: bool = False) -> _Expanded:
+def _expand(
+    batch: Batch, context: Context, at: Expansion, *, with_diagonal: bool = False
+) -> _Expanded:
     def compute() -> _Expanded:
-        wave = job.wave
+        wave = context.wave
         narrow = batch if at.subset is None else at.subset.select(batch)
         chunks, tasks = _plan(narrow, wave, at.blocks)
         curvature = aligned_zeros((wave.blocks, len(batch), wave.width), np.float64)
         room = scratch(wave, tasks[-1] + 1)
-        state = second_order.Pass(chunks, int(wave.softmax), as_lanes(curvature), room)
+        state = objective.Pass(chunks, int(wave.softmax), as_lanes(curvature), room)
         shape = len(chunks) - 1, wave.blocks, (narrow.n_features + 1) * with_diagonal, wave.width
         diagonal = aligned_zeros(shape, np.float64)
         _run(
-            second_order.curvature,
+            objective.curvature,
             tasks,
             narrow,
-            job,
+            context,
             state,
             as_lanes(at.weights),
             as_lanes(diagonal),
@@ -157,36 +161,36 @@ def _expand(batch: Batch, job: Job, at: Expansion, *, with_diagonal: bool = Fals
     return batch.remember("expansion", at.key, compute)
 
 
-def diagonal(batch: Batch, job: Job, at: Expansion) -> tuple[np.ndarray, int, float]:
+def diagonal(batch: Batch, context: Context, at: Expansion) -> tuple[np.ndarray, int, float]:
     """The Hessian's diagonal, and the nonzeros and pairs of them in its features. Call it first."""
-    expanded = _expand(batch, job, at, with_diagonal=True)
+    expanded = _expand(batch, context, at, with_diagonal=True)
     lengths = np.diff(expanded.batch.indptr)
     pairs = float(np.einsum("i,i", lengths, lengths)) / 2
     return expanded.diagonal.copy(), expanded.batch.nonzeros, pairs
 
 
-def Hv(batch: Batch, job: Job, at: Expansion, v: np.ndarray) -> tuple[np.ndarray]:
+def Hv(batch: Batch, context: Context, at: Expansion, v: np.ndarray) -> tuple[np.ndarray]:
     """The Hessian of the loss times v."""
-    narrow, tasks, state, _ = _expand(batch, job, at)
+    narrow, tasks, state, _ = _expand(batch, context, at)
     out = aligned_zeros((len(state.chunks) - 1, *v.shape), np.float64)
-    _run(second_order.Hv, tasks, narrow, job, state, as_lanes(v), as_lanes(out))
+    _run(objective.Hv, tasks, narrow, context, state, as_lanes(v), as_lanes(out))
     return (_chunk_sum(out),)
 
 
-def grams(batch: Batch, job: Job, at: Expansion, lanes: np.ndarray) -> list[np.ndarray]:
+def grams(batch: Batch, context: Context, at: Expansion, lanes: np.ndarray) -> list[np.ndarray]:
     """For each (block, lane), the Hessian of the loss in that class's own weights."""
-    narrow, _, state, _ = _expand(batch, job, at)
-    curvature = state.curvature.reshape(job.wave.blocks, len(batch), job.wave.width)
+    narrow, _, state, _ = _expand(batch, context, at)
+    curvature = state.curvature.reshape(context.wave.blocks, len(batch), context.wave.width)
     size = narrow.n_features + 1
     chunks = narrow.chunks(min(_MOST_CHUNKS, max(2, narrow.nonzeros // size**2)))
     results = []
     for block, lane in lanes:
         slope = curvature[block, :, lane]
-        slope = slope * (1 - slope) if job.wave.softmax else slope
+        slope = slope * (1 - slope) if context.wave.softmax else slope
         halves = np.zeros((len(chunks) - 1, size, size))
-        arguments = narrow.rows, chunks, slope * batch.row_weights * job.cost, halves
-        second_order.gram.run(
-            range(len(halves)), *arguments, threads=job.threads, work=narrow.nonzeros
+        arguments = narrow.rows, chunks, slope * batch.row_weights * context.cost, halves
+        objective.gram.run(
+            range(len(halves)), *arguments, threads=context.threads, work=narrow.nonzeros
         )
         half = _chunk_sum(halves)
         results.append(half + half.T - np.diag(half.diagonal()))

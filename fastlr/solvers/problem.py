@@ -65,8 +65,8 @@ class Problem:
         return self.data
 
     @property
-    def job(self) -> passes.Job:
-        return passes.Job(self.wave, self.options.cost, self.data.threads)
+    def context(self) -> passes.Context:
+        return passes.Context(self.wave, self.options.cost, self.data.threads)
 
     @property
     def total_cost(self) -> float:
@@ -117,8 +117,10 @@ class Problem:
     ) -> passes.Sums:
         """One pass over the blocks that hold any of `lanes`."""
         blocks = np.flatnonzero(lanes.any(axis=1))
-        return passes.Sums(*self.data.total(passes.fun_grad, self.job, blocks, weights, shrink))
+        return passes.Sums(*self.data.total(passes.fun_grad, self.context, blocks, weights, shrink))
 
     def fun(self, weights: np.ndarray, lanes: np.ndarray) -> np.ndarray:
         """The loss alone, at half the cost of `fun_grad`."""
-        return self.data.total(passes.fun, self.job, np.flatnonzero(lanes.any(axis=1)), weights)[0]
+        return self.data.total(
+            passes.fun, self.context, np.flatnonzero(lanes.any(axis=1)), weights
+        )[0]

@@ -1,25 +1,35 @@
 """Dual coordinate ascent: the fastest way to the optimum on normalised sparse rows.
 
 The dual of an unpenalised intercept couples all rows, so the intercept is penalised toward a
-centre, which moves to it after each epoch (the method of multipliers). Stops on the certificate.
+centre, which moves to it after each epoch (the method of multipliers). Where there are fewer blocks
+of classes than cores, shards of the rows each get a copy of the weights, and the copies are
+averaged. It stops on the certificate.
 """
 
 import functools
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastlr.data.dataset import Places, add_up
 from fastlr.data.validation import row_norms
-from fastlr.kernels import sdca_epoch, sdca_softmax
-from fastlr.kernels.simd.access import aligned_zeros, as_lanes
-from fastlr.kernels.simd.lanes import WIDTH
+from fastlr.kernels import sdca_epoch
+from fastlr.kernels.simd import WIDTH, aligned_zeros, as_lanes
 from fastlr.parts.batch import Batch
-from fastlr.solvers import certificate, passes, shards
+from fastlr.solvers import certificate, passes
 from fastlr.solvers.problem import Problem
-from fastlr.solvers.shuffling import epoch_rng, row_order, stretches, turns
-from fastlr.solvers.solver import Solver, State, stored_as
-from fastlr.solvers.wave import NEVER
+from fastlr.solvers.solver import Solver, State, epoch_rng, row_order, stored_as, stretches, turns
+from fastlr.solvers.wave import NEVER, Wave
+
+MOST_TASKS = 16
+
+# A merge touches every weight and wakes the threads, so between two merges a shard gets this many
+# nonzeros for each feature, and this many in all. A block of lanes is dearer to merge, and is worth
+# it sooner under softmax, which has no other tasks.
+_NONZEROS_A_FEATURE, _NONZEROS_A_SOFTMAX_FEATURE, _NONZEROS_A_BLOCK_FEATURE = 1.5, 3, 12
+_SMALLEST_STRETCH = 100_000
+_WEIGHTS_A_VISIT = 4  # that are merged in the time of a visit to a nonzero
 
 _FLOAT32_TOL = 1e-6  # float32 state can prove no less than about this
 # Shares of the gap that an epoch leaves: above the first, rows are revisited; above the second,
@@ -32,7 +42,7 @@ _REVISIT_POWER, _REVISITS_A_ROW = 0.75, 0.75
 
 # A row takes a step, or is visited again at once, if its gap is this many times the mean that is
 # expected. Among classes most rows are far below it. Few rows are not worth telling apart.
-_WORTH_A_STEP, _WORTH_A_REVISIT, _HOT_VISITS_A_ROW = 0.3, 6.0, 0.5
+_WORTH_A_STEP, _WORTH_A_REVISIT, _KERNEL_REVISITS_A_ROW = 0.3, 6.0, 0.5
 _EXPECTED_FALL = 0.1  # of the gap in an epoch
 _MANY_ROWS = 1000
 _WORK_A_ROW = 20  # nonzeros that take as long as the arithmetic of a step
@@ -43,7 +53,7 @@ _FIRST_OBJECTIVE = 0.1  # times the cost of a class's rows: a low guess, before 
 # row's ‖x‖², and so shortens every step, which is why it stays within these shares of their mean.
 _INTERCEPT_REACH, _LEAST_INTERCEPT_SHARE, _MOST_INTERCEPT_SHARE = 20, 0.07, 0.25
 
-# The gap summed during an epoch describes a time well before its end. It is carried forward by
+# The gap summed during an epoch describes a time well before its end. It is extrapolated by
 # this power of its last fall: a bit under a whole epoch's, since a proof that fails wastes a pass.
 _LAG = 0.75
 _FASTEST_FALL = 0.02  # a first epoch falls faster than any later one will
@@ -55,6 +65,49 @@ _MOST_SURPRISE = 4  # one failed proof corrects the estimate by at most this fac
 _PATIENCE, _NEWTON_EPOCHS = {1: 8, WIDTH: 20}, {1: 150, WIDTH: 500}
 _PROOF_BYTES = 256 << 20
 _LEAST_GAP = 1e-7  # stands in for a `tol` of 0 when the pace is judged
+
+
+class Sharding(NamedTuple):
+    shards: int = 1
+    merges: int = 1  # in a pass
+
+
+def sharding_of(batch: Batch, wave: Wave, most: int) -> Sharding:
+    """As many shards as the rows pay for, up to `most` and to `MOST_TASKS` with the blocks. They
+    drift apart, so n of them meet n² times in a pass, or at least half as often."""
+    lanes = _NONZEROS_A_SOFTMAX_FEATURE if wave.softmax else _NONZEROS_A_BLOCK_FEATURE
+    stretch = batch.n_features * (lanes if wave.width > 1 else _NONZEROS_A_FEATURE)
+    stretches = int(batch.nonzeros // max(stretch, _SMALLEST_STRETCH))
+    tasks, shards = 1 if wave.softmax else wave.blocks, 1
+    while 2 * shards <= most and shards * tasks < MOST_TASKS:
+        if stretches < (2 if shards * tasks == 1 else (2 * shards) ** 3 // 2):
+            break
+        shards *= 2
+    return Sharding(shards, max(min(stretches // shards, shards**2), 1))
+
+
+class Copies:
+    """Of the weights, for the shards after the first. They are kept from pass to pass."""
+
+    def __init__(self) -> None:
+        self._room = np.zeros(0)
+
+    def of(self, weights: np.ndarray, shards: int) -> np.ndarray:
+        """Room for them, which `merge` fills."""
+        if len(self._room) < shards - 1 or self._room.ndim == 1:
+            self._room = aligned_zeros((shards - 1, *weights.shape), weights.dtype)
+        return self._room[: shards - 1]
+
+
+def _average_copies(
+    weights: np.ndarray, copies: np.ndarray, blocks: np.ndarray, threads: int, *, mean: bool = True
+) -> None:
+    """Set the weights of `blocks` and their copies to their mean, or else to the weights."""
+    if len(copies):
+        flat = weights.reshape(len(weights), -1), copies.reshape(*copies.shape[:2], -1)
+        tasks = np.add.outer(blocks * sdca_epoch.STRIPES, np.arange(sdca_epoch.STRIPES)).ravel()
+        work = copies.size // _WEIGHTS_A_VISIT
+        sdca_epoch.merge.run(tasks, *flat, len(copies) * mean, threads=threads, work=work)
 
 
 def state_dtype(problem: Problem) -> type:
@@ -76,8 +129,8 @@ class Sdca(Solver):
     per_example = True
     STATE = (
         Solver.STATE
-        | stored_as("duals", "lagging_gaps", "worst_gaps", "optimism", "proven", "row_gaps")
-        | stored_as("serial", "cost", flow="dual_sums")
+        | stored_as("duals", "lagging_gaps", "worst_gaps", "proven", "row_gaps")
+        | stored_as("serial", "cost", flow="dual_sums", optimism="gap_correction")
     )
 
     def __init__(self, problem: Problem) -> None:
@@ -88,12 +141,14 @@ class Sdca(Solver):
         self.dual_sums = np.zeros((wave.groups, *self.done.shape))
         self.lagging_gaps = np.full((2, *self.done.shape), np.inf)  # newest first
         self.worst_gaps = np.zeros(0)  # of each epoch so far
-        self.optimism = np.ones(self.done.shape)  # how far the last estimate was below the proof
+        self.gap_correction = np.ones(
+            self.done.shape
+        )  # how far the last estimate was below the proof
         self.proven = np.zeros(wave.blocks, bool)  # whether `objective` is exact for `weights`
         self.row_gaps = np.zeros(problem.summary.rows, np.float32)  # kept once progress is slow
         self.serial = np.array(not problem.options.shuffle)
         self.cost = np.array(problem.options.cost)
-        self._copies = shards.Copies()
+        self._copies = Copies()
 
     @property
     def dtype(self) -> np.dtype:
@@ -122,16 +177,16 @@ class Sdca(Solver):
 
     def _add_up_duals(self) -> None:
         """Each change of C has rounded them, and a proof needs their sums to the last digits."""
-        job, blocks = self.problem.job, np.arange(self.problem.wave.blocks)
+        context, blocks = self.problem.context, np.arange(self.problem.wave.blocks)
         self.dual_sums[...] = 0
-        for places, batch in self.problem.local_data.dealt():
+        for places, batch in self.problem.local_data.parts():
             bare = replace(batch, indptr=np.zeros_like(batch.indptr))
             arguments = blocks, self.weights, None, self._duals(places)
-            self.dual_sums += passes.fun_grad(bare, job, *arguments, with_grad=False).dual_sums
+            self.dual_sums += passes.fun_grad(bare, context, *arguments, with_grad=False).dual_sums
 
     def _rebuild_weights(self) -> None:
-        wave, cost, threads = self.problem.job
-        for places, batch in self.problem.local_data.dealt():
+        wave, cost, threads = self.problem.context
+        for places, batch in self.problem.local_data.parts():
             rows = batch.rows, passes.targets(batch, wave, cost)
             arrays = as_lanes(self.weights), as_lanes(self._duals(places))
             work = batch.nonzeros * wave.blocks
@@ -140,11 +195,11 @@ class Sdca(Solver):
     def _visit_new_rows(self) -> None:
         """They hold nearly all of the gap."""
         rng = epoch_rng(self.problem, self.problem.options.max_iter)
-        for places, batch in self.problem.local_data.dealt(rng):
+        for places, batch in self.problem.local_data.parts(rng):
             duals = self._duals(places)
             new = np.flatnonzero(~duals.any(axis=(0, 2))).astype(np.uint32)
             no_gaps = np.zeros((len(duals), 0), np.float32)
-            self._visit(batch, duals, new[row_order(len(new), rng)], no_gaps, shards.Cut())
+            self._visit(batch, duals, new[row_order(len(new), rng)], no_gaps, Sharding())
             self.duals[:, places] = duals
 
     def _duals(self, places: Places) -> np.ndarray:
@@ -168,7 +223,7 @@ class Sdca(Solver):
             return wave.spread(self.dual_sums.sum(axis=(1, 2))) - self.dual_sums.sum(axis=0)
         return self.dual_sums[1] - self.dual_sums[0]
 
-    def _urgency(self) -> np.ndarray:
+    def _gap_scale(self) -> np.ndarray:
         """What brings the gap of a mean row to about 1 in the next epoch, for the slowest lane."""
         problem, wave, summary = self.problem, self.problem.wave, self.problem.summary
         inside = summary.class_totals[wave.first :][: wave.count]
@@ -182,12 +237,14 @@ class Sdca(Solver):
         return np.divide(summary.rows, expected, out=np.zeros(wanted.shape), where=wanted)
 
     def _effort(self, rows: int, seed: int | None) -> sdca_epoch.Effort:
-        """With a `seed`, the kernel revisits hot rows by itself."""
+        """With a `seed`, the kernel itself revisits the rows with large gaps."""
         is_choosy = self.problem.summary.rows >= _MANY_ROWS
-        hot = np.empty((self.problem.wave.blocks, rows * (seed is not None)), np.uint32)
+        revisited = np.empty((self.problem.wave.blocks, rows * (seed is not None)), np.uint32)
         worth = _WORTH_A_STEP * is_choosy, _WORTH_A_REVISIT
-        revisits = int(_HOT_VISITS_A_ROW * rows)
-        return sdca_epoch.Effort(as_lanes(self._urgency()), *worth, revisits, hot, seed or 0)
+        revisits = int(_KERNEL_REVISITS_A_ROW * rows)
+        return sdca_epoch.Effort(
+            as_lanes(self._gap_scale()), *worth, revisits, revisited, seed or 0
+        )
 
     def _visit(
         self,
@@ -195,11 +252,11 @@ class Sdca(Solver):
         duals: np.ndarray,
         order: np.ndarray,
         row_gaps: np.ndarray,
-        cut: shards.Cut,
+        cut: Sharding,
         seed: int | None = None,
     ) -> np.ndarray:
         """Step through `order`. Returns (objective, gap)."""
-        (wave, cost, threads), blocks, count = self.problem.job, self._open_blocks, cut.shards
+        (wave, cost, threads), blocks, count = self.problem.context, self._open_blocks, cut.shards
         if batch.sample_weight is not None:
             order = order[batch.sample_weight[order] > 0]
         copies = self._copies.of(self.weights, count)
@@ -209,7 +266,7 @@ class Sdca(Solver):
         dual_sums = np.zeros((count, *self.dual_sums.shape))
         sums = sdca_epoch.Sums(*map(as_lanes, (*totals, dual_sums)), row_gaps)  # type: ignore[call-arg]
         if wave.softmax:
-            epoch, tasks = sdca_softmax.epoch, np.arange(count)
+            epoch, tasks = sdca_epoch.softmax_epoch, np.arange(count)
             scratch = aligned_zeros((count, 8, wave.blocks, wave.width), self.dtype)
             extra: tuple[object, ...] = batch.known_labels.ids, scratch
         else:
@@ -217,11 +274,11 @@ class Sdca(Solver):
             tasks = np.add.outer(np.arange(count) * wave.blocks, blocks).ravel()
         rows = batch.rows, passes.targets(batch, wave, cost)
         work = (batch.nonzeros // max(len(batch), 1) + _WORK_A_ROW) * len(order) * len(blocks)
-        shards.merge(self.weights, copies, blocks, threads, mean=False)
+        _average_copies(self.weights, copies, blocks, threads, mean=False)
         for stretch in stretches(order, batch, self.problem, cut.merges):
             visit = sdca_epoch.Visit(stretch, np.arange(count + 1) * len(stretch) // count)
             epoch.run(tasks, *rows, visit, state, sums, *extra, threads=threads, work=work)
-            shards.merge(self.weights, copies, blocks, threads)
+            _average_copies(self.weights, copies, blocks, threads)
         self.dual_sums += dual_sums.sum(axis=0)
         return totals.sum(axis=1)
 
@@ -234,7 +291,7 @@ class Sdca(Solver):
         summary = self.problem.summary
         stiffness = self.problem.total_cost / summary.rows * summary.mean_norm
         slow = np.count_nonzero(self.worst_gaps[1:] > _SLOW * self.worst_gaps[:-1])
-        most = min(_SHARDS_TIMES_STIFFNESS / max(stiffness, 1e-9), shards.MOST_TASKS)
+        most = min(_SHARDS_TIMES_STIFFNESS / max(stiffness, 1e-9), MOST_TASKS)
         return 1 if self.serial else max(int(most) >> int(slow), 2)
 
     def _pass(self, epoch: int) -> np.ndarray:
@@ -243,17 +300,15 @@ class Sdca(Solver):
         left = self.worst_gaps[-1] / self.worst_gaps[-2] if epoch > 1 else 0.0
         is_slow = rng is not None and (left > _SLOW or bool(self.row_gaps.any()))
         self.serial |= left > _VERY_SLOW
-        for places, batch in problem.local_data.dealt(rng):
-            duals, cut = self._duals(places), shards.cut_of(batch, wave, self._most_shards())
+        for places, batch in problem.local_data.parts(rng):
+            duals, cut = self._duals(places), sharding_of(batch, wave, self._most_shards())
             order = row_order(len(batch), rng, functools.partial(turns, problem, epoch))
             is_whole = cut.shards == 1 and not wave.softmax and len(batch) >= _MANY_ROWS
             seed = int(rng.integers(1 << 62)) if rng is not None and is_whole else None
             draws, problems = is_slow and seed is None, 1 if wave.softmax else wave.blocks
             row_gaps = np.zeros((problems, len(batch) * (draws or seed is not None)), np.float32)
             if rng is not None and draws and (kept := self.row_gaps[places]).any():
-                self._visit(
-                    batch, duals, _revisits(kept, rng), row_gaps[:, :0].copy(), shards.Cut()
-                )
+                self._visit(batch, duals, _revisits(kept, rng), row_gaps[:, :0].copy(), Sharding())
             totals += self._visit(batch, duals, order, row_gaps, cut, seed)
             self.duals[:, places] = duals
             if draws:
@@ -269,7 +324,7 @@ class Sdca(Solver):
         self.objective[blocks] = objective[blocks]
         lagging = certificate.relative_gap(objective, objective - gap)
         self.lagging_gaps = np.concatenate([lagging[None], self.lagging_gaps[:-1]])
-        worst = (lagging * self.optimism)[~self.done].max(initial=1e-300)
+        worst = (lagging * self.gap_correction)[~self.done].max(initial=1e-300)
         self.worst_gaps = np.append(self.worst_gaps, worst)
 
         estimate, tol = self.estimated_gap, problem.options.tol
@@ -278,7 +333,7 @@ class Sdca(Solver):
             self.done[promising] = True
         elif promising.any():
             self._prove(promising)
-            self.optimism[promising] *= (self.gap / estimate)[promising].clip(
+            self.gap_correction[promising] *= (self.gap / estimate)[promising].clip(
                 1 / _MOST_SURPRISE, _MOST_SURPRISE
             )
             self.done[promising] = ((self.gap <= tol) | ~problem.live)[promising].all(1)[:, None]
@@ -290,7 +345,7 @@ class Sdca(Solver):
         now, before = self.lagging_gaps[:2]
         pace = np.divide(now, before, out=np.ones_like(now), where=np.isfinite(before))
         pace = pace.clip(_FASTEST_FALL, 1)
-        return np.where(self.proven[:, None], self.gap, now * pace**_LAG * self.optimism)
+        return np.where(self.proven[:, None], self.gap, now * pace**_LAG * self.gap_correction)
 
     def _prove(self, wanted: np.ndarray) -> None:
         problem = self.problem
@@ -305,8 +360,8 @@ class Sdca(Solver):
     def _prove_blocks(self, blocks: np.ndarray, shrink: np.ndarray) -> None:
         problem, weights = self.problem, self.weights
         parts = (
-            passes.fun_grad(batch, problem.job, blocks, weights, shrink, self._duals(places))
-            for places, batch in problem.local_data.dealt()
+            passes.fun_grad(batch, problem.context, blocks, weights, shrink, self._duals(places))
+            for places, batch in problem.local_data.parts()
         )
         sums = passes.Sums(*add_up(parts))
         self.objective[blocks] = problem.objective(sums.fun, weights, blocks)[blocks]

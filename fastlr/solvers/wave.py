@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.kernels import dense
-from fastlr.kernels.simd.access import aligned_zeros, as_lanes
-from fastlr.kernels.simd.lanes import WIDTH
+from fastlr.kernels.simd import WIDTH, aligned_zeros, as_lanes
 
 # With this intercept a lane's probability is exactly 0, so spare lanes need no mask in a kernel.
 NEVER = -1e4

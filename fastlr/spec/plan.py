@@ -12,8 +12,7 @@ from fastlr.errors import InputError
 from fastlr.spec.checks import is_number, require
 from fastlr.spec.layout import Layout
 from fastlr.spec.limits import KEPT_WEIGHTS
-from fastlr.spec.options import TREE_OPTIONS, Options
-from fastlr.spec.recipe import Recipe
+from fastlr.spec.options import TREE_OPTIONS, Options, Recipe
 
 PERCEPTRON: dict[str, Any] = {"C": math.inf, "tol": 0.0, "average": True, "max_iter": 10}
 

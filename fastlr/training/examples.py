@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.census import occurring
 from fastlr.data.dataset import Dataset
+from fastlr.data.frequencies import occurring
 from fastlr.data.subset import Subset
 from fastlr.errors import InputError
 from fastlr.model.decision import Decision
-from fastlr.model.matching import Matcher
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import label_text
+from fastlr.parts.labels import Matcher, label_text
 from fastlr.solvers.problem import Summary, summarise
 from fastlr.spec.options import Options
 

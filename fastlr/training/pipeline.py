@@ -18,15 +18,13 @@ from fastlr.spec import limits
 from fastlr.spec.options import Options
 from fastlr.spec.plan import Plan
 from fastlr.training import centring
+from fastlr.training.abstention import judged
+from fastlr.training.calibration import HeldOut
+from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples, prepared
-from fastlr.training.flat_or_tree import flat_is_slow, settled
-from fastlr.training.learners.learner import learner_for
-from fastlr.training.progress import Watch
-from fastlr.training.selection.calibration import HeldOut
-from fastlr.training.selection.holdout import Fold
-from fastlr.training.selection.judging import judged
-from fastlr.training.selection.sampling import row_sample
-from fastlr.training.selection.search import Trial, plan_folds, rehearse, search
+from fastlr.training.learners.learner import flat_is_slow, learner_for, settled
+from fastlr.training.search import Trial, plan_folds, rehearse, search
+from fastlr.training.splits import Fold, row_sample
 
 _NAMES = 20_000
 _FEWEST_NAMES_A_CLASS, _FEWEST_NAMES_A_LEAF_LABEL = 100, 10
@@ -56,49 +54,53 @@ def _final_fit(
     examples: Examples,
     plan: Plan,
     C: float,
-    watch: Watch,
+    callbacks: Callbacks,
     earlier: Model | None = None,
-    head_start: object = None,
+    warm_start: object = None,
 ) -> Model:
     options = _final_options(examples, plan, C)
     start = None if earlier is None else earlier.scorer
     learner = learner_for(examples, options)
-    learner.take_over(head_start)
-    scorer, report = learner.fit(options, watch, start)
+    learner.take_over(warm_start)
+    scorer, report = learner.fit(options, callbacks, start)
     report = replace(report, options=plan.options, rows=examples.summary.rows, C=C)
     return Model(scorer, examples.classes, examples.decision(options), report=report)
 
 
-def _matrix_plan(examples: Examples, plan: Plan, watch: Watch, counted: bool) -> Plan:
+def _matrix_plan(examples: Examples, plan: Plan, callbacks: Callbacks, counted: bool) -> Plan:
     """A tree is taken unasked only for rows that the first release refused."""
     labels = len(examples.classes)
     too_large = labels > limits.MOST_FLAT_CLASSES or (
         examples.table_bytes > limits.LARGEST_MODEL and not plan.options.max_weights
     )
     needs_tree = too_large or flat_is_slow(labels, examples.summary.nonzeros)
-    return settled(plan, labels, watch, needs_tree=needs_tree, may=too_large or counted)
+    return settled(plan, labels, callbacks, needs_tree=needs_tree, may=too_large or counted)
 
 
-def _searched_fit(examples: Examples, plan: Plan, watch: Watch, earlier: Model | None) -> Model:
+def _searched_fit(
+    examples: Examples, plan: Plan, callbacks: Callbacks, earlier: Model | None
+) -> Model:
     options = plan.options
     if options.C != "auto" and (plan.target_precision is None or not options.is_tree):
-        model, held_out = _final_fit(examples, plan, float(options.C), watch, earlier), None
+        model, held_out = _final_fit(examples, plan, float(options.C), callbacks, earlier), None
     else:
         sample = examples if options.is_tree else row_sample(examples)
         splits = [(sample, fold) for fold in plan_folds(sample, options)]
-        best = search(splits, options, HeldOut.log_loss, watch.progress)
-        model, held_out = _final_fit(examples, plan, best.C, watch, earlier), best.held_out
+        best = search(splits, options, HeldOut.log_loss, callbacks.progress)
+        model, held_out = _final_fit(examples, plan, best.C, callbacks, earlier), best.held_out
         model = best.calibrate(model) if options.is_tree else model
     if plan.target_precision is not None:
         splits = [(examples, fold) for fold in plan_folds(examples, options)]
-        held_out = rehearse(splits, _final_options(examples, plan, model.report.C), watch.progress)
+        held_out = rehearse(
+            splits, _final_options(examples, plan, model.report.C), callbacks.progress
+        )
     return judged(model, held_out, plan)
 
 
 def train_matrix(
     examples: Examples,
     plan: Plan,
-    watch: Watch,
+    callbacks: Callbacks,
     earlier: Model | None = None,
     *,
     counted: bool = False,
@@ -108,13 +110,13 @@ def train_matrix(
     examples = prepared(
         examples, plan.options, None if earlier is None else earlier.flat.used_features()
     )
-    plan = _matrix_plan(examples, plan, watch, counted)
+    plan = _matrix_plan(examples, plan, callbacks, counted)
     if (centres := centring.far_centres(examples, plan.options)) is None:
-        return _searched_fit(examples, plan, watch, earlier)
+        return _searched_fit(examples, plan, callbacks, earlier)
     subset = examples.subset
     features = centres.features if subset is None else subset.ids[centres.features]
     earlier = earlier and centring.shifted(earlier, features, centres.values)
-    model = _searched_fit(centring.centred(examples, centres), plan, watch, earlier)
+    model = _searched_fit(centring.centred(examples, centres), plan, callbacks, earlier)
     return centring.shifted(model, features, -centres.values)
 
 
@@ -129,7 +131,11 @@ def with_names(model: Model, plan: Plan, spell: Callable[[np.ndarray], list[str]
 
 
 def train_featurised(
-    corpus: Corpus, rows: Examples | None, candidates: Sequence[Candidate], plan: Plan, watch: Watch
+    corpus: Corpus,
+    rows: Examples | None,
+    candidates: Sequence[Candidate],
+    plan: Plan,
+    callbacks: Callbacks,
 ) -> Model:
     """A calibrated model, with the candidate and the C that do best on held-out rows. `rows` is
     the corpus under any candidate, or under none, for the folds to be drawn from. Without it, the
@@ -155,19 +161,19 @@ def train_featurised(
     ) -> tuple[Trial, Candidate, Featuriser | None, Examples | None]:
         featuriser, shared = (None, None) if candidate.by_fold else made(candidate, None)
         splits = [(shared or made(candidate, fold)[1], fold) for fold in folds]
-        trial = search(splits, options, HeldOut.calibrated_loss, watch.progress)
+        trial = search(splits, options, HeldOut.calibrated_loss, callbacks.progress)
         return trial, candidate, featuriser, shared
 
     best, winner, featuriser, examples = min(map(attempt, candidates), key=lambda x: x[0].loss)
     if featuriser is None or examples is None:  # the trial's weights are for other features
-        (featuriser, examples), best = made(winner, None), replace(best, head_start=None)
+        (featuriser, examples), best = made(winner, None), replace(best, warm_start=None)
     give_back_freed()
     plan = plan.for_weights(examples.n_features, examples.outputs)
-    model = _final_fit(examples, plan, best.C, watch, head_start=best.head_start)
+    model = _final_fit(examples, plan, best.C, callbacks, warm_start=best.warm_start)
     options, held_out = _final_options(examples, plan, best.C), best.held_out
     del examples  # naming reads the records again, and needs the room
     if plan.target_precision is not None:
         splits = ((made(winner, fold)[1], fold) for fold in folds)
-        held_out = rehearse(splits, options, watch.progress)
+        held_out = rehearse(splits, options, callbacks.progress)
     model = with_names(model, plan, functools.partial(featuriser.names, corpus.records))
     return replace(judged(best.calibrate(model), held_out, plan), featuriser=featuriser)

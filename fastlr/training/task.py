@@ -9,7 +9,7 @@ import numpy as np
 from fastlr.data.dataset import Dataset
 from fastlr.model.trained import Model
 from fastlr.spec.plan import Plan
-from fastlr.training.progress import Watch
+from fastlr.training.callbacks import Callbacks
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Task:
     data: Dataset[Any]  # its label ids point into `classes`
     classes: np.ndarray
     multilabel: bool
-    learn: Callable[[Dataset[Any], Plan, Watch], Model]
+    learn: Callable[[Dataset[Any], Plan, Callbacks], Model]
 
-    def train(self, plan: Plan, watch: Watch) -> Model:
-        return self.learn(self.data, plan, watch)
+    def train(self, plan: Plan, callbacks: Callbacks) -> Model:
+        return self.learn(self.data, plan, callbacks)

@@ -14,13 +14,13 @@ from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.runtime.memory import give_back_freed
+from fastlr.spec.options import Recipe
 from fastlr.spec.plan import Plan
-from fastlr.spec.recipe import Recipe
+from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples
-from fastlr.training.flat_or_tree import flat_is_slow, settled
+from fastlr.training.learners.learner import flat_is_slow, settled
 from fastlr.training.pipeline import Candidate, Corpus, train_featurised
-from fastlr.training.progress import Watch
-from fastlr.training.selection.holdout import Fold, keyed_by_text
+from fastlr.training.splits import Fold, keyed_by_text
 
 _SHORT_TEXT = 300  # characters; shorter texts have too few words to do without their pieces
 _SYLLABIC_SHARE = 0.3
@@ -80,17 +80,19 @@ def recipe_for(census: Census, plan: Plan) -> Recipe:
     return plan.recipe or _choose_recipe(census, for_tree=plan.options.is_tree)
 
 
-def _settle(corpus: Corpus, plan: Plan, watch: Watch) -> tuple[Plan, Recipe]:
+def _settle(corpus: Corpus, plan: Plan, callbacks: Callbacks) -> tuple[Plan, Recipe]:
     census, labels = census_of(corpus.records), len(corpus.classes)
     if _BLANK_SHARE * census.rows < census.blank < census.rows:
         message = f"{census.blank:,} of the {census.rows:,} texts are empty"
         warnings.warn(f"{message}: is this the right --text-column?", DataWarning, stacklevel=3)
-    plan = settled(plan, labels, watch, needs_tree=flat_is_slow(labels, nonzeros_of(census, plan)))
+    plan = settled(
+        plan, labels, callbacks, needs_tree=flat_is_slow(labels, nonzeros_of(census, plan))
+    )
     return plan, recipe_for(census, plan)
 
 
-def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:
-    plan, recipe = _settle(corpus, plan, watch)
+def train_text(corpus: Corpus, plan: Plan, callbacks: Callbacks) -> Model:
+    plan, recipe = _settle(corpus, plan, callbacks)
     ngrams, counts = learn_vocabulary(corpus.records.view(keyed_by_text), recipe)
     give_back_freed()
     counts = counts.mixed()
@@ -117,5 +119,5 @@ def train_text(corpus: Corpus, plan: Plan, watch: Watch) -> Model:
     candidates = [] if asked_for_bayes else [Candidate(as_learnt, by_fold)]
     if asked_for_bayes or (plan.recipe is None and rows.binary):
         candidates.append(Candidate(naive_bayes, by_fold=True))
-    model = train_featurised(corpus, rows, candidates, plan, watch)
+    model = train_featurised(corpus, rows, candidates, plan, callbacks)
     return model.with_report(given_recipe=plan.recipe is not None)

@@ -4,8 +4,8 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastlr.data.local import gather
-from fastlr.data.packing import pack
+from fastlr.data.dataset import gather
+from fastlr.data.spill import pack
 from fastlr.data.validation import from_csr, to_csr
 from fastlr.parts.labels import Labels
 
@@ -46,7 +46,7 @@ def test_each_deal_has_every_row_once_in_new_groups():
     ]
     data, deals = gather(parts, 1 << 20, 1).mixed(), []
     for rng in None, np.random.default_rng(0):
-        deals.append(list(data.dealt(rng)))
+        deals.append(list(data.parts(rng)))
         for places, part in deals[-1]:
             assert (to_csr(part) != X[places]).nnz == 0
             assert np.take(part.labels.names, part.labels.ids).tolist() == y[places].tolist()

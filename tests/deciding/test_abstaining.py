@@ -13,15 +13,15 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest
 
 import fastlr
-from fastlr.data.local import in_memory
+from fastlr.data.dataset import in_memory
 from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
-from fastlr.model.decision import Bend, Decision
+from fastlr.model.decision import Decision, PiecewiseLinear
 from fastlr.model.metrics import interval
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
+from fastlr.spec.options import Recipe
 from fastlr.spec.plan import make_plan
-from fastlr.spec.recipe import Recipe
-from fastlr.training.selection import bending, promise
+from fastlr.training import abstention, calibration
 
 
 def labelled(name, *arguments, **settings):
@@ -34,7 +34,7 @@ def test_bounds_agree_with_scipy(right, rows):
     wilson = binomtest(right, rows).proportion_ci(method="wilson")
     assert interval(right / rows, rows) == pytest.approx(wilson, abs=1e-6)
     exact = binomtest(right, rows, alternative="greater").proportion_ci(0.99).low
-    assert promise.lower_bound(right, rows - right, 0.01) == pytest.approx(exact)
+    assert abstention.lower_bound(right, rows - right, 0.01) == pytest.approx(exact)
 
 
 CHANCES = {
@@ -52,8 +52,8 @@ def test_the_promise_by_simulation(shape, copies):
     for _ in range(200):
         p = rng.uniform(0.5, 1, 800 // copies)
         rows = p, rng.random(len(p)) < CHANCES[shape](p), np.arange(len(p))
-        candidates = promise.Candidates(*(np.repeat(x, copies) for x in rows))
-        thresholds.append(promise.choose(candidates, 0.9).threshold)
+        candidates = abstention.Candidates(*(np.repeat(x, copies) for x in rows))
+        thresholds.append(abstention.choose_threshold(candidates, 0.9).threshold)
     broken = [t <= 1 and CHANCES[shape](grid[grid >= t]).mean() < 0.9 for t in thresholds]
     assert np.mean(broken) <= 0.05
     assert shape != "calibrated" or np.median(thresholds) < 0.95  # never answering would do too
@@ -73,7 +73,7 @@ def test_the_promise_holds_for_the_model_that_is_kept():
     new, truth = rows(20_000)
     for _ in range(40):
         model = fastlr.LogisticRegression()
-        model._adopt(model._task(*rows(1000), None).train(plan, model._watch()))
+        model._adopt(model._task(*rows(1000), None).train(plan, model._callbacks()))
         given = np.not_equal(found := model.predict(new), None)
         precisions.append((found == truth)[given].mean() if given.any() else 1)
         shares.append(given.mean())
@@ -190,12 +190,12 @@ def test_bad_probabilities_are_refused_first(command):
 
 
 def test_a_bend_is_recovered_and_undone():
-    rng, bend = np.random.default_rng(0), Bend(1.5, 0.9, 0.4, 0.0)
+    rng, bend = np.random.default_rng(0), PiecewiseLinear(1.5, 0.9, 0.4, 0.0)
     z, weights = rng.normal(-2, 2.5, (20_000, 5)), np.ones(20_000)
-    fitted = bending.for_labels(z, rng.random(z.shape) < expit(bend.of(z)), weights)
+    fitted = calibration.fit_piecewise_sigmoid(z, rng.random(z.shape) < expit(bend.of(z)), weights)
     assert fitted == pytest.approx(bend, abs=0.12)
     drawn = (bend.of(z) + rng.gumbel(size=z.shape)).argmax(axis=1)
-    assert np.multiply(bending.for_classes(z, drawn, weights, 2), 2) == pytest.approx(
+    assert np.multiply(calibration.fit_piecewise_softmax(z, drawn, weights, 2), 2) == pytest.approx(
         bend, abs=0.12
     )
     found = Decision(scale=2, bend=bend).probabilities(z)

@@ -6,7 +6,7 @@ from files import FORMATS, put, topics, write
 
 import fastlr
 from fastlr import LogisticRegression, TextClassifier
-from fastlr.training.folds.dealing import Scheme, deal
+from fastlr.training.cross_validation import Scheme, assign_folds
 
 
 def objects(texts, labels, **others):
@@ -16,7 +16,7 @@ def objects(texts, labels, **others):
 
 def folds_of(labels, **scheme):
     task = LogisticRegression()._task(np.ones((len(labels), 1)), labels, None, for_folds=True)
-    return deal(task, Scheme(**scheme), 0).of_row
+    return assign_folds(task, Scheme(**scheme), 0).of_row
 
 
 def test_how_rows_are_dealt():
@@ -79,7 +79,7 @@ def test_copies_are_named_and_groups_keep_them_apart(command):
     ],
 )
 def test_refusals_come_before_training(command, monkeypatch, flags, message):
-    monkeypatch.setattr("fastlr.jobs.train_text", None)
+    monkeypatch.setattr("fastlr.loading.train_text", None)
     path = write("rows.csv", objects(topics(12)[0], ["a"] * 6 + ["b"] * 6))
     assert message in command("cv", path, *flags).err
 

@@ -23,7 +23,7 @@ def case(request):
     weights = wave.pack(point[:-1], point[-1], float)
     vector = wave.pack(direction[:-1], direction[-1], float)
     vector[:, -1] = wave.spread(direction[-1])
-    job, blocks = passes.Job(wave, 2.5, 1), np.arange(wave.blocks)
+    job, blocks = passes.Context(wave, 2.5, 1), np.arange(wave.blocks)
     return X, y, point, batch, job, blocks, weights, vector
 
 

@@ -4,8 +4,7 @@ import pytest
 from scipy import special
 
 from fastlr.kernels import loss
-from fastlr.kernels.simd import elementary
-from fastlr.kernels.simd.access import load, store
+from fastlr.kernels.simd import load, store
 
 MARGINS = np.r_[np.linspace(-55, 55, 1594), -1000, 1000, 0, 1e-20, -1e-20, 1e30]
 UNIT = np.r_[np.linspace(0, 1, 1500), np.logspace(-30, 0, 100)]
@@ -15,9 +14,9 @@ UNIT = np.r_[np.linspace(0, 1, 1500), np.logspace(-30, 0, 100)]
 @pytest.mark.parametrize(
     ("function", "exact", "x"),
     [
-        (elementary.exp, np.exp, -np.abs(MARGINS)),
-        (elementary.log, np.log, np.logspace(-30, 30, 1600)),
-        (elementary.log1p, np.log1p, UNIT),
+        (loss.exp, np.exp, -np.abs(MARGINS)),
+        (loss.log, np.log, np.logspace(-30, 30, 1600)),
+        (loss.log1p, np.log1p, UNIT),
         (loss.sigmoid, special.expit, MARGINS),
         (loss.log_sigmoid, special.log_expit, MARGINS),
         (loss.binary_entropy, lambda p: special.entr(p) - special.xlog1py(1 - p, -p), UNIT),

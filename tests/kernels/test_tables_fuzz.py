@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastlr.errors import InputError
-from fastlr.featurisers.tokeniser import unicode
+from fastlr.featurisers import tokeniser
 from fastlr.parts.records import Records
 from fastlr.readers.request import Request
 from fastlr.spec.layout import Layout
-from fastlr.training.selection.holdout import keyed_by_text
+from fastlr.training.splits import keyed_by_text
 
 SIZES = st.sampled_from([1, 7, 30, 1 << 20])
 TEXTS = st.text('ab é中,;|"\\\n[{', max_size=12).map("t{}".format)
@@ -28,7 +28,7 @@ def path(tmp_path_factory):
 
 def outcome(path, smallest_for_arrow, size, layout, labelled=True):
     request = Request(layout, labelled=labelled)
-    with mock.patch("fastlr.readers.tables.SMALL", smallest_for_arrow):
+    with mock.patch("fastlr.readers.chunks.SMALL", smallest_for_arrow):
         try:
             return files.read(path, request, size), +request.notes
         except InputError:
@@ -90,6 +90,6 @@ def test_keys_are_the_checksums_of_zlib(texts):
 )
 def test_sorting_marks_first_changes_no_text(piece, times):
     text = "".join(character * times for character in piece) + piece * times
-    assert unicodedata.normalize("NFKC", unicode._presorted(text)) == unicodedata.normalize(
+    assert unicodedata.normalize("NFKC", tokeniser._presorted(text)) == unicodedata.normalize(
         "NFKC", text
     )

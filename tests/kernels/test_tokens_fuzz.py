@@ -8,10 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastlr import TextVectorizer
-from fastlr.featurisers.tokeniser import hashing
-from fastlr.featurisers.tokeniser.unicode import fold, kind_of
+from fastlr.featurisers import tokeniser
+from fastlr.featurisers.tokeniser import fold, kind_of
 from fastlr.parts.columns import Strings
-from fastlr.spec.recipe import Recipe
+from fastlr.spec.options import Recipe
 
 MASK = 2**64 - 1
 MIXER = 0x9E3779B97F4A7C15
@@ -67,14 +67,14 @@ def plain_counts(text, buckets):
 @given(texts)
 @example("\u0130\u0323")  # decomposing moves the dot below in between the I and its own dot
 def test_tokens(text):
-    assert hashing.tokenize(text) == plain_tokens(text)
-    assert hashing.tokenize(unicodedata.normalize("NFD", text)) == plain_tokens(text)
+    assert tokeniser.tokenize(text) == plain_tokens(text)
+    assert tokeniser.tokenize(unicodedata.normalize("NFD", text)) == plain_tokens(text)
 
 
 @given(st.lists(texts, max_size=4), st.sampled_from([8, 4096, 2**24]))
 def test_counts(documents, buckets):
     grams = Recipe(ngrams=3, char_ngrams=(2, 3), n_features=buckets).grams
-    batch = hashing.count(Strings.of(documents), grams)
+    batch = tokeniser.count_ngrams(Strings.of(documents), grams)
     for row, text in enumerate(documents):
         entries = slice(*batch.indptr[row : row + 2])
         found = list(

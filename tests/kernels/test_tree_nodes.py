@@ -6,15 +6,15 @@ import reference
 import scipy.sparse as sp
 
 from fastlr import LogisticRegression
-from fastlr.spec.shape import Shape
+from fastlr.model.scorers.tree import TreeShape
 
-WHOLE = "fastlr.training.learners.tree.whole"
+WHOLE = "fastlr.training.learners.tree"
 C = 10.0
 
 
 @pytest.fixture(autouse=True)
 def three_levels(monkeypatch):
-    monkeypatch.setattr(Shape, "of", lambda labels: Shape((1, 2, 5, labels)))
+    monkeypatch.setattr(TreeShape, "of", lambda labels: TreeShape((1, 2, 5, labels)))
 
 
 def fitted(each, weighted=False, **settings):
@@ -73,19 +73,19 @@ def test_finite_differences_find_no_slope_at_a_node():
 def test_the_gap_holds_for_the_pruned_weights(patience, monkeypatch):
     whole = fitted(3, tol=1e-3)[0]._model
     monkeypatch.setattr(f"{WHOLE}._UNPRUNED_WEIGHTS", 0)
-    monkeypatch.setattr("fastlr.training.learners.tree.nodes._PATIENCE", patience)
+    monkeypatch.setattr("fastlr.training.learners.tree_nodes._PATIENCE", patience)
     model, *data = fitted(3, tol=1e-3)
     assert model._model.scorer.nonzeros < 0.7 * whole.scorer.nonzeros
     assert model._model.report.gap <= 1e-3 < true_gap(model, *data) <= model.gap_ < 0.041
 
-    monkeypatch.setattr("fastlr.kernels.tree.pruning._DEAREST", model.gap_ / 3)
+    monkeypatch.setattr("fastlr.kernels.tree_fit._DEAREST", model.gap_ / 3)
     gentler, *data = fitted(3, tol=1e-3)
     assert true_gap(gentler, *data) <= gentler.gap_ <= 1e-3 + model.gap_ / 3
     assert model._model.scorer.nonzeros < gentler._model.scorer.nonzeros < whole.scorer.nonzeros
 
 
 def test_labels_that_share_words_share_a_leaf(monkeypatch):
-    monkeypatch.setattr(Shape, "of", lambda labels: Shape((1, 4, labels)))
+    monkeypatch.setattr(TreeShape, "of", lambda labels: TreeShape((1, 4, labels)))
     X, y = reference.many_labels(3000, 40, 5000)
     labels = LogisticRegression(multi_class="tree").fit(X, y)._model.scorer.labels
     assert (

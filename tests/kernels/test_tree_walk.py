@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fastlr import LogisticRegression
 from fastlr.data.validation import validated
 from fastlr.model.scorers.scorer import Shortlist
-from fastlr.spec.shape import Shape
+from fastlr.model.scorers.tree import TreeShape
 
 X, y = reference.many_labels(600, 130, 400)
 ROWS = X[:60].multiply(np.arange(60)[:, None] > 0).tocsr()  # the first has no feature
@@ -19,7 +19,7 @@ BATCH = validated(ROWS, 1, training=False)
 
 
 def tree_of(levels, trees, monkeypatch):
-    monkeypatch.setattr(Shape, "of", lambda labels: Shape((*levels, labels)))
+    monkeypatch.setattr(TreeShape, "of", lambda labels: TreeShape((*levels, labels)))
     model = LogisticRegression(10, multi_class="tree", tol=1e-2, n_trees=trees).fit(X, y)
     return replace(model._model.scorer, tau=0.4)
 
@@ -70,4 +70,4 @@ def test_best_places_are_those_of_a_stable_sort(width, k, distinct, seed):
 
 @given(st.integers(2, 5_000_000))
 def test_every_count_of_labels_has_a_sound_shape(labels):
-    assert Shape.of(labels).is_sound
+    assert TreeShape.of(labels).is_sound

@@ -14,7 +14,7 @@ from files import FORMATS, TYPED, put, read, rows, write
 
 import fastlr
 from fastlr.errors import InputError
-from fastlr.model.matching import Matcher
+from fastlr.parts.labels import Matcher
 
 QUICK = "-o", "m", "--ngrams", 1, "-C", 10
 pytestmark = pytest.mark.usefixtures("either_parser")

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastlr.errors import InputError
+from fastlr.readers.chunks import Chunk
 from fastlr.readers.opening import open_file
 from fastlr.readers.request import Request
 from fastlr.readers.source import Block, Source
-from fastlr.readers.tables import Chunk
 from fastlr.spec.layout import Layout
 
 ROWS = [

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastlr
-from fastlr.data import vw
+from fastlr.data import vw_lines
 from fastlr.errors import InputError
 
 LINES = "".join(
@@ -21,8 +21,8 @@ LINES = "".join(
 def parsed(text):
     """(labels, weight, {name: value}) for each row."""
     text = text.encode() + b"\n"
-    batch, _ = vw.rows_of(text, lambda _, problem: InputError(problem), labelled=True)
-    names, found = vw.spellings(text, batch.indices), []
+    batch, _ = vw_lines.rows_of(text, lambda _, problem: InputError(problem), labelled=True)
+    names, found = vw_lines.spellings(text, batch.indices), []
     for row in range(len(batch)):
         labels, entries = batch.labels[row : row + 1], slice(*batch.indptr[row : row + 2])
         features = dict(zip(names[entries], batch.values[entries].tolist(), strict=True))
@@ -80,7 +80,9 @@ def test_against_a_plain_reading(rows):
 @given(st.text("01.e-,:|' \t\r\nafin", max_size=40))
 def test_any_text_is_read_or_refused(text):
     try:
-        batch, _ = vw.rows_of(text.encode() + b"\n", lambda _, x: InputError(x), labelled=True)
+        batch, _ = vw_lines.rows_of(
+            text.encode() + b"\n", lambda _, x: InputError(x), labelled=True
+        )
     except InputError:
         return
     assert len(batch) == sum("|" in line for line in text.splitlines())

@@ -6,8 +6,8 @@ import reference
 
 from fastlr import LogisticRegression
 from fastlr.data.validation import validated
-from fastlr.solvers import whole_hessian
-from fastlr.solvers.direct import Direct
+from fastlr.solvers import dense_newton
+from fastlr.solvers.dense_newton import DenseNewton
 from fastlr.spec.options import Options
 
 
@@ -18,7 +18,7 @@ def test_derivatives(shape, columns):
     rng, count = np.random.default_rng(0), max(shape)
     batch = validated(X, 1, training=True).with_targets(None, rng.random(200))
     y = np.eye(3)[labels].T[:count]
-    function = whole_hessian.Objective(batch, y.reshape(*shape, -1), Options(C=2.0), 1)
+    function = dense_newton.Objective(batch, y.reshape(*shape, -1), Options(C=2.0), 1)
     weights, direction = rng.standard_normal((2, *shape, columns + 1))
     here, ahead, behind = (function.at(weights + h * direction) for h in (0, 1e-5, -1e-5))
 
@@ -37,7 +37,7 @@ def test_derivatives(shape, columns):
 @pytest.mark.parametrize("C", [1, 1e4])
 @pytest.mark.parametrize(("classes", "multi_class"), [(2, "ovr"), (4, "ovr"), (4, "multinomial")])
 def test_it_ends_by_itself_within_its_gap(classes, multi_class, C, fit_intercept, monkeypatch):
-    monkeypatch.setattr(Direct, "_begin", lambda self: pytest.fail("it handed over"))
+    monkeypatch.setattr(DenseNewton, "_begin", lambda self: pytest.fail("it handed over"))
     X, y = reference.problem(300, classes=classes)
     model = LogisticRegression(C, multi_class=multi_class, fit_intercept=fit_intercept).fit(X, y)
     Y, softmax = reference.targets(y), multi_class == "multinomial"

@@ -7,19 +7,19 @@ import reference
 from fastlr import LogisticRegression, TextClassifier
 from fastlr.data.subset import Subset
 from fastlr.data.validation import to_csr, validated
-from fastlr.solvers import shards
+from fastlr.solvers import sdca as shards
 from fastlr.solvers.wave import aligned
 from fastlr.spec.plan import make_plan
-from fastlr.training.learners.flat import sampling as class_sampling
-from fastlr.training.learners.flat import tables
-from fastlr.training.selection import sampling as row_sampling
+from fastlr.training import splits as row_sampling
+from fastlr.training.learners import flat as class_sampling
+from fastlr.training.learners import flat_waves
 
 
 @pytest.mark.parametrize("width", [1, 16])
 def test_merging_gives_every_shard_the_mean(width):
     every = np.random.default_rng(0).standard_normal((4, 2, 37, width))
     weights, copies = aligned(every[0]), aligned(every[1:])
-    shards.merge(weights, copies, np.array([1]), 2)
+    shards._average_copies(weights, copies, np.array([1]), 2)
     for merged, before in zip([weights, *copies], every, strict=True):
         np.testing.assert_allclose(merged[1], every[:, 1].mean(axis=0), atol=1e-15)
         np.testing.assert_array_equal(merged[0], before[0])
@@ -30,7 +30,9 @@ def test_many_shards_prove_the_same_optimum_on_any_threads(classes, multi_class,
     X, y = reference.text_like(6000, 600, classes)
     model = LogisticRegression(0.3, multi_class=multi_class, solver="sdca")
     plain = model.fit(X, y).predict_proba(X)
-    monkeypatch.setattr(shards, "cut_of", lambda batch, wave, most: shards.Cut(min(most, 8), 32))
+    monkeypatch.setattr(
+        shards, "cut_of", lambda batch, wave, most: shards.Sharding(min(most, 8), 32)
+    )
     one, every = (model.set_params(n_jobs=n).fit(X, y).predict_proba(X) for n in (1, None))
     np.testing.assert_array_equal(one, every)
     assert model.gap_ <= 1e-4
@@ -48,7 +50,7 @@ def test_a_subset_selects_what_scipy_selects():
 def test_pruning_keeps_the_largest(keep):
     block = np.random.default_rng(0).standard_normal((20_001, 16))
     sizes = abs(block[:-1, :11]).copy()
-    kept = tables._prune(block, 11, keep).toarray()
+    kept = flat_waves._prune(block, 11, keep).toarray()
     np.testing.assert_array_equal(kept != 0, sizes >= np.sort(sizes, None)[-keep:][0])
     np.testing.assert_array_equal(kept, block[:-1, :11])
 

@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastlr.data import values
-from fastlr.kernels import table_rows
-from fastlr.parts.cells import as_strings, as_vectors
+from fastlr.data import cell_values
+from fastlr.kernels.cells import bin_values, count_to_two, hash_rows
+from fastlr.parts.columns import as_strings, as_vectors
 from fastlr.spec.arrays import Rows
 from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.training.whole_rows.kinds import Column, knots_of
@@ -34,7 +34,7 @@ NAN = float("nan")
     ],
 )
 def test_numbers(cells, numbers, strays, doubtful):
-    found = values.numbers_of(as_strings(cells))
+    found = cell_values.numbers_of(as_strings(cells))
     np.testing.assert_array_equal(found.numbers, numbers)
     assert (found.strays, found.doubtful) == (strays, doubtful)
 
@@ -42,7 +42,7 @@ def test_numbers(cells, numbers, strays, doubtful):
 @given(st.lists(st.floats(-1e30, 1e30).map(lambda x: round(x, 3)) | st.floats(1e-30, 1e30)))
 def test_typed_numbers_are_themselves_whatever_training_wrote(numbers):
     for cells in numbers, pa.array(numbers, pa.float64()):
-        found = values.numbers_of(as_strings(cells), values.DECIMAL_COMMA)
+        found = cell_values.numbers_of(as_strings(cells), cell_values.DECIMAL_COMMA)
         np.testing.assert_allclose(found.numbers, numbers, rtol=1e-14)
 
 
@@ -64,7 +64,7 @@ MOMENTS = st.datetimes(datetime.datetime(1971, 1, 1), datetime.datetime(2060, 1,
 @given(st.lists(MOMENTS), st.sampled_from(sorted(FORMS)))
 def test_dates(moments, form):
     moments = [datetime.datetime(2024, 1, 31), *moments]  # which shows the order
-    found = values.dates_of(as_strings([moment.strftime(form) for moment in moments]))
+    found = cell_values.dates_of(as_strings([moment.strftime(form) for moment in moments]))
     seconds = np.array(moments, "M8[us]").astype("M8[s]").astype(np.int64)
     np.testing.assert_array_equal(found.numbers, seconds // FORMS[form] * FORMS[form])
     assert found.strays == found.doubtful == 0
@@ -72,7 +72,7 @@ def test_dates(moments, form):
 
 def test_zones_unix_times_and_what_is_no_date():
     same = ["2024-03-01 02:30+02:30", "2024-02-29T19:00:00-0500", "1709251200", "1709251200000"]
-    found = values.dates_of(
+    found = cell_values.dates_of(
         as_strings([*same, "2023-02-29", "13/13/2024", "soon", "5", "1.2.3.4:x"])
     )
     np.testing.assert_array_equal(found.numbers, [1709251200] * 4 + [NAN] * 5)
@@ -81,15 +81,15 @@ def test_zones_unix_times_and_what_is_no_date():
 
 def test_an_open_order_is_that_of_training_or_else_is_counted():
     cells = as_strings(["01/02/2024", "03/03/2024"])
-    assert values.dates_of(cells).doubtful == 1
-    assert values.dates_of(cells, values.DAY_FIRST).numbers[0] == 1706745600
+    assert cell_values.dates_of(cells).doubtful == 1
+    assert cell_values.dates_of(cells, cell_values.DAY_FIRST).numbers[0] == 1706745600
 
 
 @given(st.lists(st.text("0123456789.,:-+/ eTZjan(%é", max_size=24), min_size=1))
 def test_any_cell_is_read_or_counted(cells):
     array = as_strings(cells)
-    for found in values.numbers_of(array), values.dates_of(array):
-        filled = values.hashes_of(array) != 0
+    for found in cell_values.numbers_of(array), cell_values.dates_of(array):
+        filled = cell_values.hashes_of(array) != 0
         assert found.strays == np.count_nonzero(np.isnan(found.numbers) & filled)
         assert not np.isinf(found.numbers).any()
 
@@ -102,17 +102,17 @@ def test_spellings_of_one_category():
         ["true", True],
         ["Café", "CAFÉ"],
     ]
-    hashes = [set(values.hashes_of(as_strings(group)).tolist()) for group in groups]
+    hashes = [set(cell_values.hashes_of(as_strings(group)).tolist()) for group in groups]
     assert all(len(each) == 1 for each in hashes)
     assert len(set.union(*hashes)) == len(groups)
-    assert not values.hashes_of(as_strings(["", None, NAN, "NA", " "])).any()
+    assert not cell_values.hashes_of(as_strings(["", None, NAN, "NA", " "])).any()
 
 
 def test_vectors_typed_and_written():
     lists = [[1, 2.5], None, [-3, 4e-2]]
     written = as_strings(["[1, 2.5]", "", "[-3.  4e-02]"])
     for array in as_vectors(lists), as_vectors(pa.array(lists)), written:
-        lengths, numbers = values.vectors_of(array)
+        lengths, numbers = cell_values.vectors_of(array)
         assert lengths.tolist() == [2, 0, 2]
         np.testing.assert_array_equal(numbers, np.float32([1, 2.5, -3, 4e-2]))
 
@@ -121,7 +121,7 @@ def test_bins_and_trend_match_numpy():
     rng = np.random.default_rng(0)
     knots, numbers = knots_of(rng.lognormal(size=1000)), rng.normal(1, 9, 500)
     bins, trend = np.empty(500, np.uint64), np.empty(500, np.float32)
-    table_rows.bin_values(numbers, knots, bins, trend)
+    bin_values(numbers, knots, bins, trend)
     np.testing.assert_array_equal(bins, np.searchsorted(knots[1:-1], numbers, "right") + 1)
     np.testing.assert_allclose(trend, np.interp(numbers, knots, np.linspace(-1, 1, 17)), atol=1e-6)
 
@@ -135,7 +135,7 @@ def test_terms_in_one_bucket_are_added_up():
     def hashed(slots):
         out = Rows(np.empty(count + 1, np.int64), *(np.empty(6 * count, x) for x in ("i4", "f4")))
         scratch = np.empty(slots, np.int64), np.zeros(1 << 15, np.uint16)
-        table_rows.hash_rows(codes, terms, np.empty((0, 2), np.int64), 0.0, *scratch, out)
+        hash_rows(codes, terms, np.empty((0, 2), np.int64), 0.0, *scratch, out)
         return sp.csr_matrix((out.values, out.indices, out.indptr), (count, HASHED_FEATURES))
 
     merged, plain = hashed(64), hashed(0)
@@ -149,7 +149,7 @@ def test_terms_in_one_bucket_are_added_up():
 def test_buckets_are_counted_up_to_two(parts):
     counts = np.zeros(100, np.uint8)
     for buckets in parts:
-        table_rows.count_to_two(np.array(buckets, np.int32), counts)
+        count_to_two(np.array(buckets, np.int32), counts)
     assert counts.tolist() == [min(2, sum(x.count(k) for x in parts)) for k in range(100)]
 
 

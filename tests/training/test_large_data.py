@@ -18,20 +18,20 @@ import pytest
 import reference
 from sklearn.datasets import dump_svmlight_file
 
-from fastlr import DataWarning, LogisticRegression, fit_files, jobs, load
-from fastlr.data.local import OnDisk
+from fastlr import DataWarning, LogisticRegression, fit_files, load, loading
+from fastlr.data.dataset import OnDisk
 from fastlr.errors import InputError
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.batch import Batch
-from fastlr.parts.carried import cells_of
-from fastlr.readers import shards
+from fastlr.parts.passthrough import cells_of
+from fastlr.readers import workers
 from fastlr.readers.request import Request
+from fastlr.spec.options import Recipe
 from fastlr.spec.plan import make_plan
-from fastlr.spec.recipe import Recipe
-from fastlr.training.progress import Watch
+from fastlr.training.callbacks import Callbacks
 
 TIGHT = {"tol": 1e-8}
-MOST_FOLDS = "fastlr.training.selection.search._MOST_FOLDS"  # each is the same work again
+MOST_FOLDS = "fastlr.training.search._MOST_FOLDS"  # each is the same work again
 KINDS = {
     "binary": {},
     "ovr": {},
@@ -71,7 +71,7 @@ def assert_same(model, expected):
 
 
 def test_a_small_budget_really_spills(folder):
-    with jobs.load_files([str(folder / "binary")], make_plan({"memory": "1M"})) as loaded:
+    with loading.load_files([str(folder / "binary")], make_plan({"memory": "1M"})) as loaded:
         assert isinstance(loaded.data, OnDisk)
         assert len(loaded.data.mixed()) > 4
 
@@ -133,8 +133,8 @@ def test_a_dead_worker_costs_only_time(folder, client):
         if victims:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    with jobs.load_files([str(folder / "binary")], make_plan({}), client) as loaded:
-        model = jobs.train(loaded, make_plan(TIGHT), Watch(kill))
+    with loading.load_files([str(folder / "binary")], make_plan({}), client) as loaded:
+        model = loading.train(loaded, make_plan(TIGHT), Callbacks(kill))
     assert not victims
     expected = fit_files(folder / "binary", LogisticRegression(**TIGHT))
     np.testing.assert_allclose(model.scorer.coef(), expected.coef_, atol=5e-3)
@@ -142,7 +142,7 @@ def test_a_dead_worker_costs_only_time(folder, client):
 
 
 def test_a_column_goes_along_on_a_cluster(folder, client):
-    data, *_ = shards.read(client, [str(folder / "text.csv")], Request(carried=("label",)))
+    data, *_ = workers.read(client, [str(folder / "text.csv")], Request(passthrough=("label",)))
     batches = list(data.each(Ngrams(Recipe(weighting="count")).transform))
     assert sum(map(len, batches)) == 6000
     for batch in batches:
@@ -200,12 +200,12 @@ def test_a_run_that_is_stopped_after_every_epoch_ends_on_the_same_bits(
         raise Killed
 
     plan = make_plan({"max_iter": 14, "memory": memory, **settings})
-    with jobs.load_files([str(folder / "ovr")], plan) as loaded:
-        expected = jobs.train(loaded, plan, Watch())
+    with loading.load_files([str(folder / "ovr")], plan) as loaded:
+        expected = loading.train(loaded, plan, Callbacks())
         for _ in expected.report.history:
             with pytest.raises(Killed):
-                jobs.train(loaded, plan, Watch(stop, tmp_path))
-        model = jobs.train(loaded, plan, Watch(stop, tmp_path))
+                loading.train(loaded, plan, Callbacks(stop, tmp_path))
+        model = loading.train(loaded, plan, Callbacks(stop, tmp_path))
     np.testing.assert_array_equal(model.scorer.table, expected.scorer.table)
 
 
@@ -264,7 +264,7 @@ def test_an_adaptive_cluster_is_given_work_to_start_on(folder):
 
 
 def test_a_part_is_pickled_without_its_views(folder):
-    with jobs.load_files([str(folder / "binary")], make_plan({})) as loaded:
+    with loading.load_files([str(folder / "binary")], make_plan({})) as loaded:
         (part, *_) = loaded.data.held
     size, rows = len(pickle.dumps(part)), part.rows
     assert len(pickle.dumps(part)) == size

@@ -3,7 +3,7 @@ import pytest
 import reference
 
 from fastlr import LogisticRegression
-from fastlr.training.selection.search import GRID
+from fastlr.training.search import GRID
 
 
 @pytest.mark.parametrize(("classes", "multi_class"), [(2, "ovr"), (4, "ovr"), (4, "multinomial")])

@@ -8,10 +8,10 @@ import pytest
 import reference
 from sklearn.datasets import dump_svmlight_file
 
-from fastlr import LogisticRegression, fit_files, jobs
+from fastlr import LogisticRegression, fit_files, loading
 from fastlr.errors import InputError
 from fastlr.spec.plan import make_plan
-from fastlr.training.progress import Watch
+from fastlr.training.callbacks import Callbacks
 
 X, Y = reference.many_labels(4000, 300, each=2)
 TREE = {"C": 10, "multi_class": "tree", "tol": 1e-3}
@@ -36,14 +36,14 @@ def test_the_same_bits(path, expected, elsewhere):
 
 
 def test_auto(path, elsewhere, monkeypatch):
-    monkeypatch.setattr("fastlr.training.selection.search._MOST_FOLDS", 1)
+    monkeypatch.setattr("fastlr.training.search._MOST_FOLDS", 1)
     estimator = LogisticRegression("auto", multi_class="tree", tol=1e-2)
     model, expected = fit_files(path, estimator, **elsewhere), fit_files(path, estimator)
     np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-6)
 
 
 def test_nodes_whose_rows_do_not_fit_are_streamed(path, expected, elsewhere, monkeypatch):
-    monkeypatch.setattr("fastlr.training.learners.tree.schedule.budget", lambda examples: 100_000)
+    monkeypatch.setattr("fastlr.training.learners.tree_schedule.budget", lambda examples: 100_000)
     model = fit_files(path, LogisticRegression(**TREE), **elsewhere)
     assert model.gap_ <= 1.01e-3
     assert 0 < np.abs(model.predict_proba(X) - expected.predict_proba(X)).max() < 0.05
@@ -56,8 +56,8 @@ def test_a_dead_worker_costs_only_time(path, expected, client):
         if victims:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    with jobs.load_files([str(path)], make_plan({}), client) as loaded:
-        model = jobs.train(loaded, make_plan(TREE), Watch(kill))
+    with loading.load_files([str(path)], make_plan({}), client) as loaded:
+        model = loading.train(loaded, make_plan(TREE), Callbacks(kill))
     assert not victims
     np.testing.assert_array_equal(
         model.scorer.weights.values, expected._model.scorer.weights.values
@@ -81,9 +81,9 @@ class Killed(Exception):
 def test_a_run_that_is_stopped_again_and_again_ends_on_the_same_bits(
     path, streamed, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fastlr.training.learners.tree.schedule._SMALLEST_JOB", 50_000)
+    monkeypatch.setattr("fastlr.training.learners.tree_schedule._SMALLEST_JOB", 50_000)
     if streamed:
-        monkeypatch.setattr("fastlr.training.learners.tree.schedule.budget", lambda _: 100_000)
+        monkeypatch.setattr("fastlr.training.learners.tree_schedule.budget", lambda _: 100_000)
     plan, saved = make_plan({**TREE, "n_trees": 2, "n_jobs": 1}), []
 
     def stop_after_new_work(stage, epoch):
@@ -91,16 +91,16 @@ def test_a_run_that_is_stopped_again_and_again_ends_on_the_same_bits(
             saved.append(files)
             raise Killed
 
-    with jobs.load_files([str(path)], plan) as loaded:
-        whole = jobs.train(loaded, plan, Watch())
+    with loading.load_files([str(path)], plan) as loaded:
+        whole = loading.train(loaded, plan, Callbacks())
         for _ in range(3):
             with pytest.raises(Killed):
-                jobs.train(loaded, plan, Watch(stop_after_new_work, tmp_path))
-        model = jobs.train(loaded, plan, Watch(checkpoint=tmp_path))
-        monkeypatch.setattr("fastlr.training.learners.tree.nodes.Nodes.fit", None)
-        again = jobs.train(loaded, plan, Watch(checkpoint=tmp_path))
+                loading.train(loaded, plan, Callbacks(stop_after_new_work, tmp_path))
+        model = loading.train(loaded, plan, Callbacks(checkpoint=tmp_path))
+        monkeypatch.setattr("fastlr.training.learners.tree_nodes.Nodes.fit", None)
+        again = loading.train(loaded, plan, Callbacks(checkpoint=tmp_path))
         with pytest.raises(InputError, match="other data, options"):
-            jobs.train(loaded, make_plan(TREE), Watch(checkpoint=tmp_path))
+            loading.train(loaded, make_plan(TREE), Callbacks(checkpoint=tmp_path))
     for resumed in model, again:
         np.testing.assert_array_equal(resumed.scorer.weights.values, whole.scorer.weights.values)
         np.testing.assert_array_equal(resumed.scorer.intercepts, whole.scorer.intercepts)

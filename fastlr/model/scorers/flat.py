@@ -9,10 +9,10 @@ import numpy as np
 
 from fastlr.data.subset import Subset
 from fastlr.model.scorers.scorer import Scorer, Terms, largest
-from fastlr.parts.batch import Batch
-from fastlr.parts.dense import DenseRows, check_row
-from fastlr.runtime import archive, blas
+from fastlr.parts.batch import Batch, DenseRows, check_row
+from fastlr.runtime import archive
 from fastlr.runtime import sparse as sp
+from fastlr.runtime.threads import blas_product
 from fastlr.spec.arrays import offsets, read_only
 
 _FULL = 0.9
@@ -83,7 +83,7 @@ class Flat(Scorer):
         return self.subset is None and not sp.issparse(self.table)
 
     def _dense_scores(self, rows: DenseRows, threads: int) -> np.ndarray:
-        scores = blas.product(rows.values, self.table, threads)
+        scores = blas_product(rows.values, self.table, threads)
         if not np.isfinite(scores).all():
             for row in np.flatnonzero(~np.isfinite(scores).all(axis=1)):
                 values = rows.values[row].astype(np.float64)
@@ -100,9 +100,9 @@ class Flat(Scorer):
         batch = self._selected(batch)
         intercept = self.intercept.astype(np.float64)
         if sp.issparse(self.table):
-            table = scoring.Table(*self._sparse_arrays, intercept)
+            table = scoring.WeightTable(*self._sparse_arrays, intercept)
         else:
-            table = scoring.Table.dense(self.table, intercept)
+            table = scoring.WeightTable.dense(self.table, intercept)
         out = np.empty((len(batch), self.outputs))
         chunks = batch.chunks(threads)
         work = batch.nonzeros + out.size

@@ -38,10 +38,10 @@ class Shortlist(NamedTuple):
             return self.scores.argmax(axis=1)[:, None]
         if self.scores.shape[1] <= _SHORT and self.scores.size <= _FEW:
             return np.argsort(-self.scores, axis=1, kind="stable")[:, :k]
-        from fastlr.kernels import ranking  # so that a model can be described without Numba
+        from fastlr.kernels import scoring  # so that a model can be described without Numba
 
         best = np.empty((len(self.scores), min(k, self.scores.shape[1])), np.int64)
-        ranking.best_places(np.ascontiguousarray(self.scores), best)
+        scoring.best_places(np.ascontiguousarray(self.scores), best)
         return best
 
 

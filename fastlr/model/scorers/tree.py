@@ -1,23 +1,31 @@
-"""A probabilistic label tree, or the mean of several (Jasinska et al. 2016).
+"""A probabilistic label tree, or the mean of several (Jasinska et al. 2016): its shape, its
+weights, and scoring by it.
 
 A label's score is the mean over trees of Σ ln σ(z) along its path, less τ · ln(its rows).
 """
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastlr.model.scorers import tree_weights
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms, largest
-from fastlr.model.scorers.tree_weights import Weights
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
 from fastlr.runtime import sparse as sp
 from fastlr.spec.arrays import offsets, read_only
-from fastlr.spec.shape import Shape
+
+MOST_CHILDREN = 256  # so that a byte names a child
+
+_MOST_LEVELS = 8
+_LEAF = 128  # labels; wider leaves are more accurate, and narrower ones quicker
+_BLOCK = 16  # children that are trained for the price of one
+
+MOST_WEIGHTS = 2**32 - 2  # the hash tables point to them in 32 bits
 
 _CELLS_A_FEATURE = 2  # most look-ups miss, and a miss ends at the first empty cell
 _DENSE_SHARE, _FEWEST_DENSE = 0.25, 8  # of a node's children; a lane is then quicker than a list
@@ -25,12 +33,155 @@ _LARGEST_TAU = 10.0
 _WORK_A_LOOKUP = 8  # in visits of a nonzero
 
 
+def _in_blocks(children: float) -> int:
+    return _BLOCK * max(round(children / _BLOCK), 1)
+
+
+@dataclass(frozen=True)
+class TreeShape:
+    """The nodes of a level are dealt to those above in runs of equal length, give or take one.
+
+    A slot numbers a node or a label: first the root, then each level in turn, and last the labels.
+    A label's position is its place within that last level. A leaf is a node whose children are
+    labels.
+    """
+
+    levels: tuple[int, ...]  # from 1, the root, to the number of labels
+
+    @staticmethod
+    def of(labels: int) -> "TreeShape":
+        """As shallow as it can be, for each level costs accuracy."""
+        leaves = -(-labels // _LEAF)
+        if leaves == 1:
+            return TreeShape((1, labels))
+        if leaves <= MOST_CHILDREN:
+            return TreeShape((1, leaves if leaves < _BLOCK else _in_blocks(leaves), labels))
+        top = _in_blocks(math.sqrt(leaves))
+        return TreeShape((1, top, top * _in_blocks(leaves / top), labels))
+
+    @property
+    def labels(self) -> int:
+        return self.levels[-1]
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.levels[:-1])
+
+    @property
+    def is_sound(self) -> bool:
+        pairs = list(itertools.pairwise(self.levels))
+        rising = all(a <= b <= a * MOST_CHILDREN for a, b in pairs)
+        return 0 < len(pairs) <= _MOST_LEVELS and self.levels[0] == 1 and rising
+
+    @cached_property
+    def first_slots(self) -> np.ndarray:
+        """Of each level, and one past the last."""
+        return offsets(np.array(self.levels))
+
+    @cached_property
+    def first_children(self) -> np.ndarray:
+        """Node n has the slots `first_children[n]` to `first_children[n + 1]`."""
+        pairs = itertools.pairwise(self.levels)
+        return 1 + offsets(np.concatenate([np.diff(np.arange(a + 1) * b // a) for a, b in pairs]))
+
+    @cached_property
+    def fanouts(self) -> np.ndarray:
+        return np.diff(self.first_children)
+
+    @cached_property
+    def parents(self) -> np.ndarray:
+        """Of each slot; the root is its own."""
+        return np.append(0, np.repeat(np.arange(self.nodes), self.fanouts))
+
+    def edges(self, level: int) -> np.ndarray:
+        """The positions at which the labels under each slot of a level start, and the last end."""
+        slots = np.arange(self.first_slots[level], self.first_slots[level + 1] + 1)
+        for _ in self.levels[level + 1 :]:
+            slots = self.first_children[slots]
+        return slots - self.nodes
+
+    @cached_property
+    def spans(self) -> np.ndarray:
+        """(slots, 2): the first position under each slot, and one past its last."""
+        edges = [self.edges(level) for level in range(len(self.levels))]
+        return np.concatenate([np.column_stack([each[:-1], each[1:]]) for each in edges])
+
+    def child_edges(self, node: int) -> np.ndarray:
+        """The positions at which the labels under each child of a node start, and the last end."""
+        children = slice(*self.first_children[node : node + 2])
+        return np.append(self.spans[children, 0], self.spans[node, 1])
+
+    def path(self, position: int) -> list[int]:
+        """The slots from a label up to a child of the root."""
+        slots = [self.nodes + position]
+        while parent := int(self.parents[slots[-1]]):
+            slots.append(parent)
+        return slots
+
+
+class Weights(NamedTuple):
+    features: np.ndarray  # uint32, rising within a node
+    counts: np.ndarray  # uint16: how many weights each feature has
+    children: np.ndarray  # uint8
+    values: np.ndarray  # float32
+
+    def stored(self, node_sizes: np.ndarray) -> archive.Arrays:
+        gaps, firsts = np.diff(self.features, prepend=np.uint32(0)), offsets(node_sizes)[:-1]
+        firsts = firsts[node_sizes > 0]
+        gaps[firsts] = self.features[firsts]
+        bits = self.values.view(np.uint32)
+        arrays = {
+            "node_sizes": archive.narrowest(node_sizes),
+            "node_features": archive.narrowest(gaps),
+            "weight_counts": archive.narrowest(self.counts),
+            "weight_children": self.children,
+        }
+        if np.bitwise_or.reduce(bits) & 0xFFFF:
+            return {**arrays, "weights": self.values}
+        return {**arrays, "weight_halves": (bits >> 16).astype(np.uint16)}
+
+
+def _values(arrays: archive.Arrays) -> np.ndarray:
+    if "weight_halves" not in arrays:
+        return arrays["weights"]
+    halves = archive.counts(arrays, "weight_halves")
+    archive.check(halves.dtype == np.uint16, "weight_halves")
+    return np.left_shift(halves, 16, dtype=np.uint32).view(np.float32)
+
+
+def _restored_weights(
+    arrays: archive.Arrays, fanouts: np.ndarray, n_features: int
+) -> tuple[np.ndarray, Weights]:
+    """The sizes of nodes that have these `fanouts`, and their weights."""
+    names = "node_sizes", "node_features", "weight_counts", "weight_children"
+    sizes, gaps, counts, children = (archive.counts(arrays, name) for name in names)
+    sizes, values = sizes.astype(np.int64), _values(arrays)
+    edges, filled = offsets(sizes), sizes > 0
+    archive.check(len(sizes) == len(fanouts) and edges[-1] == len(gaps), "node_sizes")
+
+    sums, firsts = offsets(gaps), edges[:-1][filled]
+    features = sums[1:] - np.repeat(sums[edges[:-1]], sizes)
+    rising = np.count_nonzero(gaps == 0) == np.count_nonzero(gaps[firsts] == 0)
+    archive.check(rising and features.max(initial=-1) < n_features, "node_features")
+
+    starts = offsets(counts)
+    sound = len(counts) == len(gaps) and counts.all() and counts.max(initial=0) <= MOST_CHILDREN
+    archive.check(sound and starts[-1] == len(children) <= MOST_WEIGHTS, "weight_counts")
+    largest = np.maximum.reduceat(children, starts[firsts])
+    archive.check(
+        children.dtype == np.uint8 and (largest < fanouts[filled]).all(), "weight_children"
+    )
+    sound = values.dtype == np.float32 and values.shape == children.shape
+    archive.check(sound and np.isfinite(values).all(), "weights")
+    return sizes, Weights(features.astype(np.uint32), counts.astype(np.uint16), children, values)
+
+
 @dataclass(frozen=True)
 class Tree(Scorer):
     kind = "tree"
     gives_logarithms = True
 
-    shape: Shape
+    shape: TreeShape
     labels: np.ndarray  # (trees, labels): the label at each position
     intercepts: np.ndarray  # (trees, slots)
     node_sizes: np.ndarray  # (trees · nodes,): how many features each has weights for
@@ -85,9 +236,8 @@ class Tree(Scorer):
     @cached_property
     def _forest(self) -> Any:
         # Imported late, so that a model can be described without Numba.
-        from fastlr.kernels.simd.access import aligned_zeros
-        from fastlr.kernels.simd.lanes import WIDTH
-        from fastlr.kernels.tree import walk
+        from fastlr.kernels import beam_search
+        from fastlr.kernels.simd import WIDTH, aligned_zeros
 
         shape, (features, counts, children, values) = self.shape, map(read_only, self.weights)
         tables = offsets(self.node_sizes.astype(np.int64) * _CELLS_A_FEATURE + 1)
@@ -102,8 +252,10 @@ class Tree(Scorer):
         slots = shape.first_children, shape.parents, self.labels, self._positions
         numbers = self.intercepts.astype(np.float64), -self.tau * self.log_rows
         arrays = *slots, *numbers, tables, cells.view(), children, values, dense.view()
-        forest = walk.Forest(*map(read_only, arrays))
-        walk.fill_tables(forest, self._node_edges, features, counts, dense_from, cells, dense)
+        forest = beam_search.Forest(*map(read_only, arrays))
+        beam_search.fill_tables(
+            forest, self._node_edges, features, counts, dense_from, cells, dense
+        )
         return forest
 
     def _cut(self, batch: Batch, nodes: int, threads: int) -> tuple[np.ndarray, int, np.ndarray]:
@@ -118,13 +270,13 @@ class Tree(Scorer):
         )
 
     def scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        from fastlr.kernels.tree import walk
+        from fastlr.kernels import beam_search
 
         out = np.empty((len(batch), self.outputs))
         chunks, work, found = self._cut(batch, len(self.node_sizes), threads)
         paths = np.empty((len(found), self.shape.nodes + self.outputs))
         arguments = batch.rows, chunks, self._forest, found, paths, out
-        walk.score_all.run(range(len(found)), *arguments, threads=threads, work=work)
+        beam_search.score_all.run(range(len(found)), *arguments, threads=threads, work=work)
         return out
 
     @cached_property
@@ -140,7 +292,7 @@ class Tree(Scorer):
         return min(self._beam_for(k) * -(-self.outputs // self.shape.levels[-2]), self.outputs)
 
     def top(self, batch: Batch, k: int, threads: int = 1) -> Shortlist:
-        from fastlr.kernels.tree import walk
+        from fastlr.kernels import beam_search
 
         beam, trees, widest = self._beam_for(k), self.trees, self._widest
         reached = beam * (self.outputs // self.shape.levels[-2])
@@ -148,7 +300,7 @@ class Tree(Scorer):
         opened = trees * sum(min(beam + nominees, nodes) for nodes in self.shape.levels[:-1])
         chunks, work, found = self._cut(batch, opened, threads)
         count = len(found)
-        room = walk.Room(
+        room = beam_search.Room(
             opened=np.zeros((count, len(self.node_sizes)), np.int64),
             trail=np.empty((count, 1 + opened), np.int64),
             paths=np.empty((count, 1 + opened * widest)),
@@ -161,7 +313,7 @@ class Tree(Scorer):
         scores = np.empty((len(batch), self.listed(k)))
         ids = np.empty(scores.shape, np.int32)
         arguments = batch.rows, chunks, self._forest, room, widest, scores, ids
-        walk.shortlist.run(range(count), *arguments, threads=threads, work=work)
+        beam_search.shortlist.run(range(count), *arguments, threads=threads, work=work)
         return Shortlist(scores, ids)
 
     @cached_property
@@ -240,7 +392,7 @@ class Tree(Scorer):
             archive.counts(arrays, name) for name in ("levels", "labels", "label_rows", "beam")
         )
         intercepts, tau = archive.floats(arrays, "intercepts"), archive.floats(arrays, "tau")
-        shape = Shape(tuple(levels.tolist()))
+        shape = TreeShape(tuple(levels.tolist()))
         archive.check(shape.is_sound and shape.labels == len(rows), "levels")
         trees = len(labels) // shape.labels
         archive.check(trees and len(labels) == trees * shape.labels, "labels")
@@ -249,7 +401,7 @@ class Tree(Scorer):
         archive.check(intercepts.shape == (trees, shape.nodes + shape.labels), "intercepts")
         archive.check(tau.shape == (1,) and 0 <= tau[0] <= _LARGEST_TAU, "tau")
         archive.check(beam.shape == (1,) and beam[0] > 0, "beam")
-        sizes, weights = tree_weights.restored(arrays, np.tile(shape.fanouts, trees), n_features)
+        sizes, weights = _restored_weights(arrays, np.tile(shape.fanouts, trees), n_features)
         return cls(
             shape,
             labels,

@@ -1,19 +1,78 @@
-"""JSON Lines. Arrow parses each block whose wanted keys are all there, with the types that the
-first rows have. Python parses any other, and names the line of an error."""
+"""JSON Lines, and JSON: an array of objects, or objects one after another on any number of lines.
 
+Arrow parses each block of JSON Lines whose wanted keys are all there, with the types that the first
+rows have. Python parses any other, and names the line of an error. A key may be spelled in another
+letter case from row to row.
+"""
+
+import codecs
 import functools
+import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastlr.readers import tables
-from fastlr.readers.formats import objects
-from fastlr.readers.formats.objects import Numbered
+from fastlr.parts.columns import Decimal, normal
+from fastlr.readers import chunks
+from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.source import Block, Source
-from fastlr.readers.tables import Chunk, Table, Task
+from fastlr.readers.sniffing.sample import Sample
+from fastlr.readers.source import SAMPLED_ROWS, Block, Source
+from fastlr.spec import limits
 from fastlr.spec.layout import Layout
+
+Numbered = tuple[int, dict[str, Any]]  # an object, and the line that it starts on
+
+DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+
+_CHUNK_BYTES = 1 << 20
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
+
+
+def _is_a_whole_table(row: dict[str, Any]) -> bool:
+    """As {"data": [...]} is, and what pandas writes unasked."""
+    has_text = any(isinstance(x, str) and (" " in x or key == "text") for key, x in row.items())
+    nested = (x[0] if isinstance(x, list) and x else x for x in row.values())
+    return not has_text and any(isinstance(x, dict | list) and x for x in nested)
+
+
+def sample_of(source: Source, objects: Sequence[Numbered], request: Request) -> Sample | None:
+    if request.labelled and len(objects) == 1 and _is_a_whole_table(objects[0][1]):
+        raise source.error(
+            objects[0][0],
+            "the rows are inside an object; save an array of them, as jq .KEY does, "
+            "or pandas with orient='records'",
+        )
+    columns: dict[str, list[Any]] = {}
+    spellings: dict[str, str] = {}
+    for _, row in objects:
+        for key, value in row.items():
+            if key not in columns and (first := spellings.setdefault(normal(key), key)) not in row:
+                key = first
+            columns.setdefault(key, []).append(value)
+    values = list(columns.values())
+    sample = Sample(source.name, list(columns), len(values), values.__getitem__, source.partition)
+    return sample if columns else None
+
+
+def wanted_keys(reading: Reading) -> list[str]:
+    assert reading.sample is not None
+    return [reading.sample.titles[k] for k in reading.columns]
+
+
+def wanted_values(
+    objects: Iterable[Numbered], reading: Reading
+) -> Iterator[tuple[int, Sequence[Any]]]:
+    assert reading.sample is not None
+    keys, known = wanted_keys(reading), set(reading.sample.titles)
+    for line, row in objects:
+        values = list(map(row.get, keys))
+        if None in values and not row.keys() <= known:
+            others = {normal(key): value for key, value in row.items() if key not in known}
+            values = [row.get(key, others.get(normal(key))) for key in keys]
+        yield line, values
 
 
 def _objects(source: Source, lines: Iterable[str], first: int) -> Iterator[Numbered]:
@@ -21,7 +80,7 @@ def _objects(source: Source, lines: Iterable[str], first: int) -> Iterator[Numbe
         if line.isspace():
             continue
         try:
-            row = objects.DECODER.decode(line.removeprefix("\ufeff"))
+            row = DECODER.decode(line.removeprefix("\ufeff"))
         except (ValueError, RecursionError):
             row = None
         if not isinstance(row, dict):
@@ -64,7 +123,7 @@ def _schema(reading: Reading) -> Any:
     assert reading.sample is not None
     types = [_arrow_type(reading.sample.values(k)) for k in reading.columns]
     is_known = all(kind is not None for kind in types)
-    return pa.schema(zip(objects.wanted_keys(reading), types, strict=True)) if is_known else None
+    return pa.schema(zip(wanted_keys(reading), types, strict=True)) if is_known else None
 
 
 def _by_arrow(block: Block, reading: Reading, schema: Any) -> dict[int, Any] | None:
@@ -83,25 +142,25 @@ def _by_arrow(block: Block, reading: Reading, schema: Any) -> dict[int, Any] | N
         return None
     if any(column.null_count for column in table.columns):
         return None  # the key may be there in another letter case
-    return dict(zip(reading.columns, map(tables.whole, table.columns), strict=True))
+    return dict(zip(reading.columns, map(chunks.whole, table.columns), strict=True))
 
 
 def _chunk(source: Source, reading: Reading, schema: Any, block: Block) -> Chunk:
     def by_python() -> Chunk:
         found = _objects(source, source.lines(block), block.first_line)
-        rows = list(objects.wanted_values(found, reading))
-        return tables.transposed(rows, reading.columns, source.error)
+        rows = list(wanted_values(found, reading))
+        return chunks.transposed(rows, reading.columns, source.error)
 
-    is_worth_it = len(block.text) >= tables.SMALL and block.text[:100].lstrip().startswith(b"{")
+    is_worth_it = len(block.text) >= chunks.SMALL and block.text[:100].lstrip().startswith(b"{")
     cells = _by_arrow(block, reading, schema) if is_worth_it and schema else None
     if cells is None:
         return by_python()
-    rows = tables.count_rows(cells)
+    rows = chunks.count_rows(cells)
     return Chunk(cells, lambda: block.lines_of(rows, lambda: by_python().lines()), source.error)
 
 
-def open_jsonl(source: Source, layout: Layout, request: Request) -> Table:
-    def tasks(reading: Reading, size: int) -> Iterator[Task]:
+def open_jsonl(source: Source, layout: Layout, request: Request) -> TableReader:
+    def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
         schema = reading.sample and _schema(reading)
         for block in source.blocks(layout, size):
             if reading.sample is not None:
@@ -110,5 +169,55 @@ def open_jsonl(source: Source, layout: Layout, request: Request) -> Table:
                 raise source.error(block.first_line, "the first rows have no keys to read")
 
     head = source.head(layout, lambda line: '"text"' in line and '"label"' in line).lines
-    sample = objects.sample_of(source, list(_objects(replace(source, start=0), head, 1)), request)
-    return Table(replace(layout, format="jsonl"), sample, tasks)
+    sample = sample_of(source, list(_objects(replace(source, start=0), head, 1)), request)
+    return TableReader(replace(layout, format="jsonl"), sample, tasks)
+
+
+def _texts(source: Source, layout: Layout) -> Iterator[str]:
+    line = 1
+    try:
+        for text in codecs.iterdecode(source.chunks(layout, _CHUNK_BYTES), "utf-8"):
+            line += text.count("\n")
+            yield text
+    except UnicodeDecodeError as error:
+        raise source.not_utf8(line, error) from error
+
+
+def _streamed_objects(source: Source, layout: Layout) -> Iterator[Numbered]:
+    """One at a time, so that the array is never held whole."""
+    texts, text, at, line, depth = _texts(source, layout), "", 0, 1, 0
+    while True:
+        gap = _BETWEEN_OBJECTS.match(text, at)
+        assert gap is not None
+        at, line = gap.end(), line + gap[0].count("\n")
+        depth += gap[0].count("[") - gap[0].count("]")
+        if text[at : at + 1] not in "{":
+            raise source.error(line, "this is not an object; the array must have one for each row")
+        try:
+            row, end = DECODER.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            # The object may only be cut. Doubling what is held keeps the retries linear.
+            held, fault = [text[at:]], getattr(error, "pos", at) - at
+            while sum(map(len, held)) <= 2 * len(held[0]) and (more := next(texts, "")):
+                held.append(more)
+            if len(held) == 1 and not (held[0] or depth):
+                return
+            if len(held) == 1 or len(held[0]) > limits.LONGEST_LINE:
+                cause = error.msg if isinstance(error, json.JSONDecodeError) else "too deep or long"
+                problem = f"this JSON is cut or damaged ({cause}); mend it, or save it again"
+                raise source.error(line + held[0].count("\n", 0, fault), problem) from error
+            text, at = "".join(held), 0
+        else:
+            yield line, row
+            at, line = end, line + text.count("\n", at, end)
+
+
+def open_json(source: Source, layout: Layout, request: Request) -> TableReader:
+    head, rows = chunks.peek(_streamed_objects(source, layout), SAMPLED_ROWS)
+
+    def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
+        if reading.sample is not None:
+            for run in chunks.in_runs(wanted_values(rows, reading), size):
+                yield chunks.done(chunks.transposed(run, reading.columns, source.error))
+
+    return TableReader(replace(layout, format="json"), sample_of(source, head, request), tasks)

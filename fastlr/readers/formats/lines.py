@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fastlr.errors import InputError
-from fastlr.readers import tables
+from fastlr.readers import chunks
+from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import FASTTEXT_LABEL
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.source import Block, Source
-from fastlr.readers.tables import Chunk, Table, Task
 from fastlr.spec.layout import Layout
 
 _JOINED_LABELS = re.compile(r"[,;|]?__label__", re.IGNORECASE)
@@ -45,37 +45,37 @@ def _fasttext_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
             notes[f"{source.name}: in {{}} rows, no-break spaces join the text to the label"] += 1
         label = labels if len(labels) > 1 else next(iter(labels), None)
         rows.append((number, (label, "".join(pieces[::2]))))
-    return tables.transposed(rows, (0, 1), source.error, notes)
+    return chunks.transposed(rows, (0, 1), source.error, notes)
 
 
 def _lines_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
     lines = enumerate(source.lines(block), block.first_line)
     kept = (pair for pair in lines if not (reading.labels and pair[1].isspace()))
     rows = [(number, (source.label, line.rstrip("\r\n"))) for number, line in kept]
-    return tables.transposed(rows, (0, 1), source.error)
+    return chunks.transposed(rows, (0, 1), source.error)
 
 
 def _by_blocks(
     source: Source, layout: Layout, parse: Callable[[Source, Reading, Block], Chunk]
-) -> Table:
-    def tasks(reading: Reading, size: int) -> Iterator[Task]:
+) -> TableReader:
+    def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
         for block in source.blocks(layout, size):
             yield functools.partial(parse, source, reading, block)
 
-    return Table(layout, None, tasks)
+    return TableReader(layout, None, tasks)
 
 
-def open_fasttext(source: Source, layout: Layout, request: Request) -> Table:
+def open_fasttext(source: Source, layout: Layout, request: Request) -> TableReader:
     return _by_blocks(source, replace(layout, format="fasttext"), _fasttext_chunk)
 
 
-def open_lines(source: Source, layout: Layout, request: Request) -> Table:
+def open_lines(source: Source, layout: Layout, request: Request) -> TableReader:
     if request.labelled and source.label is None:
         raise InputError(f"{source.name}: plain lines have no labels; give a file for each class")
     return _by_blocks(source, replace(layout, format="lines"), _lines_chunk)
 
 
-def open_folder(source: Source, layout: Layout, request: Request) -> Table:
+def open_folder(source: Source, layout: Layout, request: Request) -> TableReader:
     if not source.members:
         raise InputError(f"{source.name} is not a folder, so --format folder does not apply")
 
@@ -85,9 +85,9 @@ def open_folder(source: Source, layout: Layout, request: Request) -> Table:
     def error(number: int, problem: str) -> InputError:
         return source.members[number].error(1, problem)
 
-    def tasks(reading: Reading, size: int) -> Iterator[Task]:
+    def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
         rows = enumerate((member.label, text(member)) for member in source.members)
-        for run in tables.in_runs(rows, size):
-            yield tables.done(tables.transposed(run, (0, 1), error))
+        for run in chunks.in_runs(rows, size):
+            yield chunks.done(chunks.transposed(run, (0, 1), error))
 
-    return Table(replace(layout, format="folder"), None, tasks)
+    return TableReader(replace(layout, format="folder"), None, tasks)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlr.errors import InputError
-from fastlr.readers import tables
+from fastlr.readers import chunks
+from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample
 from fastlr.readers.source import SAMPLED_ROWS, Source
-from fastlr.readers.tables import Chunk, Table, Task
 from fastlr.spec.layout import Layout
 
 _BUFFER = _DICTIONARY_PAGE = 1 << 20
@@ -66,10 +66,10 @@ class _File:
 
         assert reading.sample is not None
         cells = {k: batch[reading.sample.titles[k]] for k in reading.columns}
-        rows = tables.count_rows(cells)
+        rows = chunks.count_rows(cells)
         return Chunk(cells, lambda: range(first + 1, first + 1 + rows), error)
 
-    def tasks(self, reading: Reading, size: int) -> Iterator[Task]:
+    def tasks(self, reading: Reading, size: int) -> Iterator[ChunkTask]:
         """A small row group is a task of its own; a large one is read here, a batch at a time."""
         if (sample := reading.sample) is None:
             return
@@ -86,7 +86,7 @@ class _File:
         def whole(group: int, first: int) -> Chunk:
             with self.opened() as file:
                 rows = file.read_row_group(group, names, use_threads=False)
-            return self._chunk({name: tables.whole(rows[name]) for name in names}, first, reading)
+            return self._chunk({name: chunks.whole(rows[name]) for name in names}, first, reading)
 
         for number in range(self.metadata.num_row_groups):
             group = self.metadata.row_group(number)
@@ -101,11 +101,11 @@ class _File:
                 first += rows
                 continue
             for batch in self.batches(names, at_once, [number]):
-                yield tables.done(self._chunk(batch, first, reading))
+                yield chunks.done(self._chunk(batch, first, reading))
                 first += batch.num_rows
 
 
-def open_parquet(source: Source, layout: Layout, request: Request) -> Table:
+def open_parquet(source: Source, layout: Layout, request: Request) -> TableReader:
     with _File(source).opened() as opened:
         file, names = _File(source, opened.metadata), opened.schema_arrow.names
 
@@ -114,4 +114,4 @@ def open_parquet(source: Source, layout: Layout, request: Request) -> Table:
 
     sample = Sample(source.name, names, len(names), column, source.partition, is_costly=True)
     has_rows = file.metadata.num_rows > 0
-    return Table(replace(layout, format="parquet"), sample if has_rows else None, file.tasks)
+    return TableReader(replace(layout, format="parquet"), sample if has_rows else None, file.tasks)

@@ -13,7 +13,7 @@ from fastlr.kernels import svmlight_parser as parser
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
-from fastlr.readers.sniffing.counts import Counts, check_limits, counts_of
+from fastlr.readers.sniffing.detection import Counts, check_limits, counts_of
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.runtime.threads import in_threads
 from fastlr.spec import limits

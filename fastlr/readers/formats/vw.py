@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fastlr.data import vw
+from fastlr.data import vw_lines
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Columns
@@ -29,7 +29,7 @@ def read(
 
         if not block.text.isascii():
             source.decoded(block)  # other bytes would hash to other features
-        batch, words = vw.rows_of(block.text, refusal, labelled=request.labelled)
+        batch, words = vw_lines.rows_of(block.text, refusal, labelled=request.labelled)
         if request.traced:
             lines = enumerate(block.text.splitlines(), block.first_line)
             places = source.places([number for number, line in lines if b"|" in line])

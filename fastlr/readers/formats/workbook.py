@@ -10,15 +10,15 @@ from dataclasses import replace
 from typing import Any
 
 from fastlr.errors import InputError, missing_extra
-from fastlr.readers import tables
+from fastlr.readers import chunks
+from fastlr.readers.chunks import ChunkTask, TableReader
 from fastlr.readers.delimited import Row
-from fastlr.readers.formats import grid
+from fastlr.readers.formats import csv_tsv
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import normal
 from fastlr.readers.sniffing.shape import grid_of
 from fastlr.readers.source import SAMPLED_ROWS, Source
-from fastlr.readers.tables import Table, Task
 from fastlr.spec.layout import Layout
 
 _STRINGS_SHARE = 1 / 3  # of the memory budget
@@ -92,7 +92,7 @@ def _rows(source: Source, book: Any, sheet: Any) -> Iterator[Row]:
                 yield Row(last := number, number + 1, fields)
 
 
-def open_workbook(source: Source, layout: Layout, request: Request) -> Table:
+def open_workbook(source: Source, layout: Layout, request: Request) -> TableReader:
     with _named_errors(source):
         _check_archive(source, request.memory)
     try:
@@ -107,7 +107,7 @@ def open_workbook(source: Source, layout: Layout, request: Request) -> Table:
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         sheet = _sheet(source, book, request)
     source = replace(source, name=f"{source.name}, sheet {sheet.title!r}")
-    head, rows = tables.peek(_rows(source, book, sheet), SAMPLED_ROWS)
+    head, rows = chunks.peek(_rows(source, book, sheet), SAMPLED_ROWS)
     if not head and book.worksheets[1:]:
         raise InputError(f"{source.name} is empty; name one of {book.sheetnames} with --sheet")
     width = max((len(row.fields) for row in head), default=0)
@@ -117,12 +117,12 @@ def open_workbook(source: Source, layout: Layout, request: Request) -> Table:
     if others := [name for name in book.sheetnames if name != sheet.title]:
         sample = replace(sample, hint=f". --sheet reads another sheet, such as {others[0]!r}")
 
-    def tasks(reading: Reading, size: int) -> Iterator[Task]:
+    def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
         with file:
             data = itertools.dropwhile(lambda row: row.line < first_line, rows)
-            cells = grid.wanted_cells(source, data, reading, request.notes, ragged=True)
-            for run in tables.in_runs(cells, size) if head else ():
-                yield tables.done(tables.transposed(run, reading.columns, source.error))
+            cells = csv_tsv.wanted_cells(source, data, reading, request.notes, ragged=True)
+            for run in chunks.in_runs(cells, size) if head else ():
+                yield chunks.done(chunks.transposed(run, reading.columns, source.error))
 
     layout = replace(layout, format="xlsx", sheet=sheet.title, header=sample.names is not None)
-    return Table(layout, sample if head else None, tasks)
+    return TableReader(layout, sample if head else None, tasks)

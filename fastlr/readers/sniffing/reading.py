@@ -1,15 +1,76 @@
-"""The one step that decides what is read from a table's columns, and gives its reasons."""
+"""The one step that decides which of a table's columns are read, and gives its reasons. Their kinds
+are found later, on a sample of all rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from fastlr.errors import InputError
+from fastlr.parts.columns import holds_vectors
 from fastlr.parts.labels import indicator_length, listed_labels
 from fastlr.readers.request import Request
-from fastlr.readers.sniffing import doubts, roles, whole_rows
+from fastlr.readers.sniffing import roles
 from fastlr.readers.sniffing.roles import Role
 from fastlr.readers.sniffing.sample import Sample
-from fastlr.readers.sniffing.whole_rows import Wanted
+from fastlr.spec.fields import IGNORE, TEXT
 from fastlr.spec.layout import Layout
+
+Kinds = tuple[tuple[str, str | None], ...]
+
+
+class Wanted(NamedTuple):
+    name: str  # as in training
+    column: int
+    is_list: bool
+
+
+def _wants_table(request: Request) -> bool:
+    return bool(request.given.all_columns or request.given.columns or request.remembered.columns)
+
+
+def first_kinds(sample: Sample, labels: Sequence[int], given: Layout) -> Kinds:
+    """Of a training file: every column but the label and the weight."""
+    kinds: dict[int, str | None] = {
+        sample.require(column, "--text-column"): TEXT for column in given.text_columns
+    }
+    kinds |= {sample.require(name, "--column"): kind for name, kind in given.columns or ()}
+    if taken := [k for k in (*labels, sample.weights) if k is not None and k in kinds]:
+        raise InputError(
+            f"{sample.file}: the column {sample.listed(taken)} is the label or the weight, "
+            "so it can have no kind"
+        )
+    named = {kind for _, kind in given.columns or ()} - {IGNORE}
+    rest = None if given.all_columns or not named else IGNORE
+    columns = sorted({*sample.in_use, *sample.folders, *kinds} - {*labels, sample.weights})
+    return tuple((str(sample.reference(k)), kinds.get(k, rest)) for k in columns)
+
+
+def _by_place(sample: Sample, name: str, remembered: Layout) -> int | None:
+    """With no header, the label and the weight are either in their places or left out."""
+    others = [*remembered.label_columns, remembered.weight_column]
+    gaps = [column for column in others if isinstance(column, int)]
+    width = len(remembered.columns or ()) + len(gaps)
+    if len(sample.in_use) == width - len(gaps) and sample.weights is None:
+        return int(name) - 1 - sum(gap < int(name) for gap in gaps)
+    return sample.find(name)
+
+
+def _wanted_columns(sample: Sample, kinds: Kinds, remembered: Layout) -> list[Wanted]:
+    def find(name: str) -> int | None:
+        is_by_place = remembered.header is False and remembered.columns and name.isdecimal()
+        return _by_place(sample, name, remembered) if is_by_place else sample.find(name)
+
+    places = {name: find(name) for name, kind in kinds if kind != IGNORE}
+    if missing := [repr(name) for name, column in places.items() if column is None]:
+        has = sample.listed(sample.in_use, ", ") if sample.names else "no header"
+        raise InputError(
+            f"{sample.file}: there is no column {' or '.join(missing[:8])}, which training used; "
+            f"the file has {has}"
+        )
+    if not places:
+        raise sample.refusal("no column is left to learn from", "--column")
+    found = {name: column for name, column in places.items() if column is not None}
+    return [Wanted(name, k, holds_vectors(sample.values(k))) for name, k in found.items()]
 
 
 @dataclass(frozen=True)
@@ -19,7 +80,7 @@ class Reading:
     layout: Layout  # complete
     labels: Sequence[int] = (0,)  # none, if labels are not wanted
     texts: Sequence[int] = (1,)
-    carried: Sequence[int] = ()
+    passthrough: Sequence[int] = ()
     verdicts: Sequence[int] = ()
     lists: bool = False  # whether the labels are lists, even of one
     whole_numbers: bool = False  # labels that are floats only because some are missing
@@ -34,7 +95,7 @@ class Reading:
     @property
     def wanted(self) -> set[int]:
         weights = [] if self.weights is None else [self.weights]
-        return {*self.labels, *self.inputs, *self.carried, *self.verdicts, *weights}
+        return {*self.labels, *self.inputs, *self.passthrough, *self.verdicts, *weights}
 
     @property
     def weights(self) -> int | None:
@@ -74,13 +135,13 @@ def _of_text(
     sample: Sample, layout: Layout, chosen: tuple[Role, Role], request: Request
 ) -> Reading:
     labels, texts = chosen
-    doubts.check_stand_ins(sample, labels, texts, request)
-    carried = [sample.require(column, "its name or number") for column in request.carried]
-    used = {*labels.columns, *texts.columns, *carried}
+    roles.check_stand_ins(sample, labels, texts, request)
+    passthrough = [sample.require(column, "its name or number") for column in request.passthrough]
+    used = {*labels.columns, *texts.columns, *passthrough}
     unused = [k for k in (*sample.in_use, *sample.folders) if k not in used]
-    doubts.doubt_texts(sample, texts, unused, request)
+    roles.doubt_texts(sample, texts, unused, request)
     layout = replace(layout, text_columns=tuple(map(sample.reference, texts.columns)))
-    reading = Reading(layout, (), texts.columns, carried, sample=sample)
+    reading = Reading(layout, (), texts.columns, passthrough, sample=sample)
     if not request.labelled:
         return reading
     reasons = [
@@ -90,28 +151,28 @@ def _of_text(
     reasons += ["no header"] * (sample.names is None)
     if unused:
         reasons.append(f"not used: {sample.listed(unused, ', ')} (--all-columns takes whole rows)")
-    verdicts = doubts.verdict_columns(sample, unused)
+    verdicts = roles.verdict_columns(sample, unused)
     return replace(reading, verdicts=verdicts, reasons="; ".join(reasons))
 
 
-def _of_whole_rows(sample: Sample, layout: Layout, labels: Role, request: Request) -> Reading:
+def _of_table(sample: Sample, layout: Layout, labels: Role, request: Request) -> Reading:
     remembered = request.remembered
-    kinds = remembered.columns or whole_rows.first_kinds(sample, labels.columns, request.given)
-    fields = whole_rows.wanted(sample, kinds, remembered)
+    kinds = remembered.columns or first_kinds(sample, labels.columns, request.given)
+    fields = _wanted_columns(sample, kinds, remembered)
     if request.labelled and set(labels.columns) & {field.column for field in fields}:
         raise sample.refusal("cannot tell which column is the label", "--label-column")
-    doubts.check_label(sample, labels, request)
+    roles.check_label(sample, labels, request)
     if request.labelled and labels.reason == roles.GUESSED and len(fields) > 1:
         taken = sample.listed(labels.columns)
         request.notes.doubt(f"{sample.file}: took {taken} as the label; --label-column settles it")
-    carried = [sample.require(column, "its name or number") for column in request.carried]
+    passthrough = [sample.require(column, "its name or number") for column in request.passthrough]
     reasons = [f"{_label_words(sample, labels)} ({labels.reason})"]
     reasons += ["no header"] * (sample.names is None)
-    if not whole_rows.is_asked_for(request):
+    if not _wants_table(request):
         reasons.append("no column is a text, so all are taken, as by --all-columns")
     layout = replace(layout, columns=kinds)
     return Reading(
-        layout, (), (), carried, sample=sample, reasons="; ".join(reasons), fields=fields
+        layout, (), (), passthrough, sample=sample, reasons="; ".join(reasons), fields=fields
     )
 
 
@@ -124,7 +185,7 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
         weights = sample.require(given.weight_column, "--weight-column")
         sample = replace(sample, weights=weights)
         layout = replace(layout, weight_column=sample.reference(weights))
-    is_whole = whole_rows.is_asked_for(request)
+    is_whole = _wants_table(request)
     labels, texts = (
         (Role(), Role()) if is_whole and not request.labelled else roles.choose(sample, request)
     )
@@ -134,13 +195,13 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
     has_others = len(sample.in_use) > len(labels.columns)
     lacks_text = has_others and not texts.columns and texts.reason != roles.SEVERAL
     if is_whole or (is_first and lacks_text and given.all_columns is None):
-        reading = _of_whole_rows(sample, layout, labels, request)
+        reading = _of_table(sample, layout, labels, request)
     else:
         reading = _of_text(sample, layout, (labels, texts), request)
     if not request.labelled:
         return reading
 
-    doubts.doubt_labels(sample, labels, request)
+    roles.doubt_labels(sample, labels, request)
     first, several = labels.columns[0], len(labels.columns) > 1
     floats = [
         value for value in sample.values(first) if isinstance(value, float) and value == value

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlr.data import values
+from fastlr.data import cell_values
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers import terms
 from fastlr.featurisers.table import CODED
 from fastlr.parts.records import Records
 from fastlr.spec import fields as kinds
 from fastlr.spec.fields import Field
+from fastlr.training.callbacks import Callbacks
 from fastlr.training.pipeline import Corpus
-from fastlr.training.progress import Watch
 from fastlr.training.whole_rows.evidence import tells_of
 from fastlr.training.whole_rows.kinds import Column, knots_of
 from fastlr.training.whole_rows.leaks import leak_in
@@ -26,7 +26,7 @@ _MOST_LISTED = 40
 
 
 def _vector(column: Column) -> Field:
-    lengths, numbers = values.vectors_of(column.array)
+    lengths, numbers = cell_values.vectors_of(column.array)
     size = int(np.bincount(lengths)[1:].argmax()) + 1 if lengths.any() else 1
     rows = numbers[np.repeat(lengths == size, lengths)].reshape(-1, size).astype(np.float64)
     if not len(rows := rows[np.isfinite(rows).all(axis=1)]):
@@ -83,14 +83,18 @@ def _one_class_each(sample: Records, classes: int) -> np.ndarray:
     return first
 
 
-def fields_of(sample: Records, given: Given, corpus: Corpus, watch: Watch) -> tuple[Field, ...]:
+def fields_of(
+    sample: Records, given: Given, corpus: Corpus, callbacks: Callbacks
+) -> tuple[Field, ...]:
     labels, fields = _one_class_each(sample, len(corpus.classes)), []
     said: dict[str, list[str]] = {kind: [] for kind in kinds.KINDS}
     for name, asked in given:
         column = Column(name, sample.columns.arrays.get(name), labels)
         kind, why = (asked, "") if asked else column.kind_by_rule()
         fields.append(Field(name, kind) if kind == kinds.IGNORE else _field(column, kind, corpus))
-        spelling = fields[-1].spelling not in (None, values.DECIMAL_POINT) and fields[-1].spelling
+        spelling = (
+            fields[-1].spelling not in (None, cell_values.DECIMAL_POINT) and fields[-1].spelling
+        )
         said[kind].append(repr(name) + f" ({why or spelling})" * bool(why or spelling))
     account = "; ".join(
         f"{kind}: {', '.join(names[:_MOST_LISTED])}"
@@ -102,5 +106,5 @@ def fields_of(sample: Records, given: Given, corpus: Corpus, watch: Watch) -> tu
         raise InputError(
             f"no column is left to learn from ({account}); give one a kind with --column"
         )
-    watch.say(f"{account}. --column NAME=KIND changes one")
+    callbacks.say(f"{account}. --column NAME=KIND changes one")
     return tuple(fields)

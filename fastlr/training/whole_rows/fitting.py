@@ -7,15 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlr.data import values
-from fastlr.data.dataset import Dataset, LocalDataset
-from fastlr.data.local import in_memory
+from fastlr.data import cell_values
+from fastlr.data.dataset import Dataset, LocalDataset, in_memory
 from fastlr.data.subset import Subset
 from fastlr.errors import warn_of
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.table import CODED, Table, strings_of, text_of
 from fastlr.featurisers.vocabulary import learn_vocabulary, learnt_without, with_naive_bayes
-from fastlr.kernels import table_rows
+from fastlr.kernels import cells
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
@@ -24,12 +23,11 @@ from fastlr.spec import fields as kinds
 from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.spec.plan import Plan
 from fastlr.training import text_defaults
+from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples
-from fastlr.training.flat_or_tree import flat_is_slow, settled
+from fastlr.training.learners.learner import flat_is_slow, settled
 from fastlr.training.pipeline import Candidate, Corpus, train_featurised, train_matrix, with_names
-from fastlr.training.progress import Watch
-from fastlr.training.selection.holdout import Fold
-from fastlr.training.selection.sampling import drawn, sample_share
+from fastlr.training.splits import Fold, drawn, sample_share
 from fastlr.training.whole_rows.describing import Given, fields_of
 from fastlr.training.whole_rows.weighing import Weighing, first_weights
 
@@ -45,7 +43,9 @@ def _share(*ratios: float) -> float:
 
 
 def _text_hashes(records: Records, names: list[str]) -> np.ndarray:
-    return np.bitwise_xor.reduce([values.hashes_of(strings_of(records, name)) for name in names])
+    return np.bitwise_xor.reduce(
+        [cell_values.hashes_of(strings_of(records, name)) for name in names]
+    )
 
 
 def _keyed_by_texts(records: Records, names: list[str]) -> Records:
@@ -69,7 +69,7 @@ def _with_vocabulary(table: Table, records: Dataset[Records], rows: int) -> Tabl
     """This pass also counts the cells that cannot be read."""
     counts, notes = np.zeros(HASHED_FEATURES, np.uint8), Counter[str]()
     for buckets, noted in records.each(_buckets, table, not isinstance(records, LocalDataset)):
-        table_rows.count_to_two(buckets, counts)
+        cells.count_to_two(buckets, counts)
         notes.update(noted)
     warn_of(notes)
     ids = np.flatnonzero(counts > (rows >= _MANY_ROWS))
@@ -77,14 +77,14 @@ def _with_vocabulary(table: Table, records: Dataset[Records], rows: int) -> Tabl
 
 
 def _weighed(
-    table: Table, sample: Records, rows: int, corpus: Corpus, plan: Plan, watch: Watch
+    table: Table, sample: Records, rows: int, corpus: Corpus, plan: Plan, callbacks: Callbacks
 ) -> tuple[Table, float | str]:
     """Also C, which is still "auto" unless the search has settled it for all rows."""
     options, table = plan.options, first_weights(table)
     if len(np.unique(sample.known_labels.ids)) < 2 or len(table.used) < 2:
         return table, options.C
     options = replace(options, max_weights=plan.most_weights(len(corpus.classes)), n_trees=1)
-    weighing = Weighing(table, sample, corpus, options, watch.progress)
+    weighing = Weighing(table, sample, corpus, options, callbacks.progress)
     coded = len(table.of_kind(*CODED))
     if 2 <= coded <= _MOST_CROSSED and rows * math.comb(coded, 2) <= _MOST_PAIRS:
         weighing.try_pairs()
@@ -119,12 +119,12 @@ def _candidates(
     return candidates[-1:] if plan.recipe else candidates
 
 
-def train_table(corpus: Corpus, given: Given, plan: Plan, watch: Watch) -> Model:
+def train_table(corpus: Corpus, given: Given, plan: Plan, callbacks: Callbacks) -> Model:
     records, labels = corpus.records, len(corpus.classes)
     rows, size = records.size()
     share = _share(_SAMPLED_ROWS / rows, _SAMPLED_BYTES / max(size, 1))
     sample = Records.concatenate(list(records.each(drawn, share)))
-    table = Table(fields_of(sample, given, corpus, watch))
+    table = Table(fields_of(sample, given, corpus, callbacks))
     names = [field.name for field in table.of_kind(kinds.TEXT)]
     if names and len(np.unique(_text_hashes(sample, names))) > _MOSTLY_DISTINCT * len(sample):
         records, sample = records.view(_keyed_by_texts, names), _keyed_by_texts(sample, names)
@@ -134,7 +134,7 @@ def train_table(corpus: Corpus, given: Given, plan: Plan, watch: Watch) -> Model
     censuses = [text_defaults.census_of(each).of_filled() for each in texts]
     others = sum(len(x.centre) or 2 for x in table.of_kind(kinds.VECTOR, *CODED))
     nonzeros = sum(text_defaults.nonzeros_of(each, plan) for each in censuses) + rows * others
-    plan = settled(plan, labels, watch, needs_tree=flat_is_slow(labels, nonzeros))
+    plan = settled(plan, labels, callbacks, needs_tree=flat_is_slow(labels, nonzeros))
     is_large = sample_share(rows, labels) < 1 and not (corpus.multilabel or plan.options.is_tree)
     may_use_bayes = labels == 2 and not (corpus.multilabel or is_large)
     uses_bayes = plan.recipe.weighting == "nb" if plan.recipe else may_use_bayes
@@ -149,16 +149,16 @@ def train_table(corpus: Corpus, given: Given, plan: Plan, watch: Watch) -> Model
 
     fewer = _share(_SAMPLED_NONZEROS / max(nonzeros * share, 1))
     tried = sample.take(np.arange(len(sample)) % round(1 / fewer) == 0) if fewer < 1 else sample
-    table, C = _weighed(table, tried, rows, corpus, plan, watch)
+    table, C = _weighed(table, tried, rows, corpus, plan, callbacks)
     give_back_freed()
     table = _with_vocabulary(table, records, rows)
     searched = replace(plan, options=replace(plan.options, C=plan.options.C if uses_bayes else C))
     if is_large and not uses_bayes:
         data = records.store(table.transform)
         examples = Examples(data, corpus.classes, False, table.n_features, np.float32)
-        model = replace(train_matrix(examples, searched, watch), featuriser=table)
+        model = replace(train_matrix(examples, searched, callbacks), featuriser=table)
         model = with_names(model, plan, functools.partial(table.names, in_memory([sample], 1)))
     else:
         candidates = _candidates(table, counts, corpus, plan, uses_bayes)
-        model = train_featurised(corpus, None, candidates, searched, watch)
+        model = train_featurised(corpus, None, candidates, searched, callbacks)
     return model.with_report(options=plan.options, given_recipe=plan.recipe is not None)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data import values
-from fastlr.parts import cells
+from fastlr.data import cell_values
+from fastlr.parts import columns
 from fastlr.parts.columns import Strings
 from fastlr.spec.fields import CATEGORY, DATE, IGNORE, NUMBER, TEXT, VECTOR
 from fastlr.training.whole_rows.evidence import is_unordered
@@ -53,25 +53,25 @@ class Column:
 
     @cached_property
     def strings(self) -> Any:
-        return cells.as_strings(self.array)
+        return columns.as_strings(self.array)
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        return values.hashes_of(self.strings)
+        return cell_values.hashes_of(self.strings)
 
     @cached_property
     def filled(self) -> np.ndarray:
-        if cells.are_vectors(self.array):
-            return values.vectors_of(self.array)[0] > 0
+        if columns.are_vectors(self.array):
+            return cell_values.vectors_of(self.array)[0] > 0
         return self.hashes != 0
 
     @cached_property
-    def numbers(self) -> values.Values:
-        return values.numbers_of(self.strings)
+    def numbers(self) -> cell_values.Values:
+        return cell_values.numbers_of(self.strings)
 
     @cached_property
-    def dates(self) -> values.Values:
-        return values.dates_of(self.strings)
+    def dates(self) -> cell_values.Values:
+        return cell_values.dates_of(self.strings)
 
     @cached_property
     def distinct_share(self) -> float:
@@ -85,7 +85,7 @@ class Column:
     def _mostly(self, holds: Any) -> bool:
         return sum(map(bool, map(holds, self._some))) > len(self._some) / 2
 
-    def _is_readable(self, found: values.Values) -> bool:
+    def _is_readable(self, found: cell_values.Values) -> bool:
         """Among many values, a word or two such as "unknown" may stand in any number of cells."""
         if found.strays <= (1 - _READABLE) * np.count_nonzero(self.filled):
             return True
@@ -134,7 +134,7 @@ class Column:
         """And why it is ignored, if it is."""
         if not self.filled.any():
             return IGNORE, "empty"
-        if cells.are_vectors(self.array):
+        if columns.are_vectors(self.array):
             return VECTOR, ""
         if (self.hashes == self.hashes[0]).all():
             return IGNORE, "constant"

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlr.data.local import in_memory
+from fastlr.data.dataset import in_memory
 from fastlr.data.subset import Subset
 from fastlr.featurisers.table import CODED, Table
 from fastlr.parts.records import Records
 from fastlr.spec import fields as kinds
 from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.spec.options import Options
+from fastlr.training.calibration import HeldOut
+from fastlr.training.callbacks import Progress
 from fastlr.training.examples import Examples, prepared
 from fastlr.training.pipeline import Corpus
-from fastlr.training.progress import Progress
-from fastlr.training.selection.calibration import HeldOut
-from fastlr.training.selection.search import Trial, plan_folds, search
+from fastlr.training.search import Trial, plan_folds, search
 
 _BESIDE_TEXT, _FEW_COLUMNS = 0.25, 8
 _PAIR_SHARE = 0.5  # of a column's weight

@@ -17,8 +17,8 @@ class Letters(Featuriser):
     def transform(self, records):
         texts = map(records.texts.text, range(len(records)))
         counts = np.array([list(map(text.count, self.alphabet)) for text in texts], np.float32)
-        belongings = {**records.belongings(), "columns": None}
-        return replace(validated(counts, 1, training=True), **belongings)
+        metadata = {**records.metadata(), "columns": None}
+        return replace(validated(counts, 1, training=True), **metadata)
 
     def names(self, records, features):
         return [self.alphabet[k] for k in features]

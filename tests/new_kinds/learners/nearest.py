@@ -18,5 +18,5 @@ class Centroids(Learner):
         (sums,) = self.examples.data.total(class_sums, self.examples.outputs)
         return find_kind(Scorer, "nearest")(sums / self.examples.summary.class_totals[:, None])
 
-    def fit(self, options, watch, start=None):
-        return self.trial(options, watch.progress), TrainingReport()
+    def fit(self, options, callbacks, start=None):
+        return self.trial(options, callbacks.progress), TrainingReport()

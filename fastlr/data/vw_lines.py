@@ -1,0 +1,80 @@
+"""Lines in Vowpal Wabbit's format as rows of hashed features, for its reader and its featuriser."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from fastlr.errors import InputError
+from fastlr.kernels import vw_parser as parser
+from fastlr.kernels.hashing import BUCKETS
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Labels
+
+Refusal = Callable[[int, str], InputError]  # from an offset in the text and its problem
+
+_FIELD = re.compile(rb"[^ \t\r\n|]*")
+_UNSUPPORTED = "fastlr does not read costs, bandits or examples of several lines"
+_PROBLEMS = {
+    parser.NO_BAR: "expected a | before the features, in the line that starts with {}",
+    parser.BAD_LABEL: f"the label {{}} is not a number, or numbers with commas; {_UNSUPPORTED}",
+    parser.COSTS: f"the label {{}} has a cost; {_UNSUPPORTED}",
+    parser.BAD_WEIGHT: "{} is neither an importance of 0 or more nor a tag, which starts with ' "
+    "or touches the |",
+    parser.BASE: "{} is a base prediction, which fastlr does not take",
+    parser.BAD_VALUE: f"{{}} has no number within ±{parser.LARGEST_VALUE:g} after the colon",
+}
+
+
+def _field(text: bytes, offset: int) -> str:
+    match = _FIELD.match(text, offset, offset + 200)
+    return (match[0] if match else b"").decode(errors="replace")
+
+
+def _parsed(text: bytes, refusal: Refusal, *, labelled: bool, traced: bool) -> parser.Parsed:
+    most = len(text) // 2 + 1  # of rows and of entries; pages that stay untouched cost nothing
+    out = parser.Parsed(
+        indptr=np.empty(most + 1, np.int64),
+        indices=np.empty(most, np.int32),
+        values=np.empty(most, np.float32),
+        label_counts=np.empty(most, np.int32),
+        labels=np.empty(most),
+        weights=np.empty(most),
+        origins=np.empty((most * traced, 2), np.int64),
+        slots=np.empty(64 << (most // 64).bit_length(), np.int32),
+        totals=np.zeros(4, np.int64),
+    )
+    status, offset = parser.parse(np.frombuffer(text, np.uint8), out, labelled)
+    if status != parser.FINE:
+        raise refusal(offset, _PROBLEMS[status].format(f"{_field(text, offset)!r:.42}"))
+    return out
+
+
+def rows_of(text: bytes, refusal: Refusal, *, labelled: bool) -> tuple[Batch, int]:
+    """`text` ends with a line break. The number counts the values that were taken as words."""
+    out = _parsed(text, refusal, labelled=labelled, traced=False)
+    rows, labels, entries, words = out.totals.tolist()
+    weights = out.weights[:rows]
+    batch = Batch(
+        indptr=out.indptr[: rows + 1].copy(),
+        indices=out.indices[:entries].copy(),
+        values=out.values[:entries].copy(),
+        n_features=BUCKETS,
+        labels=Labels.of_numbers(out.labels[:labels], out.label_counts[:rows]),
+        sample_weight=weights.copy() if (weights != 1).any() else None,
+    )
+    return batch, words
+
+
+def spellings(text: bytes, buckets: np.ndarray) -> list[str]:
+    """`namespace^feature` for each bucket, as `text` first has it."""
+    out = _parsed(text, lambda _, problem: InputError(problem), labelled=False, traced=True)
+    indices = out.indices[: out.totals[2]]
+    entries = np.flatnonzero(np.isin(indices, buckets))
+    found, firsts = np.unique(indices[entries], return_index=True)
+    names = {}
+    for bucket, origin in zip(found.tolist(), out.origins[entries[firsts]].tolist(), strict=True):
+        space, feature = (_field(text, offset) for offset in origin)
+        space, feature = space.partition(":")[0], re.sub(r":[-+.\deE]+$", "", feature)
+        names[bucket] = f"{space}^" * bool(space) + (feature or "(unnamed)")
+    return [names.get(bucket, f"(hash {bucket})") for bucket in buckets.tolist()]

@@ -1,0 +1,159 @@
+"""Functions that make or judge estimators: `load`, `fit_files`, `cross_validate` and `audit`."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from fastlr import loading
+from fastlr.errors import InputError
+from fastlr.estimators.base import Classifier
+from fastlr.estimators.featurising import Featurising
+from fastlr.estimators.inputs import as_list
+from fastlr.estimators.linear import Linear, LogisticRegression, Perceptron
+from fastlr.estimators.table import TableClassifier
+from fastlr.estimators.text import TextClassifier
+from fastlr.estimators.vectorizer import TextVectorizer
+from fastlr.featurisers.table import Table
+from fastlr.model import storage
+from fastlr.parts.columns import is_missing
+from fastlr.spec.checks import require
+from fastlr.spec.layout import Layout
+from fastlr.spec.options import Options
+from fastlr.spec.plan import Plan, make_plan
+from fastlr.spec.report import TrainingReport
+from fastlr.training import cross_validation
+from fastlr.training.audit import check_audit, find_suspects
+from fastlr.training.cross_validation import Scheme
+
+Path = str | os.PathLike[str]
+
+
+def _linear(report: TrainingReport) -> Linear:
+    options = report.options or Options()
+    settings = {**vars(options), "warm_start": report.warm_start}
+    kind = Perceptron if options.perceptron else LogisticRegression
+    parameters = inspect.signature(kind).parameters
+    return kind(**{name: value for name, value in settings.items() if name in parameters})
+
+
+def load(path: Path) -> Any:
+    """The estimator that `save` or `fastlr train` wrote to `path`."""
+    model = storage.load(path)
+    report, linear = model.report, _linear(model.report)
+    if model.featuriser is None:
+        return linear._adopt(model)
+    classifier = None if report.options == make_plan({}, text=True).options else linear
+    target = report.promise.target if report.promise else None
+    if isinstance(model.featuriser, Table):
+        return TableClassifier(dict(model.featuriser.columns), classifier, target)._adopt(model)
+    vectorizer = TextVectorizer(**model.featuriser.settings()) if report.given_recipe else None
+    return TextClassifier(vectorizer, classifier, target)._adopt(model)
+
+
+def fit_files(
+    paths: Path | Sequence[Path],
+    estimator: Classifier | None = None,
+    *,
+    memory: int | str | None = None,
+    checkpoint: Path | None = None,
+    client: Any = None,
+    **layout: Any,
+) -> Any:
+    """Train on files of any size, as `fastlr train` does, and return the fitted estimator.
+
+    `paths` may hold globs and folders. `estimator` supplies the options and is not changed; for
+    text files the result is a `TextClassifier`, and for whole rows a `TableClassifier`.
+    `memory`, such as "512M", bounds the data held at
+    once. `checkpoint` is a folder to resume from. `client` is a Dask `Client` or a scheduler's
+    address. `layout` takes format, label_column, text_columns, label_separator, header, delimiter,
+    quotechar, escapechar, sheet, encoding, index_base, all_columns, columns and weight_column.
+    """
+    require(
+        isinstance(estimator, Classifier | None),
+        "estimator",
+        estimator,
+        "one of fastlr's classifiers",
+    )
+    patterns = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    require(bool(patterns), "paths", paths, "at least one file")
+    copy = None if estimator is None else clone(estimator)
+    outer = copy if isinstance(copy, Featurising) else TextClassifier(classifier=copy)
+    reading = {name: x for name, x in vars(Layout(**layout)).items() if x is not None}
+    given: dict[str, Any] = {"all_columns": False} if isinstance(copy, TextClassifier) else {}
+    given = {**given, **outer._given(), **reading, "memory": memory}
+    with loading.load_files(patterns, make_plan(given), client) as loaded:
+        is_matrix, is_table = loaded.layout.format == "svmlight", bool(loaded.layout.columns)
+        if copy is outer and (is_matrix or is_table != isinstance(copy, TableClassifier)):
+            content = "read as whole rows" if is_table else loaded.layout.content
+            raise InputError(
+                f"{patterns[0]} is {content}, which a {type(copy).__name__} cannot read"
+            )
+        callbacks = replace(outer._callbacks(), checkpoint=checkpoint)
+        model = loading.train(loaded, make_plan(given, text=not is_matrix), callbacks)
+    if is_matrix:
+        return (copy or _linear(model.report))._finish_fit(model)
+    if is_table and copy is not outer:
+        outer = TableClassifier(layout.get("columns"), copy)
+    return outer._finish_fit(model)
+
+
+def _plan_of(estimator: Any) -> Plan:
+    is_ours = isinstance(estimator, Classifier)
+    require(is_ours, "estimator", estimator, "one of fastlr's classifiers")
+    return estimator._plan()
+
+
+def _scheme(folds: int, groups: Any, y: Any, ordered: bool = False) -> Scheme:
+    if groups is None:
+        return Scheme(folds, ordered=ordered)
+    names, numbers = as_list(groups, "group"), dict[Any, int]()
+    if len(names) != (rows := y.shape[0] if hasattr(y, "shape") else len(y)):
+        raise InputError(f"inconsistent numbers of samples: {rows} labels and {len(names)} groups")
+    ids = np.array([0 if is_missing(x) else numbers.setdefault(x, len(numbers) + 1) for x in names])
+    return Scheme(folds, lambda part: ids[part.row_keys], ordered)
+
+
+def cross_validate(
+    estimator: Classifier,
+    X: Any,
+    y: Any,
+    folds: int = Scheme.folds,
+    *,
+    groups: Any = None,
+    ordered: bool = False,
+    sample_weight: Any = None,
+) -> dict[str, Any]:
+    """The metrics of `fastlr evaluate` over all out-of-fold rows, and under "folds" those of each.
+
+    Folds are stratified. `groups` has a value for each row, and keeps equal ones on one side;
+    `ordered` tests only on rows after those trained on. `estimator` is not changed.
+    """
+    plan, scheme = _plan_of(estimator), _scheme(folds, groups, y, ordered)
+    task = estimator._task(X, y, sample_weight, for_folds=True)
+    return cross_validation.cross_validate(task, scheme, plan, estimator._callbacks())
+
+
+def audit(
+    estimator: Classifier,
+    X: Any,
+    y: Any,
+    top: int = 100,
+    *,
+    folds: int = Scheme.folds,
+    groups: Any = None,
+    sample_weight: Any = None,
+) -> list[dict[str, Any]]:
+    """The `top` rows most likely mislabelled, worst first: for each its index as "row", its "line"
+    counted from 1, its "label", the "suggested" one with its "probability", and its "text"."""
+    plan, scheme = _plan_of(estimator), _scheme(folds, groups, y)
+    check_audit(top, plan)
+    task = estimator._task(X, y, sample_weight, for_folds=True)
+    return [
+        {"row": suspect.number, "line": suspect.number + 1, **suspect.finding}
+        for suspect in find_suspects(task, scheme, top, plan, estimator._callbacks())
+    ]

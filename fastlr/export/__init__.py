@@ -1,0 +1,29 @@
+"""A model for places that have no fastlr: a folder that needs only NumPy, or an ONNX file."""
+
+import os
+from pathlib import Path
+
+from fastlr.errors import InputError
+from fastlr.export.folder import write_folder
+from fastlr.model.scorers.flat import Flat
+from fastlr.model.trained import Model
+
+
+def is_onnx(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
+
+
+def export(model: Model, path: str | os.PathLike[str]) -> None:
+    if not os.fspath(path):
+        raise InputError("name a folder to export to, or a file that ends in .onnx")
+    if not is_onnx(path):
+        write_folder(model, Path(path))
+        return
+    if model.featuriser is not None or not isinstance(model.scorer, Flat):
+        this = "is a label tree" if model.featuriser is None else "makes its own features"
+        raise InputError(
+            f"ONNX is for flat models of matrices, and this one {this}; export it to a folder"
+        )
+    from fastlr.export import onnx_file
+
+    onnx_file.write(model, Path(path))

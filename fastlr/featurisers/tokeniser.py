@@ -1,0 +1,277 @@
+"""The Python side of the tokeniser: Unicode, optional cleaning, and the calls of its kernels.
+
+Texts are compared after NFKC and case folding. For most characters that is one entry of a table,
+which is filled a page at a time as scripts turn up. Only a text with combining marks or the like
+goes through `unicodedata`.
+"""
+
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastlr.data.dataset import Dataset
+from fastlr.data.subset import Subset
+from fastlr.errors import InputError, missing_extra
+from fastlr.kernels import tokens
+from fastlr.parts.columns import Strings
+from fastlr.parts.records import Records
+from fastlr.spec.arrays import Grams, Rows
+from fastlr.spec.options import Recipe
+
+_UNSPACED = (
+    (0x0E00, 0x0EFF),  # Thai, Lao
+    (0x0F00, 0x109F),  # Tibetan, Myanmar
+    (0x1780, 0x17FF),  # Khmer
+    (0x3000, 0x312F),  # kana, Bopomofo
+    (0x31F0, 0x9FFF),  # Han
+    (0xF900, 0xFAFF),
+    (0x20000, 0x3FFFF),
+)
+_ZERO_WIDTH_JOINER = 0x200D
+_INVISIBLE = (0xAD, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2060, 0x206A), 0xFEFF)
+_REPLACED = {0x2019: "'", **dict.fromkeys(_INVISIBLE, "")}
+_LONG_RUN = 500
+_MANY_MARKS = re.compile(r"[^\w\s\x00-\xff]{32,}")
+
+TABLE = np.zeros(0x110000, np.uint32)
+
+_WORDS_ONLY = Grams(1, 0, 0, 1, 1, 1)
+_LONGEST_NAME = 48
+
+NAME = f"U{_LONGEST_NAME}"
+
+_URL = re.compile(r"(?i)\b(?:https?://|www\.)\S+")
+_HANDLE = re.compile(r"(?<!\w)@\w+")
+
+# Function words. Negations are left out on purpose: they carry sentiment.
+_ENGLISH = """
+    a an the this that these those some any each such
+    i me my mine myself we us our ours ourselves you your yours yourself yourselves
+    he him his himself she her hers herself it its itself they them their theirs themselves
+    am is are was were be been being have has had having do does did doing
+    will would shall should can could may might
+    and or as if because while than then so also
+    at by for from in into of on onto to with about through during between
+    what which who whom whose when where why how here there
+"""
+
+
+def _in_canonical_order(run: re.Match[str]) -> str:
+    groups = itertools.groupby(run[0], lambda character: unicodedata.combining(character) > 0)
+    return "".join("".join(sorted(group, key=unicodedata.combining)) for _, group in groups)
+
+
+def _presorted(text: str) -> str:
+    """An equivalent text. `unicodedata` sorts a run of marks in quadratic time."""
+    pieces = (text[at : at + _LONG_RUN] for at in range(0, len(text), _LONG_RUN))
+    decomposed = "".join(unicodedata.normalize("NFKD", piece) for piece in pieces)
+    return _MANY_MARKS.sub(_in_canonical_order, decomposed)
+
+
+def fold(text: str) -> str:
+    text = text.translate(_REPLACED)
+    text = _presorted(text) if len(text) > _LONG_RUN and not text.isascii() else text
+    # Turkish İ becomes a plain i only once composed, so that all its spellings fold alike.
+    composed = unicodedata.normalize("NFKC", text).replace("\u0130", "i")
+    return unicodedata.normalize("NFKC", composed.casefold())
+
+
+def kind_of(character: str) -> int:
+    point, category = ord(character), unicodedata.category(character)
+    if character.isspace() or category == "Cc" or point == 0x200B:
+        return tokens.SPACE
+    if point == _ZERO_WIDTH_JOINER:
+        return tokens.JOINER
+    if category[0] == "M" or category == "Cf" or 0x1F3FB <= point <= 0x1F3FF:  # skin tones
+        return tokens.MARK
+    if 0x1F1E6 <= point <= 0x1F1FF:
+        return tokens.FLAG
+    if (category[0] in "LN" or character == "_") and not any(a <= point <= b for a, b in _UNSPACED):
+        return tokens.WORD
+    return tokens.SINGLE
+
+
+def _entry(point: int) -> int:
+    folded = fold(chr(point))
+    stable = (
+        len(folded) == 1
+        and unicodedata.category(folded)[0] != "M"
+        and not "\u1160" <= folded <= "\u11ff"  # Hangul vowels and finals join what precedes them
+    )
+    character = folded if stable else chr(point)
+    kind = kind_of(character)
+    code = ord(" " if kind == tokens.SPACE else character)
+    return code | kind << tokens.KIND_SHIFT | (0 if stable else tokens.UNSTABLE)
+
+
+def _fill(points: range) -> None:
+    TABLE[points.start : points.stop] = [_entry(point) for point in points]
+
+
+_fill(range(0x80))
+
+
+def _unstable_rows(texts: Strings) -> np.ndarray:
+    while True:
+        pages = np.zeros(len(TABLE) >> tokens.PAGE_BITS, bool)
+        unstable = np.empty(texts.rows, bool)
+        tokens.survey(texts.utf8, texts.indptr, TABLE, pages, unstable)
+        if not pages.any():
+            return np.flatnonzero(unstable)
+        for page in np.flatnonzero(pages).tolist():
+            _fill(range(page << tokens.PAGE_BITS, page + 1 << tokens.PAGE_BITS))
+
+
+def foldable(texts: Strings) -> Strings:
+    """The same texts in a form that `TABLE` folds character by character."""
+    if texts.utf8.tobytes().isascii() or not len(rows := _unstable_rows(texts)):
+        return texts
+    texts = texts.with_rows_replaced(rows, [fold(texts.text(row)) for row in rows.tolist()])
+    _unstable_rows(texts)  # normalising may have brought in new pages
+    return texts
+
+
+def _features_a_byte(grams: Grams) -> int:
+    return grams.words + (grams.longest - grams.shortest + 1) * bool(grams.longest)
+
+
+def _work(texts: Strings, grams: Grams) -> tokens.Work:
+    room = 3 + int(len(texts.utf8) if texts.rows < 2 else np.diff(texts.indptr).max())
+    features = room * _features_a_byte(grams)
+    slots = max(min(features, grams.buckets) * 2, 1024 if texts.rows < 2 else 1 << 15)
+    return tokens.Work(
+        table=TABLE,
+        characters=np.empty(room, np.uint32),
+        starts=np.empty(room, np.int32),
+        words=np.empty(room, np.uint64),
+        running=np.empty(room, np.uint64),
+        features=np.empty(features, np.int32),
+        slots=np.zeros(1 << (slots - 1).bit_length(), np.uint32),
+    )
+
+
+def tokenize(text: str) -> list[str]:
+    texts = foldable(Strings.of([text]))
+    work = _work(texts, _WORDS_ONLY)
+    length, count_ngrams = tokens.split(texts.utf8, 0, len(texts.utf8), work)
+    folded = work.characters[:length].astype("<u4").tobytes().decode("utf-32-le")
+    starts = work.starts[: count_ngrams + 1].tolist()
+    return [folded[starts[k] : starts[k + 1]].rstrip(" ") for k in range(count_ngrams)]
+
+
+def count_ngrams(texts: Strings, grams: Grams) -> Rows:
+    texts = foldable(texts)
+    room = 1 + (len(texts.utf8) + 2 * texts.rows) * _features_a_byte(grams)
+    out = Rows(np.empty_like(texts.indptr), np.empty(room, np.int32), np.empty(room, np.float32))
+    tokens.count(texts.utf8, texts.indptr, grams, _work(texts, grams), out)
+    used = out.indptr[-1]
+    return Rows(out.indptr, out.indices[:used].copy(), out.values[:used].copy())
+
+
+def spell(texts: Strings, grams: Grams, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:
+    """For each wanted bucket, the n-gram of these texts that fills it, and how sure that is."""
+    texts = foldable(texts)
+    names = np.zeros((len(wanted), _LONGEST_NAME), np.uint32)
+    votes = np.zeros(len(wanted), np.int32)
+    work = _work(texts, grams)
+    tokens.spell(texts.utf8, texts.indptr, grams, work, wanted.lookup, names, votes)
+    return names.view(NAME)[:, 0], votes
+
+
+def _stemmer(language: str) -> Any:
+    try:
+        import Stemmer
+    except ImportError as error:
+        raise missing_extra("stemming", "stem") from error
+    if language not in Stemmer.algorithms():
+        raise InputError(f"stem must be one of {', '.join(Stemmer.algorithms())}, not {language!r}")
+    return Stemmer.Stemmer(language)
+
+
+@functools.lru_cache(maxsize=8)
+def phrases_of(recipe: Recipe) -> dict[str, list[str]]:
+    """The stop words that are several tokens, as "don't" is, and those tokens."""
+    listed = () if isinstance(recipe.stop_words, str) else recipe.stop_words or ()
+    return {word: tokens for word in listed if len(tokens := tokenize(word)) > 1}
+
+
+def phrases_by_start(recipe: Recipe) -> dict[str, list[list[str]]]:
+    """Those that start with each token, longest first."""
+    phrases: dict[str, list[list[str]]] = {}
+    for phrase in sorted(phrases_of(recipe).values(), key=len, reverse=True):
+        phrases.setdefault(phrase[0], []).append(phrase)
+    return phrases
+
+
+def stop_words_of(recipe: Recipe) -> set[str]:
+    listed = _ENGLISH.split() if recipe.stop_words == "english" else recipe.stop_words or ()
+    return set(map(fold, listed))
+
+
+def dropped_by(recipe: Recipe) -> list[re.Pattern[str]]:
+    return [_URL] * bool(recipe.drop_urls) + [_HANDLE] * bool(recipe.drop_handles)
+
+
+def _without_phrases(tokens: list[str], phrases: dict[str, list[list[str]]]) -> list[str]:
+    kept, at = [], 0
+    while at < len(tokens):
+        found = (p for p in phrases.get(tokens[at], ()) if tokens[at : at + len(p)] == p)
+        if (phrase := next(found, None)) is None:
+            kept.append(tokens[at])
+        at += 1 if phrase is None else len(phrase)
+    return kept
+
+
+def cleaner(recipe: Recipe) -> Callable[[str], str] | None:
+    """None if the recipe cleans nothing. The function is for one thread."""
+    if not (recipe.drop_urls or recipe.drop_handles or recipe.stop_words or recipe.stem):
+        return None
+    dropped, stop_words, phrases = (
+        dropped_by(recipe),
+        stop_words_of(recipe),
+        phrases_by_start(recipe),
+    )
+    stemmer = _stemmer(recipe.stem) if recipe.stem else None
+
+    def clean(text: str) -> str:
+        for pattern in dropped:
+            text = pattern.sub(" ", text)
+        if not stop_words and stemmer is None:
+            return text
+        words = _without_phrases(tokenize(text), phrases) if phrases else tokenize(text)
+        words = [word for word in words if word not in stop_words]
+        return " ".join(words if stemmer is None else stemmer.stemWords(words))
+
+    return clean
+
+
+def cleaned(texts: Strings, recipe: Recipe) -> Strings:
+    if (clean := cleaner(recipe)) is None:
+        return texts
+    return Strings.of([clean(texts.text(row)) for row in range(texts.rows)])
+
+
+def count_cleaned(records: Records, recipe: Recipe) -> Rows:
+    return count_ngrams(cleaned(records.texts, recipe), recipe.grams)
+
+
+def _spell(records: Records, recipe: Recipe, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:
+    return spell(cleaned(records.texts, recipe), recipe.grams, wanted)
+
+
+def spellings(records: Dataset[Records], recipe: Recipe, buckets: np.ndarray) -> list[str]:
+    """Hashing forgets the words, so the texts are read once more. Character n-grams go in
+    brackets, which also shows the blanks at their ends."""
+    grams = recipe.grams
+    names, votes = np.zeros(len(buckets), NAME), np.full(len(buckets), -1)
+    for spelled, lead in records.each(_spell, recipe, Subset(buckets, grams.buckets)):
+        better = np.flatnonzero(lead > votes)
+        better = better[spelled[better] != ""]
+        names[better], votes[better] = spelled[better], lead[better]
+    pairs = zip(names.tolist(), buckets.tolist(), strict=True)
+    return [name if bucket < grams.word_end else f"[{name}]" for name, bucket in pairs]

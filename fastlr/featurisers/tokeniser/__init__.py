@@ -1,1 +1,0 @@
-"""The Python side of the tokeniser: Unicode, cleaning and hashing."""

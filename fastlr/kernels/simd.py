@@ -1,0 +1,466 @@
+"""`Lanes`: a SIMD value with one class in each lane, its arithmetic, and its loads and stores.
+
+Kernels are written once, on lanes. A two-class model has lanes of width 1, which LLVM turns into
+scalar code; many classes come in blocks of `WIDTH`, which it lowers for whatever CPU is there.
+A number mixed with lanes takes their precision, so float32 kernels stay in float32.
+
+An array of lanes has shape (n, WIDTH), or (n,) for lanes of width 1: the number of dimensions is
+how the width reaches the compiler. Indices are never negative, so nothing here wraps around.
+
+`stride_dot` and `stride_add` handle `STRIDE` neighbouring nonzeros of a row as one vector, which
+LLVM does not find by itself. Every width does the same operations in order, so gets the same bits.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, config, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 16
+
+# Compile-time code takes Numba's contexts, builders and types, none of which is annotated.
+Emit = Callable[..., Any]
+
+CACHE_LINE = 64
+
+STRIDE = 8
+
+_HALF = STRIDE // 2
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype = dtype
+        self.width = width
+        super().__init__(name=f"Lanes({dtype}, {width})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
+
+
+def splat(builder: Any, scalar: Any, width: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
+    first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, width)(None))
+
+
+def convert(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
+    """A number, or lanes of another precision, as `target`."""
+    if not isinstance(source, Lanes):
+        return splat(builder, context.cast(builder, value, source, target.dtype), target.width)
+    if source == target:
+        return value
+    resize = builder.fpext if target.dtype == types.float64 else builder.fptrunc
+    return resize(value, context.get_value_type(target))
+
+
+def suffix(vector: Any) -> str:
+    """How LLVM spells a vector type in the name of an intrinsic."""
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, arguments, **flags)
+
+
+def _common(*operands: Any) -> Lanes | None:
+    lanes = [operand for operand in operands if isinstance(operand, Lanes)]
+    return max(lanes, key=lambda each: each.dtype.bitwidth, default=None)
+
+
+def _converted(context: Any, builder: Any, sources: Any, values: Any) -> list[Any]:
+    target = _common(*sources)
+    assert target is not None
+    pairs = zip(values, sources, strict=True)
+    return [convert(context, builder, value, source, target) for value, source in pairs]
+
+
+def _define_binary(function: Any, emit: Emit, *, gives_mask: bool = False) -> None:
+    def typer(left: Any, right: Any) -> Lanes | None:
+        lanes = _common(left, right)
+        return Lanes(types.boolean, lanes.width) if lanes and gives_mask else lanes
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_converted(context, builder, signature.args, values))
+
+    type_callable(function)(lambda context: typer)
+    for operands in (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes):
+        lower_builtin(function, *operands)(lower)
+
+
+def _define_unary(function: Any, emit: Emit) -> None:
+    type_callable(function)(lambda context: lambda x: x if isinstance(x, Lanes) else None)
+    lower_builtin(function, Lanes)(lambda context, builder, _, values: emit(builder, *values))
+
+
+def _arithmetic(instruction: str) -> Emit:
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+
+
+def _comparison(symbol: str) -> Emit:
+    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
+
+
+def _choice(symbol: str) -> Emit:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, b, a), b, a)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    raise NotImplementedError("only for kernels")
+
+
+def maximum(a: Any, b: Any) -> Any:
+    raise NotImplementedError("only for kernels")
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_binary(getattr(operator, _name), _arithmetic(_instruction))
+    _define_binary(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
+_define_binary(operator.lt, _comparison("<"), gives_mask=True)
+_define_binary(operator.gt, _comparison(">"), gives_mask=True)
+_define_binary(minimum, _choice("<"))
+_define_binary(maximum, _choice(">"))
+_define_unary(operator.neg, lambda builder, x: builder.fneg(x))
+_define_unary(abs, lambda builder, x: call_llvm(builder, f"llvm.fabs.{suffix(x.type)}", x.type, x))
+
+
+@intrinsic
+def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        options = _converted(context, builder, signature.args[1:], values[1:])
+        return builder.select(values[0], *options)
+
+    lanes = _common(chosen, otherwise)
+    return lanes and (lanes(mask, chosen, otherwise), emit)
+
+
+@intrinsic
+def like(typing: Any, model: Any, value: Any) -> Any:
+    """`value`, a number or lanes, with the width and precision of `model`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return convert(context, builder, values[1], value, model)
+
+    return model(model, value), emit
+
+
+@intrinsic
+def mask_of(typing: Any, model: Any, bits: Any) -> Any:
+    """A mask as wide as `model`, set in lane k where bit k of `bits` is."""
+    mask = Lanes(types.boolean, model.width)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        low = builder.trunc(values[1], ir.IntType(model.width))
+        return builder.bitcast(low, context.get_value_type(mask))
+
+    return mask(model, bits), emit
+
+
+@intrinsic
+def any_lane(typing: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(mask.width))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(mask), emit
+
+
+@intrinsic
+def bits_of(typing: Any, mask: Any) -> Any:
+    """The inverse of `mask_of`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.width)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, _, values: builder.cttz(*values, cgutils.true_bit)
+
+
+@intrinsic
+def bit_count(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, _, values: builder.ctpop(*values)
+
+
+@intrinsic
+def lane(typing: Any, x: Any, k: Any) -> Any:
+    return x.dtype(x, k), lambda context, builder, _, values: builder.extract_element(*values)
+
+
+@intrinsic
+def rounded(typing: Any, x: Any, dropped_bits: Any) -> Any:
+    """The nearest float32 whose last `dropped_bits` are 0, in the precision of `x`."""
+    single = Lanes(types.float32, x.width)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = convert(context, builder, values[0], x, single)
+        bits = builder.bitcast(floats, ir.VectorType(cgutils.int32_t, x.width))
+        unit = builder.shl(cgutils.int32_t(1), builder.trunc(values[1], cgutils.int32_t))
+        bits = builder.add(bits, splat(builder, builder.lshr(unit, unit.type(1)), x.width))
+        bits = builder.and_(bits, splat(builder, builder.neg(unit), x.width))
+        return convert(context, builder, builder.bitcast(bits, floats.type), single, x)
+
+    return x(x, types.int64), emit
+
+
+def halved(builder: Any, x: Any, combine: Emit) -> Any:
+    """A vector reduced to one of width 1. Halving by hand fixes the order on every CPU."""
+    while (half := x.type.count // 2) > 0:
+        picks = ir.VectorType(cgutils.int32_t, half)
+        low = builder.shuffle_vector(x, x, picks(list(range(half))))
+        high = builder.shuffle_vector(x, x, picks(list(range(half, 2 * half))))
+        x = combine(low, high)
+    return x
+
+
+def _reduction(combine: Emit) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        single = halved(builder, values[0], lambda a, b: combine(builder, a, b))
+        return builder.extract_element(single, cgutils.int32_t(0))
+
+    return intrinsic(lambda typing, x: (x.dtype(x), emit))
+
+
+lane_sum = _reduction(_arithmetic("fadd"))
+lane_max = _reduction(_choice(">"))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that a feature's lanes never straddle two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def as_lanes(array: np.ndarray) -> np.ndarray:
+    """An array of shape (..., width) in the form that kernels take."""
+    return array.reshape(array.shape[:-1]) if array.shape[-1] == 1 else array
+
+
+def lanes_of(array: Any) -> Lanes:
+    return Lanes(array.dtype, 1 if array.ndim == 1 else WIDTH)
+
+
+def element_address(
+    context: Any, builder: Any, kind: Any, value: Any, index: Any, *, checked: bool = True
+) -> Any:
+    """The address of `array[index]`, for an array of this `kind`."""
+    array = context.make_array(kind)(context, builder, value)
+    if checked and config.BOUNDSCHECK:
+        cgutils.do_boundscheck(context, builder, index, builder.extract_value(array.shape, 0))
+    return builder.gep(array.data, [builder.mul(index, index.type(lanes_of(kind).width))])
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, checked: bool = True) -> Any:
+    """That of the first two arguments of an intrinsic."""
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    return element_address(context, builder, signature.args[0], values[0], index, checked=checked)
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    lanes = lanes_of(array)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(lanes)
+        address = _address(context, builder, signature, values)
+        return builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
+
+    return lanes(array, index), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = convert(context, builder, values[2], value, lanes_of(array))
+        address = _address(context, builder, signature, values)
+        builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=4)
+
+    return types.void(array, index, value), emit
+
+
+@intrinsic
+def zeros(typing: Any, array: Any) -> Any:
+    """Lanes of zero, of the kind that `array` holds."""
+    lanes = lanes_of(array)
+    return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)
+
+
+def _run(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
+    """Type, address and mask of the up to WIDTH elements in `array[start:stop]`."""
+    start, stop = (context.cast(builder, values[k], signature.args[k], types.intp) for k in (1, 2))
+    if config.BOUNDSCHECK:
+        array = context.make_array(signature.args[0])(context, builder, values[0])
+        past_the_end = builder.add(array.nitems, stop.type(1))
+        for index in start, stop:
+            cgutils.do_boundscheck(context, builder, index, past_the_end)
+    count = builder.trunc(builder.sub(stop, start), cgutils.int32_t)
+    ramp = ir.VectorType(cgutils.int32_t, WIDTH)(list(range(WIDTH)))
+    mask = builder.icmp_signed("<", ramp, splat(builder, count, WIDTH))
+    vector = context.get_value_type(Lanes(signature.args[0].dtype, WIDTH))
+    address = _address(context, builder, signature, values, checked=False)
+    return vector, builder.bitcast(address, vector.as_pointer()), mask
+
+
+@intrinsic
+def load_run(typing: Any, array: Any, start: Any, stop: Any, fill: Any) -> Any:
+    """The first WIDTH elements of `array[start:stop]`, padded with `fill`."""
+    lanes = Lanes(array.dtype, WIDTH)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, address, mask = _run(context, builder, signature, values)
+        padding = convert(context, builder, values[3], fill, lanes)
+        name = f"llvm.masked.load.{suffix(vector)}.p0"
+        return call_llvm(builder, name, vector, address, cgutils.int32_t(4), mask, padding)
+
+    return lanes(array, start, stop, fill), emit
+
+
+@intrinsic
+def store_run(typing: Any, array: Any, start: Any, stop: Any, value: Any) -> Any:
+    """Write as many lanes as fit into `array[start:stop]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, address, mask = _run(context, builder, signature, values)
+        lanes = convert(context, builder, values[3], value, Lanes(array.dtype, WIDTH))
+        name = f"llvm.masked.store.{suffix(vector)}.p0"
+        call_llvm(builder, name, ir.VoidType(), lanes, address, cgutils.int32_t(4), mask)
+
+    return types.void(array, start, stop, value), emit
+
+
+def _fetch(builder: Any, address: Any, size: int) -> None:
+    read, second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
+    for offset in range(0, size, CACHE_LINE):
+        byte = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [cgutils.intp_t(offset)])
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), byte, read, second_level, data)
+
+
+def _bytes_of(array: Any) -> int:
+    return int(lanes_of(array).width * array.dtype.bitwidth // 8)
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to fetch `array[index]`. An index past the end is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _fetch(builder, _address(context, builder, signature, values, False), _bytes_of(array))
+
+    return types.void(array, index), emit
+
+
+@intrinsic(prefer_literal=True)
+def prefetch_each(typing: Any, array: Any, indices: Any, start: Any, count: Any) -> Any:
+    """`prefetch(array, j)` for each j of `indices[start:start + count]`, for a constant count."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        for k in range(count.literal_value):
+            at = builder.add(values[2], values[2].type(k))
+            j = builder.load(element_address(context, builder, indices, values[1], at))
+            j = context.cast(builder, j, indices.dtype, types.intp)
+            address = element_address(context, builder, array, values[0], j, checked=False)
+            _fetch(builder, address, _bytes_of(array))
+
+    return types.void(array, indices, types.intp, count), emit
+
+
+class _Stride:
+    """Emits code for an intrinsic whose arguments start with weights, indices, values and k."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder = context, builder
+        weights, indices, numbers, at = list(zip(signature.args, values, strict=True))[:4]
+        self.stored = lanes_of(weights[0])
+        first = context.cast(builder, at[1], at[0], types.intp)
+        self.places = []
+        for k in range(STRIDE):
+            entry = element_address(context, builder, *indices, builder.add(first, first.type(k)))
+            feature = context.cast(builder, builder.load(entry), indices[0].dtype, types.intp)
+            self.places.append(self._as(element_address(context, builder, *weights, feature)))
+        if config.BOUNDSCHECK:
+            element_address(context, builder, *numbers, builder.add(first, first.type(STRIDE - 1)))
+        self._numbers = Lanes(numbers[0].dtype, STRIDE)
+        self._address = self._as(element_address(context, builder, *numbers, first), self._numbers)
+
+    def _as(self, address: Any, lanes: Lanes | None = None) -> Any:
+        vector = self.context.get_value_type(lanes or self.stored)
+        return self.builder.bitcast(address, vector.as_pointer())
+
+    def values(self, lanes: Lanes) -> Any:
+        """All of them as one vector, in the precision of `lanes`."""
+        loaded = self.builder.load(self._address, align=4)
+        return self.convert(loaded, self._numbers, Lanes(lanes.dtype, STRIDE))
+
+    def convert(self, value: Any, source: Lanes, target: Lanes) -> Any:
+        return convert(self.context, self.builder, value, source, target)
+
+    def weight(self, k: int, lanes: Lanes) -> Any:
+        return self.convert(self.builder.load(self.places[k], align=4), self.stored, lanes)
+
+    def spread(self, vector: Any, k: int, width: int) -> Any:
+        """Element k in each of `width` lanes."""
+        return splat(self.builder, self.builder.extract_element(vector, cgutils.int32_t(k)), width)
+
+    def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+        return call_llvm(self.builder, f"llvm.fmuladd.{suffix(a.type)}", a.type, a, b, c)
+
+    def gathered(self, x: Any, first: int, lanes: Lanes) -> tuple[Any, Any]:
+        """Half a stride of weights of width 1 as one vector, and their values `x` as another."""
+        picks = ir.VectorType(cgutils.int32_t, _HALF)(list(range(first, first + _HALF)))
+        x = self.builder.shuffle_vector(x, x, picks)
+        weights = ir.Constant(x.type, ir.Undefined)
+        for k in range(_HALF):
+            weight = self.builder.extract_element(self.weight(first + k, lanes), cgutils.int32_t(0))
+            weights = self.builder.insert_element(weights, weight, cgutils.int32_t(k))
+        return weights, x
+
+
+@intrinsic
+def stride_dot(typing: Any, weights: Any, indices: Any, values: Any, k: Any, zero: Any) -> Any:
+    """Σ weights[indices[j]] · values[j] over the stride from k, in the precision of `zero`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        stride = _Stride(context, builder, signature, arguments)
+        x = stride.values(zero)
+        if zero.width == 1:
+            low, high = (stride.gathered(x, first, zero) for first in (0, _HALF))
+            return halved(builder, stride.multiply_add(*high, builder.fmul(*low)), builder.fadd)
+        terms = [(stride.weight(j, zero), stride.spread(x, j, zero.width)) for j in range(STRIDE)]
+        a, b, c, d = (
+            stride.multiply_add(*terms[_HALF + j], builder.fmul(*terms[j])) for j in range(_HALF)
+        )
+        return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
+
+    return zero(weights, indices, values, k, zero), emit
+
+
+@intrinsic
+def stride_add(typing: Any, weights: Any, indices: Any, values: Any, k: Any, step: Any) -> Any:
+    """weights[indices[j]] += step · values[j] over the stride from k."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        stride = _Stride(context, builder, signature, arguments)
+        wider = max(step, stride.stored, key=lambda lanes: lanes.dtype.bitwidth)
+        x, factor = stride.values(wider), stride.convert(arguments[4], step, wider)
+        for j, place in enumerate(stride.places):
+            value = stride.spread(x, j, step.width)
+            moved = stride.multiply_add(factor, value, stride.weight(j, wider))
+            builder.store(stride.convert(moved, wider, stride.stored), place, align=4)
+
+    return types.void(weights, indices, values, k, step), emit

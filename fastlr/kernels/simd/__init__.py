@@ -1,1 +1,0 @@
-"""The vector type that kernels are written on."""

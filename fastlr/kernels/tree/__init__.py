@@ -1,1 +1,0 @@
-"""The kernels of label trees."""

@@ -1,0 +1,80 @@
+"""Columns that pass through with their rows: cells that the user wants back, and the place of each
+row in its file. Their names start with a character that keeps them apart from a table's own."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastlr.parts.columns import Columns, Decimal, Strings
+from fastlr.parts.part import Part
+
+P = TypeVar("P", bound=Part)
+
+_APART = "\x1f"
+LINE, FILE = f"{_APART}line", f"{_APART}file"
+TYPED = "\x01"  # starts a cell that is no plain string, and is JSON from there on
+
+
+class Json(str):
+    """A number, list or the like, as it was typed."""
+
+
+def key_of(name: str) -> str:
+    return f"{_APART}kept {name}"
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, Decimal):
+        return str(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_json, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_as_json(str(k))}: {_as_json(x)}' for k, x in value.items())}}}"
+    is_missing = isinstance(value, float) and not math.isfinite(value)
+    return json.dumps(None if is_missing else value, ensure_ascii=False, default=_as_text)
+
+
+def _as_text(value: Any) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def packed(value: Any) -> str:
+    if type(value) is str and not value.startswith(TYPED):
+        return value
+    return TYPED + _as_json(value)
+
+
+def _unpacked(cell: str) -> str | None:
+    if not cell.startswith(TYPED):
+        return cell
+    return json.loads(cell[1:]) if cell[1] in '"n' else Json(cell[1:])
+
+
+def cells_of(part: Part, name: str) -> list[str | None]:
+    assert part.columns is not None
+    return list(map(_unpacked, part.columns.arrays[key_of(name)].to_pylist()))
+
+
+def places(files: Sequence[str], lines: Sequence[int] | np.ndarray) -> dict[str, Any]:
+    import pyarrow as pa
+
+    numbers = [None, pa.py_buffer(np.array(lines, np.int64))]
+    return {
+        FILE: Strings.of(files).to_arrow(),
+        LINE: pa.Array.from_buffers(pa.int64(), len(lines), numbers),
+    }
+
+
+def files_of(part: Part) -> set[str]:
+    assert part.columns is not None
+    return set(part.columns.arrays[FILE].unique().to_pylist())
+
+
+def without(part: P) -> P:
+    arrays = {} if part.columns is None else part.columns.arrays
+    own = {name: array for name, array in arrays.items() if not name.startswith(_APART)}
+    return replace(part, columns=Columns(own) if own else None)

@@ -1,0 +1,91 @@
+"""What the reader of a text format gives: a sample to decide on, and then chunks of columns."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastlr.errors import InputError
+from fastlr.readers.request import Notes
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.sniffing.sample import Sample
+from fastlr.spec.layout import Layout
+
+Cells = Any  # an Arrow array, or a list of Python values
+Refusal = Callable[[int, str], InputError]  # from a row of a chunk and its problem
+
+SMALL = 1 << 14  # bytes that Python parses in less time than Arrow's readers take to import
+_BYTES_A_ROW = 64  # beside its text, so that empty texts fill a chunk too
+
+
+def count_rows(columns: dict[int, Cells]) -> int:
+    return len(next(iter(columns.values())))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Its functions must not refer to it: the cycle would keep its block past any memory budget."""
+
+    columns: dict[int, Cells]  # those that the `Reading` names
+    lines: Callable[[], Sequence[int]]  # where each row starts, which may take another parse
+    error: Callable[[int, str], InputError]  # from a line and its problem
+    notes: Notes = field(default_factory=Notes)
+
+    def refusal(self, row: int, problem: str) -> InputError:
+        return self.error(self.lines()[row], problem)
+
+    def __len__(self) -> int:
+        return count_rows(self.columns)
+
+
+ChunkTask = Callable[[], Chunk]  # any thread may run it
+
+
+@dataclass(frozen=True)
+class TableReader:
+    layout: Layout  # with its format and shape
+    sample: Sample | None  # None if column 0 is the label and column 1 the text
+    tasks: Callable[[Reading, int], Iterable[ChunkTask]]  # for chunks of about so many bytes
+
+
+def done(chunk: Chunk) -> ChunkTask:
+    return lambda: chunk
+
+
+def whole(column: Any) -> Any:
+    """One array from a chunked one, with no copy if it has one chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def transposed(
+    rows: Sequence[tuple[int, Sequence[Any]]],
+    columns: Sequence[int],
+    error: Callable[[int, str], InputError],
+    notes: Notes | None = None,
+) -> Chunk:
+    """From rows that are each a line number and a cell for each of the `columns`."""
+    lines = [line for line, _ in rows]
+    cells = {column: [row[k] for _, row in rows] for k, column in enumerate(columns)}
+    return Chunk(cells, lambda: lines, error, notes or Notes())
+
+
+def in_runs(
+    rows: Iterable[tuple[int, Sequence[Any]]], size: int
+) -> Iterator[list[tuple[int, Sequence[Any]]]]:
+    """Of about `size` characters."""
+    run, filled = [], 0
+    for row in rows:
+        run.append(row)
+        filled += _BYTES_A_ROW + sum(len(cell) for cell in row[1] if isinstance(cell, str))
+        if filled >= size:
+            yield run
+            run, filled = [], 0
+    if run:
+        yield run
+
+
+def peek(items: Iterable[Any], count: int) -> tuple[list[Any], Iterator[Any]]:
+    """The first `count` items, and all of them."""
+    rest = iter(items)
+    head = list(itertools.islice(rest, count))
+    return head, itertools.chain(head, rest)

@@ -1,0 +1,216 @@
+"""CSV and TSV. Arrow parses each block of lines that is plainly well formed. It would let a stray
+quote swallow rows and cannot name a line, so any other block goes to `delimited`."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlr.kernels import parsing
+from fastlr.parts.columns import Strings, arrow_scalar
+from fastlr.readers import chunks, delimited
+from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
+from fastlr.readers.delimited import ESCAPE_HINT, Dialect, Row
+from fastlr.readers.formats import lines
+from fastlr.readers.request import Notes, Request
+from fastlr.readers.sniffing.reading import Reading
+from fastlr.readers.sniffing.shape import filled_fields, find_shape
+from fastlr.readers.source import Block, Source, count_lines
+from fastlr.spec.layout import Layout
+
+_SPACE = ord(" ")
+
+
+def named_width(reading: Reading) -> int:
+    """The columns after these have no name, and are not read."""
+    assert reading.sample is not None
+    sample = reading.sample
+    return sample.width if sample.names is None else max(*sample.in_use, *reading.columns, 0) + 1
+
+
+def wanted_cells(
+    source: Source, rows: Iterable[Row], reading: Reading, notes: Notes, *, ragged: bool = False
+) -> Iterator[tuple[int, Sequence[str]]]:
+    """Rows that are not `ragged` must have the table's number of fields, but for empty ones."""
+    assert reading.sample is not None
+    width, header = reading.sample.width, list(reading.sample.names or ())
+    columns, named = reading.columns, named_width(reading)
+    for line, _, fields in rows:
+        if not any(map(str.strip, fields)):
+            if not reading.labels and (ragged or width == 1 or len(fields) > 1):
+                yield line, [""] * len(columns)  # predictions must line up with a sheet's rows
+            continue
+        if len(fields) != width:
+            if not ragged and (filled_fields(fields[width:]) or len(fields) <= min(reading.inputs)):
+                escapes = not reading.layout.escapechar and any(x.endswith("\\") for x in fields)
+                raise source.error(
+                    line,
+                    f"this row has {len(fields)} fields where the table has {width}; quote a "
+                    "text that holds the separator, or name the --delimiter"
+                    + ESCAPE_HINT
+                    * escapes,
+                )
+            if reading.fields and not ragged and len(fields) <= max(reading.inputs):
+                notes[
+                    f"{{}} rows of {source.name} lack their last cells, which count as empty"
+                ] += 1
+            fields += [""] * (width - len(fields))
+        if header and fields[0].lstrip("\ufeff") == header[0] and fields[1:] == header[1:]:
+            continue  # where files were joined
+        if named < len(fields) and filled_fields(fields[named:]):
+            notes["ignored what {} rows have in the unnamed columns of " + source.name] += 1
+        yield line, [fields[k] for k in columns]
+
+
+@dataclass(frozen=True)
+class _Plain:
+    """Whole rows, in which each quoted field is closed where it ends."""
+
+    block: Block
+    size: int  # of its text that they take
+    quoted_spaces: int = 0  # fields that start with a quote and a space
+
+
+def _plain_rows(block: Block, dialect: Dialect) -> _Plain | None:
+    text, (delimiter, quote, escape) = block.text, dialect
+    if len(text) < chunks.SMALL or not "".join(dialect).isascii():
+        return None
+    if escape and escape.encode() in text:
+        return None
+    if not quote or quote.encode() not in text:
+        return _Plain(block, len(text))
+    views = np.frombuffer(text, np.uint8), np.frombuffer(text, np.uint64, len(text) // 8)
+    size, quoted_spaces = parsing.survey(*views, ord(delimiter), ord(quote))
+    return _Plain(block, size, quoted_spaces) if size > 0 else None
+
+
+@dataclass(frozen=True)
+class _Parser:
+    source: Source
+    reading: Reading
+    dialect: Dialect
+
+    def _chunk(self, rows: Iterator[Row]) -> Chunk:
+        cells = list(wanted_cells(self.source, rows, self.reading, notes := Notes()))
+        return chunks.transposed(cells, self.reading.columns, self.source.error, notes)
+
+    def _by_python(self, plain: _Plain) -> Chunk:
+        block = plain.block._replace(text=plain.block.text[: plain.size])
+        found = delimited.rows(
+            self.source, self.source.lines(block), block.first_line, self.dialect
+        )
+        return self._chunk(found)
+
+    def _parsed(self, plain: _Plain, width: int, columns: list[int]) -> dict[int, Any]:
+        import pyarrow as pa
+        from pyarrow import csv
+
+        names = list(map(str, columns))
+        table = csv.read_csv(
+            pa.BufferReader(pa.py_buffer(plain.block.text)[: plain.size]),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=plain.size + 1,
+                column_names=list(map(str, range(width))),
+            ),
+            csv.ParseOptions(
+                delimiter=self.dialect.delimiter,
+                quote_char=self.dialect.quote or False,
+                newlines_in_values=True,
+                ignore_empty_lines=width > 1,
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()), include_columns=names
+            ),
+        )
+        return {k: chunks.whole(column) for k, column in zip(columns, table.columns, strict=True)}
+
+    def _by_arrow(self, plain: _Plain) -> dict[int, Any] | None:
+        """None if a row needs the care of `grid.wanted_cells`."""
+        import pyarrow.compute as pc
+
+        reading, sample = self.reading, self.reading.sample
+        assert sample is not None
+        unnamed = list(range(named_width(reading), sample.width))
+        cells = self._parsed(plain, sample.width, reading.columns + unnamed)
+        if any(len(Strings.from_arrow(cells.pop(k)).utf8) for k in unnamed):
+            return None
+        firsts = {k: Strings.from_arrow(array).first_bytes for k, array in cells.items()}
+        if reading.labels and (functools.reduce(np.maximum, firsts.values()) <= _SPACE).any():
+            return None
+        spaced = sum(np.count_nonzero(first == _SPACE) for first in firsts.values())
+        if spaced and self.dialect.delimiter not in " \t":
+            # Spaces after a separator go, and those after a quote stay.
+            if not plain.quoted_spaces:
+                cells = {k: pc.ascii_ltrim(array, " ") for k, array in cells.items()}
+            elif spaced > plain.quoted_spaces or len(cells) < sample.width:
+                return None
+        if sample.names is None:
+            return cells
+        last = reading.columns[-1]
+        header = arrow_scalar(sample.names[last])
+        return None if pc.index(cells[last], header).as_py() >= 0 else cells
+
+    def plain(self, plain: _Plain) -> Chunk:
+        import pyarrow as pa
+
+        try:
+            cells = self._by_arrow(plain)
+        except pa.ArrowInvalid:
+            cells = None
+        if cells is None:
+            return self._by_python(plain)
+        rows = chunks.count_rows(cells)
+
+        def lines() -> Sequence[int]:
+            whole = plain.block._replace(text=plain.block.text[: plain.size])
+            return whole.lines_of(rows, lambda: self._by_python(plain).lines())
+
+        return Chunk(cells, lines, self.source.error)
+
+    def irregular(self, block: Block, later: Iterator[Block]) -> tuple[Chunk, Block]:
+        """The rows that start in `block`, and the rest of the `later` blocks that they reach."""
+        taken, end, stop = [block], block.first_line + count_lines(block.text), block.first_line
+
+        def all_lines() -> Iterator[str]:
+            yield from self.source.lines(block)
+            for following in later:
+                taken.append(following)
+                yield from self.source.lines(following)
+
+        def rows() -> Iterator[Row]:
+            nonlocal stop
+            for row in delimited.rows(self.source, all_lines(), block.first_line, self.dialect):
+                yield row
+                if (stop := row.next_line) >= end:
+                    return
+
+        chunk = self._chunk(rows())
+        return chunk, Block(b"".join(each.from_line(stop).text for each in taken[1:]), stop)
+
+
+def _tasks(source: Source, first_line: int, reading: Reading, size: int) -> Iterator[ChunkTask]:
+    parser = _Parser(source, reading, Dialect.of(reading.layout))
+    blocks = (block.from_line(first_line) for block in source.blocks(reading.layout, size))
+    for block in blocks:
+        while block.text:
+            if (plain := _plain_rows(block, parser.dialect)) is None:
+                chunk, block = parser.irregular(block, blocks)
+                yield chunks.done(chunk)
+                continue
+            yield functools.partial(parser.plain, plain)
+            if not (cut_row := block.text[plain.size :]):
+                break
+            if (following := next(blocks, None)) is None:
+                block = Block(cut_row, block.first_line + count_lines(block.text[: plain.size]))
+            else:
+                block = Block(cut_row + following.text, following.first_line - count_lines(cut_row))
+
+
+def open_table(source: Source, layout: Layout, request: Request) -> TableReader:
+    if (found := find_shape(source, layout, request)) is None:
+        return lines.open_lines(source, layout, request)
+    layout, (sample, first_line) = found
+    return TableReader(layout, sample, functools.partial(_tasks, source, first_line))

@@ -1,0 +1,119 @@
+"""The rows whose labels a model that never saw them finds hardest to believe."""
+
+import functools
+import heapq
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.errors import InputError
+from fastlr.model.metrics import LEAST_LIKELY, Scored
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.part import Part
+from fastlr.parts.records import Records
+from fastlr.spec.checks import is_count, require
+from fastlr.spec.plan import Plan
+from fastlr.training.callbacks import Callbacks
+from fastlr.training.cross_validation import Scheme, assign_folds, each_fold, text_columns
+from fastlr.training.task import Task
+
+
+class _Doubt(NamedTuple):
+    belief: float  # the log-odds of the row's label against the suggestion
+    number: int
+    suggested: list[int]
+    probability: float
+
+
+class Suspect(NamedTuple):
+    number: int
+    finding: dict[str, Any]  # its label, the suggested one and its probability, and its text
+    row: Part  # with its passthrough columns
+
+
+def _of_one_label(scored: Scored, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's belief, a mask of its suggested places, and their log-probability."""
+    truth, rows = scored.truth()[0], np.arange(len(log_p))
+    places = np.where(truth, -np.inf, scored.found.scores).argmax(axis=1)
+    own, rival = np.where(truth, log_p, LEAST_LIKELY).max(axis=1), log_p[rows, places]
+    return own - rival, np.arange(log_p.shape[1]) == places[:, None], rival
+
+
+def _of_several(scored: Scored, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The suggestion is the likeliest set of labels other than the row's own."""
+    (truth, listed), rows = scored.truth(), np.arange(len(log_p))
+    log_p = log_p.clip(LEAST_LIKELY, -1e-15)
+    log_q = np.log(-np.expm1(log_p))
+    own, other = np.where(truth, log_p, log_q), np.where(truth, log_q, log_p)
+    changed = other > own
+    unlisted = np.bincount(scored.labels.rows[~listed], minlength=len(rows))
+    changed[rows, (other - own).argmax(axis=1)] |= unlisted == 0
+    belief = ((own - other) * changed).sum(axis=1) + LEAST_LIKELY * unlisted
+    return belief, truth ^ changed, np.where(changed, other, own).sum(axis=1)
+
+
+def _doubts(top: int, model: Model, batch: Batch) -> list[_Doubt]:
+    doubts: list[_Doubt] = []
+    for part, found in model.shortlists(batch, 2):
+        scored = Scored.of(model, part.known_labels, found)
+        assert scored.log_p is not None
+        judge = _of_several if model.decision.multilabel else _of_one_label
+        belief, suggested, log_p = judge(scored, scored.log_p)
+        for row in belief.argsort(kind="stable")[:top].tolist():
+            places = np.flatnonzero(suggested[row])
+            ids = sorted(found.classes_at(np.full(len(places), row), places).tolist())
+            number, probability = int(part.row_keys[row]), float(np.exp(log_p[row]))
+            doubts.append(_Doubt(float(belief[row]), number, ids, probability))
+    return heapq.nsmallest(top, doubts)
+
+
+def _among(part: Part, numbers: np.ndarray) -> Part:
+    return part.take(np.isin(part.row_keys, numbers))
+
+
+def check_audit(top: int, plan: Plan) -> None:
+    require(is_count(top), "top", top, "a positive integer")
+    if plan.options.perceptron:
+        raise InputError("an audit needs probabilities, and a perceptron has none")
+
+
+def find_suspects(
+    task: Task, scheme: Scheme, top: int, plan: Plan, callbacks: Callbacks
+) -> list[Suspect]:
+    """Worst first."""
+    assigned, plan = (
+        assign_folds(task, scheme, plan.options.random_state),
+        replace(plan, target_precision=None),
+    )
+    doubts: list[_Doubt] = []
+    for model, parts in each_fold(task, assigned, plan, callbacks, functools.partial(_doubts, top)):
+        names, texts = model.labels, text_columns(model)
+        for part in parts:
+            doubts = heapq.nsmallest(top, doubts + part)
+    rows = {
+        number: part.run(k, k + 1)
+        for part in task.data.each(_among, np.array([doubt.number for doubt in doubts]))
+        for k, number in enumerate(part.row_keys.tolist())
+    }
+
+    def named(ids: list[int]) -> Any:
+        return [names[k] for k in ids] if task.multilabel else names[ids[0]]
+
+    def text_of(row: Part) -> str | None:
+        if not (texts and isinstance(row, Records)):
+            return None
+        return "\n".join(filter(None, (row.columns.strings(name).text(0) for name in texts)))
+
+    def suspect(doubt: _Doubt) -> Suspect:
+        row = rows[doubt.number]
+        finding = {
+            "label": named(sorted(row.known_labels.ids.tolist())),
+            "suggested": named(doubt.suggested),
+            "probability": doubt.probability,
+            "text": text_of(row),
+        }
+        return Suspect(doubt.number, finding, row)
+
+    return list(map(suspect, doubts))

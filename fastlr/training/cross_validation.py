@@ -1,0 +1,235 @@
+"""Cross-validation: a model for each fold, made from its training rows alone as `train` would.
+
+Until a fold is trained on, a row's key is its number, which finds its fold wherever the row lives.
+"""
+
+import heapq
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastlr.data.cell_values import raw_hashes
+from fastlr.errors import DataWarning, InputError
+from fastlr.featurisers.namespaces import Namespaces
+from fastlr.featurisers.table import Table
+from fastlr.model.metrics import Evaluation
+from fastlr.model.trained import Model
+from fastlr.parts import passthrough
+from fastlr.parts.batch import Batch
+from fastlr.parts.columns import Strings
+from fastlr.parts.labels import Labels
+from fastlr.parts.part import P, Part, keys_of
+from fastlr.parts.records import TEXT, Records
+from fastlr.runtime.memory import give_back_freed
+from fastlr.spec import fields as kinds
+from fastlr.spec.checks import is_count, is_flag, require
+from fastlr.spec.plan import Plan
+from fastlr.training.callbacks import Callbacks
+from fastlr.training.task import Task
+
+NO_FOLD = -1
+
+Result = TypeVar("Result")
+Measure = Callable[[Model, Batch], Result]  # the keys of the batch are its rows' numbers
+
+
+@dataclass(frozen=True)
+class Scheme:
+    folds: int = 5
+    groups: Callable[[Part], np.ndarray] | None = None  # a number for each row; 0 is no group
+    ordered: bool = False
+
+    def __post_init__(self) -> None:
+        require(is_count(self.folds, 2), "folds", self.folds, "a whole number of 2 or more")
+        require(is_flag(self.ordered), "ordered", self.ordered, "True or False")
+        if self.ordered and self.groups:
+            raise InputError("folds go either by group or in order, not both")
+
+
+def numbered(part: P) -> P:
+    return replace(part, keys=np.arange(len(part), dtype=np.uint32) + np.uint32(part.first_row))
+
+
+def groups_in(column: str, part: Part) -> np.ndarray:
+    """From a passthrough column."""
+    assert part.columns is not None
+    hashes = raw_hashes(part.columns.strings(passthrough.key_of(column)))
+    hashes[np.isin(hashes, raw_hashes(Strings.of(["", passthrough.packed(None)])))] = 0
+    return hashes
+
+
+@dataclass(frozen=True)
+class Folds:
+    of_row: np.ndarray  # by a row's number, the fold that tests it
+    count: int
+    ordered: bool
+
+    def trains_on(self, folds: np.ndarray, fold: int) -> np.ndarray:
+        return folds < fold if self.ordered else folds != fold
+
+    def training_rows(self, part: P, fold: int) -> P:
+        rows = passthrough.without(part).take(self.trains_on(self.of_row[part.row_keys], fold))
+        return replace(rows, keys=keys_of(rows.row_keys))
+
+    def test_rows(self, part: P, fold: int) -> P:
+        return passthrough.without(part).take(self.of_row[part.row_keys] == fold)
+
+    def on_both_sides(self, numbers: np.ndarray, hashes: np.ndarray) -> int:
+        """How many of these rows are tested by a model that was trained on an equal hash."""
+        folds, (distinct, ids) = self.of_row[numbers], np.unique(hashes, return_inverse=True)
+        first, last = np.full(len(distinct), self.count), np.full(len(distinct), NO_FOLD)
+        np.minimum.at(first, ids, folds)
+        np.maximum.at(last, ids, folds)
+        return int(np.count_nonzero(first[ids] < (folds if self.ordered else last[ids])))
+
+
+def _facts(part: Part, scheme: Scheme) -> tuple[np.ndarray, Labels, np.ndarray]:
+    groups = scheme.groups(part) if scheme.groups else np.zeros(0, np.uint64)
+    return part.row_keys, part.known_labels, groups
+
+
+def _strata(labels: Labels, classes: int) -> np.ndarray:
+    """A row with several labels goes by its rarest, which is the hardest to spread."""
+    ranks = np.bincount(labels.ids, minlength=classes).argsort(kind="stable").argsort()
+    strata = np.full(len(labels), classes)
+    np.minimum.at(strata, labels.rows, ranks[labels.ids])
+    return strata
+
+
+def _by_group(groups: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
+    """The largest group first, each to the fold that has the fewest rows."""
+    ids = np.unique(groups, return_inverse=True)[1]
+    ids[groups == 0] = len(groups) + np.arange(np.count_nonzero(groups == 0))
+    found, firsts, sizes = np.unique(ids[order], return_index=True, return_counts=True)
+    if len(found) < count:
+        raise InputError(f"{count:,} folds need as many groups, but there are {len(found):,}")
+    of_group, loads = np.empty(found[-1] + 1, np.int64), [(0, fold) for fold in range(count)]
+    turns = np.lexsort((firsts, -sizes))
+    for group, size in zip(found[turns].tolist(), sizes[turns].tolist(), strict=True):
+        rows, of_group[group] = loads[0]
+        heapq.heapreplace(loads, (rows + size, loads[0][1]))
+    return of_group[ids]
+
+
+def _check_classes(assigned: Folds, folds: np.ndarray, labels: Labels, task: Task) -> None:
+    for fold in range(1 if assigned.ordered else assigned.count):
+        seen = labels.ids[assigned.trains_on(folds, fold)]
+        if seen.min() == seen.max():
+            cause = (
+                "is the data sorted by label?" if assigned.ordered else "the others are too rare"
+            )
+            only = task.classes.tolist()[seen[0]]
+            raise InputError(f"fold {fold + 1} would train on the class {only!r} alone: {cause}")
+
+
+def assign_folds(task: Task, scheme: Scheme, seed: int) -> Folds:
+    keys, parts, groups = zip(*task.data.each(_facts, scheme), strict=True)
+    numbers, labels, count = np.concatenate(keys), Labels.concatenate(parts), int(scheme.folds)
+    if (rows := len(numbers)) < count + scheme.ordered:
+        raise InputError(
+            f"{count:,} folds need at least {count + scheme.ordered:,} rows, but there are {rows:,}"
+        )
+    if scheme.ordered:  # the first block is only trained on, and takes the rows that are left over
+        later = rows - 1 - numbers.argsort().argsort()
+        folds = np.maximum(count - 1 - later // (rows // (count + 1)), NO_FOLD)
+    else:
+        lots = np.random.default_rng(seed).permutation(rows)
+        order = np.lexsort((lots, _strata(labels, len(task.classes))))
+        by_class = scheme.groups is None
+        folds = order.argsort() % count if by_class else _by_group(np.hstack(groups), order, count)
+    of_row = np.full(numbers.max() + 1, NO_FOLD, np.min_scalar_type(-count))
+    of_row[numbers] = folds
+    assigned = Folds(of_row, count, bool(scheme.ordered))
+    if not task.multilabel:
+        _check_classes(assigned, folds, labels, task)
+    return assigned
+
+
+def _features(model: Model, rows: Any) -> Batch:
+    if isinstance(rows, Records):
+        assert model.featuriser is not None
+        return model.featuriser.transform(rows)
+    is_hashed = isinstance(model.featuriser, Namespaces)
+    return model.featuriser.vocabulary.select(rows) if is_hashed else rows  # type: ignore[union-attr]
+
+
+def _measured(part: Part, assigned: Folds, fold: int, model: Model, measure: Measure) -> list:
+    rows = assigned.test_rows(part, fold)
+    return [measure(model, _features(model, rows))] if len(rows) else []
+
+
+def _for_fold(callbacks: Callbacks, fold: int, count: int) -> Callbacks:
+    return Callbacks(
+        lambda stage, epoch: callbacks.progress(f"fold {fold + 1}/{count}, {stage}", epoch),
+        callbacks.checkpoint and os.path.join(callbacks.checkpoint, f"fold-{fold + 1}"),
+        callbacks.say if fold == 0 else lambda _: None,
+    )
+
+
+def each_fold(
+    task: Task, assigned: Folds, plan: Plan, callbacks: Callbacks, measure: Measure[Result]
+) -> Iterator[tuple[Model, Iterator[Result]]]:
+    """Each model, and what `measure` finds for each part of its test rows."""
+    plan = replace(plan, is_for_a_fold=True)
+    for fold in range(assigned.count):
+        rows = task.data.store(assigned.training_rows, fold)
+        model = task.learn(rows, plan, _for_fold(callbacks, fold, assigned.count))
+        del rows
+        if message := model.report.shortfall:
+            warnings.warn(f"in fold {fold + 1}, {message}", stacklevel=2)
+        parts = task.data.each(_measured, assigned, fold, model, measure)
+        yield model, (result for results in parts for result in results)
+        give_back_freed()
+
+
+def text_columns(model: Model) -> list[str]:
+    if isinstance(model.featuriser, Table):
+        return [field.name for field in model.featuriser.of_kind(kinds.TEXT)]
+    return [TEXT] if model.featuriser and not isinstance(model.featuriser, Namespaces) else []
+
+
+def _text_hashes(records: Records, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Of the rows that have any text, with their numbers."""
+    hashes = np.zeros(len(records), np.uint64)
+    for name in names:
+        own = raw_hashes(records.columns.strings(name)) ^ raw_hashes(Strings.of([""]))
+        hashes = hashes * np.uint64(3) + own
+    return records.row_keys[hashes != 0], hashes[hashes != 0]
+
+
+def _warn_of_copies(task: Task, assigned: Folds, names: list[str]) -> None:
+    numbers, hashes = map(np.concatenate, zip(*task.data.each(_text_hashes, names), strict=True))
+    if copies := assigned.on_both_sides(numbers, hashes):
+        mend = "drop the duplicates" + ", or group by the text (--group-column)" * (
+            not assigned.ordered
+        )
+        warnings.warn(
+            f"{copies:,} test rows have the same text as a training row of their fold, which "
+            f"flatters the metrics if new texts are no such copies; {mend}",
+            DataWarning,
+            stacklevel=3,
+        )
+
+
+def _evaluated(model: Model, rows: Batch) -> Evaluation:
+    evaluation = Evaluation(model)
+    evaluation.add(rows, numbered=True)
+    return evaluation
+
+
+def cross_validate(task: Task, scheme: Scheme, plan: Plan, callbacks: Callbacks) -> dict[str, Any]:
+    assigned, total, reports = assign_folds(task, scheme, plan.options.random_state), None, []
+    for model, parts in each_fold(task, assigned, plan, callbacks, _evaluated):
+        evaluation, total = Evaluation(model), total or Evaluation(model)
+        for part in parts:
+            evaluation.merge(part)
+        reports.append(evaluation.report())
+        total.merge(evaluation)
+    assert total is not None
+    if names := text_columns(total.model):
+        _warn_of_copies(task, assigned, names)
+    return {**total.report(), "folds": reports}

@@ -1,0 +1,177 @@
+"""The tree learner: labels are clustered, and each node learns to tell its children apart.
+
+Each child is a logistic regression, L2-penalised, on the rows that have a label under its parent
+(Jasinska et al. 2016; Prabhu et al. 2018).
+"""
+
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastlr.kernels.tree_fit import Pruning
+from fastlr.model.scorers.scorer import Scorer
+from fastlr.model.scorers.tree import Tree, TreeShape, Weights
+from fastlr.parts.batch import Batch
+from fastlr.solvers.wave import NEVER
+from fastlr.spec.options import Options
+from fastlr.spec.report import EpochRecord, TrainingReport
+from fastlr.training.callbacks import Callbacks, Epoch, Progress
+from fastlr.training.examples import Examples
+from fastlr.training.learners import tree_clusters
+from fastlr.training.learners.checkpoint import Checkpoint
+from fastlr.training.learners.learner import Learner
+from fastlr.training.learners.tree_clusters import LabelSubset, Sizes, label_sizes, rows_with_labels
+from fastlr.training.learners.tree_nodes import Method, NodeFit, Outcome, node_weights
+from fastlr.training.learners.tree_schedule import Job, Schedule, TreeTraining
+
+_TRIAL_TOL = 3e-2
+_LEAST_FLOAT32_TOL = 1e-4
+_UNPRUNED_WEIGHTS = 6_000_000  # a tree that cannot have more keeps them all, exactly
+_PRUNING = Pruning(share=0.01, dropped_bits=16)
+_CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
+_REPORTS = 50
+_SAMPLED_ROWS, _FEWEST_SAMPLED_LEAVES, _SAMPLED_RUNS = 25_000, 4, 4
+
+
+def _seed(options: Options, tree: int) -> int:
+    return int(np.random.default_rng([options.random_state, tree]).integers(1 << 62))
+
+
+def _sampled(batch: Batch, pick: LabelSubset, multilabel: bool) -> Batch:
+    batch = rows_with_labels(batch, pick)
+    return batch if multilabel else replace(batch, labels=replace(batch.known_labels, counts=None))
+
+
+@dataclass
+class _Tally:
+    """Tells `progress` how far the jobs have come."""
+
+    _work: int
+    _total_cost: float
+    _stage: str
+    _progress: Progress
+
+    def __post_init__(self) -> None:
+        self._done, self._outcome, self._since = 0, Outcome(), time.perf_counter()
+
+    def __call__(self, job: Job, pieces: list[NodeFit]) -> None:
+        before, self._done = self._done, self._done + job.work
+        so_far = self._outcome = Outcome.over([self._outcome, *(piece.outcome for piece in pieces)])
+        if before * _REPORTS // self._work < self._done * _REPORTS // self._work:
+            earlier, self._since = self._since, time.perf_counter()
+            loss, share = so_far.objective / self._total_cost, self._done / self._work
+            self._progress(self._stage, Epoch(loss, so_far.gap, self._since - earlier, share))
+
+
+class TreeLearner(Learner):
+    kind = "tree"
+
+    def __init__(self, examples: Examples) -> None:
+        super().__init__(examples)
+        self._shape = TreeShape.of(len(examples.classes))
+        self._orders: dict[int, np.ndarray] = {}  # by their seeds
+
+    @cached_property
+    def _sizes(self) -> Sizes:
+        return label_sizes(self.examples)
+
+    def _labels(self, options: Options) -> np.ndarray:
+        """(trees, labels): the label at each position."""
+        examples, shape = self.examples, self._shape
+        if shape.nodes == 1:
+            return np.tile(np.arange(shape.labels, dtype=np.int32), (options.n_trees, 1))
+        seeds = [_seed(options, tree) for tree in range(options.n_trees)]
+        if missing := [seed for seed in seeds if seed not in self._orders]:
+            arguments = tree_clusters.profiles_of(examples, self._sizes), examples.n_features, shape
+            for seed in missing:
+                self._orders[seed] = tree_clusters.cluster(*arguments, seed, examples.data.threads)
+        return np.array([self._orders[seed] for seed in seeds])
+
+    def _method(self, options: Options, schedule: Schedule, tree: int) -> Method:
+        summary = self.examples.summary
+        sizes = options.cost, summary.weighted_norms / (summary.total_weight or 1) or 1
+        single = options.tol >= _LEAST_FLOAT32_TOL and all(1e-12 < size < 1e12 for size in sizes)
+        pruning = _PRUNING if schedule.most_weights > _UNPRUNED_WEIGHTS else Pruning(0.0, 0)
+        dtype = np.float32 if single else np.float64
+        return Method(self._shape, options, pruning, dtype, _seed(options, tree))
+
+    def _grow(self, options: Options, callbacks: Callbacks) -> tuple[Tree, Outcome]:
+        examples, shape, labels = self.examples, self._shape, self._labels(options)
+        schedules = [
+            Schedule(examples, shape, Sizes(*(x[order] for x in self._sizes))) for order in labels
+        ]
+        jobs, checkpoint = [job for schedule in schedules for job in schedule.jobs], None
+        if callbacks.checkpoint:
+            checkpoint = Checkpoint(callbacks.checkpoint, examples, options, jobs, labels.tobytes())
+        work, stage = sum(job.work for job in jobs), f"C={options.C:g}, tree"
+        tally = _Tally(work, self._total_cost(options), stage, callbacks.progress)
+        intercepts, nodes, outcomes = [], [], []
+        for tree, schedule in enumerate(schedules):
+            method = self._method(options, schedule, tree)
+            pieces = TreeTraining(tree, labels[tree], schedule, method, checkpoint).run(tally)
+            intercepts.append(np.concatenate([[0.0], *(piece.intercepts for piece in pieces)]))
+            nodes += node_weights(pieces, examples.n_features)
+            outcomes += [piece.outcome for piece in pieces]
+        table = np.array(intercepts)
+        table = np.where(np.abs(table) == -NEVER, np.sign(table) * _CERTAIN, table)
+        sizes = np.array([len(node.features) for node in nodes])
+        weights = Weights(*(np.concatenate(field) for field in zip(*nodes, strict=True)))
+        arrays = labels, table, sizes, weights, self._sizes.rows
+        return Tree(shape, *arrays, examples.n_features, beam=options.beam), Outcome.over(outcomes)
+
+    def _total_cost(self, options: Options) -> float:
+        return options.cost * (self.examples.summary.total_weight or 1) * options.n_trees
+
+    def afresh(self) -> Learner:
+        return self  # trials share only their clusters
+
+    def sample(self, options: Options) -> Examples | None:
+        """A few runs of neighbouring leaves, with the rows that reach them."""
+        examples, leaves = self.examples, self._shape.levels[-2]
+        count = max(
+            leaves * _SAMPLED_ROWS // max(self._sizes.rows.sum(), 1), _FEWEST_SAMPLED_LEAVES
+        )
+        if 3 * count > leaves:
+            return None
+        order, run = self._labels(replace(options, n_trees=1))[0], -(-count // _SAMPLED_RUNS)
+        edges = self._shape.edges(len(self._shape.levels) - 2)
+        firsts = np.arange(_SAMPLED_RUNS) * leaves // _SAMPLED_RUNS
+        labels = np.concatenate([order[edges[first] : edges[first + run]] for first in firsts])
+        data = examples.data.store(
+            _sampled, LabelSubset(labels, len(order)), examples.multilabel
+        ).mixed()
+        return replace(examples, data=data, classes=examples.classes[labels])
+
+    def trial(self, options: Options, progress: Progress) -> Scorer:
+        rough = replace(options, tol=max(options.tol, _TRIAL_TOL), prove=False)
+        return self._grow(rough, Callbacks(progress))[0]
+
+    def rehearsal(self, options: Options, progress: Progress) -> Scorer:
+        return self._grow(options, Callbacks(progress))[0]
+
+    def fit(
+        self, options: Options, callbacks: Callbacks, start: Scorer | None = None
+    ) -> tuple[Scorer, TrainingReport]:
+        started = time.perf_counter()
+        tree, outcome = self._grow(options, callbacks)
+        if (subset := self.examples.subset) is not None:
+            features = subset.ids.view(np.uint32)[tree.weights.features]
+            tree = replace(
+                tree, weights=tree.weights._replace(features=features), width=subset.n_features
+            )
+        record = EpochRecord(
+            epoch=int(outcome.epochs),
+            loss=outcome.objective / self._total_cost(options),
+            seconds=time.perf_counter() - started,
+            gap=outcome.gap,
+        )
+        report = TrainingReport(
+            solvers=("sdca", "newton") if outcome.used_newton else ("sdca",),
+            converged=outcome.gap <= options.tol or not options.tol,
+            gap=outcome.gap,
+            pruned_gap=outcome.pruned_gap,
+            history=[record],
+        )
+        return tree, report

@@ -1,0 +1,346 @@
+"""Fitting the nodes of a tree, each on a compact copy of the rows that reach it.
+
+A node goes to the flat solvers if its rows do not fit in memory, or if coordinate ascent is slow.
+"""
+
+import itertools
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.data.dataset import in_memory
+from fastlr.data.validation import from_csr, to_csr
+from fastlr.kernels import tree_fit
+from fastlr.kernels.simd import WIDTH, aligned_zeros
+from fastlr.kernels.tree_fit import Entries, Node, Pruning, keep
+from fastlr.model.scorers.tree import TreeShape, Weights
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Labels
+from fastlr.runtime.tasks import LONGEST_CALL
+from fastlr.solvers.certificate import relative_gap
+from fastlr.solvers.problem import Problem
+from fastlr.solvers.wave import aligned
+from fastlr.spec.arrays import Rows
+from fastlr.spec.options import Options
+from fastlr.training.examples import Examples, compacted
+from fastlr.training.learners.flat_waves import Run, new_solver, waves_of
+from fastlr.training.learners.tree_clusters import LabelSubset, members_of, rows_with_labels
+
+_PATIENCE = 100  # epochs; text needs 3 to 30, and columns of unlike scales thousands
+_ROUNDING = {4: 2e-5, 8: 1e-13}  # what sums in floats of so many bytes may take off a gap
+
+
+class Scratch(threading.local):
+    def __init__(self) -> None:
+        self._buffers: dict[str, np.ndarray] = {}
+
+    def array(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """It has zeros, or whatever its last user left."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers.pop(name, None)
+            self._buffers[name] = aligned_zeros((size,), np.uint8)
+        return self._buffers[name][:size].view(dtype).reshape(shape)
+
+    def places(self, n_features: int) -> np.ndarray:
+        """Zeros, which the kernels that borrow them put back."""
+        return self.array("places", (n_features,), np.int32)
+
+
+class Outcome(NamedTuple):
+    epochs: float = 0
+    gap: float = 0.0  # of the worst child
+    pruned_gap: float = 0.0
+    used_newton: float = 0
+    objective: float = 0.0  # of all children
+
+    @staticmethod
+    def over(outcomes: Sequence["Outcome"]) -> "Outcome":
+        table = np.array([Outcome(), *outcomes])
+        return Outcome(*table.max(axis=0).tolist())._replace(objective=float(table[:, -1].sum()))
+
+
+class NodeFit(NamedTuple):
+    node: int
+    first_child: int
+    intercepts: np.ndarray
+    weights: Weights
+    outcome: Outcome
+
+
+def by_feature(parts: Sequence[Entries], places: np.ndarray) -> Weights:
+    """`places` has a zero for each feature."""
+    entries = Entries(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+    distinct = np.empty(min(len(entries.features), len(places)) + 1, np.uint32)
+    features = np.sort(distinct[: tree_fit.tally(entries.features, places, distinct)])
+    out = Entries(features, np.empty_like(entries.children), np.empty_like(entries.values))
+    counts = np.empty(len(features), np.uint16)
+    tree_fit.arrange(entries, places, out, counts)
+    return Weights(features, counts, out.children, out.values)
+
+
+def node_weights(pieces: Sequence[NodeFit], n_features: int) -> list[Weights]:
+    """From pieces that are in order, the weights of each node."""
+    merged, scratch = [], Scratch()
+    for _, group in itertools.groupby(pieces, lambda piece: piece.node):
+        parts = [piece.weights for piece in group]
+        if len(parts) > 1:
+            spread = [Entries(np.repeat(w.features, w.counts), w.children, w.values) for w in parts]
+            parts = [by_feature(spread, scratch.places(n_features))]
+        merged += parts
+    return merged
+
+
+def to_state(pieces: Sequence[NodeFit]) -> dict[str, Any]:
+    """As plain arrays, for a checkpoint."""
+    state: dict[str, Any] = {"places": np.array([piece[:2] for piece in pieces])}
+    for k, piece in enumerate(pieces):
+        arrays = {
+            "intercepts": piece.intercepts,
+            "outcome": piece.outcome,
+            **piece.weights._asdict(),
+        }
+        state.update({f"{k}.{name}": array for name, array in arrays.items()})
+    return state
+
+
+def from_state(state: dict[str, np.ndarray]) -> list[NodeFit]:
+    return [
+        NodeFit(
+            node,
+            first_child,
+            state[f"{k}.intercepts"],
+            Weights(*(state[f"{k}.{name}"] for name in Weights._fields)),
+            Outcome(*state[f"{k}.outcome"].tolist()),
+        )
+        for k, (node, first_child) in enumerate(state["places"].tolist())
+    ]
+
+
+class Fitted(NamedTuple):
+    """Some children of one node."""
+
+    intercepts: np.ndarray
+    entries: Entries
+    outcome: Outcome
+
+
+def as_children(batch: Batch, pick: LabelSubset, edges: np.ndarray) -> Batch:
+    """The rows of a node. Child k has the picked labels from `edges[k]` up to `edges[k + 1]`."""
+    batch, count = rows_with_labels(batch, pick), len(edges) - 1
+    labels = batch.known_labels
+    children = np.searchsorted(edges, labels.ids, "right") - 1
+    labels = Labels(children.astype(np.int32), range(count), labels.counts)
+    return replace(batch, labels=labels.without_repeats())
+
+
+def _prune(weights: np.ndarray, objective: float, pruning: Pruning) -> None:
+    """What `kernels.tree.pruning` does, to one child's weights, in place."""
+    if pruning.share:
+        sizes = np.sort(np.abs(weights))
+        penalties = 0.5 * np.cumsum(np.square(sizes, dtype=np.float64))
+        dropped = np.searchsorted(penalties, pruning.share * objective)
+        weights[np.abs(weights) < (sizes[dropped] if dropped < len(sizes) else np.inf)] = 0
+    unit = np.uint32(1 << pruning.dropped_bits)
+    bits = weights.astype(np.float32).view(np.uint32)
+    weights[:] = ((bits + unit // 2) & ~(unit - 1)).view(np.float32)
+
+
+def _kept(
+    run: Run, weights: np.ndarray, pruning: Pruning, features: np.ndarray, first: int
+) -> Fitted:
+    solver, problem = run.solver, run.solver.problem
+    wave, live = problem.wave, problem.live
+
+    def objective(weights: np.ndarray) -> np.ndarray:
+        return problem.objective(problem.fun(weights, live), weights)
+
+    gap, before = solver.gap[live].max(initial=0), objective(weights)
+    while True:
+        pruned = aligned(weights, weights.dtype)
+        columns = [column for table in wave.tables(pruned) for column in table.T]
+        for column, each in zip(columns, wave.collect(before).tolist(), strict=True):
+            _prune(column, each, pruning)
+        pruned_gap = relative_gap(objective(pruned), solver.bound)[live].max(initial=0)
+        if not problem.options.prove or pruning.allows(gap, pruned_gap):
+            break
+        pruning = pruning.gentler()
+    rows = [np.flatnonzero(column) for column in columns]
+    entries = Entries(
+        features[np.concatenate(rows)].astype(np.uint32),
+        np.repeat(first + np.arange(wave.count), list(map(len, rows))).astype(np.uint8),
+        np.concatenate([c[kept] for c, kept in zip(columns, rows, strict=True)], dtype=np.float32),
+    )
+    outcome = Outcome(len(run.epochs), gap, pruned_gap, solver.name == "newton", before[live].sum())
+    return Fitted(wave.collect(weights[:, -1]).astype(np.float64), entries, outcome)
+
+
+def fit_flat(
+    children: Examples,
+    first_child: int,
+    options: Options,
+    pruning: Pruning,
+    finish: Callable[[int, Run], np.ndarray],
+) -> Iterator[Fitted]:
+    """A wave at a time. `finish(number, run)` takes one to its end and returns its weights."""
+    trees: dict[str, Any] = {"n_trees": Options.n_trees, "beam": Options.beam}
+    options = replace(options, multi_class="ovr", solver="auto", **trees)
+    children = compacted(children)
+    features = np.arange(children.n_features) if children.subset is None else children.subset.ids
+    rows = children.data, children.summary, children.n_features, children.dtype
+    for number, wave in enumerate(waves_of(children, options)):
+        run = Run(new_solver(Problem(*rows, wave, options), None, None), None)
+        yield _kept(run, finish(number, run), pruning, features, first_child + wave.first)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How each node of one tree is fitted."""
+
+    shape: TreeShape
+    options: Options
+    pruning: Pruning
+    dtype: Any  # of the solver's state
+    seed: int
+
+
+@dataclass(frozen=True)
+class Gathered:
+    slot: int
+    rows: np.ndarray  # of the batch
+    node: Node
+
+
+class Nodes:
+    """The nodes over a run of `count` positions. The batch's labels count from the `first`."""
+
+    def __init__(self, batch: Batch, first: int, count: int, method: Method) -> None:
+        self._batch, self._first, self._method = batch, first, method
+        self._members, self._lengths = members_of(batch, count), np.diff(batch.indptr)
+        self._scratch = Scratch()
+        self.unwanted = threading.Event()
+
+    def _rows_of(self, slot: int, edges: np.ndarray) -> np.ndarray:
+        if slot == 0:  # rows with no label speak against every child of the root
+            return np.flatnonzero(self._batch.row_weights > 0).astype(np.uint32)
+        starts = self._members.starts
+        rows = np.sort(self._members.rows[starts[edges[0]] : starts[edges[-1]]])
+        return np.append(rows[:1], rows[1:][rows[1:] != rows[:-1]])
+
+    def gather(self, slot: int, *, lasting: bool = False) -> Gathered:
+        """Unless it is `lasting`, the result is good until this thread gathers again."""
+        batch, dtype = self._batch, self._method.dtype
+        edges = self._method.shape.child_edges(slot) - self._first
+        rows, room = self._rows_of(slot, edges), Scratch() if lasting else self._scratch
+        count, entries = len(rows), int(self._lengths[rows].sum()) + 1
+
+        def matrix(name: str) -> Rows:
+            indptr = room.array(f"{name} rows", (count + 1,), np.int64)
+            indices = room.array(f"{name} indices", (entries,), np.uint32)
+            return Rows(indptr, indices, room.array(f"{name} values", (entries,), dtype))
+
+        features = room.array("features", (min(entries, batch.n_features + 1),), np.uint32)
+        costs, squares, private_squares = room.array("numbers", (3, count), dtype)
+        bits = room.array("bits", (-(-(len(edges) - 1) // WIDTH), count), np.uint16)
+        node = Node(
+            matrix("shared"), matrix("private"), features, costs, squares, private_squares, bits
+        )
+        with np.errstate(over="ignore"):  # the fit then fails, and falls back
+            costs[:] = batch.row_weights[rows] * self._method.options.cost
+        shared = tree_fit.gather(batch.rows, rows, self._scratch.places(batch.n_features), node)
+        row_places = self._scratch.array("row places", (len(batch),), np.uint32)
+        tree_fit.mark(self._members, edges, rows, row_places, node)
+        return Gathered(slot, rows, node._replace(features=features[:shared]))
+
+    def _stop_if_unwanted(self, *_: Any) -> None:
+        if self.unwanted.is_set():
+            raise CancelledError
+
+    def _block(self, node: Node) -> tree_fit.BlockState:
+        array, dtype, rows = self._scratch.array, self._method.dtype, len(node.costs)
+        weights, check = array("weights", (2, len(node.features), WIDTH), dtype)
+        return tree_fit.BlockState(
+            weights=weights,
+            check=check,
+            duals=array("duals", (rows, WIDTH), dtype),
+            order=array("order", (rows,), np.uint32),
+            row_gaps=array("row gaps", (rows,), np.float32),
+            lanes=array("lanes", (tree_fit.LANE_ROWS, WIDTH), np.float64),
+        )
+
+    def _goal(self, gathered: Gathered) -> tree_fit.Goal:
+        method, squares = self._method, gathered.node.squares
+        options = method.options
+        mean_square = float(squares.sum(dtype=np.float64)) / max(len(squares), 1) or 1.0
+        return tree_fit.Goal(
+            tol=float(options.tol),
+            mean_square=mean_square if options.fit_intercept else 0.0,
+            rounding=_ROUNDING[np.dtype(method.dtype).itemsize],
+            proves=int(options.prove),
+            seed=method.seed + (gathered.slot << 24),
+        )
+
+    def _ascend(
+        self,
+        node: Node,
+        number: int,
+        children: int,
+        block: tree_fit.BlockState,
+        goal: tree_fit.Goal,
+    ) -> Fitted | None:
+        """None if it gives up."""
+        most = int(self._method.options.max_iter)
+        last, epochs, gap = min(most, _PATIENCE) if goal.tol else most, 0, np.inf
+        at_once = max(1, LONGEST_CALL // 4 // len(node.shared.indices))  # Ctrl-C waits for a call
+        while epochs < last and not gap <= goal.tol:
+            self._stop_if_unwanted()
+            until = min(epochs + at_once, last)
+            epochs, gap = tree_fit.ascend(node, number, children, block, goal, epochs, until)
+        lanes = block.lanes[:, :children]
+        if (epochs < most and not gap <= goal.tol) or not np.isfinite(lanes).all():
+            return None
+        room = ((len(node.features) + int(node.private.indptr[-1])) * children,)
+        kinds = {"kept features": np.uint32, "kept children": np.uint8, "kept values": np.float32}
+        out = Entries(*(self._scratch.array(name, room, kind) for name, kind in kinds.items()))
+        pruning = self._method.pruning
+        count, pruned_gap = keep(node, number, block, pruning, goal.proves, out)
+        while goal.proves and not pruning.allows(gap, pruned_gap):
+            pruning = pruning.gentler()
+            count, pruned_gap = keep(node, number, block, pruning, goal.proves, out)
+        objective = float(lanes[tree_fit.OBJECTIVE] @ lanes[tree_fit.LIVE])
+        outcome = Outcome(epochs, gap, pruned_gap + goal.rounding, objective=objective)
+        entries = Entries(*(array[:count].copy() for array in out))
+        return Fitted(lanes[tree_fit.INTERCEPT].copy(), entries, outcome)
+
+    def _fall_back(self, gathered: Gathered, number: int, children: int) -> list[Fitted]:
+        whole, method = self._batch, self._method
+        truth = gathered.node.bits[number, :, None] >> np.arange(children) & 1
+        ids, counts = np.nonzero(truth)[1].astype(np.int32), truth.sum(axis=1, dtype=np.int32)
+        batch = from_csr(to_csr(whole)[gathered.rows]).with_targets(
+            Labels(ids, range(children), counts), whole.row_weights[gathered.rows]
+        )
+        data = in_memory([batch], 1).mixed()
+        examples = Examples(data, np.arange(children), True, batch.n_features, np.float64)
+        arguments = examples, number * WIDTH, method.options, method.pruning
+        return list(fit_flat(*arguments, lambda _, run: run.to_the_end(self._stop_if_unwanted)))
+
+    def fit(self, gathered: Gathered, blocks: range) -> NodeFit:
+        node, fanout = gathered.node, int(self._method.shape.fanouts[gathered.slot])
+        block, goal, parts = self._block(node), self._goal(gathered), []
+        for number in blocks:
+            children = min(WIDTH, fanout - number * WIDTH)
+            fitted = self._ascend(node, number, children, block, goal)
+            parts += [fitted] if fitted else self._fall_back(gathered, number, children)
+        places = self._scratch.places(self._batch.n_features)
+        return piece_of(gathered.slot, blocks.start * WIDTH, parts, places)
+
+
+def piece_of(slot: int, first_child: int, parts: list[Fitted], places: np.ndarray) -> NodeFit:
+    intercepts, entries, outcomes = zip(*parts, strict=True)
+    weights = by_feature(entries, places)
+    return NodeFit(slot, first_child, np.concatenate(intercepts), weights, Outcome.over(outcomes))

@@ -1,0 +1,152 @@
+"""Judging a label tree by where it ranks held-out labels, and choosing its τ and calibration."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastlr.model.decision import Decision
+from fastlr.model.metrics import Scored
+from fastlr.model.scorers.scorer import Shortlist
+from fastlr.model.scorers.tree import Tree
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Labels
+from fastlr.spec.arrays import NO_SCORE
+from fastlr.training.calibration import PRIOR_ROWS, HeldOut
+
+_TAUS = np.arange(11) / 10
+_PLACES, _TAIL = 128, 32  # the best of a shortlist, and a sample that stands for the others
+_LOG_SCALES, _HALVINGS = 3.0, 10  # a temperature is sought within e^±3
+_ROWS_AT_ONCE = 1024
+_FLOOR = -30.0  # under a row's best score; a label with no training row is far below it
+_WORTHWHILE = 0.01  # of the odds; a smaller gain may be noise, and τ blurs probabilities
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """Some places of each row's shortlist, with τ = 0."""
+
+    scores: np.ndarray  # (rows, places)
+    log_rows: np.ndarray  # of the label in each place
+    truth: Labels  # their ids are places, or −1 for a label that has none
+    sample_weight: np.ndarray
+    stands_for: np.ndarray  # (places,): how many places of the whole shortlist
+    ids: np.ndarray  # the label in each place
+    labels: Labels  # their ids are classes
+    keys: np.ndarray
+
+    @staticmethod
+    def joined(parts: Sequence["Ranked"]) -> "Ranked":
+        return Ranked(
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.log_rows for part in parts]),
+            Labels.concatenate([part.truth for part in parts]),
+            np.concatenate([part.sample_weight for part in parts]),
+            parts[0].stands_for,
+            np.concatenate([part.ids for part in parts]),
+            Labels.concatenate([part.labels for part in parts]),
+            np.concatenate([part.keys for part in parts]),
+        )
+
+    def _corrected(self, tau: float) -> np.ndarray:
+        return self.scores - np.float32(tau) * self.log_rows
+
+    def _odds_against(self, tau: float) -> float:
+        """(1 − m) / m, where m is the mean of 1 / the rank of a row's first right label."""
+        scores, listed = self._corrected(tau), self.truth.ids >= 0
+        rows, places = self.truth.rows[listed], self.truth.ids[listed]
+        best = np.full(len(scores), -np.inf, np.float32)
+        np.maximum.at(best, rows, scores[rows, places])
+        ranks = 1 + np.count_nonzero(scores > best[:, None], axis=1)
+        mean = np.average(np.isfinite(best) / ranks, weights=self.sample_weight)
+        return float((1 - mean) / mean) if mean else np.inf
+
+    @cached_property
+    def _losses(self) -> np.ndarray:
+        return np.array(list(map(self._odds_against, _TAUS)))
+
+    @property
+    def loss(self) -> float:
+        return float(self._losses.min())
+
+    @property
+    def tau(self) -> float:
+        return float(_TAUS[np.argmax(self._losses <= self.loss * (1 + _WORTHWHILE))])
+
+    def _temperature(self, scores: np.ndarray) -> float:
+        """The scale at which best labels are as often right as they claim. The log loss would not
+        do: it has no value for the rows whose label is new, or outside the beam."""
+        right, weights = self.truth.ids == scores.argmax(axis=1), self.sample_weight
+        scores = scores - scores.max(axis=1, keepdims=True)
+
+        def confidence(log_scale: float) -> float:
+            sums = np.exp(scores * np.float32(np.exp(log_scale))) @ self.stands_for
+            return float(np.average(1 / sums, weights=weights))
+
+        trust = len(right) / (len(right) + PRIOR_ROWS)
+        wanted = trust * np.average(right, weights=weights) + (1 - trust) * confidence(0)
+        log_scale, step = 0.0, _LOG_SCALES
+        for _ in range(_HALVINGS):
+            step /= 2
+            log_scale += step if confidence(log_scale) < wanted else -step
+        return float(np.exp(log_scale))
+
+    def _calibrated(self, decision: Decision) -> Decision:
+        scores = self._corrected(self.tau)
+        if not decision.multilabel:
+            return replace(decision, scale=self._temperature(scores))
+        best = scores[:, :_PLACES].astype(np.float64)
+        return HeldOut(best, self.truth, self.sample_weight, decision, self.keys).calibrated()
+
+    def calibrate(self, model: Model) -> Model:
+        assert isinstance(model.scorer, Tree)
+        tree = replace(model.scorer, tau=self.tau)
+        return replace(model, scorer=tree, decision=self._calibrated(model.decision))
+
+    def scored(self, model: Model) -> Scored:
+        assert isinstance(model.scorer, Tree)
+        scores = self._corrected(model.scorer.tau).astype(np.float64)
+        scores[self.ids < 0] = NO_SCORE
+        scored = Scored.of(model, self.labels, Shortlist(scores, self.ids))
+        if scored.log_p is not None and not model.decision.multilabel:
+            totals = np.einsum("ij,j", np.exp(scored.log_p), self.stands_for)
+            return scored._replace(log_p=scored.log_p - np.log(totals)[:, None])
+        return scored
+
+
+def _sampled(found: Shortlist) -> tuple[Shortlist, np.ndarray]:
+    """The best places in no order, then some of the others; and how many each stands for."""
+    rest = found.scores.shape[1] - _PLACES
+    if rest <= 0:
+        return found, np.ones(found.scores.shape[1], np.float32)
+    tail = min(_TAIL, rest)
+    ranks = np.r_[rest : rest + _PLACES, (2 * np.arange(tail) + 1) * rest // (2 * tail)]
+    rows = np.arange(len(found.scores))[:, None]
+    places = np.argpartition(found.scores, rest, axis=1)[:, ranks]
+    stands_for = np.repeat(np.array([1, rest / tail], np.float32), [_PLACES, tail])
+    return Shortlist(found.scores[rows, places], found.classes_at(rows, places)), stands_for
+
+
+def _ranked(rows: Batch, tree: Tree, threads: int) -> Ranked:
+    found, stands_for = _sampled(tree.top(rows, 1, threads))
+    assert found.ids is not None
+    labels, scores = rows.known_labels, found.scores
+    places = found.places_of(labels.rows, labels.ids)
+    places[(places >= _PLACES) | (tree.label_rows[labels.ids] == 0)] = -1
+    return Ranked(
+        np.maximum(scores, scores.max(axis=1, keepdims=True) + _FLOOR).astype(np.float32),
+        tree.log_rows[found.ids].astype(np.float32),
+        Labels(places, range(_PLACES), labels.counts),
+        rows.row_weights,
+        stands_for,
+        found.ids,
+        labels,
+        rows.row_keys,
+    )
+
+
+def ranked(rows: Batch, tree: Tree, threads: int) -> list[Ranked]:
+    starts = range(0, len(rows), _ROWS_AT_ONCE)
+    return [_ranked(rows.run(k, k + _ROWS_AT_ONCE), tree, threads) for k in starts]

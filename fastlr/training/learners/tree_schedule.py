@@ -1,0 +1,273 @@
+"""Training all nodes of one tree, wherever the rows live.
+
+Nodes are cut into jobs, and jobs into groups that share their rows. Jobs follow from the data
+alone, so threads and workers change nothing in the result.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.kernels.simd import WIDTH
+from fastlr.model.scorers.tree import TreeShape
+from fastlr.parts.batch import Batch
+from fastlr.runtime.threads import as_they_end
+from fastlr.spec.arrays import offsets
+from fastlr.training.examples import Examples
+from fastlr.training.learners import tree_nodes
+from fastlr.training.learners.checkpoint import Checkpoint
+from fastlr.training.learners.flat_waves import Run
+from fastlr.training.learners.tree_clusters import (
+    LabelSubset,
+    Sizes,
+    budget,
+    bytes_of,
+    rows_with_labels,
+)
+from fastlr.training.learners.tree_nodes import (
+    Gathered,
+    Method,
+    NodeFit,
+    Nodes,
+    Scratch,
+    as_children,
+    fit_flat,
+    piece_of,
+)
+
+_JOBS = 128
+_SMALLEST_JOB = 200_000  # visits of a nonzero by a block
+_GROUPS_A_WORKER = 4
+_BLOCK_BYTES_A_FEATURE, _BLOCK_BYTES_A_ROW = 2 * 4 * WIDTH, 4 * WIDTH + 8
+
+
+class Job(NamedTuple):
+    """Whole nodes of one level, or some blocks of one node."""
+
+    nodes: range
+    blocks: range | None
+    work: int
+    streamed: bool = False  # one node, whose rows are too many to hold
+
+
+class Group(NamedTuple):
+    positions: range  # of the labels whose rows its jobs need
+    jobs: list[Job]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    examples: Examples
+    shape: TreeShape
+    sizes: Sizes  # by position
+
+    @cached_property
+    def _sums(self) -> Sizes:
+        return Sizes(*map(offsets, self.sizes))
+
+    def _under(self, starts: np.ndarray, stops: np.ndarray) -> Sizes:
+        """Upper bounds for runs of positions: a row with two labels in one counts twice."""
+        summary, is_all = self.examples.summary, stops - starts == self.shape.labels
+        pairs = zip(self._sums, (summary.rows, summary.nonzeros), strict=True)
+        return Sizes(*(np.where(is_all, n, np.minimum(s[stops] - s[starts], n)) for s, n in pairs))
+
+    @cached_property
+    def _nodes(self) -> Sizes:
+        return self._under(*self.shape.spans[: self.shape.nodes].T)
+
+    @property
+    def most_weights(self) -> int:
+        """Before pruning."""
+        return int(np.minimum(self._nodes.nonzeros, self.examples.n_features) @ self.shape.fanouts)
+
+    @cached_property
+    def _block_bytes(self) -> np.ndarray:
+        shared = np.minimum(self._nodes.nonzeros // 2, self.examples.n_features)
+        return shared * _BLOCK_BYTES_A_FEATURE + self._nodes.rows * _BLOCK_BYTES_A_ROW
+
+    @cached_property
+    def _budget(self) -> int:
+        return budget(self.examples)
+
+    @cached_property
+    def _streamed(self) -> np.ndarray:
+        """A node needs its rows, their copy, and a block."""
+        return 2 * bytes_of(self.examples, *self._nodes) + self._block_bytes > self._budget
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """From the top down, which puts the long ones first."""
+        blocks = -(-self.shape.fanouts // WIDTH)
+        works = (self._nodes.nonzeros + self._nodes.rows + 1) * blocks
+        usual, jobs = max(int(works.sum()) // _JOBS, _SMALLEST_JOB), []
+        sizes = bytes_of(self.examples, *self._nodes)
+        bundled = np.inf  # bytes in the last job, if more nodes may join it
+        for node, (work, count) in enumerate(zip(works.tolist(), blocks.tolist(), strict=True)):
+            alone, parts = range(node, node + 1), min(work // usual, count)
+            starts_level = self.shape.spans[node, 0] == 0
+            bundled += np.inf if starts_level else sizes[node]
+            if self._streamed[node]:
+                jobs.append(Job(alone, None, work, streamed=True))
+                bundled = np.inf
+            elif parts > 1:
+                runs = (range(k * count // parts, (k + 1) * count // parts) for k in range(parts))
+                jobs += [Job(alone, run, work * len(run) // count) for run in runs]
+                bundled = np.inf
+            elif bundled <= self._budget / 3 and jobs[-1].work + work <= usual:
+                jobs[-1] = Job(range(jobs[-1].nodes.start, node + 1), None, jobs[-1].work + work)
+            else:
+                jobs.append(Job(alone, None, work))
+                bundled = sizes[node]
+        return jobs
+
+    def _bytes(self, positions: range) -> int:
+        sizes = self._under(np.array(positions.start), np.array(positions.stop))
+        return int(bytes_of(self.examples, *sizes))
+
+    def groups(self, jobs: list[Job]) -> list[Group]:
+        """Few and large on one machine; on a cluster, enough for all workers."""
+        workers = self.examples.data.groups_at_once
+        most_work = sum(job.work for job in jobs) / (
+            1 if workers == 1 else _GROUPS_A_WORKER * workers
+        )
+        groups: list[Group] = []
+        spans, work = self.shape.spans, 0
+        for job in jobs:
+            own = range(spans[job.nodes[0], 0], spans[job.nodes[-1], 1])
+            if groups and work + job.work <= most_work:
+                last = groups[-1]
+                both = range(
+                    min(last.positions.start, own.start), max(last.positions.stop, own.stop)
+                )
+                if both == last.positions or self._bytes(both) <= self._budget / 3:
+                    groups[-1], work = Group(both, [*last.jobs, job]), work + job.work
+                    continue
+            groups.append(Group(own, [job]))
+            work = job.work
+        return groups
+
+    def threads_for(self, group: Group) -> int:
+        """As many as have room for a block each."""
+        block = max(self._block_bytes[job.nodes.start : job.nodes.stop].max() for job in group.jobs)
+        room = (self._budget - 2 * self._bytes(group.positions)) // max(block, 1)
+        return int(np.clip(room, 1, min(self.examples.data.threads, len(group.jobs))))
+
+
+Done = tuple[Job, list[NodeFit]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Task(LabelSubset):
+    group: Group
+    method: Method
+    threads: int
+
+
+def _once(make: Callable[[], Gathered]) -> Callable[[], Gathered]:
+    lock, cached = threading.Lock(), functools.cache(make)
+
+    def get() -> Gathered:
+        with lock:
+            return cached()
+
+    return get
+
+
+def _fit_group(batch: Batch, task: _Task) -> Iterator[Done]:
+    positions, shape = task.group.positions, task.method.shape
+    nodes = Nodes(batch, positions.start, len(positions), task.method)
+
+    def whole_nodes(job: Job) -> Done:
+        blocks = -(-shape.fanouts[job.nodes] // WIDTH)
+        pairs = zip(job.nodes, blocks.tolist(), strict=True)
+        return job, [nodes.fit(nodes.gather(slot), range(count)) for slot, count in pairs]
+
+    def some_blocks(job: Job, blocks: range, gathered: Callable[[], Gathered]) -> Done:
+        return job, [nodes.fit(gathered(), blocks)]
+
+    def calls() -> Iterator[Callable[[], Done]]:
+        shared: dict[range, Callable[[], Gathered]] = {}  # the jobs of a node have one copy of it
+        for job in task.group.jobs:
+            if job.nodes not in shared:
+                shared = {
+                    job.nodes: _once(functools.partial(nodes.gather, job.nodes[0], lasting=True))
+                }
+            if job.blocks is None:
+                yield functools.partial(whole_nodes, job)
+            else:
+                yield functools.partial(some_blocks, job, job.blocks, shared[job.nodes])
+
+    return as_they_end(calls(), task.threads, nodes.unwanted.set)
+
+
+@dataclass(frozen=True)
+class TreeTraining:
+    number: int  # of the tree
+    labels: np.ndarray  # at each position
+    schedule: Schedule
+    method: Method
+    checkpoint: Checkpoint | None
+
+    def _name(self, job: Job) -> str:
+        return f"{self.number}-{job.nodes.start}-{job.blocks.start if job.blocks else 0}"
+
+    def _children(self, slot: int) -> Examples:
+        examples, edges = self.schedule.examples, self.method.shape.child_edges(slot)
+        pick = LabelSubset(self.labels[edges[0] : edges[-1]], len(self.labels))
+        change = examples.data.store if slot else examples.data.view
+        data = change(as_children, pick, edges - edges[0]).mixed()
+        return replace(
+            examples, data=data, classes=np.arange(len(edges) - 1), multilabel=True, subset=None
+        )
+
+    def _streamed(self, job: Job) -> Done:
+        def finish(wave: int, run: Run) -> np.ndarray:
+            checkpoint, name = self.checkpoint, f"{self._name(job)}-{wave}"
+            if checkpoint is None:
+                return run.to_the_end(lambda run: None)
+            if (state := checkpoint.load(name)) is not None:
+                run.restore(state)
+            return run.to_the_end(lambda run: checkpoint.save(name, run.state()))
+
+        (slot,), method = job.nodes, self.method
+        children = self._children(slot)
+        parts = list(fit_flat(children, 0, method.options, method.pruning, finish))
+        return job, [piece_of(slot, 0, parts, Scratch().places(children.n_features))]
+
+    def _fitted(self, jobs: list[Job]) -> Generator[Done, Any, None]:
+        schedule = self.schedule
+        yield from (self._streamed(job) for job in jobs if job.streamed)
+        tasks = [
+            _Task(
+                self.labels[group.positions.start : group.positions.stop],
+                len(self.labels),
+                group=group,
+                method=self.method,
+                threads=schedule.threads_for(group),
+            )
+            for group in schedule.groups([job for job in jobs if not job.streamed])
+        ]
+        yield from schedule.examples.data.regrouped(rows_with_labels, _fit_group, tasks)
+
+    def run(self, report: Callable[[Job, list[NodeFit]], None]) -> list[NodeFit]:
+        """The pieces of the tree, in order. `report` hears of each job that is done."""
+        found, left = [], []
+        for job in self.schedule.jobs:
+            if state := self.checkpoint and self.checkpoint.load(self._name(job)):
+                found += (saved := tree_nodes.from_state(state))
+                report(job, saved)
+            else:
+                left.append(job)
+        with contextlib.closing(self._fitted(left)) as results:
+            for job, made in results:
+                if self.checkpoint is not None:
+                    self.checkpoint.save(self._name(job), tree_nodes.to_state(made))
+                found += made
+                report(job, made)
+        return sorted(found, key=lambda piece: piece[:2])

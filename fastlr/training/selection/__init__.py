@@ -1,1 +1,0 @@
-"""What is chosen on held-out rows: C, the calibration and the threshold."""
