@@ -44,14 +44,14 @@ def test_five_folds(race, command, name, most, tmp_path):
 @pytest.mark.parametrize("name", ["imdb", "banking77", "cooking", "wordnet"])
 def test_the_cost_of_the_estimate(race, name, tmp_path, monkeypatch):
     """Timed where it is made, since it is less than the noise between two runs."""
-    data, judged, spent = text_file(name, "train"), pipeline.judged, []
+    data, estimated, spent = text_file(name, "train"), pipeline.with_estimate, []
 
     def timed(*arguments):
-        started, model = time.perf_counter(), judged(*arguments)
+        started, model = time.perf_counter(), estimated(*arguments)
         spent.append(time.perf_counter() - started)
         return model
 
-    monkeypatch.setattr(pipeline, "judged", timed)
+    monkeypatch.setattr(pipeline, "with_estimate", timed)
     race.ours(lambda: main(["train", str(data), "-q", "-o", str(tmp_path / "model")]), rounds=1)
     race.note("the held-out estimate (at most 5% of train)", f"{spent[-1] / race.seconds:.1%}")
 
@@ -87,7 +87,7 @@ def test_the_promise_on_the_test_split(race, name, tmp_path):
 
 @pytest.mark.parametrize("multi_class", ["ovr", "tree"])
 def test_the_promise_by_simulation(race, multi_class):
-    """Whole fits on samples of one set, each judged on the same 30,000 other rows."""
+    """Whole fits on samples of one set, each estimated on the same 30,000 other rows."""
     text_file("nsmc", "train")
     X, y = (np.array(each, object) for each in texts("nsmc"))
     rng, outcomes = np.random.default_rng(0), []

@@ -1,17 +1,20 @@
 """Reading files, for both front ends: as a corpus to train on, or as a model's features."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.classes import number_classes
+from fastlr.data.corpus import Corpus, number_classes
 from fastlr.data.dataset import Dataset, OnDisk, gather, plain_part_bytes
 from fastlr.errors import InputError
+from fastlr.featurisers.featuriser import Featuriser, Matrix, Notes
 from fastlr.featurisers.namespaces import Namespaces
-from fastlr.featurisers.table import Table
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.readers.formats import svmlight
@@ -22,15 +25,10 @@ from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
-from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.spec.plan import Plan
+from fastlr.training import pipeline
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
-from fastlr.training.examples import Examples
-from fastlr.training.hashed_rows import train_hashed
-from fastlr.training.pipeline import Corpus, train_matrix
-from fastlr.training.task import Task
-from fastlr.training.text_defaults import train_text
 
 _STREAMED_PART_BYTES = 1 << 20
 
@@ -82,7 +80,8 @@ def load_files(
 
 
 def _from_svmlight(data: Dataset[Batch], given: int | None) -> tuple[Dataset[Batch], int, int]:
-    """The rows as features, how many those are, and the first index."""
+    """The rows with their indices counted from 0, the number of features, and the file's first
+    index."""
     extent = svmlight.Extent.over(data.each(svmlight.Extent.of))
     base, _ = extent.index_base(None if extent.has_zero else given)  # loses no value
     n_features = extent.n_features(base)
@@ -93,36 +92,42 @@ def _from_svmlight(data: Dataset[Batch], given: int | None) -> tuple[Dataset[Bat
     return rows, n_features, base
 
 
-def task_of(loaded: Loaded) -> Task:
+def _featuriser_of(loaded: Loaded) -> Featuriser:
+    if loaded.layout.columns:
+        from fastlr.featurisers.union import Union  # other inputs start sooner
+
+        return Union(loaded.layout.columns)
+    if loaded.layout.is_text:
+        return Ngrams()
+    return Namespaces(first_lines=loaded.description.first_lines)
+
+
+class TrainingSet(NamedTuple):
+    """What `pipeline.train` takes, and the layout for its model to remember."""
+
+    corpus: Corpus
+    featuriser: Featuriser
+    plan: Plan
+    layout: Layout
+
+
+def training_set(loaded: Loaded, plan: Plan) -> TrainingSet:
     layout, description = loaded.layout, loaded.description
-    hint = svmlight.WEIGHTED_LABELS * (layout.format == "svmlight")
-    data, classes, multilabel = number_classes(loaded.data, lists=description.lists, hint=hint)
-    if layout.format == "svmlight":
-        data, n_features, base = _from_svmlight(data, layout.index_base)
-        layout = replace(layout, index_base=base)
-
-    def learn(rows: Dataset[Any], plan: Plan, callbacks: Callbacks) -> Model:
-        if layout.columns:
-            from fastlr.training.whole_rows.fitting import train_table  # others start sooner
-
-            model = train_table(Corpus(rows, classes, multilabel), layout.columns, plan, callbacks)
-            assert isinstance(model.featuriser, Table)
-            return model.with_schema(layout=replace(layout, columns=model.featuriser.columns))
-        if layout.is_text:
-            model = train_text(Corpus(rows, classes, multilabel), plan, callbacks)
-        elif layout.format == "vw":
-            hashed = Examples(rows, classes, multilabel, HASHED_FEATURES, np.float32)
-            model = train_hashed(hashed, description.first_lines, plan, callbacks)
-        else:
-            examples = Examples(rows, classes, multilabel, n_features, np.float64)
-            model = train_matrix(examples, plan, callbacks, counted=bool(description.counts))
-        return model.with_schema(layout=layout)
-
-    return Task(data, classes, multilabel, learn)
+    if layout.format != "svmlight":
+        corpus = number_classes(loaded.data, lists=description.lists)
+        return TrainingSet(corpus, _featuriser_of(loaded), plan, layout)
+    corpus = number_classes(loaded.data, lists=description.lists, hint=svmlight.WEIGHTED_LABELS)
+    data, n_features, base = _from_svmlight(corpus.data, layout.index_base)
+    # A first line of counts marks a set for extreme classification.
+    plan = replace(plan, tree_if_slow=bool(description.counts))
+    layout = replace(layout, index_base=base)
+    return TrainingSet(replace(corpus, data=data), Matrix(n_features), plan, layout)
 
 
 def train(loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
-    return task_of(loaded).train(plan, callbacks)
+    corpus, featuriser, plan, layout = training_set(loaded, plan)
+    model = pipeline.train(corpus, featuriser, plan, callbacks)
+    return model.with_schema(layout=layout.with_kinds(model.featuriser.kinds))
 
 
 def batches(
@@ -135,32 +140,44 @@ def batches(
     passthrough: tuple[str, ...] = (),
 ) -> Iterator[Batch]:
     """The files' rows as the model's features, a few at a time."""
-    remembered = model.schema.layout or Layout()
-    if isinstance(model.featuriser, Table):  # a model of data frames has no layout
-        remembered = replace(remembered, columns=model.featuriser.columns)
-    if model.featuriser is None and layout.format is None:
+    featuriser, threads = model.featuriser, thread_count(n_jobs)
+    # A model of data frames or of a matrix has no layout.
+    remembered = (model.schema.layout or Layout()).with_kinds(featuriser.kinds)
+    wanted = (remembered if featuriser.makes_features else Layout("svmlight")).content
+    if not featuriser.makes_features and layout.format is None:
         remembered = replace(remembered, format="svmlight")
-    request, threads = Request(layout, remembered, labelled, passthrough), thread_count(n_jobs)
+    request = Request(layout, remembered, labelled, passthrough)
     with opened(patterns, request, streams=not labelled) as sources:
         if any(source.pipe for source in sources):
             threads = 1  # more would read ahead, and hold an answer back until more lines come
         files = Files(sources, request, _STREAMED_PART_BYTES, threads)
-        wanted = remembered.content if model.featuriser else Layout("svmlight").content
-        if files.first.layout.content != wanted:
+        if (found := files.first.layout).content != wanted:
             raise InputError(
-                f"{sources[0].name} reads as {files.first.layout.format}, but the model was "
-                f"trained on {wanted}; if that is wrong, name the --format"
+                f"{sources[0].name} reads as {found.format}, but the model was trained on "
+                f"{wanted}; if that is wrong, name the --format"
             )
         request.notes.warn()
-        if isinstance(model.featuriser, Namespaces):
-            yield from _labelled(model, map(model.featuriser.vocabulary.select, files), request)
-        elif model.featuriser is not None:
-            for batch, notes in in_threads(model.featuriser.transform_noting, files, threads):
-                request.notes.update(notes)
-                yield batch
+        if found.format == "svmlight":
+            made = _known_features(model, files, request)
         else:
-            yield from _labelled(model, _known_features(model, files, request), request)
+            made = _featurised(featuriser, files, request, threads)
+        yield from made if found.is_text else _labelled(model, made, request)
     request.notes.warn()
+
+
+def _featurised(
+    featuriser: Featuriser, files: Files, request: Request, threads: int
+) -> Iterator[Batch]:
+    def tasks() -> Iterator[Callable[[], tuple[Batch, Notes]]]:
+        for parts in files.by_file():
+            own = None
+            for part in parts:
+                own = own or featuriser.adapted(part, request.notes)
+                yield functools.partial(own.transform_noting, part)
+
+    for batch, notes in in_threads(operator.call, tasks(), threads):
+        request.notes.update(notes)
+        yield batch
 
 
 def _known_features(model: Model, files: Files, request: Request) -> Iterator[Batch]:

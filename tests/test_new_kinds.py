@@ -9,7 +9,7 @@ import pytest
 
 import fastlr
 from fastlr import LogisticRegression, TextClassifier, featurisers
-from fastlr.data.classes import number_classes
+from fastlr.data.corpus import number_classes
 from fastlr.data.dataset import in_memory
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model import scorers, storage
@@ -20,8 +20,7 @@ from fastlr.spec import options
 from fastlr.spec.plan import make_plan
 from fastlr.training import learners
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.examples import Examples
-from fastlr.training.pipeline import Candidate, Corpus, train_featurised
+from fastlr.training.pipeline import train
 
 LABELS = list("abcdef") * 12
 TEXTS = [f"{label * 3} {label * 2} {'xyz'[k % 3] * (k % 7)}" for k, label in enumerate(LABELS)]
@@ -70,17 +69,8 @@ def test_a_new_model_works_through_both_front_ends(command, monkeypatch):
 
 def test_a_new_featuriser_is_chosen_saved_and_explained(command):
     parts = in_memory([Records.of(TEXTS, Labels.of(LABELS))], 1)
-    corpus = Corpus(*number_classes(parts, lists=False))
-
-    def candidate(alphabet):
-        letters = find_kind(Featuriser, "letters")(alphabet)
-        return Candidate(lambda fold: (letters, corpus.records.store(letters.transform)), False)
-
-    candidates = candidate("xyz"), candidate("abcdef")
-    rows = Examples(candidates[0].make(None)[1], corpus.classes, False, 3, np.float32)
-    storage.save(
-        train_featurised(corpus, rows, candidates, make_plan({}, text=True), Callbacks()), "m"
-    )
+    corpus, letters = number_classes(parts, lists=False), find_kind(Featuriser, "letters")()
+    storage.save(train(corpus, letters, make_plan({}), Callbacks()), "m")
     assert command("info", "m", "--json").json["vectorizer"] == {"alphabet": "abcdef"}
     assert command("evaluate", "m", "rows", "--json").json["accuracy"] == 1
     assert dict(command("explain", "m", "ddd", "--json").json["contributions"])["d"] > 0

@@ -10,18 +10,18 @@ import scipy.sparse as sp
 
 from fastlr.cli.console import announce_compilation
 from fastlr.cli.describe import readable
-from fastlr.data.classes import number_classes
+from fastlr.data.corpus import Corpus, number_classes
 from fastlr.data.dataset import in_memory
 from fastlr.data.validation import validated
+from fastlr.featurisers.featuriser import Matrix
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model.explain import explain
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.plan import make_plan
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.examples import Examples
-from fastlr.training.pipeline import Corpus, train_matrix
-from fastlr.training.text_defaults import train_text
+from fastlr.training.pipeline import train
 
 _ROWS, _COLUMNS, _WORDS_A_ROW = 125_000, 50_000, 60
 _PACKAGES = (
@@ -52,8 +52,8 @@ def _generated(rng: np.random.Generator) -> None:
         batch = validated(training, threads, training=True).with_targets(
             Labels(y[:split], range(2)), None
         )
-        examples = Examples(in_memory([batch], threads), np.arange(2), False, _COLUMNS, np.float32)
-        model = train_matrix(examples, make_plan({}), Callbacks())
+        corpus = Corpus(in_memory([batch], threads), np.arange(2), multilabel=False)
+        model = train(corpus, Matrix(_COLUMNS, np.float32), make_plan({}), Callbacks())
         seconds = time.perf_counter() - started
     epochs = model.report.epochs
     accuracy = np.mean(model.best(validated(testing, threads, training=False)) == y[split:])
@@ -86,11 +86,8 @@ def _real(rng: np.random.Generator) -> None:
     texts, labels = zip(*(rows[k] for k in rng.permutation(len(rows))), strict=True)
     split, started = len(rows) * 4 // 5, time.perf_counter()
     data = in_memory([Records.of(texts[:split], Labels.of(labels[:split]))], thread_count(None))
-    model = train_text(
-        Corpus(*number_classes(data, lists=False)), make_plan({}, text=True), Callbacks()
-    )
+    model = train(number_classes(data, lists=False), Ngrams(), make_plan({}), Callbacks())
     seconds = time.perf_counter() - started
-    assert model.featuriser is not None
     predicted = model.classes[model.best(model.featuriser.transform(Records.of(texts[split:])))]
     print(f"Python's standard library: {split:,} docstrings from {len(model.classes)} packages")
     print(f"  chose its features and C={model.report.C:g}, and trained, in {seconds:.1f} s")

@@ -6,36 +6,12 @@ from typing import Any
 
 from fastlr.cli.console import printable, strict, table
 from fastlr.cli.summary import estimate
-from fastlr.errors import InputError
-from fastlr.featurisers.table import Table
 from fastlr.model import storage
 from fastlr.model.explain import Explanation, explain, top_features
-from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.parts.labels import label_text, plain_label
-from fastlr.parts.records import Records, table_records
 
 _MOST_CLASSES_SHOWN = 12
-
-
-def _tree(tree: Tree) -> dict[str, Any]:
-    return {
-        "trees": tree.trees,
-        "levels": tree.shape.levels[1:],
-        "beam": tree.beam,
-        "tau": tree.tau,
-    }
-
-
-def _featuriser(model: Model) -> dict[str, Any]:
-    if not isinstance(whole := model.featuriser, Table):
-        return {"vectorizer": (whole and whole.settings()) or None}
-    return {
-        "vectorizer": None,
-        "columns": dict(whole.columns),
-        "column_weights": {x.name: x.weight for x in whole.fields if x.name in whole.used},
-        "pair_weight": whole.pair_weight,
-    }
 
 
 def _facts(model: Model) -> dict[str, Any]:
@@ -48,7 +24,7 @@ def _facts(model: Model) -> dict[str, Any]:
         "rows": report.rows,
         "classes": model.labels,
         "multilabel": decision.multilabel,
-        "tree": _tree(model.scorer) if isinstance(model.scorer, Tree) else None,
+        **model.scorer.facts(),
         "features": model.scorer.n_features,
         "nonzero_weights": model.scorer.nonzeros,
         "C": report.C,
@@ -60,8 +36,10 @@ def _facts(model: Model) -> dict[str, Any]:
         "target_precision": report.promise and report.promise.target,
         "best_precision": report.promise and report.promise.best,
         **({"held_out": report.held_out.named(model.labels)} if report.held_out else {}),
-        "calibration": calibration if model.featuriser or decision.scale != 1 else None,
-        **_featuriser(model),
+        "calibration": calibration
+        if model.featuriser.makes_features or decision.scale != 1
+        else None,
+        **model.featuriser.facts(),
         "input": layout and layout.to_json(),
         "options": report.options and report.options.to_json(),
     }
@@ -106,21 +84,11 @@ def readable(explanation: Explanation, top: int) -> str:
     return f"{printable(label_text(label))}{sure}\n{table(rows, '><')}"
 
 
-def _row(model: Model, text: str) -> Records:
-    if not isinstance(whole := model.featuriser, Table):
-        return Records.of([text])
-    try:
-        row = dict(**json.loads(text))
-    except (ValueError, TypeError) as error:
-        example = json.dumps(dict.fromkeys(whole.used[:3], "…"), ensure_ascii=False)
-        raise InputError(f"this model takes whole rows; give one as JSON: {example}") from error
-    return table_records({name: [value] for name, value in row.items()}, whole.used)
-
-
 def run_explain(path: str, text: str | None, top: int, *, as_json: bool) -> None:
     model = storage.load(path)
     if text is not None:
-        explanation = explain(model, _row(model, sys.stdin.read() if text == "-" else text))
+        row = model.featuriser.typed_row(sys.stdin.read() if text == "-" else text)
+        explanation = explain(model, row)
         as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()
         print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top))
         return

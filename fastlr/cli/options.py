@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from fastlr.spec.fields import KINDS
-from fastlr.spec.layout import FORMATS
+from fastlr.spec.layout import FORMATS, KINDS
 from fastlr.spec.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
 
 Command = Callable[..., Any]

@@ -17,7 +17,6 @@ from fastlr.cli.summary import show
 from fastlr.errors import DataWarning, InputError
 from fastlr.model import storage
 from fastlr.model.metrics import Evaluation
-from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
@@ -31,7 +30,7 @@ _MOST_LISTED = 12
 
 def load_model(flags: Flags) -> Model:
     model = storage.load(flags["model"])
-    if flags["beam"] and not isinstance(model.scorer, Tree):
+    if flags["beam"] and model.scorer.with_beam(flags["beam"]) is None:
         raise InputError(f"{flags['model']} is no label tree, so --beam does not apply")
     return model.with_beam(flags["beam"]).with_min_probability(flags["min_probability"])
 

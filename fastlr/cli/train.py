@@ -16,13 +16,12 @@ from fastlr.cli.output import check_output
 from fastlr.cli.summary import estimate, show
 from fastlr.errors import InputError
 from fastlr.model import storage
-from fastlr.model.scorers.tree import Tree
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.part import Part
 from fastlr.runtime.memory import share_one_heap
-from fastlr.spec.options import Recipe
 from fastlr.spec.plan import Plan, make_plan, settings_of
+from fastlr.spec.recipe import Recipe
 from fastlr.training import audit, cross_validation
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import Scheme, groups_in
@@ -32,10 +31,11 @@ def _outcome(model: Model) -> str:
     report = model.report
     proof = "" if math.isnan(report.gap) else f", within {report.gap:.1e} of the optimum"
     fit = f"C={report.C:g}, {report.epochs} epochs{proof}"
-    if isinstance(tree := model.scorer, Tree):
-        trees = "a label tree" if tree.trees == 1 else f"{tree.trees} label trees"
+    if tree := model.scorer.facts()["tree"]:
+        trees = "a label tree" if tree["trees"] == 1 else f"{tree['trees']} label trees"
+        nodes = 1 + sum(tree["levels"][:-1])
         fit = (
-            f"{trees} of {tree.shape.nodes:,} nodes, C={report.C:g}, tau={tree.tau:g}, "
+            f"{trees} of {nodes:,} nodes, C={report.C:g}, tau={tree['tau']:g}, "
             f"each node within {report.pruned_gap:.1e} of its optimum"
         )
     return (
@@ -56,7 +56,6 @@ def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Pla
     if not quiet:
         announce_compilation()
     with loading.load_files(flags["data"], plan, flags["scheduler"], **reading) as loaded:
-        plan = make_plan(settings, text=loaded.layout.format != "svmlight")
         if plan.recipe and not loaded.layout.is_text:
             flag, content = min(settings_of(Recipe, settings)), loaded.layout.content
             raise InputError(f"{flags['data'][0]} is {content}, so --{flag} does not apply")
@@ -94,9 +93,9 @@ def _scheme(flags: Flags) -> tuple[Scheme, tuple[str, ...]]:
 def run_cv(flags: Flags) -> None:
     scheme, columns = _scheme(flags)
     with training(flags, for_folds=True, passthrough=columns) as (loaded, plan, callbacks):
-        task = loading.task_of(loaded)
-        report = cross_validation.cross_validate(task, scheme, plan, callbacks)
-    show(report, multilabel=task.multilabel, as_json=flags["as_json"])
+        corpus, featuriser, plan, _ = loading.training_set(loaded, plan)
+        report = cross_validation.cross_validate(corpus, featuriser, scheme, plan, callbacks)
+    show(report, multilabel=corpus.multilabel, as_json=flags["as_json"])
 
 
 def _place(row: Part, column: str) -> Any:
@@ -117,16 +116,16 @@ def run_audit(flags: Flags) -> None:
         plan,
         callbacks,
     ):
-        task = loading.task_of(loaded)
-        suspects = audit.find_suspects(task, scheme, flags["top"], plan, callbacks)
-        has_several = len(set().union(*task.data.each(passthrough.files_of))) > 1
+        corpus, featuriser, plan, _ = loading.training_set(loaded, plan)
+        suspects = audit.find_suspects(corpus, featuriser, scheme, flags["top"], plan, callbacks)
+        has_several = len(set().union(*corpus.data.each(passthrough.files_of))) > 1
     places = {"file": passthrough.FILE} if has_several else {}
     own = {
         name: [_place(suspect.row, column) for suspect in suspects]
         for name, column in (places | {"line": passthrough.LINE}).items()
     }
     own |= {key: [suspect.finding[key] for suspect in suspects] for key in suspects[0].finding}
-    if task.multilabel and output.is_flat(path):
+    if corpus.multilabel and output.is_flat(path):
         for key in "label", "suggested":
             own[key] = [output.joined(labels, loaded.layout) for labels in own[key]]
     theirs = [[passthrough.cells_of(suspect.row, name)[0] for suspect in suspects] for name in kept]

@@ -1,30 +1,69 @@
-"""What the cells of a column say, as categories, numbers, dates or vectors."""
+"""What the cells of a column say, as categories, numbers, dates, durations or vectors.
+
+Each cell is read by itself. Where it could be read in two ways, as 1,234 and 01/02/2024 can, the
+column's spelling decides, and `Values` has the rules that settle that. Kernels are imported on
+first use, so that a model can be described without Numba.
+"""
 
 import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.kernels import cells
-from fastlr.parts.columns import Strings, are_vectors
+from fastlr.parts.columns import DURATION, Strings, are_vectors, as_strings
+from fastlr.spec.layout import DATE, NUMBER
 
 DECIMAL_POINT, DECIMAL_COMMA = "decimal point", "decimal comma"
-DAY_FIRST, MONTH_FIRST = "day first", "month first"
+MONTH_FIRST, DAY_FIRST = "month first", "day first"
+IN_SECONDS = "in seconds"  # durations and times of day, whatever their unit
 DAY = 86_400
+UNITS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
+FRACTIONS = {"millisecond": 10**3, "microsecond": 10**6, "nanosecond": 10**9}
+# 90 seconds; 0:01:30.5; and 1 day, 0:01:30 or -1 days +23:58:30, as Python and pandas write them.
+DURATION_PATTERN = (
+    rf"^[ {DURATION}]*(?:(?P<count>-?[0-9]{{1,19}}) (?P<unit>{'|'.join(UNITS | FRACTIONS)})s?,? ?)?"
+    r"\+?(?:(?P<hours>[0-9]{1,4}):(?P<minutes>[0-5][0-9]):(?P<seconds>[0-5][0-9])"
+    r"(?P<fraction>\.[0-9]+)?)? *$"
+)
 
 _EMPTY = "", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"
 _FIRST_SHORT_YEAR = 69  # as POSIX reads two digits
 _SECONDS_OR_MILLISECONDS = 1e11  # the year 5138, or 1973
+# The open cells that each cell of the other spelling can speak for. New rows are mostly spelt as
+# training was, so they must show more, and outnumber those of training's spelling as many times.
+_OPEN_IN_TRAINING, _OPEN_IN_NEW_ROWS = 50, 4
 
 
 class Values(NamedTuple):
     numbers: np.ndarray  # NaN where there is none; for dates, seconds since 1970
-    strays: int  # cells that are neither empty nor read
-    spelling: str | None  # what some cells show, if any does
-    doubtful: int  # cells that could be read in two ways, if none shows which
+    unread: int  # cells that are neither empty nor read
+    shown: dict[str, int]  # the cells that show each spelling; first the one that they were read by
+    open: int  # cells that either spelling can read
+    doubtful: int  # those of them that were guessed at, since no spelling was given
+
+    def spelling_in_training(self) -> str | None:
+        """That of most cells that show one, or None. Stray cells do not turn the open ones."""
+        (usual, own), (other, strays) = self.shown.items()
+        if strays > own and (not self.open or strays >= max(2, self.open / _OPEN_IN_TRAINING)):
+            return other
+        return usual if own else None
+
+    def spelling_of_new_rows(self) -> str | None:
+        """The one that they were read by, unless nearly all show the other. None if none shows."""
+        (usual, own), (other, strays) = self.shown.items()
+        if strays >= max(2, own * _OPEN_IN_NEW_ROWS, self.open / _OPEN_IN_NEW_ROWS):
+            return other
+        return usual if own else None
+
+
+def _first(spelling: str | None, shown: dict[str, int]) -> dict[str, int]:
+    return dict(sorted(shown.items(), key=lambda pair: pair[0] != spelling))
 
 
 def raw_hashes(strings: Strings) -> np.ndarray:
+    """Equal for strings that differ only in ASCII letter case or outer blanks."""
+    from fastlr.kernels import cells
+
     hashes = np.empty(strings.rows, np.uint64)
     cells.hash_values(strings.utf8, strings.indptr, hashes)
     return hashes
@@ -37,6 +76,8 @@ def _empty_hashes() -> np.ndarray:
 
 def hashes_of(array: Any) -> np.ndarray:
     """Equal for cells that differ only in letter case or the like, and 0 for empty ones."""
+    from fastlr.kernels import cells
+
     if (strings := Strings.from_arrow(array)).utf8.max(initial=0) >= 0x80:
         import pyarrow.compute as pc
 
@@ -46,28 +87,23 @@ def hashes_of(array: Any) -> np.ndarray:
     return hashes
 
 
-def _strays(array: Any, numbers: np.ndarray) -> int:
+def _unread(array: Any, numbers: np.ndarray) -> int:
     unread = np.isnan(numbers) & (np.diff(Strings.from_arrow(array).indptr) > 0)
     return int(np.count_nonzero(hashes_of(array)[unread])) if unread.any() else 0
 
 
-def numbers_of(array: Any, usual: str | None = None) -> Values:
-    """1,234 and 1.234 are read as the other cells show, or else by the `usual` spelling."""
+def numbers_of(array: Any, spelling: str | None = None) -> Values:
+    """Without a `spelling`, 1,234 is a thousand and 1.234 is not."""
+    from fastlr.kernels import cells
+
     strings, numbers = Strings.from_arrow(array), np.empty(len(array))
-
-    def parse(spelling: str | None) -> list[int]:
-        forms, mark = (
-            np.zeros(4, np.int64),
-            cells.COMMA if spelling == DECIMAL_COMMA else cells.POINT,
-        )
-        cells.parse_numbers(strings.utf8, strings.indptr, mark, numbers, forms)
-        return forms.tolist()
-
-    _, points, commas, either = parse(usual)
-    shown = DECIMAL_COMMA if commas > points else DECIMAL_POINT if points else None
-    if shown and (shown == DECIMAL_COMMA) != (usual == DECIMAL_COMMA):
-        parse(shown)
-    return Values(numbers, _strays(array, numbers), shown, 0 if shown or usual else either)
+    forms = np.zeros(len(cells.FORMS), np.int64)
+    mark = cells.COMMA if spelling == DECIMAL_COMMA else cells.POINT
+    cells.parse_numbers(strings.utf8, strings.indptr, mark, numbers, forms)
+    _, points, commas, open_points, open_commas = forms.tolist()
+    shown = _first(spelling, {DECIMAL_POINT: points, DECIMAL_COMMA: commas})
+    doubtful = 0 if spelling else open_commas
+    return Values(numbers, _unread(array, numbers), shown, open_points + open_commas, doubtful)
 
 
 def _seconds(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
@@ -86,28 +122,75 @@ def _from_numbers(numbers: np.ndarray) -> np.ndarray:
     return np.where(is_packed, _seconds(packed // 10_000, packed // 100 % 100, packed % 100), unix)
 
 
-def dates_of(array: Any, usual: str | None = None) -> Values:
-    """01/02/2024 is read as the other cells show, or else by the `usual` spelling."""
+def dates_of(array: Any, spelling: str | None = None) -> Values:
+    """Without a `spelling`, 01/02/2024 has the month first."""
+    from fastlr.kernels import cells
+
     strings, fields = Strings.from_arrow(array), np.zeros((len(array), 5), np.int64)
     cells.parse_dates(strings.utf8, strings.indptr, fields)
     first, second, third, seconds, mark = fields.T
     is_year_first = first > 31
     is_open = ~is_year_first & (first > 0) & (second > 0)
-    days, months = (np.count_nonzero(is_open & (x > 12)) for x in (first, second))
-    shown = DAY_FIRST if days > months else MONTH_FIRST if months else None
+    days, months = (int(np.count_nonzero(is_open & (x > 12))) for x in (first, second))
     is_open &= (first <= 12) & (second <= 12)
-    order = shown or usual
     is_dotted = mark == ord(".")  # nobody writes the month first there
-    is_day_first = np.where(is_open, is_dotted | (order == DAY_FIRST), (first > 12) | (second < 0))
+    is_day_first = np.where(
+        is_open, is_dotted | (spelling == DAY_FIRST), (first > 12) | (second < 0)
+    )
     year = np.where(is_year_first, first, third)
     year += (year < 100) * np.where(year < _FIRST_SHORT_YEAR, 2000, 1900)
     month = np.abs(np.where(is_day_first, second, first))
     day = np.where(is_year_first, third, np.where(is_day_first, first, second))
     numbers = _seconds(year, month, day) + seconds
-    if _strays(array, numbers):
+    if _unread(array, numbers):
         numbers = np.where(second == 0, _from_numbers(numbers_of(array).numbers), numbers)
-    doubtful = 0 if order else np.count_nonzero(is_open & ~is_dotted & (first != second))
-    return Values(numbers, _strays(array, numbers), shown, int(doubtful))
+    shown = _first(spelling, {MONTH_FIRST: months, DAY_FIRST: days})
+    open_cells = int(np.count_nonzero(is_open & ~is_dotted & (first != second)))
+    return Values(numbers, _unread(array, numbers), shown, open_cells, open_cells * (not spelling))
+
+
+READERS = {NUMBER: numbers_of, DATE: dates_of}
+
+
+def in_seconds(array: Any) -> Any:
+    """The strings, with each duration or time of day replaced by its number of seconds."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    found = pc.extract_regex(array, DURATION_PATTERN)
+    parts = dict(zip((field.name for field in found.type), found.flatten(), strict=True))
+
+    def number(name: str) -> np.ndarray:
+        return np.nan_to_num(numbers_of(as_strings(parts[name]), DECIMAL_POINT).numbers)
+
+    # A count of nanoseconds has more digits than a float, so its last nine are taken apart.
+    counts, units = as_strings(parts["count"]), hashes_of(as_strings(parts["unit"]))
+    parts |= {
+        "billions": pc.utf8_slice_codeunits(pc.utf8_ltrim(counts, "-"), 0, -9),
+        "rest": pc.utf8_slice_codeunits(pc.utf8_ltrim(counts, "-"), -9),
+    }
+    billions, rest, whole = number("billions"), number("rest"), np.zeros(len(array))
+    for unit, size in (UNITS | FRACTIONS).items():
+        own = units == raw_hashes(Strings.of([unit]))
+        if unit in UNITS:
+            whole[own] = (billions[own] * 1e9 + rest[own]) * size
+        else:
+            whole[own] = billions[own] * (1e9 / size) + rest[own] // size + rest[own] % size / size
+    clock = number("hours") * 3600 + number("minutes") * 60 + number("seconds")
+    seconds = np.copysign(whole, number("count")) + clock + number("fraction")
+    is_read = (units != 0) | (hashes_of(as_strings(parts["hours"])) != 0)
+    mask = pa.py_buffer(np.packbits(is_read, bitorder="little"))
+    numbers = pa.Array.from_buffers(pa.float64(), len(array), [mask, pa.py_buffer(seconds)])
+    return pc.if_else(numbers.is_valid(), as_strings(numbers), array)
+
+
+def without_units(array: Any) -> Any:
+    """The strings, with each typed duration as its bare count, for a column not `IN_SECONDS`."""
+    if Strings.from_arrow(array).utf8[:1].tobytes() != DURATION.encode():
+        return array
+    import pyarrow.compute as pc
+
+    return pc.replace_substring_regex(array, rf"^{DURATION}(-?\d+) [a-z]*seconds$", r"\1")
 
 
 def vectors_of(array: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -1,49 +1,113 @@
-"""Document frequencies, and other sums over the rows for each feature."""
+"""Document frequencies, and other sums over the rows for each feature.
+
+Kernels are imported on first use, so that a model can be opened and described without Numba.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset
 from fastlr.data.subset import LONGEST_LOOKUP
-from fastlr.kernels import csr
 from fastlr.parts.batch import Batch
+from fastlr.spec.arrays import Rows
+
+Count = Callable[[Any, Counter[str]], Rows]  # from a part, adding to the notes for the user
+RowFilter = Callable[[Batch], np.ndarray]
 
 
-def row_counts(
-    batch: Batch, wanted: np.ndarray | None = None, onto: np.ndarray | None = None
-) -> np.ndarray:
-    """How many of the wanted rows have each feature, added `onto` those of other batches."""
-    counts = np.zeros(batch.n_features, np.int32) if onto is None else onto
-    csr.count_features(batch.rows, np.ones(len(batch), bool) if wanted is None else wanted, counts)
+def _add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
+    """Add to `counts` how many of the wanted rows have each feature."""
+    from fastlr.kernels import csr
+
+    wanted = np.ones(len(rows.indptr) - 1, bool) if wanted is None else wanted
+    csr.count_features(rows.as_input(), wanted, counts)
     return counts
 
 
-def _sparse_row_counts(batch: Batch) -> tuple[np.ndarray, np.ndarray, int]:
-    ids, counts = np.unique(batch.indices, return_counts=True)
-    return ids, counts.astype(np.int32), len(batch)
+def _counted(part: Any, count: Count | None, distinct: bool) -> tuple[Any, int, Counter[str]]:
+    notes: Counter[str] = Counter()
+    rows = part.arrays if count is None else count(part, notes)
+    return np.unique(rows.indices, return_counts=True) if distinct else rows, len(part), notes
 
 
-def total_row_counts(data: Dataset[Batch], n_features: int) -> tuple[np.ndarray, int]:
-    """How many rows have each feature, and how many there are. Workers send only what they have."""
-    counts, rows = np.zeros(n_features, np.int32), 0
-    if isinstance(data, LocalDataset):
-        for _, part in data.parts():
-            row_counts(part, onto=counts)
-            rows += len(part)
-    else:
-        for ids, found, more in data.each(_sparse_row_counts):
-            counts[ids] += found
-            rows += more
-    return counts, rows
+def document_frequencies(
+    data: Dataset[Any], n_features: int, count: Count | None = None, notes: Any = None
+) -> tuple[np.ndarray, int]:
+    """How many rows have each feature, and how many rows there are.
+
+    `count` makes the features of parts that are not batches yet. Its notes are added to `notes`.
+    """
+    frequencies, total = np.zeros(n_features, np.int32), 0
+    is_remote = not isinstance(data, LocalDataset)  # workers send only the features that they have
+    for found, rows, noted in data.each(_counted, count, is_remote):
+        if is_remote:
+            frequencies[found[0]] += found[1]
+        else:
+            _add_rows(found, frequencies)
+        total += rows
+        if notes is not None:
+            notes.update(noted)
+    return frequencies, total
+
+
+def _by_side(batch: Batch, label: int | None, held_out: RowFilter | None) -> list[Any]:
+    def of(rows: np.ndarray) -> np.ndarray:
+        return _add_rows(batch.arrays, np.zeros(batch.n_features, np.int32), rows)
+
+    used = np.ones(len(batch), bool) if held_out is None else ~held_out(batch)
+    if label is None:
+        return [of(used), int(used.sum())]
+    labels, inside = batch.known_labels, np.zeros(len(batch), bool)
+    inside[labels.rows[labels.ids == label]] = True
+    return [of(used & inside), of(used & ~inside)]
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """The document frequencies of `counts`, without the rows that are `held_out`, on demand."""
+
+    counts: Dataset[Batch]
+    classes: int
+    held_out: RowFilter | None = None
+    _features: Any = ...
+    _latest: dict[int | None, list[Any]] = field(default_factory=dict)
+
+    def of_features(self, start: int, stop: int) -> "Frequencies":
+        """For one member of a union. All members share one pass over the rows."""
+        return replace(self, _features=slice(start, stop))
+
+    def _totals(self, label: int | None) -> list[Any]:
+        if label not in self._latest:
+            self._latest.clear()
+            self._latest[label] = self.counts.total(_by_side, label, self.held_out)
+        return self._latest[label]
+
+    def overall(self) -> tuple[np.ndarray, int]:
+        """How many rows have each feature, and how many rows there are."""
+        frequencies, rows = self._totals(None)
+        return frequencies[self._features], rows
+
+    def of_class(self, label: int) -> tuple[np.ndarray, np.ndarray]:
+        """How many rows of this class have each feature, and how many other rows."""
+        inside, outside = self._totals(label)
+        return inside[self._features], outside[self._features]
 
 
 def occurring(batch: Batch) -> np.ndarray:
+    """The features that some row has, sorted."""
     if batch.n_features > min(LONGEST_LOOKUP, 16 * batch.nonzeros):
         return np.unique(batch.indices)
-    return np.flatnonzero(row_counts(batch))
+    return np.flatnonzero(_add_rows(batch.arrays, np.zeros(batch.n_features, np.int32)))
 
 
 def feature_sizes(batch: Batch) -> tuple[np.ndarray]:
     """The weighted sum of each feature's absolute values."""
+    from fastlr.kernels import csr
+
     sizes = np.zeros(batch.n_features)
     csr.add_feature_sizes(batch.rows, batch.row_weights, sizes)
     return (sizes,)

@@ -10,7 +10,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from fastlr.data.corpus import Corpus
 from fastlr.estimators.pickling import PicklesPlainly
+from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model import storage
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -18,7 +20,6 @@ from fastlr.spec.checks import is_count, require
 from fastlr.spec.plan import Plan, make_plan
 from fastlr.spec.report import EpochRecord
 from fastlr.training.callbacks import Callbacks, Epoch
-from fastlr.training.task import Task
 
 
 def print_progress(stage: str, epoch: Epoch) -> None:
@@ -42,7 +43,10 @@ class Classifier(ClassifierMixin, PicklesPlainly):
     def _callbacks(self) -> Callbacks:
         return Callbacks()
 
-    def _task(self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False) -> Task:
+    def _corpus(
+        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
+    ) -> tuple[Corpus, Featuriser]:
+        """The rows to train on, and a featuriser for them that has learnt nothing yet."""
         raise NotImplementedError
 
     @property

@@ -1,19 +1,20 @@
-"""What the classifiers share that make their own features, from texts or from whole rows."""
+"""What the classifiers share that make their own features, from texts or from tables."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset, in_memory
+from fastlr.data.corpus import Corpus
+from fastlr.data.dataset import in_memory
 from fastlr.errors import InputError
 from fastlr.estimators.base import Probabilistic
-from fastlr.estimators.inputs import as_list, as_sample_weight, in_runs, text_target
+from fastlr.estimators.inputs import as_list, as_sample_weight, text_target
 from fastlr.estimators.label_lists import LabelLists
 from fastlr.estimators.linear import Linear, LogisticRegression
 from fastlr.estimators.vectorizer import featurise
+from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model import explain
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -21,13 +22,9 @@ from fastlr.parts.labels import Labels, Matcher
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.checks import is_count, require
-from fastlr.spec.plan import Plan, make_plan
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
-from fastlr.training.pipeline import Corpus
-from fastlr.training.task import Task
-
-Train = Callable[[Corpus, Plan, Callbacks], Model]
+from fastlr.training.pipeline import train
 
 
 class Featurising(Probabilistic):
@@ -70,15 +67,14 @@ class Featurising(Probabilistic):
     def _threads(self) -> int:
         return thread_count(getattr(self.classifier, "n_jobs", None))
 
-    def _plan(self) -> Plan:
-        return make_plan(self._given(), text=True)
-
-    def _way(self, X: Any) -> tuple[Records, Train]:
-        """The rows to train on, and how."""
+    def _training_rows(self, X: Any) -> tuple[Records, Featuriser]:
         raise NotImplementedError
 
-    def _task(self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False) -> Task:
-        records, train = self._way(X)
+    def _labelled(
+        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
+    ) -> tuple[Corpus, Featuriser, bool]:
+        """As `_corpus`, and whether y is a 0/1 matrix."""
+        records, featuriser = self._training_rows(X)
         if not len(records):
             raise InputError("there are no rows to train on")
         (labels, classes, multilabel), is_matrix = text_target(y, len(records))
@@ -87,22 +83,24 @@ class Featurising(Probabilistic):
         records = numbered(records) if for_folds else records
         if weights is not None and weights.any() and not weights.all():
             records = records.take(weights > 0)  # or their words would enter the vocabulary
+        data = in_memory(records.runs(), self._threads())
+        return Corpus(data, classes, multilabel), featuriser, is_matrix
 
-        def learn(rows: Dataset[Records], plan: Plan, callbacks: Callbacks) -> Model:
-            model = train(Corpus(rows, classes, multilabel), plan, callbacks)
-            return model.with_schema(indicator_labels=is_matrix or None)
-
-        return Task(in_memory(in_runs(records), self._threads()), classes, multilabel, learn)
+    def _corpus(
+        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
+    ) -> tuple[Corpus, Featuriser]:
+        return self._labelled(X, y, sample_weight, for_folds=for_folds)[:2]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """y has a label for each row of X or, for multilabel, a list of labels or a 0/1 row."""
         plan = self._plan()
-        return self._finish_fit(self._task(X, y, sample_weight).train(plan, self._callbacks()))
+        corpus, featuriser, is_matrix = self._labelled(X, y, sample_weight)
+        model = train(corpus, featuriser, plan, self._callbacks())
+        return self._finish_fit(model.with_schema(indicator_labels=is_matrix or None))
 
     def _rows(self, X: Any) -> tuple[Batch, int]:
-        learnt, threads = self._fitted.featuriser, self._threads()
-        assert learnt is not None
-        return featurise(learnt, self._records(X), threads), threads
+        threads = self._threads()
+        return featurise(self._fitted.featuriser, self._records(X), threads), threads
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
         labels = model.classes[ids].tolist()

@@ -18,7 +18,6 @@ from fastlr.estimators.linear import Linear, LogisticRegression, Perceptron
 from fastlr.estimators.table import TableClassifier
 from fastlr.estimators.text import TextClassifier
 from fastlr.estimators.vectorizer import TextVectorizer
-from fastlr.featurisers.table import Table
 from fastlr.model import storage
 from fastlr.parts.columns import is_missing
 from fastlr.spec.checks import require
@@ -45,12 +44,12 @@ def load(path: Path) -> Any:
     """The estimator that `save` or `fastlr train` wrote to `path`."""
     model = storage.load(path)
     report, linear = model.report, _linear(model.report)
-    if model.featuriser is None:
+    if not model.featuriser.makes_features:
         return linear._adopt(model)
-    classifier = None if report.options == make_plan({}, text=True).options else linear
+    classifier = None if report.options == Options(C="auto") else linear
     target = report.promise.target if report.promise else None
-    if isinstance(model.featuriser, Table):
-        return TableClassifier(dict(model.featuriser.columns), classifier, target)._adopt(model)
+    if kinds := model.featuriser.kinds:
+        return TableClassifier(kinds, classifier, target)._adopt(model)
     vectorizer = TextVectorizer(**model.featuriser.settings()) if report.given_recipe else None
     return TextClassifier(vectorizer, classifier, target)._adopt(model)
 
@@ -86,7 +85,8 @@ def fit_files(
     reading = {name: x for name, x in vars(Layout(**layout)).items() if x is not None}
     given: dict[str, Any] = {"all_columns": False} if isinstance(copy, TextClassifier) else {}
     given = {**given, **outer._given(), **reading, "memory": memory}
-    with loading.load_files(patterns, make_plan(given), client) as loaded:
+    plan = make_plan(given)
+    with loading.load_files(patterns, plan, client) as loaded:
         is_matrix, is_table = loaded.layout.format == "svmlight", bool(loaded.layout.columns)
         if copy is outer and (is_matrix or is_table != isinstance(copy, TableClassifier)):
             content = "read as whole rows" if is_table else loaded.layout.content
@@ -94,7 +94,7 @@ def fit_files(
                 f"{patterns[0]} is {content}, which a {type(copy).__name__} cannot read"
             )
         callbacks = replace(outer._callbacks(), checkpoint=checkpoint)
-        model = loading.train(loaded, make_plan(given, text=not is_matrix), callbacks)
+        model = loading.train(loaded, plan, callbacks)
     if is_matrix:
         return (copy or _linear(model.report))._finish_fit(model)
     if is_table and copy is not outer:
@@ -134,8 +134,8 @@ def cross_validate(
     `ordered` tests only on rows after those trained on. `estimator` is not changed.
     """
     plan, scheme = _plan_of(estimator), _scheme(folds, groups, y, ordered)
-    task = estimator._task(X, y, sample_weight, for_folds=True)
-    return cross_validation.cross_validate(task, scheme, plan, estimator._callbacks())
+    corpus, featuriser = estimator._corpus(X, y, sample_weight, for_folds=True)
+    return cross_validation.cross_validate(corpus, featuriser, scheme, plan, estimator._callbacks())
 
 
 def audit(
@@ -152,8 +152,8 @@ def audit(
     counted from 1, its "label", the "suggested" one with its "probability", and its "text"."""
     plan, scheme = _plan_of(estimator), _scheme(folds, groups, y)
     check_audit(top, plan)
-    task = estimator._task(X, y, sample_weight, for_folds=True)
+    corpus, featuriser = estimator._corpus(X, y, sample_weight, for_folds=True)
     return [
         {"row": suspect.number, "line": suspect.number + 1, **suspect.finding}
-        for suspect in find_suspects(task, scheme, top, plan, estimator._callbacks())
+        for suspect in find_suspects(corpus, featuriser, scheme, top, plan, estimator._callbacks())
     ]

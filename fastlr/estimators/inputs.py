@@ -1,6 +1,5 @@
 """From what users pass to an estimator to matrices, texts, labels and weights."""
 
-import itertools
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,16 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_array, column_or_1d
 
-from fastlr.data.classes import check_class_count, one_spelling, sort_classes
+from fastlr.data.corpus import check_class_count, one_spelling, sort_classes
 from fastlr.data.validation import validated
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import MISSING_TYPES, Columns, Strings
 from fastlr.parts.labels import Labels, flag_of, indicator_length
-from fastlr.parts.records import TEXT, Records
+from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.spec import limits
-
-_PART_BYTES, _BYTES_A_ROW = 1 << 20, 16
 
 
 class Target(NamedTuple):
@@ -188,19 +185,7 @@ def as_records(texts: Any) -> Records:
     texts = _one_column(texts, "text")
     if (array := _in_arrow(texts)) is None:
         return Records.of(as_strings(texts))
-    return Records(columns=Columns({TEXT: array}))
-
-
-def in_runs(records: Records) -> list[Records]:
-    """Each is a good task for one thread."""
-    if len(records) < 2:
-        return [records]
-    if TEXT in records.columns.arrays:
-        filled = records.texts.indptr[:-1] + _BYTES_A_ROW * np.arange(len(records))
-    else:
-        filled = records.nbytes // len(records) * np.arange(len(records))
-    edges = np.flatnonzero(np.diff(filled // _PART_BYTES)) + 1
-    return [records.run(*pair) for pair in itertools.pairwise([0, *edges.tolist(), len(records)])]
+    return Records(columns=Columns({TEXT_COLUMN: array}))
 
 
 def _as_names(labels: Sequence[Any]) -> np.ndarray:

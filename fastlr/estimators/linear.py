@@ -9,26 +9,27 @@ import scipy.sparse as sp
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from fastlr.data.dataset import Dataset, in_memory
+from fastlr.data.corpus import Corpus
+from fastlr.data.dataset import in_memory
 from fastlr.data.validation import validated
 from fastlr.errors import InputError
 from fastlr.estimators.base import Classifier, Probabilistic, print_progress
 from fastlr.estimators.inputs import Target, as_matrix, as_sample_weight, as_target, widened
+from fastlr.featurisers.featuriser import Matrix
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch, DenseRows
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.options import Options
-from fastlr.spec.plan import PERCEPTRON, Plan, make_plan
+from fastlr.spec.plan import PERCEPTRON, make_plan
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
 from fastlr.training.examples import Examples
 from fastlr.training.learners import partial_fit
 from fastlr.training.learners.learner import check_flat_limit
 from fastlr.training.learners.partial_fit import Stream
-from fastlr.training.pipeline import train_matrix
-from fastlr.training.task import Task
+from fastlr.training.pipeline import train
 
 _FEWEST_FOR_BLAS = 1 << 14  # values of a dense X
 
@@ -111,22 +112,18 @@ class Linear(Classifier):
             )
         return rows, threads
 
-    def _examples(self, batch: Batch, target: Target, sample_weight: Any) -> Examples:
+    def _labelled(self, batch: Batch, target: Target, sample_weight: Any) -> tuple[Corpus, Matrix]:
         batch = batch.with_targets(target.labels, as_sample_weight(sample_weight, len(batch)))
         data = in_memory([batch], thread_count(self.n_jobs)).mixed()
-        return Examples(
-            data, target.classes, target.multilabel, batch.n_features, batch.values.dtype
-        )
+        corpus = Corpus(data, target.classes, target.multilabel)
+        return corpus, Matrix(batch.n_features, batch.values.dtype)
 
-    def _task(self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False) -> Task:
+    def _corpus(
+        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
+    ) -> tuple[Corpus, Matrix]:
         batch = validated(as_matrix(X), thread_count(self.n_jobs), training=True)
         batch = numbered(batch) if for_folds else batch
-        examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
-
-        def learn(rows: Dataset[Batch], plan: Plan, callbacks: Callbacks) -> Model:
-            return train_matrix(replace(examples, data=rows), plan, callbacks)
-
-        return Task(examples.data, examples.classes, examples.multilabel, learn)
+        return self._labelled(batch, as_target(y, len(batch)), sample_weight)
 
     def _described(self, model: Model, y: Any) -> Model:
         names = getattr(self, "feature_names_in_", None)
@@ -143,15 +140,15 @@ class Linear(Classifier):
             raise _no_going_on("warm_start")
         earlier = getattr(self, "_model", None) if warm else None
         batch = self._batch(X, reset=earlier is None)
-        examples = self._examples(batch, as_target(y, len(batch)), sample_weight)
+        corpus, matrix = self._labelled(batch, as_target(y, len(batch)), sample_weight)
         if earlier is not None and not (
-            np.array_equal(earlier.classes, examples.classes)
-            and earlier.scorer.outputs == examples.outputs
+            np.array_equal(earlier.classes, corpus.classes)
+            and earlier.scorer.outputs == corpus.outputs
         ):
             raise InputError(
                 "warm_start needs the classes of the earlier fit; partial_fit can add some"
             )
-        model = train_matrix(examples, plan, self._callbacks(), earlier)
+        model = train(corpus, matrix, plan, self._callbacks(), earlier)
         return self._finish_fit(self._described(model, y))
 
     @available_if(lambda self: getattr(self, "solver", "sgd") in ("auto", "sgd"))
@@ -173,7 +170,8 @@ class Linear(Classifier):
         check_flat_limit(len(target.classes))
         if options.C == "auto" and model is not None:
             options = replace(options, C=self.C_)
-        examples = self._examples(batch, target, sample_weight)
+        corpus, matrix = self._labelled(batch, target, sample_weight)
+        examples = Examples.of(corpus, corpus.data, matrix)
         model, stream = partial_fit.advance(model, self._stream, examples, options)
         self._adopt(self._described(model, y))._stream = stream
         return self
@@ -200,7 +198,8 @@ class Linear(Classifier):
         if scorer.outputs != model.flat.outputs:
             raise InputError(f"coef_ must have {model.flat.outputs} rows")
         outdated = {"gap": np.nan, "pruned_gap": None, "held_out": None, "promise": None}
-        self._adopt(replace(model, scorer=scorer).with_report(**outdated))
+        model = replace(model, scorer=scorer, featuriser=Matrix(scorer.n_features))
+        self._adopt(model.with_report(**outdated))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy, of each row's best label where a loaded model would abstain."""
@@ -290,7 +289,8 @@ class LogisticRegression(Linear, Probabilistic):
         if (order != np.arange(count)).any():
             sides = scorer.coef(), scorer.intercept
             scorer = _checked_scorer(*(x[order] if scorer.outputs > 1 else -x for x in sides))
-        return cls()._adopt(Model(scorer, labels[order], Decision(binary=scorer.outputs == 1)))
+        decision = Decision(binary=scorer.outputs == 1)
+        return cls()._adopt(Model(scorer, labels[order], decision, Matrix(scorer.n_features)))
 
 
 class Perceptron(Linear):

@@ -17,7 +17,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fastlr.data.subset import Subset
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurisers.featuriser import Featuriser, Matrix
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model import storage
 from fastlr.model.decision import Decision
@@ -25,7 +25,8 @@ from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.runtime import archive
 from fastlr.spec.checks import is_plain
-from fastlr.spec.options import Options, Recipe
+from fastlr.spec.options import Options
+from fastlr.spec.recipe import Recipe
 from fastlr.spec.report import EpochRecord, from_about
 from fastlr.training.learners.partial_fit import Stream
 
@@ -45,18 +46,17 @@ for _path, _classes in ALIASES.items():
     vars(sys.modules.setdefault(_path, ModuleType(_path))).update(_classes)
 
 
-def _first_featuriser(old: Any) -> Ngrams | None:
-    return old and Ngrams(Recipe(**vars(old.recipe)), old.vocabulary, old.factors, False)
+def _first_featuriser(old: Any) -> Ngrams:
+    return Ngrams(Recipe(**vars(old.recipe)), old.vocabulary, old.factors, False)
 
 
 def _first_model(old: Any) -> Model:
     scorer = Flat(old.weights.table, old.weights.intercept, old.weights.columns)
     binary = scorer.outputs == 1 and not old.decision.multilabel
     decision = Decision(**vars(old.decision), binary=binary)
+    featuriser = _first_featuriser(old.featuriser) if old.featuriser else Matrix(scorer.n_features)
     described = from_about(old.about)
-    return Model(
-        scorer, old.classes, decision, _first_featuriser(old.featuriser), old.names, *described
-    )
+    return Model(scorer, old.classes, decision, featuriser, old.names, *described)
 
 
 def _first_stream(old: Any) -> dict[str, Any]:
@@ -91,7 +91,7 @@ def _pack_featuriser(featuriser: Featuriser) -> bytes:
     return file.getvalue()
 
 
-def _unpack_featuriser(packed: Any) -> Featuriser | None:
+def _unpack_featuriser(packed: Any) -> Featuriser:
     if not isinstance(packed, bytes):
         return _first_featuriser(packed)
     reader = archive.Reader(io.BytesIO(packed))

@@ -1,4 +1,4 @@
-"""`TableClassifier`: from the whole rows of a table to a model that explains itself."""
+"""`TableClassifier`: from the columns of a table to a model that explains itself."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.estimators.featurising import Featurising, Train
+from fastlr.estimators.featurising import Featurising
 from fastlr.estimators.linear import Linear
-from fastlr.featurisers.table import Table
+from fastlr.featurisers.union import Union
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
-from fastlr.parts.records import Records, column_names, place_of, table_records
+from fastlr.parts.records import Records, column_names, place_of, row_records, table_records
 from fastlr.spec.checks import require
-from fastlr.spec.fields import IGNORE
 from fastlr.spec.plan import make_plan
-from fastlr.training.whole_rows.fitting import train_table
 
 
 class TableClassifier(Featurising):
@@ -31,7 +29,7 @@ class TableClassifier(Featurising):
 
     def __init__(
         self,
-        columns: Mapping[str, str] | None = None,
+        columns: Mapping[str, Any] | None = None,
         classifier: Linear | None = None,
         target_precision: float | None = None,
     ) -> None:
@@ -52,30 +50,22 @@ class TableClassifier(Featurising):
         )
         return {**super()._given(), "columns": columns, "all_columns": True}
 
-    def _way(self, X: Any) -> tuple[Records, Train]:
+    def _training_rows(self, X: Any) -> tuple[Records, Union]:
         names = column_names(X)
         kinds: dict[str, str | None] = dict.fromkeys(names)
         for name, kind in make_plan({"columns": self.columns}).layout.columns or ():
             if (place := place_of(name, names)) is None:
                 raise InputError(f"there is no column {name!r}; the table has {names!r:.500}")
             kinds[names[place]] = kind
-        records = table_records(X, [name for name, kind in kinds.items() if kind != IGNORE])
-        given = list(kinds.items())
-        return records, lambda rows, plan, callbacks: train_table(rows, given, plan, callbacks)
-
-    @property
-    def _table(self) -> Table:
-        table = self._fitted.featuriser
-        assert isinstance(table, Table)
-        return table
+        return table_records(X, kinds), Union(tuple(kinds.items()))
 
     def _records(self, X: Any) -> Records:
-        return table_records(X, self._table.used)
+        return table_records(X, self.columns_)
 
     @property
-    def columns_(self) -> dict[str, str]:
+    def columns_(self) -> dict[str, Any]:
         """The kind of each column."""
-        return dict(self._table.columns)
+        return self._fitted.featuriser.kinds or {}
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -88,8 +78,7 @@ class TableClassifier(Featurising):
     def explain(self, row: Any, label: Any = None) -> Explanation:
         """The contributions that add up to a row's score for its best label, or for `label`. The
         row is a dict, a pandas Series or a table of one row."""
-        if hasattr(row, "items") and not hasattr(row, "columns"):
-            row = {name: [value] for name, value in row.items()}
-        if len(records := self._records(row)) != 1:
+        is_one = hasattr(row, "items") and not hasattr(row, "columns")
+        if len(records := (row_records if is_one else table_records)(row, self.columns_)) != 1:
             raise InputError(f"explain takes one row, not {len(records):,}")
         return explain.explain(self._fitted, records, label)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastlr.estimators.featurising import Featurising, Train
+from fastlr.estimators.featurising import Featurising
 from fastlr.estimators.inputs import as_records
 from fastlr.estimators.linear import Linear
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
@@ -11,7 +11,6 @@ from fastlr.model import explain
 from fastlr.model.explain import Explanation
 from fastlr.parts.records import Records
 from fastlr.spec.checks import require
-from fastlr.training.text_defaults import train_text
 
 
 class TextClassifier(Featurising, TakesTexts):
@@ -43,8 +42,8 @@ class TextClassifier(Featurising, TakesTexts):
         require(isinstance(vectorizer, TextVectorizer | None), "vectorizer", vectorizer, "fastlr's")
         return {**({} if vectorizer is None else vectorizer._given()), **super()._given()}
 
-    def _way(self, X: Any) -> tuple[Records, Train]:
-        return as_records(X), train_text
+    def _training_rows(self, X: Any) -> tuple[Records, Ngrams]:
+        return as_records(X), Ngrams()
 
     def _records(self, X: Any) -> Records:
         return as_records(X)
@@ -53,11 +52,11 @@ class TextClassifier(Featurising, TakesTexts):
     def vectorizer_(self) -> TextVectorizer:
         """The fitted vectoriser, whose parameters show what was chosen."""
         learnt = self._fitted.featuriser
-        if not isinstance(learnt, Ngrams):
+        if not (recipe := learnt.facts()["vectorizer"]):
             raise AttributeError(
                 "this model takes its features as they are, and has no vectorizer_"
             )
-        vectorizer = TextVectorizer(**learnt.settings())
+        vectorizer = TextVectorizer(**recipe)
         vectorizer._featuriser, vectorizer._names = learnt, self._fitted.names
         return vectorizer
 

@@ -11,21 +11,21 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from fastlr.data.dataset import Dataset, in_memory
+from fastlr.data.frequencies import Frequencies
 from fastlr.data.validation import to_csr
 from fastlr.errors import InputError, warn_of
-from fastlr.estimators.inputs import as_records, as_strings, in_runs, text_target
+from fastlr.estimators.inputs import as_records, as_strings, text_target
 from fastlr.estimators.pickling import PicklesPlainly
 from fastlr.featurisers import tokeniser
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tokeniser import cleaner
-from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
-from fastlr.spec.options import Recipe
-from fastlr.spec.plan import settings_of
+from fastlr.spec.plan import make_plan, settings_of
+from fastlr.spec.recipe import Recipe
 
 _SPELLED_RUNS, _MOST_SPELLED = 2, 50_000
 
@@ -39,12 +39,13 @@ class TakesTexts(BaseEstimator):
 
 
 def featurise(learnt: Featuriser, records: Records, threads: int) -> Batch:
-    runs = in_runs(records)
-    batches, notes = zip(
-        *in_threads(learnt.transform_noting, runs, min(threads, len(runs))), strict=True
-    )
-    if any(notes):
-        warn_of(sum(notes, Counter()))
+    notes: Counter[str] = Counter()
+    runs, learnt = records.runs(), learnt.adapted(records, notes)
+    batches = []
+    for batch, noted in in_threads(learnt.transform_noting, runs, min(threads, len(runs))):
+        batches.append(batch)
+        notes.update(noted)
+    warn_of(notes)
     return Batch.concatenate(batches)
 
 
@@ -60,7 +61,7 @@ def _spellings(learnt: Featuriser, runs: list[Records], threads: int) -> dict[in
 class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
     """Hashed word and character n-grams. docs/library.md describes each parameter."""
 
-    _featuriser: Featuriser
+    _featuriser: Any
     _names: dict[int, str]
 
     def __init__(
@@ -112,20 +113,21 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         if not len(records):
             raise InputError("there are no texts to fit")
         target = text_target(y, len(records))[0] if recipe.weighting == "nb" else None
-        runs = in_runs(replace(records, labels=target.labels if target else None))
+        runs = replace(records, labels=target.labels if target else None).runs()
         # The matrix has to fit in memory, so nothing on the way to it goes to disk.
-        ngrams, counts = learn_vocabulary(in_memory(runs, threads, sys.maxsize), recipe)
+        data = in_memory(runs, threads, sys.maxsize)
+        ngrams, counts = Ngrams(recipe).fit_count(data, make_plan({}), Counter())
         if not ngrams.n_features:
             raise InputError(f"no feature occurs in at least min_df={recipe.min_df} texts")
         if target:
-            ngrams = with_naive_bayes(ngrams, counts.mixed(), len(target.classes))
+            ngrams = ngrams.fit_factors(Frequencies(counts.mixed(), len(target.classes)))
         self._featuriser, self._names = ngrams, _spellings(ngrams, runs, threads)
         return counts
 
     def _fit_buckets(self, records: Records | None) -> None:
         self._featuriser, self._names = Ngrams(self._recipe()), {}
         if records:
-            self._names = _spellings(self._featuriser, in_runs(records), thread_count(self.n_jobs))
+            self._names = _spellings(self._featuriser, records.runs(), thread_count(self.n_jobs))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         if self._recipe().learns:
@@ -139,11 +141,10 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         if not self._recipe().learns:
             self._fit_buckets(records)
             return to_csr(featurise(self._featuriser, records, thread_count(self.n_jobs)))
-        counts, ngrams = self._learn(records, y), self._featuriser
-        assert isinstance(ngrams, Ngrams)
-        return to_csr(Batch.concatenate(list(counts.each(ngrams.weigh))))
+        counts = self._learn(records, y)
+        return to_csr(Batch.concatenate(list(counts.each(self._featuriser.weigh_batch))))
 
-    def _learnt(self) -> Featuriser:
+    def _learnt(self) -> Ngrams:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("This TextVectorizer learns from texts: call fit first")
         return getattr(self, "_featuriser", None) or Ngrams(self._recipe())
@@ -151,7 +152,6 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """A spelling for each column or, where none was kept, its hash bucket, as in `#1234`."""
         learnt = self._learnt()
-        assert isinstance(learnt, Ngrams)
         buckets = (
             range(learnt.n_features)
             if learnt.vocabulary is None

@@ -19,8 +19,8 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
     if not is_onnx(path):
         write_folder(model, Path(path))
         return
-    if model.featuriser is not None or not isinstance(model.scorer, Flat):
-        this = "is a label tree" if model.featuriser is None else "makes its own features"
+    if model.featuriser.makes_features or not isinstance(model.scorer, Flat):
+        this = "makes its own features" if model.featuriser.makes_features else "is a label tree"
         raise InputError(
             f"ONNX is for flat models of matrices, and this one {this}; export it to a folder"
         )

@@ -28,7 +28,7 @@ import numpy as np
 __all__ = ["Model", "load"]
 
 # A change in what this file holds needs a new number, so that old code never meets new data.
-DATA = "model-1.npz"
+DATA = "model-2.npz"
 
 Row = tuple[np.ndarray, np.ndarray]  # features, and their values
 
@@ -237,7 +237,7 @@ class _Ngrams:
         return map(self.row, _texts(X))
 
 
-# Whole rows
+# Tables
 
 _EMPTY = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"}
 _BLANKS = "".join(map(chr, range(33)))
@@ -246,6 +246,18 @@ _DIGITS = re.compile(rb"\d*")
 _MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
 _IDLE_WORDS = b"t z utc gmt at st nd rd th mon tue wed thu fri sat sun".split()
 _DAY = 86_400
+_POINT, _COMMA = "decimal point", "decimal comma"
+_MONTH_FIRST, _DAY_FIRST = "month first", "day first"
+_FIRST_ROWS = 1000
+_UNITS = {"nanosecond": 1, "microsecond": 10**3, "millisecond": 10**6, "second": 10**9}
+_UNITS |= {
+    x: n * 10**9 for x, n in (("minute", 60), ("hour", 3600), ("day", _DAY), ("week", 7 * _DAY))
+}
+_DURATION = re.compile(
+    rf"[ \x01]*(?:(-?[0-9]{{1,19}}) ({'|'.join(_UNITS)})s?,? ?)?"
+    r"\+?(?:([0-9]{1,4}):([0-5][0-9]):([0-5][0-9])(\.[0-9]+)?)? *"
+)
+_TIME_DIGITS = {"time32[s]": 0, "time32[ms]": 3, "time64[ns]": 9, "time": 9}  # the last is polars'
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
@@ -272,7 +284,7 @@ def _category(cell: str) -> str:
 
 
 def _number(cell: bytes, decimal_mark: str) -> tuple[float, str]:
-    """NaN if it is none. Also the decimal mark that it shows, or "?" if its comma is in doubt."""
+    """NaN if it is none. Also the decimal mark that it shows, or "?" if its mark is open."""
     sign, digits, count, run, marks, exponent, at = 1, 0.0, 0, 0, "", 0, 0
     leads = has_ended = False
     while at < len(cell):
@@ -299,21 +311,26 @@ def _number(cell: bytes, decimal_mark: str) -> tuple[float, str]:
     if len(marks) > 1 and len(set(marks)) == 1:
         shown, is_decimal, count = ".,".replace(shown, ""), False, count * (run == 3)
     elif len(marks) == 1 and run == 3 and leads:
-        shown, is_decimal = "?" * (marks == ","), marks == decimal_mark
+        shown, is_decimal = "?", marks == decimal_mark
     exponent -= run * is_decimal
     scale = float(f"1e{abs(exponent) if abs(exponent) < 23 else exponent}")
     value = digits and sign * (digits / scale if -23 < exponent < 0 else digits * scale)
     return (value if math.isfinite(value) else math.nan, shown) if count else (math.nan, "")
 
 
-def _numbers(cells: list[str], usual: str | None = None) -> list[float]:
-    """1,234 is read as the other cells show, or else as in training."""
-    mark = "," if usual == "decimal comma" else "."
-    found = [_number(cell.encode(), mark) for cell in cells]
-    points, commas = (sum(shown == x for _, shown in found) for x in ".,")
-    if (shown := "," if commas > points else "." if points else mark) != mark:
-        found = [_number(cell.encode(), shown) for cell in cells]
-    return [value for value, _ in found]
+def _settled(usual: str, shown: list[str], spellings: tuple[str, str]) -> str:
+    """The spelling of training, unless nearly all the first cells show the other; "?" is open."""
+    other = spellings[usual == spellings[0]]
+    least = max(2, shown.count(usual) * 4, shown.count("?") / 4)
+    return other if shown.count(other) >= least else usual
+
+
+def _numbers(cells: list[str], spelling: str | None = None) -> list[float]:
+    return [_number(cell.encode(), "," if spelling == _COMMA else ".")[0] for cell in cells]
+
+
+def _shown_by_number(cell: str) -> str:
+    return {".": _POINT, ",": _COMMA}.get(shown := _number(cell.encode(), ".")[1], shown)
 
 
 def _date(cell: bytes) -> tuple[list[int], int, bytes] | None:
@@ -370,12 +387,16 @@ def _moment(number: float) -> float:
     )
 
 
-def _dates(cells: list[str], usual: str | None) -> list[float]:
-    """Seconds since 1970. 01/02/2024 is read as the other cells show, or else as in training."""
-    dates = [_date(cell.encode()) for cell in cells]
-    pairs = [date[0][:2] for date in dates if date and 0 < date[0][0] <= 31 and date[0][1] > 0]
-    days, months = (sum(pair[k] > 12 for pair in pairs) for k in (0, 1))
-    has_day_first = days > months or (not months and usual == "day first")
+def _shown_by_date(cell: str) -> str:
+    (first, second, _), _, mark = _date(cell.encode()) or ([0, 0, 0], 0, b"")
+    if not (0 < first <= 31 and second > 0) or first == second or min(first, second) > 12:
+        return ""
+    return _DAY_FIRST if first > 12 else _MONTH_FIRST if second > 12 else "?" * (mark != b".")
+
+
+def _dates(cells: list[str], spelling: str | None) -> list[float]:
+    """Seconds since 1970."""
+    dates, has_day_first = [_date(cell.encode()) for cell in cells], spelling == _DAY_FIRST
 
     def seconds(date: tuple[list[int], int, bytes]) -> float:
         (first, second, third), time, mark = date
@@ -388,6 +409,40 @@ def _dates(cells: list[str], usual: str | None) -> list[float]:
 
     numbers = [math.nan] * len(cells) if all(dates) else _numbers(cells)
     return [seconds(date) if date else _moment(numbers[k]) for k, date in enumerate(dates)]
+
+
+def _in_seconds(cell: str) -> str:
+    if not (found := _DURATION.fullmatch(cell)) or not found.lastindex:
+        return cell
+    count, unit, hours, minutes, seconds, fraction = found.groups("0")
+    whole, rest = divmod(abs(int(count)) * _UNITS.get(unit, 0), 10**9)
+    clock = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
+    return _cell(math.copysign(whole + rest / 1e9, int(count)) + clock + float(fraction))
+
+
+def _cells(field: dict[str, Any], column: list[Any]) -> list[str]:
+    if field["spelling"] == "in seconds":
+        return [_in_seconds(_cell(value)) for value in column]
+    return [re.sub(r"^\x01(-?\d+) [a-z]*seconds$", r"\1", _cell(value)) for value in column]
+
+
+def _values(field: dict[str, Any], cells: list[str]) -> list[float]:
+    """Of a number or date, each cell by itself."""
+    name, kind, trained = field["name"], field["kind"], field["spelling"]
+    if trained == "in seconds":
+        return _numbers(cells)
+    spellings = (_MONTH_FIRST, _DAY_FIRST) if kind == "date" else (_POINT, _COMMA)
+    shown = list(map(_shown_by_date if kind == "date" else _shown_by_number, cells))
+    spelling = _settled(trained or spellings[0], shown[:_FIRST_ROWS], spellings)
+    other = spellings[spelling == spellings[0]]
+    if trained not in (None, spelling) and (spelling != _POINT or "?" in shown):
+        warnings.warn(
+            f"the column {name!r} is read as its first rows show: {spelling}", stacklevel=2
+        )
+    if other in shown and ({"?", spelling} & set(shown) or (trained and other != _POINT)):
+        message = f"{shown.count(other):,} cells of the column {name!r} are spelt otherwise"
+        warnings.warn(f"{message} ({other}); the rest are read as usual ({spelling})", stacklevel=2)
+    return (_dates if kind == "date" else _numbers)(cells, spelling)
 
 
 def _binned(knots: np.ndarray, value: float) -> tuple[int, float]:
@@ -415,10 +470,7 @@ def _terms(field: dict[str, Any], cells: list[str]) -> Iterator[list[tuple[int, 
         for word in map(_category, cells):
             yield [((_hash(word.encode()) if word else 0) ^ salts[""], 1.0)]
         return
-    numbers, knots = (
-        (_dates if kind == "date" else _numbers)(cells, field["spelling"]),
-        np.array(field["knots"]),
-    )
+    numbers, knots = _values(field, cells), np.array(field["knots"])
     if strays := sum(math.isnan(x) and bool(_category(cells[k])) for k, x in enumerate(numbers)):
         message = f"{strays:,} cells of the column {field['name']!r} are no {kind}s"
         warnings.warn(f"{message}, and count as empty", stacklevel=2)
@@ -449,6 +501,42 @@ def _normal(name: Any) -> str:
     return " ".join(str(name).casefold().replace("_", " ").split())
 
 
+def _bound(value: Any) -> Any:
+    is_moment = hasattr(value, "to_pydatetime") and value.unit != "ns"
+    return value.to_pydatetime() if is_moment else getattr(value, "item", lambda: value)()
+
+
+def _as_arrow_has(column: Any, values: list[Any], *, is_typed: bool) -> list[Any]:
+    """Durations, times and pandas' periods and intervals, spelt as fastlr gets them from Arrow."""
+    present = [value for value in values if not _is_missing(value)]
+    if not present or len(set(map(type, present))) > 1:
+        return values
+    first, kind = present[0], str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+    if hasattr(column, "cat") and kind == "category":  # a gap would make floats of whole bounds
+        levels = column.cat.categories
+        values, kind = [levels[k] if k >= 0 else None for k in column.cat.codes], str(levels.dtype)
+    if isinstance(first, (datetime.timedelta, np.timedelta64)):
+        unit = re.search(r"[\['](s|ms|us|ns)[\]']", kind or str(getattr(first, "dtype", "")))
+        size = f"m8[{unit[1]}]" if unit else getattr(first, "dtype", "m8[us]")
+
+        def spell(value: Any) -> str:
+            count = np.timedelta64(getattr(value, "asm8", value)).astype(size)
+            return "" if np.isnat(count) else "\x01" * bool(unit or size == "m8[us]") + str(count)
+    elif isinstance(first, datetime.time):
+
+        def spell(value: Any) -> str:
+            return f"{value:%H:%M:%S.%f}000"[: 9 + _TIME_DIGITS.get(kind, 6)].rstrip(".")
+    elif is_typed and type(first).__name__ in ("Period", "Interval"):
+
+        def spell(value: Any) -> str:
+            if hasattr(value, "ordinal"):
+                return str(value.ordinal)
+            return str({"left": _bound(value.left), "right": _bound(value.right)})
+    else:
+        return values
+    return ["" if _is_missing(value) else spell(value) for value in values]
+
+
 def _column(table: Any, name: str) -> list[Any]:
     """By its very name, or else by the one name that differs only in letter case or the like."""
     if (titles := _titles(table)) is None:
@@ -460,8 +548,10 @@ def _column(table: Any, name: str) -> list[Any]:
     if len(found) != 1:
         raise ValueError(f"there is {'more than one' if found else 'no'} column {name!r}")
     if isinstance(table, (list, tuple)):
-        return [row.get(found[0]) for row in table]
-    return _listed(table[found[0]])
+        return _as_arrow_has(table, [row.get(found[0]) for row in table], is_typed=True)
+    column = table[found[0]]
+    is_typed = str(getattr(column, "dtype", "object")) != "object"
+    return _as_arrow_has(column, _listed(column), is_typed=is_typed)
 
 
 class _Table:
@@ -492,12 +582,12 @@ class _Table:
         if len(lengths := set(map(len, columns.values()))) != 1:
             raise ValueError("the columns differ in length")
         own = [
-            map(self._texts[k].row, map(_cell, columns[field["name"]]))
+            map(self._texts[k].row, _cells(field, columns[field["name"]]))
             if field["kind"] == "text"
             else _vectors(field, columns[field["name"]])
             for k, field in enumerate(blocks)
         ]
-        terms = [_terms(field, list(map(_cell, columns[field["name"]]))) for field in coded]
+        terms = [_terms(field, _cells(field, columns[field["name"]])) for field in coded]
         weights = [*(field["weight"] for field in blocks), 1]
         for _ in range(lengths.pop()):
             parts = [*map(next, own), self._hashed(map(next, terms))]
@@ -646,7 +736,7 @@ class _Tree:
 class Model:
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         facts = json.loads(arrays.pop("facts").tobytes())
-        kinds = {"ngrams": _Ngrams, "table": _Table, "namespaces": _Namespaces, "matrix": _Matrix}
+        kinds = {"ngrams": _Ngrams, "union": _Table, "namespaces": _Namespaces, "matrix": _Matrix}
         self._input: Any = kinds[facts["input"]["kind"]](facts["input"], arrays)
         self._tree = _Tree(facts["tree"], arrays) if facts["tree"] else None
         self._arrays, self._decision = arrays, facts["decision"]

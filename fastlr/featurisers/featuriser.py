@@ -1,50 +1,218 @@
-"""What a model needs from the step before its scorer."""
+"""The step from rows to features: what training and a model need from it, and its trivial case.
+
+Training calls `decide`, `tune`, `fit_count`, `weightings` and `fit_factors`, in that order. Each
+returns a new featuriser that knows more, and by default learns nothing. Features are made in two
+steps, so that several weightings can be tried on rows that were read once: `count`, then `weigh`.
+
+Featurisers import their kernels on first use, so that a model can be described without Numba.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
+from fastlr.data.frequencies import Frequencies
+from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.runtime.archive import Arrays
+from fastlr.spec.arrays import Rows
+from fastlr.spec.plan import Plan
+
+Notes = Counter[str]  # what the user should hear of, under messages with {} for the count
+Say = Callable[[str], None]
+Loss = Callable[[Batch], float]  # the held-out loss of a model of these labelled rows
+Exported = tuple[dict[str, Any], Arrays]  # the facts and arrays that `export.standalone` reads
 
 
 class Featuriser(ABC):
     kind: ClassVar[str]  # the name of its module, which the model file records
+    # Models of features that fastlr makes get the defaults for text: C is searched, probabilities
+    # are calibrated, weights are pruned and features are named.
+    makes_features: ClassVar[bool] = True
 
     @property
     @abstractmethod
     def n_features(self) -> int: ...
 
     @property
-    def fits_version_1(self) -> bool:
-        """Whether the first release would make the same features from its file."""
+    def dtype(self) -> Any:
+        return np.float32
+
+    # What it reads
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        """The columns of `Records` that become features."""
+        return ()
+
+    @property
+    def text_columns(self) -> Sequence[str]:
+        """Those of the `inputs` that are texts."""
+        return ()
+
+    @property
+    def kinds(self) -> dict[str, str | None] | None:
+        """The kind of each column, if it takes a table."""
+        return None
+
+    def typed_row(self, text: str) -> Records:
+        """One row as a user types it on the command line."""
+        return Records.of([text])
+
+    # Learning
+
+    def decide(self, corpus: Corpus, plan: Plan, say: Say) -> Self:
+        """Settle how the rows are read, from `corpus.sample` or from sums over the parts."""
+        return self
+
+    def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
+        """About how many the corpus will have, which decides between a flat model and a tree."""
+        return corpus.data.total(_nonzeros, self)[0]
+
+    def tune(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
+        """Choose the settings that need trial fits, on a sample."""
+        return self
+
+    def fit(self, data: Dataset[Any], plan: Plan, notes: Notes) -> Self:
+        """Learn the vocabulary."""
+        return self
+
+    def fit_count(
+        self, data: Dataset[Any], plan: Plan, notes: Notes
+    ) -> tuple[Self, Dataset[Batch]]:
+        """`fit`, and the counts of all rows."""
+        fitted = self.fit(data, plan, notes)
+        return fitted, data.store(fitted.count_batch)
+
+    def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
+        """The ways to weigh its counts, among which held-out rows choose."""
+        return [self]
+
+    @property
+    def uses_labels(self) -> bool:
+        """Whether `fit_factors` does, so that it must never see the rows that judge it."""
         return False
 
-    @abstractmethod
-    def transform(self, records: Records) -> Batch:
-        """The same rows, with all their metadata but the columns that became features."""
+    def fit_factors(self, frequencies: Frequencies) -> Self:
+        """Learn what `weigh` multiplies by. Returns `self` if that changes nothing."""
+        return self
 
-    def transform_noting(self, records: Records) -> tuple[Batch, Counter[str]]:
-        """Also the counts of what the user should hear of, under messages with {} for the count."""
-        return self.transform(records), Counter()
+    # Making features
 
-    @abstractmethod
-    def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:
-        """Readable names for these sorted features, each of which occurs in `records`."""
+    def adapted(self, first_rows: Any, notes: Notes) -> Self:
+        """The featuriser for a file or table of new rows that starts with these."""
+        return self
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]:
-        """As JSON values, for the model file and for `fastlr info`."""
+    def count(self, part: Any, notes: Notes) -> Rows:
+        """The features before any weighting. Those of a row depend on that row alone."""
+
+    @property
+    def weighs(self) -> bool:
+        """Whether `weigh` changes the counts."""
+        return False
+
+    def weigh(self, counts: Rows, threads: int = 1) -> Rows:
+        return counts
+
+    def features(self, part: Any, notes: Notes) -> Rows:
+        return self.weigh(self.count(part, notes))
+
+    def _as_batch(self, part: Any, rows: Rows) -> Batch:
+        """With the rows' metadata, and the columns that did not become features."""
+        others = None if part.columns is None else part.columns.without(self.inputs)
+        return Batch.of(part, rows, self.n_features, columns=others)
+
+    def count_batch(self, part: Any) -> Batch:
+        """For training."""
+        return self._as_batch(part, self.count(part, Counter()))
+
+    def weigh_batch(self, counts: Batch, threads: int = 1) -> Batch:
+        return Batch.of(counts, self.weigh(counts.arrays, threads), counts.n_features)
+
+    def transform(self, part: Any, notes: Notes | None = None) -> Batch:
+        return self._as_batch(part, self.features(part, Counter() if notes is None else notes))
+
+    def transform_noting(self, part: Any) -> tuple[Batch, Notes]:
+        """For one of several threads, which cannot share their notes."""
+        notes: Notes = Counter()
+        return self.transform(part, notes), notes
+
+    # Describing and storing it
 
     @abstractmethod
+    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+        """Readable names for these sorted features, as the rows of `data` spell them."""
+
+    def training_names(self, corpus: Corpus, features: np.ndarray) -> list[str]:
+        return self.names(corpus.data, features)
+
+    def facts(self) -> dict[str, Any]:
+        """Its entries in `fastlr info`."""
+        return {"vectorizer": self.settings() or None}
+
+    def settings(self) -> Any:
+        """As JSON values, for the model file."""
+        return {}
+
     def stored(self) -> Arrays:
         """What it has learnt, under names that no scorer uses."""
+        return {}
 
     @classmethod
-    @abstractmethod
     def restored(cls, settings: Any, arrays: Arrays) -> Self:
         """From `settings` and `stored`, after checking all that a kernel will trust."""
+        return cls(**settings)
+
+    def exported(self) -> Exported:
+        raise InputError(f"a model with the featuriser {self.kind!r} cannot be exported")
+
+
+def _nonzeros(part: Any, featuriser: Featuriser) -> tuple[int]:
+    return (int(featuriser.count(part, Counter()).indptr[-1]),)
+
+
+@dataclass(frozen=True)
+class Matrix(Featuriser):
+    """For rows that are features already."""
+
+    kind = "matrix"
+    makes_features = False
+
+    width: int
+    value_type: Any = np.float64
+
+    @property
+    def n_features(self) -> int:
+        return self.width
+
+    @property
+    def dtype(self) -> Any:
+        return self.value_type
+
+    def typed_row(self, text: str) -> Records:
+        raise InputError("this model was not trained on text; leave the text out")
+
+    def fit_count(
+        self, data: Dataset[Any], plan: Plan, notes: Notes
+    ) -> tuple[Self, Dataset[Batch]]:
+        return self, data
+
+    def count(self, part: Batch, notes: Notes) -> Rows:
+        return part.arrays
+
+    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+        return [f"feature {feature}" for feature in features.tolist()]
+
+    def settings(self) -> None:
+        return None
+
+    def exported(self) -> Exported:
+        return {"width": self.width}, {}

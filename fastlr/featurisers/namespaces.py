@@ -1,18 +1,24 @@
-"""The features of Vowpal Wabbit's lines that training saw. A text is one such line."""
+"""The features of Vowpal Wabbit's lines. Files are hashed as they are read, and the featuriser
+keeps the buckets that training saw. In the library, a text is one such line."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
+from fastlr.data.frequencies import document_frequencies
 from fastlr.data.subset import Subset
 from fastlr.errors import InputError
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
 from fastlr.parts.batch import Batch
-from fastlr.parts.records import TEXT, Records
+from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.runtime import archive
-from fastlr.spec.limits import HASHED_FEATURES
+from fastlr.spec.arrays import Rows
+from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
+from fastlr.spec.plan import Plan
 
 
 def _lines(records: Records) -> bytes:
@@ -25,46 +31,67 @@ def _lines(records: Records) -> bytes:
     return "\n".join([*lines, ""]).encode()
 
 
+def _hashed(records: Records) -> Batch:
+    from fastlr.data import vw_lines
+
+    text = _lines(records)
+
+    def refusal(offset: int, problem: str) -> InputError:
+        return InputError(f"row {len(text[: offset + 1].splitlines()) - 1}: {problem}")
+
+    return vw_lines.rows_of(text, refusal, labelled=False)[0]
+
+
 @dataclass(frozen=True)
 class Namespaces(Featuriser):
     kind = "namespaces"
 
-    vocabulary: Subset
+    vocabulary: Subset | None = None  # None keeps every bucket
+    first_lines: bytes = b""  # of the training file, to name features by; not saved
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Namespaces, (self.vocabulary,)
 
     @property
     def n_features(self) -> int:
-        return len(self.vocabulary)
+        return HASHED_FEATURES if self.vocabulary is None else len(self.vocabulary)
 
-    def transform(self, records: Records) -> Batch:
+    @property
+    def _buckets(self) -> Subset:
+        assert self.vocabulary is not None
+        return self.vocabulary
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return (TEXT_COLUMN,)
+
+    def fit(self, data: Dataset[Batch], plan: Plan, notes: Notes) -> Self:
+        frequencies, _ = document_frequencies(data, HASHED_FEATURES)
+        return replace(self, vocabulary=Subset.where(frequencies))
+
+    def count(self, part: Batch | Records, notes: Notes) -> Rows:
+        rows = (_hashed(part) if isinstance(part, Records) else part).arrays
+        return rows if self.vocabulary is None else self.vocabulary.select_rows(rows)
+
+    def _names_in(self, lines: bytes, features: np.ndarray) -> list[str]:
         from fastlr.data import vw_lines
 
-        text = _lines(records)
+        return vw_lines.spellings(lines, self._buckets.ids[features])
 
-        def refusal(offset: int, problem: str) -> InputError:
-            return InputError(f"row {len(text[: offset + 1].splitlines()) - 1}: {problem}")
+    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+        return self._names_in(b"".join(data.each(_lines)), features)
 
-        rows = self.vocabulary.select_rows(
-            vw_lines.rows_of(text, refusal, labelled=False)[0].arrays
-        )
-        return Batch.of(records, rows, self.n_features, columns=records.columns.without(TEXT))
-
-    def names_in(self, lines: bytes, features: np.ndarray) -> list[str]:
-        from fastlr.data import vw_lines
-
-        return vw_lines.spellings(lines, self.vocabulary.ids[features])
-
-    def names(self, records: Dataset[Records], features: np.ndarray) -> list[str]:
-        return self.names_in(b"".join(records.each(_lines)), features)
-
-    def settings(self) -> dict[str, Any]:
-        return {}
+    def training_names(self, corpus: Corpus, features: np.ndarray) -> list[str]:
+        return self._names_in(self.first_lines, features)
 
     def stored(self) -> archive.Arrays:
-        return {"vocabulary": self.vocabulary.gaps()}
+        return {"vocabulary": self._buckets.gaps()}
 
     @classmethod
     def restored(cls, settings: Any, arrays: archive.Arrays) -> Self:
         vocabulary = Subset.from_gaps(arrays, "vocabulary", HASHED_FEATURES)
         archive.check(vocabulary is not None, "vocabulary")
-        assert vocabulary is not None
         return cls(vocabulary)
+
+    def exported(self) -> Exported:
+        return {"spare_bits": SPARE_HASH_BITS}, {"vocabulary": self._buckets.ids}

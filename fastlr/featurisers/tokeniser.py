@@ -14,14 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset
 from fastlr.data.subset import Subset
 from fastlr.errors import InputError, missing_extra
 from fastlr.kernels import tokens
 from fastlr.parts.columns import Strings
-from fastlr.parts.records import Records
 from fastlr.spec.arrays import Grams, Rows
-from fastlr.spec.options import Recipe
+from fastlr.spec.recipe import Recipe
 
 _UNSPACED = (
     (0x0E00, 0x0EFF),  # Thai, Lao
@@ -254,24 +252,3 @@ def cleaned(texts: Strings, recipe: Recipe) -> Strings:
     if (clean := cleaner(recipe)) is None:
         return texts
     return Strings.of([clean(texts.text(row)) for row in range(texts.rows)])
-
-
-def count_cleaned(records: Records, recipe: Recipe) -> Rows:
-    return count_ngrams(cleaned(records.texts, recipe), recipe.grams)
-
-
-def _spell(records: Records, recipe: Recipe, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:
-    return spell(cleaned(records.texts, recipe), recipe.grams, wanted)
-
-
-def spellings(records: Dataset[Records], recipe: Recipe, buckets: np.ndarray) -> list[str]:
-    """Hashing forgets the words, so the texts are read once more. Character n-grams go in
-    brackets, which also shows the blanks at their ends."""
-    grams = recipe.grams
-    names, votes = np.zeros(len(buckets), NAME), np.full(len(buckets), -1)
-    for spelled, lead in records.each(_spell, recipe, Subset(buckets, grams.buckets)):
-        better = np.flatnonzero(lead > votes)
-        better = better[spelled[better] != ""]
-        names[better], votes[better] = spelled[better], lead[better]
-    pairs = zip(names.tolist(), buckets.tolist(), strict=True)
-    return [name if bucket < grams.word_end else f"[{name}]" for name, bucket in pairs]

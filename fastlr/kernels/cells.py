@@ -6,12 +6,12 @@ import math
 import numpy as np
 
 from fastlr.kernels.hashing import SEED, bucket_of, extended, merge_repeats, mixed
-from fastlr.kernels.simd import prefetch
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Rows
 
-# What a number's marks say: nothing; a decimal point; a decimal comma; either, as 1,234 does.
-PLAIN, POINT, COMMA, EITHER = range(4)
+# What a number's marks show: nothing; a decimal point; a decimal comma; or a mark that could also
+# part thousands, as in 1.234 and in 1,234.
+FORMS = PLAIN, POINT, COMMA, OPEN_POINT, OPEN_COMMA = range(5)
 # The fields of a date. The first three are as written; a month's name stands as minus its number.
 FIRST, SECOND, THIRD, SECONDS, MARK = range(5)
 
@@ -23,8 +23,6 @@ _DECORATIONS = np.zeros(256, bool)  # blanks, and the bytes of $ % ' ’ € £ 
 _DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
 _LONG_MINUS = 0x88  # the second byte of −
 _POWERS = 10.0 ** np.arange(23)
-
-_AHEAD = 64
 
 
 def _words(text: str) -> np.ndarray:
@@ -129,7 +127,7 @@ def _number(utf8: np.ndarray, at: int, stop: int, marks_decimals: int) -> tuple[
     elif marks > 1 and not is_mixed:
         form, is_decimal = POINT + COMMA - own, False
     elif marks == 1 and run == 3 and leads:
-        form, is_decimal = EITHER if own == COMMA else PLAIN, own == marks_decimals
+        form, is_decimal = OPEN_COMMA if own == COMMA else OPEN_POINT, own == marks_decimals
     else:
         form, is_decimal = own, True
     value = sign * _scaled(digits, exponent - run * is_decimal)
@@ -265,14 +263,6 @@ def hash_rows(
 
 
 @kernel
-def count_to_two(buckets: np.ndarray, counts: np.ndarray) -> None:
-    """Stopping at two lets a count be a byte: a quarter of the room of `csr.count_features`."""
-    for k in range(len(buckets)):
-        prefetch(counts, buckets[min(k + _AHEAD, len(buckets) - 1)])
-        counts[np.uint64(buckets[k])] = min(counts[np.uint64(buckets[k])] + 1, 2)
-
-
-@kernel
 def append_features(rows: Rows, first: int, factor: float, ends: np.ndarray, out: Rows) -> None:
     """Put each row, renumbered from `first` and times `factor`, at its place in `ends`."""
     for row in range(len(ends)):
@@ -281,3 +271,17 @@ def append_features(rows: Rows, first: int, factor: float, ends: np.ndarray, out
             out.indices[at], out.values[at] = rows.indices[k] + first, rows.values[k] * factor
             at += np.uint64(1)
         ends[row] = at
+
+
+@kernel
+def take_features(rows: Rows, first: int, end: int, starts: np.ndarray, out: Rows) -> None:
+    """Undo `append_features`: from its place in `starts`, take each row's features below `end`."""
+    filled = out.indptr[0] = 0
+    for row in range(len(starts)):
+        k, stop = np.uint64(starts[row]), np.uint64(rows.indptr[row + 1])
+        while k < stop and rows.indices[k] < end:
+            at = np.uint64(filled)
+            out.indices[at], out.values[at] = rows.indices[k] - first, rows.values[k]
+            filled += 1
+            k += np.uint64(1)
+        starts[row], out.indptr[row + 1] = k, filled

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from fastlr.data.dataset import in_memory
-from fastlr.errors import InputError
+from fastlr.errors import InputError, warn_of
 from fastlr.model.trained import Model
 from fastlr.parts.records import Records
 
@@ -20,7 +20,7 @@ class Explanation(NamedTuple):
 
 
 def _name(model: Model, feature: int) -> str | None:
-    if model.featuriser is not None:
+    if model.featuriser.makes_features:
         return model.names.get(feature)
     layout, headers = model.schema.layout, model.schema.feature_names or ()
     if len(headers) == model.scorer.n_features:
@@ -42,12 +42,11 @@ def top_features(model: Model, count: int) -> dict[Any, list[tuple[str, float]]]
 
 def explain(model: Model, row: Records, label: Any = None) -> Explanation:
     """Why one row gets its best label, or its score for `label`."""
-    if model.featuriser is None:
-        raise InputError("this model was not trained on text; leave the text out")
     labels, decision = model.classes.tolist(), model.decision
     if label is not None and label not in labels:
         raise InputError(f"{label!r} is not among the model's classes")
-    batch = model.featuriser.transform(row)
+    batch, notes = model.featuriser.transform_noting(row)
+    warn_of(notes)
     scores = model.class_scores(batch)
     chosen = int(scores.argmax()) if label is None else labels.index(label)
     sure = float(decision.probabilities(scores)[0, chosen]) if decision.probabilistic else None

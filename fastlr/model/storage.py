@@ -6,8 +6,9 @@ from typing import IO, Any, NotRequired, TypedDict
 
 import numpy as np
 
+from fastlr.data.cell_values import IN_SECONDS
 from fastlr.errors import InputError
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurisers.featuriser import Featuriser, Matrix
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.model.trained import Model
@@ -17,13 +18,16 @@ from fastlr.runtime.atomic import replacing
 from fastlr.runtime.kinds import find_kind
 from fastlr.spec import limits
 from fastlr.spec.checks import fields_of, parse
+from fastlr.spec.layout import OPTIONAL_FIELDS
 from fastlr.spec.report import from_about, to_about
 
-VERSION = 2
+VERSION = 3
 
 _USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need not name
 _IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
-_LATER = "bend", "min_probability"  # and those that version 1 lacks
+_STORED_KINDS = {"union": "table"}  # where the file has another name
+_KEYS_OF_VERSION_2 = {"scorer", "featuriser", "drops_phrases", "bend", "min_probability"}
+_FORMATS_OF_VERSION_2 = "json", "xlsx", "folder", "vw"
 
 Location = str | os.PathLike[str]
 
@@ -41,32 +45,35 @@ class _Metadata(TypedDict):
 
 
 def _naming(role: str, kind: str) -> dict[str, str]:
-    return {} if kind == _USUAL_KINDS[role] else {role: kind}
+    return {} if kind == _USUAL_KINDS[role] else {role: _STORED_KINDS.get(kind, kind)}
 
 
 def _kind(interface: type, metadata: dict[str, Any]) -> Any:
     role = interface.__name__.lower()
-    return find_kind(interface, parse(str, metadata.get(role, _USUAL_KINDS[role]), role))
+    name = parse(str, metadata.get(role, _USUAL_KINDS[role]), role)
+    return find_kind(interface, next((k for k, x in _STORED_KINDS.items() if x == name), name))
 
 
-def encode_featuriser(featuriser: Featuriser | None) -> tuple[dict[str, Any], Arrays]:
-    if featuriser is None:
+def encode_featuriser(featuriser: Featuriser) -> tuple[dict[str, Any], Arrays]:
+    if (settings := featuriser.settings()) is None:
         return {"recipe": None}, {}
-    described = {"recipe": featuriser.settings(), **_naming("featuriser", featuriser.kind)}
-    return described, featuriser.stored()
+    return {"recipe": settings, **_naming("featuriser", featuriser.kind)}, featuriser.stored()
 
 
-def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser | None:
-    settings = metadata["recipe"]
-    return None if settings is None else _kind(Featuriser, metadata).restored(settings, arrays)
+def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser:
+    if (settings := metadata["recipe"]) is None:
+        return Matrix(metadata["width"])
+    return _kind(Featuriser, metadata).restored(settings, arrays)
 
 
-def _version(model: Model) -> int:
-    """The earliest that can hold it, so that an earlier fastlr opens what it can."""
-    parts = (part for part in (model.featuriser, model.schema.layout) if part is not None)
-    is_old = model.scorer.kind == "flat" and all(part.fits_version_1 for part in parts)
-    is_old &= all(getattr(model.decision, name) is None for name in _LATER)
-    return 1 if is_old else VERSION
+def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
+    """The earliest that can hold all this, so that an earlier fastlr opens what it can."""
+    if any(x["spelling"] == IN_SECONDS for x in (metadata["recipe"] or {}).get("fields", ())):
+        return 3
+    layout = metadata["about"].get("layout", {})
+    keys = {*metadata, *arrays, *metadata["decision"]} & _KEYS_OF_VERSION_2
+    is_later = layout.get("format") in _FORMATS_OF_VERSION_2 or layout.keys() & set(OPTIONAL_FIELDS)
+    return 2 if keys or is_later or isinstance(layout.get("label_column"), list) else 1
 
 
 def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
@@ -77,7 +84,6 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
     elif any(isinstance(label, tuple) for label in model.classes):
         raise InputError("cannot save a label of type tuple")
     metadata = {
-        "version": _version(model),
         "width": model.scorer.n_features,
         "classes": model.classes.tolist() if model.classes.dtype.hasobject else None,
         "decision": {
@@ -88,6 +94,7 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
         **described,
         **_naming("scorer", model.scorer.kind),
     }
+    metadata["version"] = _version(metadata, arrays)
     archive.write(file, metadata, arrays, compress=compress, but=model.scorer.bulky)
 
 
@@ -114,7 +121,7 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     check(0 <= n_features <= limits.LARGEST_INDEX + 1, "width")
     scorer = _kind(Scorer, metadata).restored(arrays, n_features)
     featuriser = decode_featuriser(metadata, arrays)
-    check(featuriser is None or featuriser.n_features == n_features, "vocabulary")
+    check(featuriser.n_features == n_features, "vocabulary")
     decision = parse(Decision, metadata["decision"], "decision")
     decision = replace(
         decision,

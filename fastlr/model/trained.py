@@ -11,7 +11,6 @@ from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms
-from fastlr.model.scorers.tree import Tree
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import plain_label
 from fastlr.spec.arrays import offsets
@@ -45,7 +44,7 @@ class Model:
     scorer: Scorer
     classes: np.ndarray
     decision: Decision
-    featuriser: Featuriser | None = None  # None for a model of matrices
+    featuriser: Featuriser
     names: dict[int, str] = field(default_factory=dict)  # of the featuriser's strongest features
     schema: InputSchema = field(default_factory=InputSchema)
     report: TrainingReport = field(default_factory=TrainingReport)
@@ -61,13 +60,13 @@ class Model:
 
     def with_beam(self, beam: int | None) -> "Model":
         """None leaves it as it is."""
-        tree, options = self.scorer, self.report.options
-        if beam is None or not isinstance(tree, Tree):
+        if beam is None:
             return self
         require(is_count(beam), "beam", beam, "a positive integer")
-        if beam == tree.beam:
+        scorer, options = self.scorer.with_beam(int(beam)), self.report.options
+        if scorer is None or scorer is self.scorer:
             return self
-        model = replace(self, scorer=tree.with_beam(int(beam)))
+        model = replace(self, scorer=scorer)
         return (
             model.with_report(options=replace(options, beam=beam))
             if options and options.is_tree

@@ -16,7 +16,6 @@ Value = TypeVar("Value")
 
 NORMS = "norms"  # remembered for as long as the features stay the same
 
-_NONZEROS_A_CHUNK = 50_000
 _FEW = 8  # below one nonzero in so many, a list of them is quicker than a mask
 
 
@@ -100,14 +99,7 @@ class Batch(Part):
         return batch
 
     def chunks(self, most: int) -> np.ndarray:
-        """The edges of up to `most` runs of rows with about equal work: a power of two of them."""
-        count = max(1, min(most, self.nonzeros // _NONZEROS_A_CHUNK))
-        if count == 1:
-            return np.array([0, len(self)], np.int64)
-        shares = np.linspace(self.indptr[0], self.indptr[-1], (1 << count.bit_length() - 1) + 1)
-        edges = np.searchsorted(self.indptr, shares.astype(np.int64))
-        edges[-1] = len(self)
-        return edges
+        return self.arrays.chunks(most)
 
 
 def check_row(values: np.ndarray, row: int) -> None:

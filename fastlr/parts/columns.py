@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -22,6 +22,9 @@ MISSING_TYPES = "NoneType", "NAType", "NaTType"  # the last two are pandas'
 # A typed 1.234 gets another 0, so that nobody takes its point for a mark of thousands.
 _LIKE_THOUSANDS = r"^(-?\d{1,3}\.\d{3})$"
 _LISTS = list, tuple, np.ndarray
+# A typed duration is this character, a count and a unit, such as "1500 milliseconds".
+DURATION = "\x01"
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 class Strings(NamedTuple):
@@ -124,8 +127,9 @@ class Columns:
     def strings(self, name: str) -> Strings:
         return Strings.from_arrow(self.arrays[name])
 
-    def without(self, name: str) -> "Columns | None":
-        rest = {other: array for other, array in self.arrays.items() if other != name}
+    def without(self, names: Iterable[str]) -> "Columns | None":
+        dropped = set(names)
+        rest = {name: array for name, array in self.arrays.items() if name not in dropped}
         return Columns(rest) if rest else None
 
     def _record_batch(self) -> Any:
@@ -168,20 +172,38 @@ def _as_string(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def _durations(cells: Any) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    counts, unit = cells.cast(pa.int64()).cast(pa.large_string()), _UNITS[cells.type.unit]
+    mark, after, nothing = map(arrow_scalar, (DURATION, f" {unit}", ""))
+    return pc.binary_join_element_wise(mark, counts, after, nothing)
+
+
 def _cast(cells: Any) -> Any:
     import pyarrow as pa
 
+    if pa.types.is_dictionary(cells.type) and pa.types.is_duration(cells.type.value_type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_duration(cells.type):
+        return _durations(cells)
     if not pa.types.is_floating(cells.type) and not pa.types.is_decimal(cells.type):
         return cells.cast(pa.large_string())
     import pyarrow.compute as pc
 
     with contextlib.suppress(pa.ArrowInvalid):  # codes with gaps come as floats
         return cells.cast(pa.int64()).cast(pa.large_string())
-    return pc.replace_substring_regex(cells.cast(pa.large_string()), _LIKE_THOUSANDS, r"\10")
+    strings = pc.replace_substring_regex(cells.cast(pa.large_string()), _LIKE_THOUSANDS, r"\10")
+    if pa.types.is_decimal(cells.type):
+        return strings
+    whole = cells.cast(pa.int64(), safe=False)  # a code is the same beside a fraction, not 1e+10
+    is_whole = pc.equal(whole.cast(cells.type, safe=False), cells)
+    return pc.if_else(is_whole, whole.cast(pa.large_string()), strings)
 
 
 def as_strings(cells: Any) -> Any:
-    """From an Arrow array or a list."""
+    """The cells of an Arrow array or a list, as a `large_string` array with no null."""
     import pyarrow as pa
 
     if not isinstance(cells, list):

@@ -1,19 +1,27 @@
 """`Records`: rows as named columns, before a featuriser makes them a `Batch`; and the way to them
 from a table in memory."""
 
+import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.parts import columns
 from fastlr.parts.columns import Columns, Strings, normal
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
+from fastlr.spec.layout import IGNORE, VECTOR
 
-TEXT = ""  # the column that holds each row's text; no column of a file can be asked for by this
+TEXT_COLUMN = (
+    ""  # the column that holds each row's text; no column of a file can be asked for by this
+)
 
 _LOOKED_AT = 1000
+_RUN_BYTES, _BYTES_A_ROW = 1 << 20, 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +34,7 @@ class Records(Part):
         labels: Labels | None = None,
         others: Mapping[str, Sequence[str]] | None = None,
     ) -> "Records":
-        cells = {**(others or {}), TEXT: texts}
+        cells = {**(others or {}), TEXT_COLUMN: texts}
         arrays = {name: Strings.of(strings).to_arrow() for name, strings in cells.items()}
         return Records(columns=Columns(arrays), labels=labels)
 
@@ -35,7 +43,18 @@ class Records(Part):
 
     @property
     def texts(self) -> Strings:
-        return self.columns.strings(TEXT)
+        return self.columns.strings(TEXT_COLUMN)
+
+    def runs(self) -> list["Records"]:
+        """Its rows, cut so that each run is a good task for one thread."""
+        if len(self) < 2:
+            return [self]
+        if TEXT_COLUMN in self.columns.arrays:
+            filled = self.texts.indptr[:-1] + _BYTES_A_ROW * np.arange(len(self))
+        else:
+            filled = self.nbytes // len(self) * np.arange(len(self))
+        edges = np.flatnonzero(np.diff(filled // _RUN_BYTES)) + 1
+        return [self.run(*pair) for pair in itertools.pairwise([0, *edges.tolist(), len(self)])]
 
 
 def _titles(table: Any) -> list[Any]:
@@ -64,7 +83,7 @@ def place_of(name: str, names: Sequence[str]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def _array(name: str, column: Any) -> Any:
+def _array(name: str, kind: str | None, column: Any) -> Any:
     import pyarrow as pa
 
     if isinstance(column, str) or not hasattr(column, "__len__"):
@@ -78,19 +97,38 @@ def _array(name: str, column: Any) -> Any:
     except (pa.ArrowException, OverflowError, UnicodeError):  # its cells are of several types
         array = first = list(column)
     try:
-        return (
-            columns.as_vectors(array) if columns.holds_vectors(first) else columns.as_strings(array)
-        )
+        return columns.as_vectors(array) if is_vector(kind, first) else columns.as_strings(array)
     except ValueError as error:
         raise InputError(f"some cells of the column {name!r} are no lists of numbers") from error
 
 
-def table_records(table: Any, wanted: Sequence[str]) -> Records:
+def is_vector(kind: str | None, first_cells: Sequence[Any]) -> bool:
+    """Whether a column is kept as float32. A list of ids under another kind must not be."""
+    return kind in (None, VECTOR) and columns.holds_vectors(first_cells)
+
+
+def table_records(table: Any, kinds: Mapping[str, str | None]) -> Records:
+    """The columns of `kinds` that are not ignored. A kind that is None is still to be found."""
+    wanted = [name for name, kind in kinds.items() if kind != IGNORE]
     titles, names = _titles(table), column_names(table)
     places = {name: place_of(name, names) for name in wanted}
     if missing := [repr(name) for name, place in places.items() if place is None]:
         raise InputError(f"there is no column {' or '.join(missing[:8])}, which the model uses")
-    arrays = {name: _array(name, table[titles[k]]) for name, k in places.items() if k is not None}
+    arrays = {
+        name: _array(name, kinds[name], table[titles[k]])
+        for name, k in places.items()
+        if k is not None
+    }
     if len(set(map(len, arrays.values()))) != 1:
         raise InputError("the columns differ in length" if arrays else "there is no column to use")
     return Records(columns=Columns(arrays))
+
+
+def row_records(row: Any, kinds: Mapping[str, str | None]) -> Records:
+    """From a dict or a pandas Series."""
+
+    def column(value: Any) -> Any:
+        is_typed = type(value).__name__ in ("Period", "Interval")  # which only pandas converts
+        return sys.modules["pandas"].array([value]) if is_typed else [value]
+
+    return table_records({name: column(value) for name, value in row.items()}, kinds)

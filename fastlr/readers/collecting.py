@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.cell_values import numbers_of
+from fastlr.data.cell_values import numbers_of, without_units
 from fastlr.parts import passthrough
 from fastlr.parts.columns import (
     Columns,
@@ -21,7 +21,7 @@ from fastlr.parts.columns import (
     holds_vectors,
 )
 from fastlr.parts.labels import Labels, flag_of, label_text, listed_labels
-from fastlr.parts.records import TEXT, Records
+from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.readers.chunks import Cells, Chunk, ChunkTask, Refusal
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.reading import Reading, Wanted
@@ -255,8 +255,12 @@ def _field(chunk: Chunk, field: Wanted) -> Any:
         raise chunk.refusal(row, problem) from error
 
 
-def _weights(chunk: Chunk, column: int) -> np.ndarray:
-    found = numbers_of(cells := as_strings(chunk.columns[column]))
+def _weights(chunk: Chunk, reading: Reading) -> np.ndarray:
+    """Their spelling is that of the file's first rows."""
+    assert reading.sample is not None and reading.weights is not None
+    first = as_strings(list(reading.sample.values(reading.weights)))
+    cells = without_units(as_strings(chunk.columns[reading.weights]))
+    found = numbers_of(cells, numbers_of(first).spelling_in_training())
     if (bad := ~(found.numbers >= 0)).any():
         cell = cells[row := int(bad.argmax())].as_py()
         raise chunk.refusal(row, f"the weight {cell!r:.40} is not a number of 0 or more")
@@ -279,7 +283,9 @@ def collect(
     if reading.fields:
         arrays |= {field.name: _field(chunk, field) for field in reading.fields}
     else:
-        arrays[TEXT], absent = _texts([chunk.columns[k] for k in reading.texts], chunk.refusal)
+        arrays[TEXT_COLUMN], absent = _texts(
+            [chunk.columns[k] for k in reading.texts], chunk.refusal
+        )
         notes[f"{{}} rows of {name} have no text, and were read as empty"] += absent
     if not reading.labels:
         return Records(columns=Columns(arrays)), notes
@@ -290,7 +296,7 @@ def collect(
             "ignored, but their labels are taken as true; leave those rows out"
         ] += _count_rejections(chunk.columns[column])
     labels, missing = labels_of(chunk, reading)
-    weights = None if reading.weights is None else _weights(chunk, reading.weights)
+    weights = None if reading.weights is None else _weights(chunk, reading)
     part = Records(columns=Columns(arrays), labels=labels, sample_weight=weights)
     if reading.layout.label_separator and not reading.layout.indicators:
         empty = int(np.count_nonzero(labels.per_row == 0))

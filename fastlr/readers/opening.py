@@ -1,6 +1,7 @@
 """Opening files, each with the reader of its format. A new reader is listed here."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,8 +16,7 @@ from fastlr.readers.sniffing.detection import Counts, detect_format
 from fastlr.readers.sniffing.reading import decide
 from fastlr.readers.source import Source
 from fastlr.runtime.threads import in_threads
-from fastlr.spec.fields import IGNORE
-from fastlr.spec.layout import Layout
+from fastlr.spec.layout import IGNORE, Layout
 
 _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], TableReader]] = {
     "csv": csv_tsv.open_table,
@@ -128,10 +128,15 @@ class Files:
     ) -> None:
         (first,), self._files = peek(open_files(sources, request, part_bytes, threads), 1)
         self.first: Description = first.description
+        self._rows = 0
+
+    def _numbered(self, file: File) -> Iterator[Any]:
+        for part in file.parts:
+            yield replace(part, first_row=self._rows)
+            self._rows += len(part)
+
+    def by_file(self) -> Iterator[Iterator[Any]]:
+        return map(self._numbered, self._files)
 
     def __iter__(self) -> Iterator[Any]:
-        rows = 0
-        for file in self._files:
-            for part in file.parts:
-                yield replace(part, first_row=rows)
-                rows += len(part)
+        return itertools.chain.from_iterable(self.by_file())

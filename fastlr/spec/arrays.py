@@ -7,6 +7,7 @@ import numpy as np
 # What fills the places of a shortlist that have no label. The score is finite, so that its
 # product with a probability of 0 is 0.
 NO_LABEL, NO_SCORE = -2, -1e300
+_NONZEROS_A_CHUNK = 50_000
 
 
 class Rows(NamedTuple):
@@ -20,6 +21,16 @@ class Rows(NamedTuple):
         """For a kernel to read. Unsigned indices spare it a test for negative ones."""
         unsigned = self.indices.view(np.uint32 if self.indices.itemsize == 4 else np.uint64)
         return Rows(read_only(self.indptr), read_only(unsigned), read_only(self.values))
+
+    def chunks(self, most: int) -> np.ndarray:
+        """The edges of up to `most` runs of rows with about equal work: a power of two of them."""
+        count = max(1, min(most, int(self.indptr[-1] - self.indptr[0]) // _NONZEROS_A_CHUNK))
+        if count == 1:
+            return np.array([0, len(self.indptr) - 1], np.int64)
+        shares = np.linspace(self.indptr[0], self.indptr[-1], (1 << count.bit_length() - 1) + 1)
+        edges = np.searchsorted(self.indptr, shares.astype(np.int64))
+        edges[-1] = len(self.indptr) - 1
+        return edges
 
 
 class Members(NamedTuple):

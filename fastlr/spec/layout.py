@@ -2,23 +2,38 @@
 
 import codecs
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlr.errors import InputError
 from fastlr.spec import limits
 from fastlr.spec.checks import require
-from fastlr.spec.fields import IGNORE, check_kind
 
-_FIRST_FORMATS = "svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines"
-FORMATS = *_FIRST_FORMATS, "json", "xlsx", "folder", "vw"
-# Which version 1 of the model file lacks.
-_LATER_FIELDS = "escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"
+FORMATS = (
+    *("svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines"),
+    *("json", "xlsx", "folder", "vw"),
+)
+# These are written only if they are set.
+OPTIONAL_FIELDS = "escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"
 
 Column = str | int  # a name, or a number from 1
 
 _CONTENTS = {"svmlight": "svmlight data", "vw": "Vowpal Wabbit's format"}
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
+
+# The kinds of a table's columns.
+TEXT, CATEGORY, NUMBER, DATE, VECTOR, IGNORE = KINDS = (
+    "text",
+    "category",
+    "number",
+    "date",
+    "vector",
+    "ignore",
+)
+
+
+def check_kind(name: object, kind: object) -> None:
+    require(kind in KINDS, f"the kind of column {name!r}", kind, f"one of {', '.join(KINDS)}")
 
 
 @dataclass(frozen=True)
@@ -36,7 +51,7 @@ class Layout:
     sheet: str | int | None = None
     indicators: int | None = None  # the length of lists that have a 0 or 1 for each label
     all_columns: bool | None = None  # None takes them where no column is the text
-    columns: tuple[tuple[str, str | None], ...] | None = None  # of a whole row; None is by rule
+    columns: tuple[tuple[str, str | None], ...] | None = None  # of a table; None is by rule
     weight_column: str | int | None = None
 
     def __post_init__(self) -> None:
@@ -83,15 +98,13 @@ class Layout:
                 f"unknown encoding {self.encoding!r}: try latin-1 or utf-16"
             ) from error
 
+    def with_kinds(self, kinds: Mapping[str, str | None] | None) -> "Layout":
+        return replace(self, columns=tuple(kinds.items()) if kinds else None)
+
     def to_json(self) -> dict[str, Any]:
         fields = sorted(vars(self).items())
-        kept = {name: x for name, x in fields if x is not None or name not in _LATER_FIELDS}
+        kept = {name: x for name, x in fields if x is not None or name not in OPTIONAL_FIELDS}
         return {name: list(x) if isinstance(x, tuple) else x for name, x in kept.items()}
-
-    @property
-    def fits_version_1(self) -> bool:
-        later = any(getattr(self, name) is not None for name in _LATER_FIELDS)
-        return not (later or self.label_columns[1:]) and self.format in (None, *_FIRST_FORMATS)
 
     @property
     def label_columns(self) -> tuple[Column, ...]:

@@ -12,10 +12,12 @@ from fastlr.errors import InputError
 from fastlr.spec.checks import is_number, require
 from fastlr.spec.layout import Layout
 from fastlr.spec.limits import KEPT_WEIGHTS
-from fastlr.spec.options import TREE_OPTIONS, Options, Recipe
+from fastlr.spec.options import TREE_OPTIONS, Options
+from fastlr.spec.recipe import Recipe
 
 PERCEPTRON: dict[str, Any] = {"C": math.inf, "tol": 0.0, "average": True, "max_iter": 10}
 
+WORTHWHILE = 0.005  # of the held-out loss: a smaller gain does not earn a slower or larger model
 _NOT_FOR_PERCEPTRON = {"C", "l1_ratio", "learning_rate", "multi_class", "early_stopping"}
 _KEPT_WEIGHTS_A_CLASS = 5_000
 _SMALLEST_MEMORY = 1 << 20
@@ -29,22 +31,32 @@ class Plan:
     recipe: Recipe | None  # None leaves the features to be chosen from the training rows
     layout: Layout
     memory: int | None  # None is what the machine allows
-    text: bool
+    named: frozenset[str]  # the options that the user set
     tree_options: Options | None = None  # for a label tree, if the user has left that open
-    tol_is_open: bool = False
     target_precision: float | None = None
+    text_defaults: bool = False  # for features that fastlr makes: calibrate, prune and name them
+    tree_if_slow: bool = False  # a tree may be taken unasked where a flat model is only slow
     is_for_a_fold: bool = False  # the model is only scored, so it needs no names and no estimate
+
+    def with_text_defaults(self) -> "Plan":
+        is_set = "C" in self.named or self.options.perceptron
+        options = self.options if is_set else replace(self.options, C="auto")
+        return replace(self, options=options, text_defaults=True, tree_if_slow=True)
+
+    def options_at(self, C: float | str, outputs: int) -> Options:
+        """What a learner gets."""
+        return replace(self.options, C=C, max_weights=self.most_weights(outputs))
 
     def most_weights(self, outputs: int) -> int | None:
         """Text models are pruned unasked, since most of their n-grams carry next to nothing."""
-        unasked = self.text and not self.options.is_tree  # a tree has a rule of its own
+        unasked = self.text_defaults and not self.options.is_tree  # a tree has a rule of its own
         default = max(KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * outputs) if unasked else None
         return self.options.max_weights or default
 
     def for_weights(self, features: int, outputs: int) -> "Plan":
         """Where pruning, unasked, will cost more than a rough fit does, a rough fit is enough."""
         options, most = self.options, self.most_weights(outputs)
-        is_open = self.tol_is_open and options.solver == "auto" and not options.max_weights
+        is_open = "tol" not in self.named and options.solver == "auto" and not options.max_weights
         if not (is_open and most and most * _HARD_PRUNING <= features * outputs):
             return self
         return replace(self, options=replace(options, tol=_ROUGH_TOL))
@@ -55,13 +67,11 @@ def settings_of(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
     return {entry.name: given[entry.name] for entry in fields(kind) if entry.name in given}
 
 
-def _options(settings: dict[str, Any], text: bool) -> Options:
+def _options(settings: dict[str, Any]) -> Options:
     if settings.get("perceptron"):
         if extra := settings.keys() & _NOT_FOR_PERCEPTRON:
             raise InputError(f"the perceptron has no {min(extra)}; solver 'sgd' has")
         settings = {**PERCEPTRON, **settings, "solver": "sgd"}
-    elif text:
-        settings.setdefault("C", "auto")
     if settings.keys() & set(TREE_OPTIONS) and not settings.get("perceptron"):
         settings.setdefault("multi_class", "tree")
     if settings.get("multi_class") == "tree":
@@ -91,13 +101,12 @@ def _target_precision(target: Any, options: Options) -> float | None:
     return float(target)
 
 
-def make_plan(given: Mapping[str, Any], *, text: bool = False) -> Plan:
+def make_plan(given: Mapping[str, Any]) -> Plan:
     """`given` has the settings that the user named, under the names of the fields of `Options`,
-    `Recipe` and `Layout`; `memory`; and `target_precision`. `text` says whether the rows are
-    text."""
+    `Recipe` and `Layout`; `memory`; and `target_precision`."""
     recipe, memory = settings_of(Recipe, given), given.get("memory")
     settings = settings_of(Options, given)
-    options = _options(dict(settings), text)
+    options = _options(dict(settings))
     is_open = "multi_class" not in settings and not (options.is_tree or options.beyond_trees)
     tree = {"C": "auto", **settings, "multi_class": "tree", "random_state": options.random_state}
     return Plan(
@@ -105,8 +114,7 @@ def make_plan(given: Mapping[str, Any], *, text: bool = False) -> Plan:
         layout=Layout(**settings_of(Layout, given)),
         recipe=Recipe(**recipe) if recipe else None,
         memory=None if memory is None else _bytes(memory),
-        text=text,
-        tree_options=_options(tree, text) if is_open else None,
-        tol_is_open="tol" not in settings,
+        named=frozenset(settings),
+        tree_options=_options(tree) if is_open else None,
         target_precision=_target_precision(given.get("target_precision"), options),
     )

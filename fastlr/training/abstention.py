@@ -1,4 +1,5 @@
-"""The least probability at which answers are right often enough, with 95% confidence.
+"""What held-out rows say of a model: how good it is, and when it should abstain. That is below the
+least probability at which answers are right often enough, with 95% confidence.
 
 Thresholds are tested from the strictest down, each by an exact binomial bound. A run of tests that
 ends at its first failure risks no more than one test does (Wiens's fallback procedure). The
@@ -18,7 +19,6 @@ from fastlr.model.trained import Model
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import PrecisionTarget
 from fastlr.training.calibration import HeldOut
-from fastlr.training.learners.tree_ranking import Ranked
 
 RISK = 0.05
 
@@ -124,8 +124,8 @@ def _abstaining(model: Model, candidates: Candidates, target: float, rows: int) 
     )
 
 
-def judged(model: Model, held_out: HeldOut | Ranked | None, plan: Plan) -> Model:
-    """`model` has its last calibration."""
+def with_estimate(model: Model, held_out: HeldOut | None, plan: Plan) -> Model:
+    """The calibrated `model` with its held-out metrics, and the threshold for its target."""
     target = plan.target_precision
     if held_out is None:
         none = Candidates(np.zeros(0), np.zeros(0, bool), np.zeros(0))

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlr.data.corpus import Corpus
 from fastlr.errors import InputError
+from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.metrics import LEAST_LIKELY, Scored
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -16,8 +18,7 @@ from fastlr.parts.records import Records
 from fastlr.spec.checks import is_count, require
 from fastlr.spec.plan import Plan
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.cross_validation import Scheme, assign_folds, each_fold, text_columns
-from fastlr.training.task import Task
+from fastlr.training.cross_validation import Scheme, assign_folds, each_fold
 
 
 class _Doubt(NamedTuple):
@@ -80,26 +81,31 @@ def check_audit(top: int, plan: Plan) -> None:
 
 
 def find_suspects(
-    task: Task, scheme: Scheme, top: int, plan: Plan, callbacks: Callbacks
+    corpus: Corpus,
+    featuriser: Featuriser,
+    scheme: Scheme,
+    top: int,
+    plan: Plan,
+    callbacks: Callbacks,
 ) -> list[Suspect]:
-    """Worst first."""
-    assigned, plan = (
-        assign_folds(task, scheme, plan.options.random_state),
-        replace(plan, target_precision=None),
-    )
+    """The `top` rows whose labels are hardest to believe, worst first."""
+    assigned = assign_folds(corpus, scheme, plan.options.random_state)
+    plan = replace(plan, target_precision=None)
     doubts: list[_Doubt] = []
-    for model, parts in each_fold(task, assigned, plan, callbacks, functools.partial(_doubts, top)):
-        names, texts = model.labels, text_columns(model)
+    for model, parts in each_fold(
+        corpus, featuriser, assigned, plan, callbacks, functools.partial(_doubts, top)
+    ):
+        names, texts = model.labels, model.featuriser.text_columns
         for part in parts:
             doubts = heapq.nsmallest(top, doubts + part)
     rows = {
         number: part.run(k, k + 1)
-        for part in task.data.each(_among, np.array([doubt.number for doubt in doubts]))
+        for part in corpus.data.each(_among, np.array([doubt.number for doubt in doubts]))
         for k, number in enumerate(part.row_keys.tolist())
     }
 
     def named(ids: list[int]) -> Any:
-        return [names[k] for k in ids] if task.multilabel else names[ids[0]]
+        return [names[k] for k in ids] if corpus.multilabel else names[ids[0]]
 
     def text_of(row: Part) -> str | None:
         if not (texts and isinstance(row, Records)):

@@ -1,8 +1,9 @@
 """Scores of held-out rows: their loss, and the calibration and threshold that they suggest."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fastlr.model.decision import Decision, PiecewiseLinear
 from fastlr.model.metrics import Scored
 from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 
 _PRIOR = 2.0  # in units of log loss: a slope that few rows inform stays about as it was
@@ -23,7 +25,7 @@ Derivatives = tuple[float, np.ndarray, np.ndarray]  # the loss, its gradient and
 
 _NEWTON_STEPS = 25
 PRIOR_ROWS = 2.0  # pulls the calibration of a handful of rows toward none at all
-_FEWEST_TO_BEND = 500  # rows
+_FEWEST_FOR_SLOPES = 500  # rows
 
 
 def _minimum(measure: Callable[[np.ndarray], Derivatives], start: np.ndarray) -> np.ndarray:
@@ -102,11 +104,34 @@ def fit_piecewise_softmax(
 
 @dataclass(frozen=True)
 class HeldOut:
+    """The scores that trial fits gave to rows that they never saw.
+
+    They judge those fits, calibrate the final model, and estimate how good it is.
+    """
+
+    decision: Decision  # uncalibrated
+    calibrates: bool  # if not, the model keeps its plain probabilities, and is judged by those
     scores: np.ndarray  # (rows, outputs)
     labels: Labels  # their ids are columns of `scores`, or −1 for a label that has none
     sample_weight: np.ndarray
-    decision: Decision  # uncalibrated
     keys: np.ndarray  # equal for copies of a text
+
+    @classmethod
+    def of(
+        cls, rows: Batch, scorer: Any, decision: Decision, calibrates: bool, threads: int
+    ) -> "HeldOut":
+        scores = scorer.scores(rows, threads)
+        return cls(decision, calibrates, scores, rows.known_labels, rows.row_weights, rows.row_keys)
+
+    @staticmethod
+    def concatenate(parts: Sequence["HeldOut"]) -> "HeldOut":
+        def joined(name: str) -> Any:
+            values = [getattr(part, name) for part in parts]
+            if isinstance(values[0], Labels):
+                return Labels.concatenate(values)
+            return np.concatenate(values) if isinstance(values[0], np.ndarray) else values[0]
+
+        return type(parts[0])(*(joined(field.name) for field in fields(parts[0])))
 
     @cached_property
     def _truth(self) -> np.ndarray:
@@ -123,12 +148,10 @@ class HeldOut:
     def _on_logits(self) -> tuple[Decision, np.ndarray]:
         return self.decision.on_logits(self.scores)
 
-    def log_loss(self) -> float:
-        """Of the model's own probabilities."""
-        return self._loss(1.0, 0.0)
-
-    def calibrated_loss(self) -> float:
-        return self._loss(*self._calibration)
+    @property
+    def loss(self) -> float:
+        """What trials are compared by: the log loss of the probabilities that a model gives."""
+        return self._loss(*self._calibration if self.calibrates else (1.0, 0.0))
 
     def _loss(self, scale: float, shift: float) -> float:
         link, z = self._on_logits
@@ -172,8 +195,8 @@ class HeldOut:
                 break
         return float(point[0]), float(point[1])
 
-    def _bent(self, decision: Decision) -> Decision:
-        if len(self.scores) < _FEWEST_TO_BEND or decision.binary or decision.softmax:
+    def _with_slopes(self, decision: Decision) -> Decision:
+        if len(self.scores) < _FEWEST_FOR_SLOPES or decision.binary or decision.softmax:
             return decision
         weights = self.sample_weight / self.sample_weight.mean()
         if decision.multilabel:
@@ -184,7 +207,7 @@ class HeldOut:
 
     def calibrated(self) -> Decision:
         scale, shift = self._calibration
-        decision = self._bent(replace(self.decision, scale=scale, shift=shift))
+        decision = self._with_slopes(replace(self.decision, scale=scale, shift=shift))
         if not decision.multilabel:
             return decision
         decision = replace(decision, at_least_one=bool(self.labels.per_row.min() > 0))
@@ -194,7 +217,7 @@ class HeldOut:
         return Scored.of(model, self.labels, Shortlist(model.by_class(self.scores)))
 
     def calibrate(self, model: Model) -> Model:
-        return replace(model, decision=self.calibrated())
+        return replace(model, decision=self.calibrated()) if self.calibrates else model
 
     def _best_threshold(self, decision: Decision) -> float:
         """The calibrated probability above which labels give the best micro-F1."""

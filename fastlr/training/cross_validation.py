@@ -6,16 +6,16 @@ Until a fold is trained on, a row's key is its number, which finds its fold wher
 import heapq
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastlr.data.cell_values import raw_hashes
+from fastlr.data.corpus import Corpus
 from fastlr.errors import DataWarning, InputError
-from fastlr.featurisers.namespaces import Namespaces
-from fastlr.featurisers.table import Table
+from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
@@ -23,13 +23,12 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Strings
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import P, Part, keys_of
-from fastlr.parts.records import TEXT, Records
+from fastlr.parts.records import Records
 from fastlr.runtime.memory import give_back_freed
-from fastlr.spec import fields as kinds
 from fastlr.spec.checks import is_count, is_flag, require
 from fastlr.spec.plan import Plan
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.task import Task
+from fastlr.training.pipeline import train
 
 NO_FOLD = -1
 
@@ -115,19 +114,19 @@ def _by_group(groups: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
     return of_group[ids]
 
 
-def _check_classes(assigned: Folds, folds: np.ndarray, labels: Labels, task: Task) -> None:
+def _check_classes(assigned: Folds, folds: np.ndarray, labels: Labels, corpus: Corpus) -> None:
     for fold in range(1 if assigned.ordered else assigned.count):
         seen = labels.ids[assigned.trains_on(folds, fold)]
         if seen.min() == seen.max():
             cause = (
                 "is the data sorted by label?" if assigned.ordered else "the others are too rare"
             )
-            only = task.classes.tolist()[seen[0]]
+            only = corpus.classes.tolist()[seen[0]]
             raise InputError(f"fold {fold + 1} would train on the class {only!r} alone: {cause}")
 
 
-def assign_folds(task: Task, scheme: Scheme, seed: int) -> Folds:
-    keys, parts, groups = zip(*task.data.each(_facts, scheme), strict=True)
+def assign_folds(corpus: Corpus, scheme: Scheme, seed: int) -> Folds:
+    keys, parts, groups = zip(*corpus.data.each(_facts, scheme), strict=True)
     numbers, labels, count = np.concatenate(keys), Labels.concatenate(parts), int(scheme.folds)
     if (rows := len(numbers)) < count + scheme.ordered:
         raise InputError(
@@ -138,28 +137,20 @@ def assign_folds(task: Task, scheme: Scheme, seed: int) -> Folds:
         folds = np.maximum(count - 1 - later // (rows // (count + 1)), NO_FOLD)
     else:
         lots = np.random.default_rng(seed).permutation(rows)
-        order = np.lexsort((lots, _strata(labels, len(task.classes))))
+        order = np.lexsort((lots, _strata(labels, len(corpus.classes))))
         by_class = scheme.groups is None
         folds = order.argsort() % count if by_class else _by_group(np.hstack(groups), order, count)
     of_row = np.full(numbers.max() + 1, NO_FOLD, np.min_scalar_type(-count))
     of_row[numbers] = folds
     assigned = Folds(of_row, count, bool(scheme.ordered))
-    if not task.multilabel:
-        _check_classes(assigned, folds, labels, task)
+    if not corpus.multilabel:
+        _check_classes(assigned, folds, labels, corpus)
     return assigned
-
-
-def _features(model: Model, rows: Any) -> Batch:
-    if isinstance(rows, Records):
-        assert model.featuriser is not None
-        return model.featuriser.transform(rows)
-    is_hashed = isinstance(model.featuriser, Namespaces)
-    return model.featuriser.vocabulary.select(rows) if is_hashed else rows  # type: ignore[union-attr]
 
 
 def _measured(part: Part, assigned: Folds, fold: int, model: Model, measure: Measure) -> list:
     rows = assigned.test_rows(part, fold)
-    return [measure(model, _features(model, rows))] if len(rows) else []
+    return [measure(model, model.featuriser.transform(rows))] if len(rows) else []
 
 
 def _for_fold(callbacks: Callbacks, fold: int, count: int) -> Callbacks:
@@ -171,28 +162,29 @@ def _for_fold(callbacks: Callbacks, fold: int, count: int) -> Callbacks:
 
 
 def each_fold(
-    task: Task, assigned: Folds, plan: Plan, callbacks: Callbacks, measure: Measure[Result]
+    corpus: Corpus,
+    featuriser: Featuriser,
+    assigned: Folds,
+    plan: Plan,
+    callbacks: Callbacks,
+    measure: Measure[Result],
 ) -> Iterator[tuple[Model, Iterator[Result]]]:
     """Each model, and what `measure` finds for each part of its test rows."""
     plan = replace(plan, is_for_a_fold=True)
     for fold in range(assigned.count):
-        rows = task.data.store(assigned.training_rows, fold)
-        model = task.learn(rows, plan, _for_fold(callbacks, fold, assigned.count))
+        rows = corpus.data.store(assigned.training_rows, fold)
+        model = train(
+            replace(corpus, data=rows), featuriser, plan, _for_fold(callbacks, fold, assigned.count)
+        )
         del rows
         if message := model.report.shortfall:
             warnings.warn(f"in fold {fold + 1}, {message}", stacklevel=2)
-        parts = task.data.each(_measured, assigned, fold, model, measure)
+        parts = corpus.data.each(_measured, assigned, fold, model, measure)
         yield model, (result for results in parts for result in results)
         give_back_freed()
 
 
-def text_columns(model: Model) -> list[str]:
-    if isinstance(model.featuriser, Table):
-        return [field.name for field in model.featuriser.of_kind(kinds.TEXT)]
-    return [TEXT] if model.featuriser and not isinstance(model.featuriser, Namespaces) else []
-
-
-def _text_hashes(records: Records, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def _text_hashes(records: Records, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Of the rows that have any text, with their numbers."""
     hashes = np.zeros(len(records), np.uint64)
     for name in names:
@@ -201,8 +193,8 @@ def _text_hashes(records: Records, names: list[str]) -> tuple[np.ndarray, np.nda
     return records.row_keys[hashes != 0], hashes[hashes != 0]
 
 
-def _warn_of_copies(task: Task, assigned: Folds, names: list[str]) -> None:
-    numbers, hashes = map(np.concatenate, zip(*task.data.each(_text_hashes, names), strict=True))
+def _warn_of_copies(corpus: Corpus, assigned: Folds, names: Sequence[str]) -> None:
+    numbers, hashes = map(np.concatenate, zip(*corpus.data.each(_text_hashes, names), strict=True))
     if copies := assigned.on_both_sides(numbers, hashes):
         mend = "drop the duplicates" + ", or group by the text (--group-column)" * (
             not assigned.ordered
@@ -221,15 +213,17 @@ def _evaluated(model: Model, rows: Batch) -> Evaluation:
     return evaluation
 
 
-def cross_validate(task: Task, scheme: Scheme, plan: Plan, callbacks: Callbacks) -> dict[str, Any]:
-    assigned, total, reports = assign_folds(task, scheme, plan.options.random_state), None, []
-    for model, parts in each_fold(task, assigned, plan, callbacks, _evaluated):
+def cross_validate(
+    corpus: Corpus, featuriser: Featuriser, scheme: Scheme, plan: Plan, callbacks: Callbacks
+) -> dict[str, Any]:
+    assigned, total, reports = assign_folds(corpus, scheme, plan.options.random_state), None, []
+    for model, parts in each_fold(corpus, featuriser, assigned, plan, callbacks, _evaluated):
         evaluation, total = Evaluation(model), total or Evaluation(model)
         for part in parts:
             evaluation.merge(part)
         reports.append(evaluation.report())
         total.merge(evaluation)
     assert total is not None
-    if names := text_columns(total.model):
-        _warn_of_copies(task, assigned, names)
+    if names := total.model.featuriser.text_columns:
+        _warn_of_copies(corpus, assigned, names)
     return {**total.report(), "folds": reports}

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
 from fastlr.data.frequencies import occurring
 from fastlr.data.subset import Subset
 from fastlr.errors import InputError
+from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.decision import Decision
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher, label_text
@@ -19,27 +21,22 @@ from fastlr.spec.options import Options
 
 
 @dataclass(frozen=True)
-class Examples:
-    """`data` has label ids that point into `classes`, and `n_features` in every part."""
+class Examples(Corpus):
+    """A corpus whose parts are batches of `n_features`."""
 
-    data: Dataset[Batch]
-    classes: np.ndarray
-    multilabel: bool
     n_features: int
     dtype: Any
     subset: Subset | None = None  # where the features came from, if some were dropped
+    needed: np.ndarray | None = None  # features that stay even if no row has them
+
+    @staticmethod
+    def of(corpus: Corpus, data: Dataset[Batch], featuriser: Featuriser) -> "Examples":
+        shape = featuriser.n_features, featuriser.dtype
+        return Examples(data, corpus.classes, corpus.multilabel, *shape)
 
     @cached_property
     def summary(self) -> Summary:
         return Summary(*self.data.total(summarise, len(self.classes), self.data.threads))
-
-    @property
-    def binary(self) -> bool:
-        return len(self.classes) == 2 and not self.multilabel
-
-    @property
-    def outputs(self) -> int:
-        return 1 if self.binary else len(self.classes)
 
     @property
     def table_bytes(self) -> int:
@@ -47,11 +44,9 @@ class Examples:
         return self.n_features * self.outputs * np.dtype(self.dtype).itemsize
 
     def decision(self, options: Options) -> Decision:
-        """Before any calibration."""
+        """That of a model with a score for each class, before any calibration."""
         if options.multi_class == "multinomial" and self.multilabel:
             raise InputError("multi_class='multinomial' needs one label a row; 'ovr' takes several")
-        if options.is_tree:
-            return Decision(self.multilabel, not self.multilabel, of_logarithms=self.multilabel)
         softmax = options.multi_class == "multinomial" and not self.binary
         return Decision(self.multilabel, softmax, not options.perceptron, binary=self.binary)
 
@@ -82,11 +77,11 @@ def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
     return replace(examples, data=examples.data.view(_weighted, factors))
 
 
-def compacted(examples: Examples, keep: np.ndarray | None = None) -> Examples:
+def compacted(examples: Examples) -> Examples:
     """Drop the features that never occur, where weights for them would outweigh the rows."""
     if examples.n_features * examples.outputs < 2 * examples.summary.nonzeros + (1 << 16):
         return examples
-    ids = np.zeros(0, np.int64) if keep is None else keep
+    ids = np.zeros(0, np.int64) if examples.needed is None else examples.needed
     for found in examples.data.each(occurring):
         ids = np.union1d(ids, found) if len(ids) else found
     return restricted(examples, ids)
@@ -99,12 +94,11 @@ def restricted(examples: Examples, ids: np.ndarray) -> Examples:
     subset = Subset(ids.astype(np.int32), examples.n_features)
     data, earlier = examples.data.view(subset.select), examples.subset
     origin = subset if earlier is None else Subset(earlier.ids[ids], earlier.n_features)
-    return replace(examples, data=data, n_features=len(subset), subset=origin)
+    return replace(examples, data=data, n_features=len(subset), subset=origin, needed=None)
 
 
-def prepared(examples: Examples, options: Options, keep: np.ndarray | None = None) -> Examples:
-    """`keep` lists features that stay even if no row has them."""
-    examples = replace(examples, data=examples.data.mixed())
+def prepared(examples: Examples, options: Options) -> Examples:
+    """With the class weights applied. Refuses rows that nothing can be learnt from."""
     if examples.summary.total_weight > 0:
         examples = with_class_weights(examples, options.class_weight)
     if examples.summary.total_weight == 0:
@@ -112,4 +106,4 @@ def prepared(examples: Examples, options: Options, keep: np.ndarray | None = Non
     if not examples.multilabel and np.count_nonzero(examples.summary.class_totals) < 2:
         only = examples.classes.tolist()[examples.summary.class_totals.argmax()]
         raise InputError(f"training needs at least two classes, but has only one class: {only!r}")
-    return compacted(examples, keep)
+    return examples

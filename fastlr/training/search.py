@@ -1,166 +1,212 @@
-"""Choosing C: a warm-started walk along a grid, judged on held-out rows."""
+"""Choosing the weighting and C by trial fits, judged on held-out rows.
+
+C is found by a warm-started walk along a grid. Very many rows are searched on a sample of them, and
+very many classes on a sample of those.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastlr.data.corpus import Corpus
+from fastlr.data.dataset import in_memory
+from fastlr.data.frequencies import Frequencies
+from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
-from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels
 from fastlr.spec.options import Options
+from fastlr.spec.plan import WORTHWHILE, Plan
 from fastlr.training.calibration import HeldOut
 from fastlr.training.callbacks import Progress
-from fastlr.training.examples import Examples
+from fastlr.training.examples import Examples, compacted, prepared
 from fastlr.training.learners.learner import learner_for
-from fastlr.training.learners.tree_ranking import Ranked, ranked
-from fastlr.training.splits import Fold, anchors_of, folds
+from fastlr.training.splits import Fold, row_sample
 
 GRID = tuple(float(f"{10 ** (k / 2):.3g}") for k in range(-8, 9))
 
-_SHARE, _MOST_FOLDS = 0.2, 5
-_ENOUGH_ROWS = 10_000  # held out, over all folds
-_MOST_ROWS = 30_000  # more would not change the choice
-_MOST_SCORES = 4_000_000  # calibrating holds several float64 copies of them
-_WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
-_TREE_BLOCKS = 8  # a tree costs about as much as this many blocks of a flat model
-_FIRST_C, _FIRST_TREE_C = 3.0, 30.0  # for rows of length 1
-_WORTHWHILE = 0.005  # a smaller gain in held-out loss does not earn a larger, slower C
+Split = tuple[Examples, Fold]
 
 
-Judge = Callable[[HeldOut], float]
+@dataclass(frozen=True)
+class Weighting:
+    """The examples that one featuriser makes of the counts."""
+
+    featuriser: Featuriser
+    counts: Examples
+
+    def _fitted(self, fold: Fold | None) -> Featuriser:
+        counts, held_out = self.counts, fold.holds_out if fold else None
+        return self.featuriser.fit_factors(Frequencies(counts.data, len(counts.classes), held_out))
+
+    def _examples(self, fitted: Featuriser) -> Examples:
+        counts, data = self.counts, self.counts.data
+        if fitted.weighs:
+            counts = replace(counts, data=data.view(fitted.weigh_batch, data.threads))
+        return compacted(counts)
+
+    @cached_property
+    def of_all_rows(self) -> tuple[Featuriser, Examples]:
+        """The featuriser with the factors that all rows give, and its examples."""
+        fitted = self._fitted(None)
+        return fitted, self._examples(fitted)
+
+    def without(self, fold: Fold) -> Examples:
+        """All rows, under factors that owe nothing to those that `fold` holds out."""
+        fitted = self._fitted(fold)
+        return self.of_all_rows[1] if fitted is self.featuriser else self._examples(fitted)
 
 
 @dataclass(frozen=True)
 class Trial:
     C: float
-    loss: float
-    held_out: HeldOut | Ranked | None  # None if no row could be held out
+    held_out: HeldOut | None = None  # None if no row was held out
     warm_start: object = None  # see `Learner.warm_start`
 
-    def calibrate(self, model: Model) -> Model:
-        return model if self.held_out is None else self.held_out.calibrate(model)
+    @cached_property
+    def loss(self) -> float:
+        return np.inf if self.held_out is None else self.held_out.loss
 
 
-def plan_folds(examples: Examples, options: Options) -> list[Fold]:
-    """One split for large data, and up to five for small, where one would be too noisy."""
-    summary = examples.summary
-    if options.is_tree:  # anchors would keep rare labels from being held out, and so bias τ
-        rows, blocks, anchors = float(_ENOUGH_ROWS), _TREE_BLOCKS, None
-    else:
-        rows = min(_MOST_ROWS, _MOST_SCORES / examples.outputs)
-        blocks, anchors = -(-examples.outputs // 16), anchors_of(examples)
-    share, work = min(_SHARE, rows / summary.rows), max(summary.nonzeros, 1) * blocks
-    count = min(round(_ENOUGH_ROWS / (share * summary.rows)), _WORK_FOR_FOLDS // work, _MOST_FOLDS)
-    return folds(share, max(count, 1), options.random_state, anchors)
+def search(
+    featurisers: Sequence[Featuriser], counts: Examples, plan: Plan, progress: Progress
+) -> tuple[Weighting, Trial]:
+    """The best of the featurisers' weightings, and its trial at the best C or at the given one."""
+    options = plan.options_at(plan.options.C, counts.outputs)
+    is_open = options.C == "auto" or len(featurisers) > 1
+    if not (is_open or plan.text_defaults or plan.target_precision):
+        return Weighting(featurisers[0], counts), Trial(float(options.C))
+    learner = learner_for(options)
+    calibrates = plan.text_defaults or learner.needs_calibration
+
+    def attempt(weighting: Weighting, options: Options) -> tuple[Weighting, Trial]:
+        folds = learner.folds(weighting.counts, options)
+        by_fold = weighting.featuriser.uses_labels or learner.leans_on_rare_features
+        splits = [(weighting.without(x) if by_fold else weighting.of_all_rows[1], x) for x in folds]
+        trial = _best_trial(splits, options, calibrates, progress)
+        # A matrix starts afresh, so that C="auto" gives the very weights of the C that it finds.
+        can_go_on = plan.text_defaults and not by_fold
+        return weighting, trial if can_go_on else replace(trial, warm_start=None)
+
+    sample = row_sample(counts) if is_open else counts
+    attempts = (attempt(Weighting(featuriser, sample), options) for featuriser in featurisers)
+    best, trial = min(attempts, key=lambda pair: pair[1].loss)
+    if sample is counts:
+        return best, trial
+    best = Weighting(best.featuriser, counts)
+    # A fit of a sample is less sure than one of all rows, so its calibration would not carry over.
+    return attempt(best, replace(options, C=trial.C)) if calibrates else (best, trial)
 
 
-def _held_out_rows(batch: Batch, fold: Fold, one_each: bool) -> Batch:
-    """Where each row needs a label, those outside a sample of the classes are left out."""
-    held = fold.holds_out(batch) & (batch.row_weights > 0)
-    held &= batch.known_labels.per_row >= one_each
-    return replace(batch.take(held), sample_weight=batch.row_weights[held])
-
-
-def _scored(rows: Batch, scorer: Scorer, threads: int) -> list[tuple]:
-    return [(scorer.scores(rows, threads), rows.known_labels, rows.row_weights, rows.row_keys)]
-
-
-def _on_held_out(
-    batch: Batch, fold: Fold, one_each: bool, measure: Callable[..., list], *arguments: Any
-) -> list:
-    key = fold.start, fold.share
-    held = batch.remember("held out", key, lambda: _held_out_rows(batch, fold, one_each))
-    return measure(held, *arguments) if len(held) else []
-
-
-class _Path:
-    """The fits of one fold."""
-
-    def __init__(
-        self, examples: Examples, fold: Fold, options: Options, decision: Decision | None = None
-    ) -> None:
-        """`decision` is that of the whole, if `examples` are a sample."""
-        self.examples, self.fold = examples, fold
-        self.decision = decision or examples.decision(options)
-        self.learner = learner_for(fold.side(examples, held=False), options)
-
-    def restart(self) -> None:
-        self.learner = self.learner.afresh()
-
-    def results(self, scorer: Scorer, options: Options) -> list:
-        data, measure = self.examples.data, ranked if options.is_tree else _scored
-        one_each = not (options.is_tree or self.decision.multilabel)
-        found = data.each(_on_held_out, self.fold, one_each, measure, scorer, data.threads)
-        return [result for part in found for result in part]
-
-
-def _joined(results: list, decision: Decision, options: Options) -> HeldOut | Ranked | None:
-    if not results or options.is_tree:
-        return Ranked.joined(results) if results else None
-    scores, labels, s, keys = zip(*results, strict=True)
-    merged = np.concatenate(scores), Labels.concatenate(labels), np.concatenate(s)
-    return HeldOut(*merged, decision, np.concatenate(keys))
-
-
-def _trial(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:
-    results = [
-        x for path in paths for x in path.results(path.learner.trial(options, progress), options)
-    ]
-    C, held_out = float(options.C), _joined(results, paths[0].decision, options)
-    if isinstance(held_out, HeldOut):
-        return Trial(C, judge(held_out), held_out, paths[0].learner.warm_start())
-    return Trial(C, np.inf if held_out is None else held_out.loss, held_out)
-
-
-def rehearse(
-    splits: Iterable[tuple[Examples, Fold]], options: Options, progress: Progress
-) -> HeldOut | Ranked | None:
+def refit_on_folds(weighting: Weighting, options: Options, progress: Progress) -> HeldOut | None:
     """Held-out scores on the scale of the final model's, for a threshold that must carry over.
 
     More rows at the same C make a model surer, by more than they make it right. So each fold's C
     makes up for the rows that it lacks.
     """
-    results = []
-    for examples, fold in splits:
-        path = _Path(examples, fold, options)
-        more = examples.summary.total_weight / path.learner.examples.summary.total_weight
-        scorer = path.learner.rehearsal(replace(options, C=float(options.C) * more), progress)
-        results += path.results(scorer, options)
-    return _joined(results, path.decision, options)
+    found: list[HeldOut] = []
+    for fold in learner_for(options).folds(weighting.counts, options):
+        path = _Path(weighting.without(fold), fold, options, calibrates=False)
+        more = path.examples.summary.total_weight / path.learner.examples.summary.total_weight
+        found += path.judge(
+            path.learner.refit(replace(options, C=float(options.C) * more), progress)
+        )
+    return HeldOut.concatenate(found) if found else None
 
 
-def search(
-    splits: Sequence[tuple[Examples, Fold]], options: Options, judge: Judge, progress: Progress
+class SampleLoss:
+    """The held-out loss of a sample under one set of features after another.
+
+    The first call settles the folds and C, so that the later ones differ in their features alone.
+    """
+
+    def __init__(self, corpus: Corpus, plan: Plan, progress: Progress) -> None:
+        self._corpus, self._plan, self._progress = corpus, plan, progress
+        self._C, self._folds = plan.options.C, list[Fold]()
+
+    def __call__(self, batch: Batch) -> float:
+        corpus = self._corpus
+        options = replace(self._plan.options_at(self._C, corpus.outputs), n_trees=1)
+        data = in_memory([batch], corpus.data.threads).mixed()
+        examples = Examples(data, corpus.classes, corpus.multilabel, batch.n_features, np.float32)
+        examples = compacted(prepared(examples, options))
+        self._folds = self._folds or learner_for(options).folds(examples, options)
+        trial = _best_trial([(examples, x) for x in self._folds], options, True, self._progress)
+        self._C = trial.C
+        return trial.loss
+
+
+def _held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:
+    """Where each row needs a label, those outside a sample of the classes are left out."""
+    held = fold.holds_out(batch) & (batch.row_weights > 0)
+    held &= multilabel | (batch.known_labels.per_row > 0)
+    return replace(batch.take(held), sample_weight=batch.row_weights[held])
+
+
+def _judged(
+    batch: Batch, fold: Fold, kind: type[HeldOut], scorer: Scorer, decision: Decision, *more: Any
+) -> HeldOut | None:
+    key = fold.start, fold.share
+    held = batch.remember("held out", key, lambda: _held_out_rows(batch, fold, decision.multilabel))
+    return kind.of(held, scorer, decision, *more) if len(held) else None
+
+
+class _Path:
+    """The trials of one fold."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        fold: Fold,
+        options: Options,
+        calibrates: bool,
+        decision: Decision | None = None,
+    ) -> None:
+        """`decision` is that of all classes, if `examples` have only some."""
+        self.examples, self._fold, self._calibrates = examples, fold, calibrates
+        self.learner = learner_for(options)(fold.side(examples, held=False), options)
+        self._decision = decision or self.learner.decision(examples, options)
+
+    def on_fewer_classes(self, options: Options) -> "_Path | None":
+        split = self.learner.fewer_classes(self.examples, self._fold, options)
+        return split and _Path(*split, options, self._calibrates, self._decision)
+
+    def judge(self, scorer: Scorer) -> list[HeldOut]:
+        data = self.examples.data
+        arguments = self.learner.held_out, scorer, self._decision, self._calibrates, data.threads
+        return list(filter(None, data.each(_judged, self._fold, *arguments)))
+
+
+def _trial(paths: Sequence[_Path], options: Options, progress: Progress) -> Trial:
+    found = [x for path in paths for x in path.judge(path.learner.trial(options, progress))]
+    if not found:
+        return Trial(float(options.C))
+    return Trial(float(options.C), HeldOut.concatenate(found), paths[0].learner.warm_start())
+
+
+def _best_trial(
+    splits: Iterable[Split], options: Options, calibrates: bool, progress: Progress
 ) -> Trial:
-    """The best C, or the trial of `options.C` if that is a number. `judge` is for flat models."""
-    paths = [_Path(examples, fold, options) for examples, fold in splits]
-    if options.C == "auto" and (small := _sampled(paths[0], options)) is not None:
+    """The trial of the best C, or of `options.C` if that is a number."""
+    paths = [_Path(examples, fold, options, calibrates) for examples, fold in splits]
+    if options.C == "auto" and (small := paths[0].on_fewer_classes(options)) is not None:
         lighter = replace(options, n_trees=1, max_weights=None)
-        options = replace(options, C=_best([small], lighter, judge, progress).C)
-    return (_best if options.C == "auto" else _trial)(paths, options, judge, progress)
+        options = replace(options, C=_along_the_grid([small], lighter, progress).C)
+        del small
+    return (_along_the_grid if options.C == "auto" else _trial)(paths, options, progress)
 
 
-def _sampled(path: _Path, options: Options) -> _Path | None:
-    source = path.learner if options.is_tree else learner_for(path.examples, options)
-    if (sample := source.sample(options)) is None:
-        return None
-    if options.is_tree:  # its sample has only the rows that the path trains on
-        return _Path(sample, path.fold.following(_SHARE), replace(options, n_trees=1))
-    return _Path(sample, replace(path.fold, anchors=anchors_of(sample)), options, path.decision)
-
-
-def _best(paths: Sequence[_Path], options: Options, judge: Judge, progress: Progress) -> Trial:
+def _along_the_grid(paths: Sequence[_Path], options: Options, progress: Progress) -> Trial:
     def trial(C: float) -> Trial:
-        return _trial(paths, replace(options, C=C), judge, progress)
+        return _trial(paths, replace(options, C=C), progress)
 
-    summary = paths[0].examples.summary
-    scale = summary.mean_norm * summary.total_weight / max(summary.rows, 1)
-    scale /= _FIRST_TREE_C if options.is_tree else _FIRST_C
-    first = int(np.abs(np.log(np.array(GRID) * np.clip(scale, 0.01, 100))).argmin())
+    learner, whole = paths[0].learner, paths[0].examples.summary
+    scale = learner.examples.summary.mean_norm * whole.total_weight / max(whole.rows, 1)
+    scale = np.clip(scale / learner.first_C, 0.01, 100)
+    first = int(np.abs(np.log(np.array(GRID) * scale)).argmin())
     start = trial(GRID[first])
     if start.held_out is None:
         return start
@@ -168,7 +214,7 @@ def _best(paths: Sequence[_Path], options: Options, judge: Judge, progress: Prog
     if least_loss < start.loss:  # the loss falls toward larger C, so no smaller one is better
         return best
     for path in paths:
-        path.restart()
+        path.learner.forget_trials()
     return _walk(start, GRID[first - 1 :: -1], trial)[0]
 
 
@@ -178,7 +224,7 @@ def _walk(
     """The last trial with a worthwhile gain, and the least loss of any."""
     for C in grid:
         latest = trial(C)
-        if not latest.loss < best.loss * (1 - _WORTHWHILE):
+        if not latest.loss < best.loss * (1 - WORTHWHILE):
             return best, min(best.loss, latest.loss)
         best = latest
     return best, best.loss

@@ -4,24 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastlr.kernels.hashing import crc32
+from fastlr.data.corpus import drawn
 from fastlr.parts.batch import Batch
-from fastlr.parts.part import P
-from fastlr.parts.records import Records
 from fastlr.training.examples import Examples
 
 _KEYS = 1 << 32
 
 _ENOUGH_ROWS, _ROWS_A_CLASS = 250_000, 1000
 _LEAST_SHARE, _MOST_SHARE = 1 / 16, 1 / 4
-_LOTS = 1 << 12  # a fold goes by the high bits of a key, and a sample by these low ones
-
-
-def keyed_by_text(records: Records) -> Records:
-    """So that the order of a file changes nothing, and no text is on both sides of a split."""
-    texts, keys = records.texts, np.empty(len(records), np.uint32)
-    crc32(texts.utf8, texts.indptr, keys)
-    return replace(records, keys=keys)
+_HELD_OUT_SHARE, _MOST_FOLDS = 0.2, 5
+_ENOUGH_HELD_OUT = 10_000  # rows, over all folds
+_WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
 
 
 def _smallest_keys(batch: Batch, classes: int) -> np.ndarray:
@@ -34,6 +27,8 @@ def _smallest_keys(batch: Batch, classes: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Fold:
+    """Holds out the rows whose keys are in a range: this share of all keys, from `start` on."""
+
     start: int
     share: float
     anchors: np.ndarray | None  # for each class, the key of a row that always stays in training
@@ -46,9 +41,10 @@ class Fold:
             held[rows[keys[rows] == self.anchors[labels.ids]]] = False
         return held
 
-    def following(self, share: float) -> "Fold":
+    def following(self) -> "Fold":
         """One that holds out other rows."""
-        return replace(self, start=int(self.start + self.share * _KEYS) % _KEYS, share=share)
+        start = int(self.start + self.share * _KEYS) % _KEYS
+        return replace(self, start=start, share=_HELD_OUT_SHARE)
 
     def _side(self, batch: Batch, held: bool) -> Batch:
         return batch.with_targets(batch.labels, batch.row_weights * (self.holds_out(batch) == held))
@@ -67,21 +63,27 @@ def folds(share: float, count: int, seed: int, anchors: np.ndarray | None) -> li
     return [Fold(int(first + k * share * _KEYS) % _KEYS, share, anchors) for k in range(count)]
 
 
-def sample_share(rows: int, classes: int) -> float:
-    """1 where a sample would save too little."""
-    share = max(max(_ENOUGH_ROWS, _ROWS_A_CLASS * classes) / max(rows, 1), _LEAST_SHARE)
-    return share if share <= _MOST_SHARE else 1.0
+def plan_folds(
+    examples: Examples, most_rows: float, blocks: int, seed: int, anchors: np.ndarray | None
+) -> list[Fold]:
+    """One split for large data, and up to five for small, where one would be too noisy.
 
-
-def drawn(part: P, share: float) -> P:
-    if share == 1:
-        return part
-    return part.take(part.row_keys % np.uint32(_LOTS) < share * _LOTS)
+    Each holds out at most `most_rows`. A fit costs as much as `blocks` blocks of a flat model.
+    """
+    rows, work = examples.summary.rows, max(examples.summary.nonzeros, 1) * blocks
+    share = min(_HELD_OUT_SHARE, most_rows / rows)
+    count = min(round(_ENOUGH_HELD_OUT / (share * rows)), _WORK_FOR_FOLDS // work, _MOST_FOLDS)
+    return folds(share, max(count, 1), seed, anchors)
 
 
 def row_sample(examples: Examples) -> Examples:
-    """`examples` themselves if they are few, or if the sample would lack a class."""
-    if (share := sample_share(examples.summary.rows, len(examples.classes))) == 1:
+    """Some of very many rows, to choose on. The best C is the variance of the true weights, which
+    does not depend on how many rows there are, once they are many.
+
+    Returns `examples` themselves if a sample would save little, or would lack a class.
+    """
+    enough = max(_ENOUGH_ROWS, _ROWS_A_CLASS * len(examples.classes))
+    if (share := max(enough / max(examples.summary.rows, 1), _LEAST_SHARE)) > _MOST_SHARE:
         return examples
     sample = replace(examples, data=examples.data.store(drawn, share).mixed())
     is_fair = ((sample.summary.class_totals > 0) == (examples.summary.class_totals > 0)).all()

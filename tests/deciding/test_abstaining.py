@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from scipy.stats import binomtest
 
 import fastlr
 from fastlr.data.dataset import in_memory
-from fastlr.featurisers.vocabulary import learn_vocabulary, with_naive_bayes
+from fastlr.data.frequencies import Frequencies
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model.decision import Decision, PiecewiseLinear
 from fastlr.model.metrics import interval
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
-from fastlr.spec.options import Recipe
 from fastlr.spec.plan import make_plan
+from fastlr.spec.recipe import Recipe
 from fastlr.training import abstention, calibration
 
 
@@ -94,10 +96,11 @@ def test_words_of_held_out_rows_alone_have_no_naive_bayes_factor():
     texts = replace(
         Records.of(["rye new", "rye", "icing rye", "new"]), labels=Labels.of([0, 0, 1, 1])
     )
-    ngrams, counts = learn_vocabulary(in_memory([texts], 1), Recipe(ngrams=1, min_df=2))
-    fold = with_naive_bayes(ngrams, counts, 2, lambda rows: np.arange(len(rows)) == 3)
+    ngrams = Ngrams(Recipe(ngrams=1, min_df=2, weighting="nb"))
+    ngrams, counts = ngrams.fit_count(in_memory([texts], 1), make_plan({}), Counter())
+    fold = ngrams.fit_factors(Frequencies(counts, 2, lambda rows: np.arange(len(rows)) == 3))
     assert not fold.transform(Records.of(["new"])).values.any()
-    assert with_naive_bayes(ngrams, counts, 2).transform(Records.of(["new"])).values.any()
+    assert ngrams.fit_factors(Frequencies(counts, 2)).transform(Records.of(["new"])).values.any()
 
 
 def test_train_says_and_keeps_how_good_the_model_is(command):

@@ -79,7 +79,7 @@ def test_copies_are_named_and_groups_keep_them_apart(command):
     ],
 )
 def test_refusals_come_before_training(command, monkeypatch, flags, message):
-    monkeypatch.setattr("fastlr.loading.train_text", None)
+    monkeypatch.setattr("fastlr.training.cross_validation.train", None)
     path = write("rows.csv", objects(topics(12)[0], ["a"] * 6 + ["b"] * 6))
     assert message in command("cv", path, *flags).err
 

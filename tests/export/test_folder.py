@@ -321,7 +321,7 @@ def test_an_export_replaces_only_an_export_and_only_whole(command, cases, monkey
         assert command("export", "softmax", "-o", "new").status
     assert {path: path.read_bytes() for path in Path("served").glob("*.*")} == before
     assert not Path("new").exists()
-    put("served/.model-1.npz.0123abcd.partial", "of an export that was killed")
+    put("served/.model-2.npz.0123abcd.partial", "of an export that was killed")
     assert command("export", "softmax", "-o", "served").status == 0
     assert opened(Path("served")).classes_.tolist() == [0, 1, 2]
     assert set(Path("served").glob("*.*")) == set(before)

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from fastlr.errors import InputError
 from fastlr.featurisers import tokeniser
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.records import Records
 from fastlr.readers.request import Request
 from fastlr.spec.layout import Layout
-from fastlr.training.splits import keyed_by_text
 
 SIZES = st.sampled_from([1, 7, 30, 1 << 20])
 TEXTS = st.text('ab é中,;|"\\\n[{', max_size=12).map("t{}".format)
@@ -80,7 +80,7 @@ def test_arrow_reads_messy_json_lines_as_python_does(path, first, rows, size):
 
 @given(st.lists(st.text(max_size=40), max_size=5))
 def test_keys_are_the_checksums_of_zlib(texts):
-    keys = keyed_by_text(Records.of(texts)).keys
+    keys = Ngrams().keys(Records.of(texts))
     assert keys.tolist() == [zlib.crc32(text.encode(errors="replace")) for text in texts]
 
 

@@ -11,7 +11,7 @@ from fastlr import TextVectorizer
 from fastlr.featurisers import tokeniser
 from fastlr.featurisers.tokeniser import fold, kind_of
 from fastlr.parts.columns import Strings
-from fastlr.spec.options import Recipe
+from fastlr.spec.recipe import Recipe
 
 MASK = 2**64 - 1
 MIXER = 0x9E3779B97F4A7C15

@@ -20,7 +20,7 @@ from fastlr.parts.records import Records
 from fastlr.readers.opening import Files
 from fastlr.readers.request import Request
 from fastlr.readers.source import Source
-from fastlr.spec.options import Recipe
+from fastlr.spec.recipe import Recipe
 
 ROWS = 600
 COUNTER = Ngrams(Recipe(ngrams=1, weighting="count", norm=None))

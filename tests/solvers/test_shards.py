@@ -31,7 +31,7 @@ def test_many_shards_prove_the_same_optimum_on_any_threads(classes, multi_class,
     model = LogisticRegression(0.3, multi_class=multi_class, solver="sdca")
     plain = model.fit(X, y).predict_proba(X)
     monkeypatch.setattr(
-        shards, "cut_of", lambda batch, wave, most: shards.Sharding(min(most, 8), 32)
+        shards, "sharding_of", lambda batch, wave, most: shards.Sharding(min(most, 8), 32)
     )
     one, every = (model.set_params(n_jobs=n).fit(X, y).predict_proba(X) for n in (1, None))
     np.testing.assert_array_equal(one, every)
@@ -57,7 +57,7 @@ def test_pruning_keeps_the_largest(keep):
 
 def test_only_hard_pruning_that_was_not_asked_for_makes_a_fit_rough():
     def tol(features, **given):
-        return make_plan(given, text=True).for_weights(features, 100).options.tol
+        return make_plan(given).with_text_defaults().for_weights(features, 100).options.tol
 
     assert tol(10**6) == 1e-2
     assert tol(10**5) == tol(10**6, tol=1e-4) == tol(10**6, max_weights=1000) == 1e-4

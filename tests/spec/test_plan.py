@@ -10,11 +10,11 @@ from fastlr.spec.plan import make_plan
 
 
 def test_defaults_follow_the_kind_of_input():
-    matrix, text = make_plan({}), make_plan({}, text=True)
+    matrix, text = make_plan({}), make_plan({}).with_text_defaults()
     assert (matrix.options.C, matrix.most_weights(20)) == (1, None)
     assert (text.options.C, text.most_weights(20), text.recipe) == ("auto", 6_000_000, None)
-    assert make_plan({"C": 1.0, "max_weights": 9}, text=True).most_weights(20) == 9
-    assert math.inf == make_plan({"perceptron": True}, text=True).options.C
+    assert make_plan({"C": 1.0, "max_weights": 9}).with_text_defaults().most_weights(20) == 9
+    assert math.inf == make_plan({"perceptron": True}).with_text_defaults().options.C
     assert make_plan({"memory": "1.5GB"}).memory == 3 << 29
 
 

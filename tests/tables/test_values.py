@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastlr.data import cell_values
-from fastlr.kernels.cells import bin_values, count_to_two, hash_rows
+from fastlr.featurisers.column_types import Column, knots_of
+from fastlr.kernels.cells import bin_values, hash_rows
 from fastlr.parts.columns import as_strings, as_vectors
 from fastlr.spec.arrays import Rows
 from fastlr.spec.limits import HASHED_FEATURES
-from fastlr.training.whole_rows.kinds import Column, knots_of
 
 NAN = float("nan")
 
@@ -34,9 +34,9 @@ NAN = float("nan")
     ],
 )
 def test_numbers(cells, numbers, strays, doubtful):
-    found = cell_values.numbers_of(as_strings(cells))
+    found, _ = Column("a", as_strings(cells), None).read_as("number")
     np.testing.assert_array_equal(found.numbers, numbers)
-    assert (found.strays, found.doubtful) == (strays, doubtful)
+    assert (found.unread, found.doubtful) == (strays, doubtful)
 
 
 @given(st.lists(st.floats(-1e30, 1e30).map(lambda x: round(x, 3)) | st.floats(1e-30, 1e30)))
@@ -63,11 +63,12 @@ MOMENTS = st.datetimes(datetime.datetime(1971, 1, 1), datetime.datetime(2060, 1,
 
 @given(st.lists(MOMENTS), st.sampled_from(sorted(FORMS)))
 def test_dates(moments, form):
-    moments = [datetime.datetime(2024, 1, 31), *moments]  # which shows the order
-    found = cell_values.dates_of(as_strings([moment.strftime(form) for moment in moments]))
+    moments = [datetime.datetime(2024, 1, 31)] * 2 + moments  # which show the order
+    cells = as_strings([moment.strftime(form) for moment in moments])
+    found, _ = Column("a", cells, None).read_as("date")
     seconds = np.array(moments, "M8[us]").astype("M8[s]").astype(np.int64)
     np.testing.assert_array_equal(found.numbers, seconds // FORMS[form] * FORMS[form])
-    assert found.strays == found.doubtful == 0
+    assert found.unread == found.doubtful == 0
 
 
 def test_zones_unix_times_and_what_is_no_date():
@@ -76,7 +77,7 @@ def test_zones_unix_times_and_what_is_no_date():
         as_strings([*same, "2023-02-29", "13/13/2024", "soon", "5", "1.2.3.4:x"])
     )
     np.testing.assert_array_equal(found.numbers, [1709251200] * 4 + [NAN] * 5)
-    assert found.strays == 5
+    assert found.unread == 5
 
 
 def test_an_open_order_is_that_of_training_or_else_is_counted():
@@ -90,7 +91,7 @@ def test_any_cell_is_read_or_counted(cells):
     array = as_strings(cells)
     for found in cell_values.numbers_of(array), cell_values.dates_of(array):
         filled = cell_values.hashes_of(array) != 0
-        assert found.strays == np.count_nonzero(np.isnan(found.numbers) & filled)
+        assert found.unread == np.count_nonzero(np.isnan(found.numbers) & filled)
         assert not np.isinf(found.numbers).any()
 
 
@@ -145,14 +146,6 @@ def test_terms_in_one_bucket_are_added_up():
     assert not (merged != plain).nnz
 
 
-@given(st.lists(st.lists(st.integers(0, 99), max_size=150), max_size=3))
-def test_buckets_are_counted_up_to_two(parts):
-    counts = np.zeros(100, np.uint8)
-    for buckets in parts:
-        count_to_two(np.array(buckets, np.int32), counts)
-    assert counts.tolist() == [min(2, sum(x.count(k) for x in parts)) for k in range(100)]
-
-
 RNG, ROWS = np.random.default_rng(0), 4000
 CODES = RNG.integers(300, size=ROWS)
 LABELS = (RNG.random(ROWS) < RNG.random(300)[CODES]).astype(int)
@@ -180,6 +173,9 @@ LABELS = (RNG.random(ROWS) < RNG.random(300)[CODES]).astype(int)
         ("created", 1_600_000_000 + RNG.integers(10**7, size=ROWS), "date"),
         ("a", (np.datetime64("2020-01-01") + CODES).astype(str), "date"),
         ("a", [f"the printer on floor {k % 9} is broken" for k in range(ROWS)], "text"),
+        ("a", [f"{k % 24:02}:{k % 60:02}:{k * 7 % 59:02}" for k in range(ROWS)], "number"),
+        ("a", [f"{k} days 00:01:30" for k in range(ROWS)], "number"),
+        ("a", RNG.choice(["30 days", "90 days", "1 year"], ROWS), "category"),
         ("a", [f"[{k}, 0.5, 1]" for k in range(ROWS)], "vector"),
     ],
 )

@@ -26,12 +26,12 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.passthrough import cells_of
 from fastlr.readers import workers
 from fastlr.readers.request import Request
-from fastlr.spec.options import Recipe
 from fastlr.spec.plan import make_plan
+from fastlr.spec.recipe import Recipe
 from fastlr.training.callbacks import Callbacks
 
 TIGHT = {"tol": 1e-8}
-MOST_FOLDS = "fastlr.training.search._MOST_FOLDS"  # each is the same work again
+MOST_FOLDS = "fastlr.training.splits._MOST_FOLDS"  # each is the same work again
 KINDS = {
     "binary": {},
     "ovr": {},

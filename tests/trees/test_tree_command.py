@@ -21,7 +21,7 @@ X, Y = reference.many_labels(each=3)
 @pytest.fixture(autouse=True)
 def files(command, monkeypatch):
     monkeypatch.setattr("fastlr.training.learners.learner._MANY_LABELS", 200)
-    monkeypatch.setattr("fastlr.training.search._MOST_FOLDS", 1)
+    monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
     dump_svmlight_file(X, Y, "plain", multilabel=True)
     Path("counted").write_text("1500 900 300\n" + Path("plain").read_text())
     rows = zip(reference.as_texts(X), Y.tolil().rows, strict=True)

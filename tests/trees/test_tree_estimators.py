@@ -96,7 +96,7 @@ def test_calibration_allows_for_new_labels_and_for_words_that_only_held_out_text
 
 def test_c_is_searched_on_a_sample_of_leaves(monkeypatch, capsys):
     monkeypatch.setattr("fastlr.training.learners.tree._SAMPLED_ROWS", 1500)
-    monkeypatch.setattr("fastlr.training.search._MOST_FOLDS", 1)
+    monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
     rows, labels = reference.many_labels(12_000, 2000, 6000)
     model = tree("auto").fit(rows[:11_000], labels[:11_000])
     fixed = tree(30).fit(rows[:11_000], labels[:11_000]).score(rows[11_000:], labels[11_000:])
@@ -126,7 +126,7 @@ ODD = {
 @pytest.mark.parametrize("C", [10, "auto"])
 @pytest.mark.parametrize("case", ODD)
 def test_odd_data(case, C, monkeypatch):
-    monkeypatch.setattr("fastlr.training.search._MOST_FOLDS", 2)
+    monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 2)
     rows, labels = ODD[case]
     model = tree(C).fit(rows, labels)
     assert np.isfinite(model.decision_function(rows)).all()
@@ -201,7 +201,7 @@ def test_the_rule():
 
 @pytest.mark.parametrize("each", [1, 2])
 def test_text_takes_the_tree_says_so_and_explains_itself(each, caplog, monkeypatch):
-    monkeypatch.setattr("fastlr.training.search._MOST_FOLDS", 1)
+    monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
     rows, labels = reference.many_labels(3000, 1100, 9000, each)
     texts, lists = reference.as_texts(rows), sp.lil_matrix(labels).rows.tolist()
     model = TextClassifier(TextVectorizer(ngrams=1)).fit(texts, labels if each == 1 else lists)

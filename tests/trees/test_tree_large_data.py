@@ -36,7 +36,7 @@ def test_the_same_bits(path, expected, elsewhere):
 
 
 def test_auto(path, elsewhere, monkeypatch):
-    monkeypatch.setattr("fastlr.training.search._MOST_FOLDS", 1)
+    monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
     estimator = LogisticRegression("auto", multi_class="tree", tol=1e-2)
     model, expected = fit_files(path, estimator, **elsewhere), fit_files(path, estimator)
     np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-6)

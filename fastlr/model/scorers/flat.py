@@ -153,6 +153,15 @@ class Flat(Scorer):
         archive.check(table.shape == shape and intercept.ndim == 1, "weights")
         return cls(table, intercept, subset)
 
+    def exported(self) -> tuple[dict[str, Any], archive.Arrays]:
+        arrays = {"intercept": self.intercept.astype(np.float64), "weights": self.table}
+        if sp.issparse(table := self.table):
+            indptr, outputs = table.indptr.astype(np.int64), archive.narrowest(table.indices)
+            arrays |= {"weights": table.data, "indptr": indptr, "outputs": outputs}
+        return {"tree": None}, arrays | (
+            {} if self.subset is None else {"columns": self.subset.ids}
+        )
+
     def expanded(self) -> "Flat":
         """A row for every feature, so that `coef_` is a view, unless that is sparse or huge."""
         huge = self.n_features * self.outputs * self.dtype.itemsize > _LARGEST_DENSE_COEF

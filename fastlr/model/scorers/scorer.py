@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.runtime.archive import Arrays
 
@@ -62,6 +63,7 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
 class Scorer(ABC):
     kind: ClassVar[str]  # the name of its module, which the model file records
     gives_logarithms: ClassVar[bool] = False  # its scores are logs of probabilities, not logits
+    names_a_class: ClassVar[int] = 100  # the fewest features whose names a model keeps
 
     @property
     @abstractmethod
@@ -115,6 +117,18 @@ class Scorer(ABC):
     @abstractmethod
     def restored(cls, arrays: Arrays, n_features: int) -> Self:
         """From `stored`, after checking all that a kernel will trust."""
+
+    def facts(self) -> dict[str, Any]:
+        """Its entries in `fastlr info`."""
+        return {"tree": None}
+
+    def exported(self) -> tuple[dict[str, Any], Arrays]:
+        """The facts and arrays that `export.standalone` reads."""
+        raise InputError(f"a model with the scorer {self.kind!r} cannot be exported")
+
+    def with_beam(self, beam: int) -> "Scorer | None":
+        """With this many nodes kept on each level of its search. None if it has no search."""
+        return None
 
     def expanded(self) -> "Scorer":
         """The same scores, in the form that an estimator of matrices keeps."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms, largest
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
@@ -180,6 +181,7 @@ def _restored_weights(
 class Tree(Scorer):
     kind = "tree"
     gives_logarithms = True
+    names_a_class = 10
 
     shape: TreeShape
     labels: np.ndarray  # (trees, labels): the label at each position
@@ -229,6 +231,8 @@ class Tree(Scorer):
         return np.log(np.maximum(self.label_rows, 1), dtype=np.float64)
 
     def with_beam(self, beam: int) -> "Tree":
+        if beam == self.beam:
+            return self
         tree = replace(self, beam=beam)
         vars(tree).update(vars(self), beam=beam)  # keeps the hash tables
         return tree
@@ -374,6 +378,27 @@ class Tree(Scorer):
             best = largest(values, count)
             found.append(Terms(table.indices[entries][best], values[best] / self.trees))
         return found
+
+    def facts(self) -> dict[str, Any]:
+        levels = self.shape.levels[1:]
+        return {"tree": {"trees": self.trees, "levels": levels, "beam": self.beam, "tau": self.tau}}
+
+    def exported(self) -> tuple[dict[str, Any], archive.Arrays]:
+        """As one sparse table, with an output for each slot of each tree."""
+        shape, (features, counts, children, values) = self.shape, self.weights
+        slots = shape.nodes + shape.labels
+        firsts = np.add.outer(np.arange(self.trees) * slots, shape.first_children[:-1]).ravel()
+        outputs = np.repeat(np.repeat(firsts, self.node_sizes), counts) + children
+        places = outputs, np.repeat(features, counts)
+        table = sp.coo_array((values, places), (self.trees * slots, self.width))
+        arrays = {
+            **Flat.from_coef(table, self.intercepts.ravel()).exported()[1],
+            "labels": self.labels,
+            "corrections": -self.tau * self.log_rows,
+            "first_children": shape.first_children,
+            "parents": shape.parents,
+        }
+        return {"tree": {"levels": shape.levels, "beam": self.beam}}, arrays
 
     def stored(self) -> archive.Arrays:
         return {

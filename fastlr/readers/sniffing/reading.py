@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fastlr.errors import InputError
-from fastlr.parts.columns import holds_vectors
 from fastlr.parts.labels import indicator_length, listed_labels
+from fastlr.parts.records import is_vector
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing import roles
 from fastlr.readers.sniffing.roles import Role
 from fastlr.readers.sniffing.sample import Sample
-from fastlr.spec.fields import IGNORE, TEXT
-from fastlr.spec.layout import Layout
+from fastlr.spec.layout import IGNORE, TEXT, Layout
 
 Kinds = tuple[tuple[str, str | None], ...]
 
@@ -70,7 +69,8 @@ def _wanted_columns(sample: Sample, kinds: Kinds, remembered: Layout) -> list[Wa
     if not places:
         raise sample.refusal("no column is left to learn from", "--column")
     found = {name: column for name, column in places.items() if column is not None}
-    return [Wanted(name, k, holds_vectors(sample.values(k))) for name, k in found.items()]
+    kind_of = dict(kinds)
+    return [Wanted(x, k, is_vector(kind_of[x], sample.values(k))) for x, k in found.items()]
 
 
 @dataclass(frozen=True)

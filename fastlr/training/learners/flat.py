@@ -1,10 +1,12 @@
 """The flat learner: a weight for each feature and class, fitted by the solvers."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastlr.data.frequencies import feature_sizes
+from fastlr.data.subset import Subset
 from fastlr.kernels.simd import WIDTH
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer
@@ -18,11 +20,14 @@ from fastlr.training.examples import Examples, restricted
 from fastlr.training.learners.checkpoint import Checkpoint
 from fastlr.training.learners.flat_waves import States, fit
 from fastlr.training.learners.learner import Learner
+from fastlr.training.splits import Fold, anchors_of
 
 _SAMPLED = 2 * WIDTH
 _LEAST_SAVED_WORK = 50_000_000  # visits of a nonzero by a block, in each epoch
 
 _PATH_TOL = 1e-2  # neighbours on the grid of C mostly differ by more than this
+_LARGE = 1e3
+_FAR = 30  # times the distance from a column's middle to its ends
 _MOST_UNPRUNED = 1 << 26  # weights of a trial: 256 MiB
 
 
@@ -33,9 +38,9 @@ def _with_classes(batch: Batch, places: np.ndarray) -> Batch:
     return batch.with_targets(Labels(ids[ids >= 0], range(_SAMPLED), counts), batch.sample_weight)
 
 
-def class_sample(examples: Examples, options: Options) -> Examples | None:
-    """Classes of all sizes, as multilabel data. None if that saves too little to be worth its
-    noise, or under softmax, where no class stands alone."""
+def _class_sample(examples: Examples, options: Options) -> Examples | None:
+    """Some classes of all sizes against all rows, as multilabel data. None if that saves too little
+    to be worth its noise, or under softmax, where no class stands alone."""
     saved = (examples.outputs - _SAMPLED) // WIDTH * examples.summary.nonzeros
     if examples.outputs < 2 * _SAMPLED or saved < _LEAST_SAVED_WORK or options.multi_class != "ovr":
         return None
@@ -59,22 +64,86 @@ def _screened(examples: Examples, options: Options) -> Examples:
     return restricted(examples, np.flatnonzero(sizes * options.cost > options.l1 * (1 - 1e-9)))
 
 
+class _Centres(NamedTuple):
+    features: np.ndarray  # sorted
+    values: np.ndarray
+
+
+def _large_in_first_row(batch: Batch) -> np.ndarray:
+    first = slice(*batch.indptr[:2])
+    return batch.indices[first][np.abs(batch.values[first]) > _LARGE]
+
+
+def _entries(batch: Batch, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the features, and the place of each one's feature among them."""
+    entries = np.flatnonzero(np.isin(batch.indices, features))
+    return entries, np.searchsorted(features, batch.indices[entries])
+
+
+def _ends(batch: Batch, features: np.ndarray) -> np.ndarray:
+    """The largest x and the largest −x of each feature. A row that lacks it has 0."""
+    entries, places = _entries(batch, features)
+    lacks = np.bincount(places, minlength=len(features)) < len(batch)
+    ends = np.tile(np.where(lacks, 0, -np.inf), (2, 1))
+    np.maximum.at(ends[0], places, batch.values[entries])
+    np.maximum.at(ends[1], places, -batch.values[entries])
+    return ends
+
+
+def _far_centres(examples: Examples, options: Options) -> _Centres | None:
+    """The middles of the columns that lie far from 0 for their spread, as Unix times do.
+
+    Left as they are, those differ from the intercept by less than the solvers' rounding. The
+    intercept is not penalised and takes up the shift, so the problem stays the same. None if there
+    are none, or if the result of this solver depends on where 0 is.
+    """
+    applies = options.fit_intercept and options.solver in ("auto", "sdca", "newton")
+    if not applies or examples.summary.mean_norm < _LARGE**2:
+        return None
+    features = np.unique(np.concatenate(list(examples.data.each(_large_in_first_row))))
+    high, minus_low = np.max(list(examples.data.each(_ends, features)), axis=0)
+    middles = ((high - minus_low) / 2).astype(examples.dtype)
+    far = np.abs(middles) > _FAR * (high + minus_low) / 2
+    return _Centres(features[far], middles[far]) if far.any() else None
+
+
+def _centred(batch: Batch, centres: _Centres) -> Batch:
+    (entries, places), values = _entries(batch, centres.features), batch.values.copy()
+    values[entries] -= centres.values[places]
+    return replace(batch, values=values)
+
+
 class FlatLearner(Learner):
     kind = "flat"
 
-    def __init__(self, examples: Examples) -> None:
-        super().__init__(examples)
+    def __init__(self, examples: Examples, options: Options) -> None:
+        self._centres = _far_centres(examples, options)
+        if self._centres is not None:
+            examples = replace(examples, data=examples.data.view(_centred, self._centres))
+        super().__init__(examples, options)
+        self.forget_trials()
+
+    def forget_trials(self) -> None:
         self._states: States = {}  # of SDCA, to go on from
         self._scorer: Flat | None = None  # for the waves that have none
-
-    def sample(self, options: Options) -> Examples | None:
-        return class_sample(self.examples, options)
 
     def warm_start(self) -> States:
         return dict(self._states)
 
-    def take_over(self, warm_start: object) -> None:
-        self._states = warm_start if isinstance(warm_start, dict) else {}
+    def fewer_classes(
+        self, whole: Examples, fold: Fold, options: Options
+    ) -> tuple[Examples, Fold] | None:
+        sample = _class_sample(whole, options)
+        return None if sample is None else (sample, replace(fold, anchors=anchors_of(sample)))
+
+    def _shifted(self, flat: Flat, sign: int, subset: Subset | None = None) -> Flat:
+        """With a `sign` of −1, the scorer of rows as they are from that of centred rows; with 1,
+        the reverse. `subset` numbers the features as `flat` does. The intercept needs float64."""
+        if self._centres is None:
+            return flat
+        features, centres = self._centres
+        weights = flat.coef()[:, features if subset is None else subset.ids[features]]
+        return replace(flat, intercept=flat.intercept + weights @ (sign * centres.astype(float)))
 
     def trial(self, options: Options, progress: Progress) -> Scorer:
         proves = options.solver in ("auto", "sdca", "newton")
@@ -90,18 +159,22 @@ class FlatLearner(Learner):
         )
         result = fit(self.examples, rough, self._scorer, self._states, progress)
         self._states, self._scorer = result.sdca_states, None if result.all_sdca else result.scorer
-        return result.scorer
+        return self._shifted(result.scorer, -1)
 
-    def rehearsal(self, options: Options, progress: Progress) -> Scorer:
-        return fit(self.examples, replace(options, prove=False), None, {}, progress).scorer
+    def refit(self, options: Options, progress: Progress) -> Scorer:
+        result = fit(self.examples, replace(options, prove=False), None, {}, progress)
+        return self._shifted(result.scorer, -1)
 
     def fit(
-        self, options: Options, callbacks: Callbacks, start: Scorer | None = None
+        self, options: Options, callbacks: Callbacks, start: object = None
     ) -> tuple[Scorer, TrainingReport]:
-        folder = callbacks.checkpoint
+        folder, subset = callbacks.checkpoint, self.examples.subset
         checkpoint = Checkpoint(folder, self.examples, options) if folder else None
-        examples = _screened(self.examples, options)
-        first = start.over(examples.subset) if isinstance(start, Flat) else None
-        states = {} if options.early_stopping else self._states  # which holds out other rows
+        examples, first = _screened(self.examples, options), None
+        if isinstance(start, Flat):
+            first = self._shifted(start, 1, subset).over(examples.subset)
+        # Early stopping holds out other rows than the trial did.
+        states = start if isinstance(start, dict) and not options.early_stopping else {}
         result = fit(examples, options, first, states, callbacks.progress, checkpoint)
-        return replace(result.scorer, subset=examples.subset), result.report
+        scorer = replace(result.scorer, subset=examples.subset)
+        return self._shifted(scorer, -1, subset), result.report

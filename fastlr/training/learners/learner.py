@@ -4,15 +4,24 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import ClassVar
 
+from fastlr.data.corpus import Corpus
 from fastlr.errors import InputError
+from fastlr.featurisers.featuriser import Featuriser, Say
+from fastlr.kernels.simd import WIDTH
+from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.runtime.kinds import find_kind
 from fastlr.spec import limits
 from fastlr.spec.options import Options
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
+from fastlr.training.calibration import HeldOut
 from fastlr.training.callbacks import Callbacks, Progress
-from fastlr.training.examples import Examples
+from fastlr.training.examples import Examples, compacted
+from fastlr.training.splits import Fold, anchors_of, plan_folds
+
+_MOST_HELD_OUT = 30_000  # rows; more would not change the choice
+_MOST_SCORES = 4_000_000  # calibrating holds several float64 copies of them
 
 _FEW_LABELS, _MANY_LABELS = 256, 1000
 _LONG_EPOCH = 16e9  # nonzeros × labels; some seconds, and a fit with its search takes dozens
@@ -20,46 +29,67 @@ _ASK = "multi_class 'tree' (--multi-class tree)"
 
 
 class Learner(ABC):
-    """Fits scorers to one set of prepared examples. The C in its options is always a number."""
+    """Fits scorers to one set of examples, and says how its trials are sampled and judged.
+
+    The C in the options of its methods is always a number.
+    """
 
     kind: ClassVar[str]  # the name of its module, and the value of `Options.learner`
+    first_C: ClassVar[float] = 3.0  # where the search starts, for rows of length 1
+    held_out: ClassVar[type[HeldOut]] = HeldOut
+    needs_calibration: ClassVar[bool] = False  # on a matrix too, wherever rows are held out
+    # If so, even an idf that has seen the held-out rows would mislead its calibration.
+    leans_on_rare_features: ClassVar[bool] = False
 
-    def __init__(self, examples: Examples) -> None:
+    def __init__(self, examples: Examples, options: Options) -> None:
         self.examples = examples
 
-    def afresh(self) -> "Learner":
-        """One whose next trial does not start from the last."""
-        return type(self)(self.examples)
+    @classmethod
+    def decision(cls, examples: Examples, options: Options) -> Decision:
+        """Before any calibration."""
+        return examples.decision(options)
 
-    def sample(self, options: Options) -> Examples | None:
-        """A much smaller problem that is best at the same C, if there is one."""
+    @classmethod
+    def folds(cls, examples: Examples, options: Options) -> list[Fold]:
+        rows = min(_MOST_HELD_OUT, _MOST_SCORES / examples.outputs)
+        blocks = -(-examples.outputs // WIDTH)
+        return plan_folds(examples, rows, blocks, options.random_state, anchors_of(examples))
+
+    def fewer_classes(
+        self, whole: Examples, fold: Fold, options: Options
+    ) -> tuple[Examples, Fold] | None:
+        """A much smaller problem that is best at the same C, and its split, if there is one. This
+        learner has the training side of `whole` under `fold`."""
         return None
-
-    def warm_start(self) -> object:
-        """What a fit of these rows and a few more could take over from the last trial, or None."""
-        return None
-
-    def take_over(self, warm_start: object) -> None:  # noqa: B027
-        """For `fit`, at the C of that trial."""
 
     @abstractmethod
     def trial(self, options: Options, progress: Progress) -> Scorer:
         """A fit that is good enough to judge a C by, for rows with the examples' own features. It
         may start from the trial before it."""
 
-    def rehearsal(self, options: Options, progress: Progress) -> Scorer:
+    def forget_trials(self) -> None:  # noqa: B027
+        """The next trial is at a smaller C."""
+
+    def warm_start(self) -> object:
+        """What a fit of these rows and a few more can take over from the last trial, or None."""
+        return None
+
+    def refit(self, options: Options, progress: Progress) -> Scorer:
         """A trial that is as close to the optimum, and as pruned, as `fit` would leave it."""
         return self.trial(options, progress)
 
     @abstractmethod
     def fit(
-        self, options: Options, callbacks: Callbacks, start: Scorer | None = None
+        self, options: Options, callbacks: Callbacks, start: object = None
     ) -> tuple[Scorer, TrainingReport]:
-        """The fit to keep, for rows that still have the features outside `examples.subset`."""
+        """The fit to keep, for rows that still have the features outside `examples.subset`.
+
+        `start` is a scorer to begin from, or the `warm_start` of a trial at this C.
+        """
 
 
-def learner_for(examples: Examples, options: Options) -> Learner:
-    return find_kind(Learner, options.learner)(examples)
+def learner_for(options: Options) -> type[Learner]:
+    return find_kind(Learner, options.learner)
 
 
 def flat_is_slow(labels: int, nonzeros: float) -> bool:
@@ -74,21 +104,30 @@ def check_flat_limit(labels: int) -> None:
         )
 
 
-def settled(
-    plan: Plan, labels: int, callbacks: Callbacks, *, needs_tree: bool, may: bool = True
-) -> Plan:
-    """The plan of a tree if one is needed, `may` be taken, and was left open by the user."""
-    if not needs_tree or plan.options.is_tree:
+def _flat_is_too_large(corpus: Corpus, featuriser: Featuriser, plan: Plan) -> bool:
+    if len(corpus.classes) > limits.MOST_FLAT_CLASSES:
+        return True
+    if plan.most_weights(corpus.outputs):  # always, unless the rows are features already
+        return False
+    examples = Examples.of(corpus, corpus.data, featuriser)
+    may_be = examples.table_bytes > limits.LARGEST_MODEL
+    return may_be and compacted(examples).table_bytes > limits.LARGEST_MODEL
+
+
+def flat_or_tree(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Plan:
+    """The plan of a label tree, if one is needed and the user left that open. docs/many-labels.md
+    states the rule."""
+    if plan.options.is_tree:
         return plan
-    if may and plan.tree_options is not None:
+    labels, too_large = len(corpus.classes), _flat_is_too_large(corpus, featuriser, plan)
+    nonzeros = featuriser.nonzeros(corpus, plan) if _FEW_LABELS < labels <= _MANY_LABELS else 0
+    if not (too_large or flat_is_slow(labels, nonzeros)):
+        return plan
+    if plan.tree_options is not None and (too_large or plan.tree_if_slow):
         possible = labels <= limits.MOST_FLAT_CLASSES
         flat = "slow; multi_class 'ovr' (--multi-class ovr) fits one" if possible else "too large"
-        callbacks.say(
-            f"taking a label tree, since a flat model of {labels:,} labels would be {flat}"
-        )
+        say(f"taking a label tree, since a flat model of {labels:,} labels would be {flat}")
         return replace(plan, options=plan.tree_options)
     check_flat_limit(labels)
-    callbacks.say(
-        f"a flat model of {labels:,} labels is slow to train; a label tree is much quicker: {_ASK}"
-    )
+    say(f"a flat model of {labels:,} labels is slow to train; a label tree is much quicker: {_ASK}")
     return plan

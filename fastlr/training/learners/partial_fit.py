@@ -13,6 +13,7 @@ import numpy as np
 
 from fastlr.data.dataset import in_memory
 from fastlr.errors import InputError
+from fastlr.featurisers.featuriser import Matrix
 from fastlr.kernels.sgd_epoch import SMALLEST_AVERAGED_SCALE, SMALLEST_SCALE
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
@@ -288,4 +289,5 @@ def advance(
         solvers=(solver.name,),
         history=[*history, epoch],
     )
-    return Model(Streaming(stream, dtype), examples.classes, decision, report=report), stream
+    scorer, featuriser = Streaming(stream, dtype), Matrix(examples.n_features)
+    return Model(scorer, examples.classes, decision, featuriser, report=report), stream

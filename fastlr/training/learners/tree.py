@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from fastlr.kernels.tree_fit import Pruning
+from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.model.scorers.tree import Tree, TreeShape, Weights
 from fastlr.parts.batch import Batch
@@ -24,7 +25,9 @@ from fastlr.training.learners.checkpoint import Checkpoint
 from fastlr.training.learners.learner import Learner
 from fastlr.training.learners.tree_clusters import LabelSubset, Sizes, label_sizes, rows_with_labels
 from fastlr.training.learners.tree_nodes import Method, NodeFit, Outcome, node_weights
+from fastlr.training.learners.tree_ranking import Ranked
 from fastlr.training.learners.tree_schedule import Job, Schedule, TreeTraining
+from fastlr.training.splits import Fold, plan_folds
 
 _TRIAL_TOL = 3e-2
 _LEAST_FLOAT32_TOL = 1e-4
@@ -32,6 +35,8 @@ _UNPRUNED_WEIGHTS = 6_000_000  # a tree that cannot have more keeps them all, ex
 _PRUNING = Pruning(share=0.01, dropped_bits=16)
 _CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
 _REPORTS = 50
+_MOST_HELD_OUT = 10_000  # rows
+_BLOCKS = 8  # a tree costs about as much as this many blocks of a flat model
 _SAMPLED_ROWS, _FEWEST_SAMPLED_LEAVES, _SAMPLED_RUNS = 25_000, 4, 4
 
 
@@ -67,11 +72,25 @@ class _Tally:
 
 class TreeLearner(Learner):
     kind = "tree"
+    first_C = 30.0
+    held_out = Ranked
+    needs_calibration = leans_on_rare_features = True
 
-    def __init__(self, examples: Examples) -> None:
-        super().__init__(examples)
+    def __init__(self, examples: Examples, options: Options) -> None:
+        super().__init__(examples, options)
         self._shape = TreeShape.of(len(examples.classes))
         self._orders: dict[int, np.ndarray] = {}  # by their seeds
+
+    @classmethod
+    def decision(cls, examples: Examples, options: Options) -> Decision:
+        return Decision(
+            examples.multilabel, not examples.multilabel, of_logarithms=examples.multilabel
+        )
+
+    @classmethod
+    def folds(cls, examples: Examples, options: Options) -> list[Fold]:
+        """With no anchors, which would keep rare labels from being held out, and so bias τ."""
+        return plan_folds(examples, _MOST_HELD_OUT, _BLOCKS, options.random_state, None)
 
     @cached_property
     def _sizes(self) -> Sizes:
@@ -124,11 +143,10 @@ class TreeLearner(Learner):
     def _total_cost(self, options: Options) -> float:
         return options.cost * (self.examples.summary.total_weight or 1) * options.n_trees
 
-    def afresh(self) -> Learner:
-        return self  # trials share only their clusters
-
-    def sample(self, options: Options) -> Examples | None:
-        """A few runs of neighbouring leaves, with the rows that reach them."""
+    def fewer_classes(
+        self, whole: Examples, fold: Fold, options: Options
+    ) -> tuple[Examples, Fold] | None:
+        """A few runs of neighbouring leaves, with the training rows that reach them."""
         examples, leaves = self.examples, self._shape.levels[-2]
         count = max(
             leaves * _SAMPLED_ROWS // max(self._sizes.rows.sum(), 1), _FEWEST_SAMPLED_LEAVES
@@ -142,17 +160,17 @@ class TreeLearner(Learner):
         data = examples.data.store(
             _sampled, LabelSubset(labels, len(order)), examples.multilabel
         ).mixed()
-        return replace(examples, data=data, classes=examples.classes[labels])
+        return replace(examples, data=data, classes=examples.classes[labels]), fold.following()
 
     def trial(self, options: Options, progress: Progress) -> Scorer:
         rough = replace(options, tol=max(options.tol, _TRIAL_TOL), prove=False)
         return self._grow(rough, Callbacks(progress))[0]
 
-    def rehearsal(self, options: Options, progress: Progress) -> Scorer:
+    def refit(self, options: Options, progress: Progress) -> Scorer:
         return self._grow(options, Callbacks(progress))[0]
 
     def fit(
-        self, options: Options, callbacks: Callbacks, start: Scorer | None = None
+        self, options: Options, callbacks: Callbacks, start: object = None
     ) -> tuple[Scorer, TrainingReport]:
         started = time.perf_counter()
         tree, outcome = self._grow(options, callbacks)

@@ -1,6 +1,5 @@
 """Judging a label tree by where it ranks held-out labels, and choosing its τ and calibration."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,38 +24,35 @@ _WORTHWHILE = 0.01  # of the odds; a smaller gain may be noise, and τ blurs pro
 
 
 @dataclass(frozen=True)
-class Ranked:
-    """Some places of each row's shortlist, with τ = 0."""
+class Ranked(HeldOut):
+    """Some places of each row's shortlist, with τ = 0: the best ones, and a sample of the others.
 
-    scores: np.ndarray  # (rows, places)
-    log_rows: np.ndarray  # of the label in each place
-    truth: Labels  # their ids are places, or −1 for a label that has none
-    sample_weight: np.ndarray
-    stands_for: np.ndarray  # (places,): how many places of the whole shortlist
-    ids: np.ndarray  # the label in each place
-    labels: Labels  # their ids are classes
-    keys: np.ndarray
+    `scores` are (rows, places), and the ids of `labels` are places. A tree is always calibrated.
+    """
 
-    @staticmethod
-    def joined(parts: Sequence["Ranked"]) -> "Ranked":
-        return Ranked(
-            np.concatenate([part.scores for part in parts]),
-            np.concatenate([part.log_rows for part in parts]),
-            Labels.concatenate([part.truth for part in parts]),
-            np.concatenate([part.sample_weight for part in parts]),
-            parts[0].stands_for,
-            np.concatenate([part.ids for part in parts]),
-            Labels.concatenate([part.labels for part in parts]),
-            np.concatenate([part.keys for part in parts]),
-        )
+    log_rows: np.ndarray  # of the class in each place
+    ids: np.ndarray  # the class in each place
+    classes: Labels  # of the rows
+    stands_for: tuple[float, ...]  # for each place, how many of the whole shortlist
+
+    @classmethod
+    def of(
+        cls, rows: Batch, scorer: Tree, decision: Decision, calibrates: bool, threads: int
+    ) -> HeldOut:
+        runs = (rows.run(k, k + _ROWS_AT_ONCE) for k in range(0, len(rows), _ROWS_AT_ONCE))
+        return cls.concatenate([_ranked(run, scorer, decision, threads) for run in runs])
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return np.array(self.stands_for, np.float32)
 
     def _corrected(self, tau: float) -> np.ndarray:
         return self.scores - np.float32(tau) * self.log_rows
 
     def _odds_against(self, tau: float) -> float:
         """(1 − m) / m, where m is the mean of 1 / the rank of a row's first right label."""
-        scores, listed = self._corrected(tau), self.truth.ids >= 0
-        rows, places = self.truth.rows[listed], self.truth.ids[listed]
+        scores, listed = self._corrected(tau), self.labels.ids >= 0
+        rows, places = self.labels.rows[listed], self.labels.ids[listed]
         best = np.full(len(scores), -np.inf, np.float32)
         np.maximum.at(best, rows, scores[rows, places])
         ranks = 1 + np.count_nonzero(scores > best[:, None], axis=1)
@@ -78,11 +74,11 @@ class Ranked:
     def _temperature(self, scores: np.ndarray) -> float:
         """The scale at which best labels are as often right as they claim. The log loss would not
         do: it has no value for the rows whose label is new, or outside the beam."""
-        right, weights = self.truth.ids == scores.argmax(axis=1), self.sample_weight
+        right, weights = self.labels.ids == scores.argmax(axis=1), self.sample_weight
         scores = scores - scores.max(axis=1, keepdims=True)
 
         def confidence(log_scale: float) -> float:
-            sums = np.exp(scores * np.float32(np.exp(log_scale))) @ self.stands_for
+            sums = np.exp(scores * np.float32(np.exp(log_scale))) @ self._counts
             return float(np.average(1 / sums, weights=weights))
 
         trust = len(right) / (len(right) + PRIOR_ROWS)
@@ -93,25 +89,26 @@ class Ranked:
             log_scale += step if confidence(log_scale) < wanted else -step
         return float(np.exp(log_scale))
 
-    def _calibrated(self, decision: Decision) -> Decision:
-        scores = self._corrected(self.tau)
+    def calibrated(self) -> Decision:
+        scores, decision = self._corrected(self.tau), self.decision
         if not decision.multilabel:
             return replace(decision, scale=self._temperature(scores))
         best = scores[:, :_PLACES].astype(np.float64)
-        return HeldOut(best, self.truth, self.sample_weight, decision, self.keys).calibrated()
+        return HeldOut(
+            decision, True, best, self.labels, self.sample_weight, self.keys
+        ).calibrated()
 
     def calibrate(self, model: Model) -> Model:
         assert isinstance(model.scorer, Tree)
-        tree = replace(model.scorer, tau=self.tau)
-        return replace(model, scorer=tree, decision=self._calibrated(model.decision))
+        return super().calibrate(replace(model, scorer=replace(model.scorer, tau=self.tau)))
 
     def scored(self, model: Model) -> Scored:
         assert isinstance(model.scorer, Tree)
         scores = self._corrected(model.scorer.tau).astype(np.float64)
         scores[self.ids < 0] = NO_SCORE
-        scored = Scored.of(model, self.labels, Shortlist(scores, self.ids))
+        scored = Scored.of(model, self.classes, Shortlist(scores, self.ids))
         if scored.log_p is not None and not model.decision.multilabel:
-            totals = np.einsum("ij,j", np.exp(scored.log_p), self.stands_for)
+            totals = np.einsum("ij,j", np.exp(scored.log_p), self._counts)
             return scored._replace(log_p=scored.log_p - np.log(totals)[:, None])
         return scored
 
@@ -129,24 +126,21 @@ def _sampled(found: Shortlist) -> tuple[Shortlist, np.ndarray]:
     return Shortlist(found.scores[rows, places], found.classes_at(rows, places)), stands_for
 
 
-def _ranked(rows: Batch, tree: Tree, threads: int) -> Ranked:
+def _ranked(rows: Batch, tree: Tree, decision: Decision, threads: int) -> Ranked:
     found, stands_for = _sampled(tree.top(rows, 1, threads))
     assert found.ids is not None
     labels, scores = rows.known_labels, found.scores
     places = found.places_of(labels.rows, labels.ids)
     places[(places >= _PLACES) | (tree.label_rows[labels.ids] == 0)] = -1
     return Ranked(
-        np.maximum(scores, scores.max(axis=1, keepdims=True) + _FLOOR).astype(np.float32),
-        tree.log_rows[found.ids].astype(np.float32),
-        Labels(places, range(_PLACES), labels.counts),
-        rows.row_weights,
-        stands_for,
-        found.ids,
-        labels,
-        rows.row_keys,
+        decision,
+        calibrates=True,
+        scores=np.maximum(scores, scores.max(axis=1, keepdims=True) + _FLOOR).astype(np.float32),
+        labels=Labels(places, range(_PLACES), labels.counts),
+        sample_weight=rows.row_weights,
+        keys=rows.row_keys,
+        log_rows=tree.log_rows[found.ids].astype(np.float32),
+        ids=found.ids,
+        classes=labels,
+        stands_for=tuple(stands_for.tolist()),
     )
-
-
-def ranked(rows: Batch, tree: Tree, threads: int) -> list[Ranked]:
-    starts = range(0, len(rows), _ROWS_AT_ONCE)
-    return [_ranked(rows.run(k, k + _ROWS_AT_ONCE), tree, threads) for k in starts]

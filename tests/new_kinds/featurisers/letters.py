@@ -4,31 +4,31 @@ import numpy as np
 
 from fastlr.data.validation import validated
 from fastlr.featurisers.featuriser import Featuriser
+from fastlr.parts.records import TEXT_COLUMN
 
 
 @dataclass(frozen=True)
 class Letters(Featuriser):
     kind = "letters"
+    inputs = (TEXT_COLUMN,)
 
-    alphabet: str
+    alphabet: str = ""
 
     n_features = property(lambda self: len(self.alphabet))
 
-    def transform(self, records):
-        texts = map(records.texts.text, range(len(records)))
-        counts = np.array([list(map(text.count, self.alphabet)) for text in texts], np.float32)
-        metadata = {**records.metadata(), "columns": None}
-        return replace(validated(counts, 1, training=True), **metadata)
+    def tune(self, corpus, plan, loss):
+        def loss_of(letters):
+            return loss(letters.transform(corpus.sample))
 
-    def names(self, records, features):
+        return min((replace(self, alphabet=x) for x in ("xyz", "abcdef")), key=loss_of)
+
+    def count(self, part, notes):
+        texts = map(part.texts.text, range(len(part)))
+        counts = np.array([list(map(text.count, self.alphabet)) for text in texts], np.float32)
+        return validated(counts, 1, training=True).arrays
+
+    def names(self, data, features):
         return [self.alphabet[k] for k in features]
 
     def settings(self):
         return {"alphabet": self.alphabet}
-
-    def stored(self):
-        return {}
-
-    @classmethod
-    def restored(cls, settings, arrays):
-        return cls(**settings)

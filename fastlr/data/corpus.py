@@ -1,9 +1,11 @@
-"""From labels as they were typed to numbered classes, with a word on those that look wrong."""
+"""`Corpus`: the labelled rows to train on. Numbering their classes, and drawing samples of them."""
 
 import collections
+import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,56 @@ _LABELS_A_ROW = 4  # allowed for in multilabel data, before its labels look like
 _MOST_NAMED = 5
 _WELL_FILLED = 10  # rows of a class
 _FEWEST_SCORES = 6  # distinct labels that are neither whole nor half numbers
+_SAMPLED_ROWS, _SAMPLED_BYTES = 1 << 16, 24 << 20
+
+
+def lots(keys: np.ndarray) -> np.ndarray:
+    """A number in [0, 1) for each row. A sample of a share s is the rows whose lots are below s.
+
+    Folds go by the high bits of a key, so lots go by the low ones first.
+    """
+    return (keys << np.uint32(20) | keys >> np.uint32(12)) / 2.0**32
+
+
+def drawn(part: P, share: float) -> P:
+    """The rows of `part` that are in the sample of this share."""
+    return part if share >= 1 else part.take(lots(part.row_keys) < share)
+
+
+def power_of_two_share(*ratios: float) -> float:
+    """At most 1 and each ratio. Rounding keeps a few bytes more from changing the sample."""
+    return 2.0 ** math.floor(math.log2(min(1, *ratios)))
+
+
+@dataclass(frozen=True)
+class Corpus:
+    data: Dataset[Any]  # `Records`, or a `Batch` of features; label ids point into `classes`
+    classes: np.ndarray
+    multilabel: bool
+
+    @property
+    def binary(self) -> bool:
+        return len(self.classes) == 2 and not self.multilabel
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.binary else len(self.classes)
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """In rows and in bytes."""
+        return self.data.size()
+
+    @property
+    def sample_share(self) -> float:
+        rows, size = self.size
+        return power_of_two_share(_SAMPLED_ROWS / rows, _SAMPLED_BYTES / max(size, 1))
+
+    @cached_property
+    def sample(self) -> Any:
+        """Rows from all over the data, as one part in this process. Small data is all there."""
+        parts = list(self.data.each(drawn, self.sample_share))
+        return parts[0].concatenate(parts)
 
 
 def sort_classes(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +142,7 @@ def _warn_of_strays(sizes: collections.Counter[Any]) -> None:
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
-def _census(labels: Labels) -> tuple[dict[Any, int], int, int, bool]:
+def _label_counts(labels: Labels) -> tuple[dict[Any, int], int, int, bool]:
     sizes = np.bincount(labels.ids, minlength=len(labels.names)).tolist()
     unlabelled = int(np.count_nonzero(labels.per_row == 0))
     several = bool(labels.per_row.max(initial=0) > 1)
@@ -108,16 +160,16 @@ def _numbered(part: P, places: dict[Any, int], classes: int, multilabel: bool) -
     return replace(part, labels=replace(labels, counts=labels.per_row if multilabel else None))
 
 
-def number_classes(
-    data: Dataset[P], *, lists: bool, hint: str = ""
-) -> tuple[Dataset[P], np.ndarray, bool]:
-    """The data with label ids that point into the sorted classes, those, and whether it is
-    multilabel: if the labels came as `lists`, or any row has several. `hint` is for rows that
-    all lack a label."""
+def number_classes(data: Dataset[Any], *, lists: bool, hint: str = "") -> Corpus:
+    """Number the classes in sorted order, and warn of labels that look wrong.
+
+    The corpus is multilabel if the labels came as `lists`, or any row has several. `hint` is added
+    to the error for rows that all lack a label.
+    """
     names: collections.Counter[Any] = collections.Counter()
     rows = unlabelled = 0
     multilabel = lists
-    for found, count, missing, several in data.each_of_labels(_census):
+    for found, count, missing, several in data.each_of_labels(_label_counts):
         names.update(found)
         rows, unlabelled, multilabel = rows + count, unlabelled + missing, multilabel or several
     if not names:
@@ -140,4 +192,4 @@ def number_classes(
         _warn_of_scores(classes.tolist())
         _warn_of_strays(names)
     places = dict(zip(names, numbers.tolist(), strict=True))
-    return data.view(_numbered, places, len(classes), multilabel), classes, multilabel
+    return Corpus(data.view(_numbered, places, len(classes), multilabel), classes, multilabel)

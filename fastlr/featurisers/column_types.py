@@ -1,4 +1,4 @@
-"""The rule that gives a column its kind."""
+"""A column as the sample of a table shows it, and the rule that gives it its kind."""
 
 import re
 from functools import cached_property
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastlr.data import cell_values
+from fastlr.featurisers.association import is_unordered
 from fastlr.parts import columns
-from fastlr.parts.columns import Strings
-from fastlr.spec.fields import CATEGORY, DATE, IGNORE, NUMBER, TEXT, VECTOR
-from fastlr.training.whole_rows.evidence import is_unordered
+from fastlr.parts.columns import Strings, as_strings
+from fastlr.spec.layout import CATEGORY, DATE, IGNORE, NUMBER, TEXT, VECTOR
 
 BINS = 16
 _ROWS_A_BIN = 250  # with that many in each, there are twice as many bins
@@ -26,6 +26,8 @@ _CODE_WORDS = _ID_WORDS - {"index", "row"} | {"code", "zip", "zipcode", "postcod
 _TIME_WORDS = {"time", "timestamp", "date", "datetime", "created", "updated", "at", "utc", "ts"}
 _TEXT_WORDS = {"text", "title", "body", "subject", "message", "description", "review", "comment"}
 _WRITTEN_VECTOR = re.compile(r"[\[({]\s*[-+.\deE]+([\s,;]+[-+.\deE]+)+\s*[\])}]")
+_INTERVAL = re.compile(r"\{'left': .*, 'right': .*\}")  # as Arrow has the output of `pandas.cut`
+_DURATION = re.compile(cell_values.DURATION_PATTERN)
 _LEADING_ZERO = re.compile(r"0\d+")
 _SINCE_1990, _UNTIL_2100 = 6e8, 4e9
 
@@ -44,16 +46,53 @@ def knots_of(numbers: np.ndarray) -> np.ndarray:
     return np.append(edges, known[-1])
 
 
-class Column:
-    """In a sample of the rows. `labels` has a class for each."""
+def _spread(array: Any, filled: np.ndarray) -> list[str]:
+    """Some of the filled cells, from all over the column."""
+    rows, strings = np.flatnonzero(filled), Strings.from_arrow(array)
+    return [strings.text(row).strip() for row in rows[:: len(rows) // _LOOKED_AT + 1].tolist()]
 
-    def __init__(self, name: str, array: Any, labels: np.ndarray) -> None:
-        self.name, self.array, self.labels = name, array, labels
+
+class Column:
+    """`labels` has a class for each row of the sample. `kind` is the one that the user gave."""
+
+    def __init__(self, name: str, array: Any, labels: np.ndarray, kind: str | None = None) -> None:
+        self.name, self.array, self.labels, self._given = name, array, labels, kind
+        self._read: dict[str, tuple[cell_values.Values, str | None]] = {}
         self._words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
     @cached_property
+    def _written(self) -> Any:
+        return as_strings(self.array)
+
+    @cached_property
+    def is_duration(self) -> bool:
+        """Whether it holds durations or times of day. A few values with an odd one among them, such
+        as "30 days" and "1 year", are better left as they are."""
+        if self._given not in (None, NUMBER, CATEGORY):
+            return False
+        some = _spread(self._written, cell_values.hashes_of(self._written) != 0)
+        read = [cell for cell in some if (x := _DURATION.match(cell)) and x.lastindex]
+        is_varied = len(set(read)) > FEW_VALUES and len(read) >= _READABLE * len(some)
+        return is_varied or 0 < len(read) == len(some)
+
+    @cached_property
     def strings(self) -> Any:
-        return columns.as_strings(self.array)
+        read = cell_values.in_seconds if self.is_duration else cell_values.without_units
+        return read(self._written)
+
+    def read_as(self, kind: str) -> tuple[cell_values.Values, str | None]:
+        """The cells as numbers or as dates, and the spelling that they settle."""
+        if kind not in self._read:
+            read = cell_values.READERS[kind]
+            spelling = (found := read(self.strings)).spelling_in_training()
+            self._read[kind] = read(self.strings, spelling) if spelling else found, spelling
+        return self._read[kind]
+
+    def comparable(self, kind: str) -> np.ndarray | None:
+        """A hash or a number for each cell, for the kinds that have one."""
+        if kind in cell_values.READERS:
+            return self.read_as(kind)[0].numbers
+        return self.hashes if kind == CATEGORY else None
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -66,28 +105,19 @@ class Column:
         return self.hashes != 0
 
     @cached_property
-    def numbers(self) -> cell_values.Values:
-        return cell_values.numbers_of(self.strings)
-
-    @cached_property
-    def dates(self) -> cell_values.Values:
-        return cell_values.dates_of(self.strings)
-
-    @cached_property
     def distinct_share(self) -> float:
         return len(np.unique(self.hashes[self.filled])) / max(int(self.filled.sum()), 1)
 
     @cached_property
     def _some(self) -> list[str]:
-        rows, strings = np.flatnonzero(self.filled), Strings.from_arrow(self.strings)
-        return [strings.text(row).strip() for row in rows[:: len(rows) // _LOOKED_AT + 1].tolist()]
+        return _spread(self.strings, self.filled)
 
     def _mostly(self, holds: Any) -> bool:
         return sum(map(bool, map(holds, self._some))) > len(self._some) / 2
 
     def _is_readable(self, found: cell_values.Values) -> bool:
         """Among many values, a word or two such as "unknown" may stand in any number of cells."""
-        if found.strays <= (1 - _READABLE) * np.count_nonzero(self.filled):
+        if found.unread <= (1 - _READABLE) * np.count_nonzero(self.filled):
             return True
         is_read = ~np.isnan(found.numbers)
         words = np.unique(self.hashes[self.filled & ~is_read])
@@ -104,7 +134,7 @@ class Column:
 
     def _of_whole_numbers(self, whole: np.ndarray) -> str:
         if self._words & _TIME_WORDS:
-            seconds = self.dates.numbers[self.filled]
+            seconds = self.read_as(DATE)[0].numbers[self.filled]
             if ((seconds > _SINCE_1990) & (seconds < _UNTIL_2100)).mean() >= _READABLE:
                 return DATE
         if self.distinct_share >= _UNIQUE and len(whole) > BINS:
@@ -114,10 +144,12 @@ class Column:
         distinct = len(np.unique(whole))
         if distinct <= 2 or is_padded or self._words & _CODE_WORDS or self._is_spiky(whole):
             return CATEGORY
-        labels = self.labels[~np.isnan(self.numbers.numbers)]
+        labels = self.labels[~np.isnan(self.read_as(NUMBER)[0].numbers)]
         return CATEGORY if distinct > FEW_VALUES and is_unordered(whole, labels) else NUMBER
 
     def _of_words(self) -> str:
+        if self._mostly(_INTERVAL.fullmatch):
+            return CATEGORY
         words = np.mean([len(cell.split()) for cell in self._some])
         is_long = np.mean(list(map(len, self._some))) > _LONG_FOR_A_CATEGORY
         is_prose = self._mostly(lambda cell: " " in cell or max(cell) >= "\u0e00")
@@ -131,22 +163,24 @@ class Column:
         return IGNORE if self.distinct_share >= _UNIQUE else CATEGORY
 
     def kind_by_rule(self) -> tuple[str, str]:
-        """And why it is ignored, if it is."""
+        """The kind, and for a column that is ignored, why. docs/tables.md states the rule."""
         if not self.filled.any():
             return IGNORE, "empty"
         if columns.are_vectors(self.array):
             return VECTOR, ""
         if (self.hashes == self.hashes[0]).all():
             return IGNORE, "constant"
+        if self.is_duration:
+            return NUMBER, ""
         is_vector = self._mostly(_WRITTEN_VECTOR.fullmatch)
         if (
             is_vector
             and len({len(re.split(r"[\s,;]+", x.strip("[](){} "))) for x in self._some}) < 2
         ):
             return VECTOR, ""
-        if self._is_readable(self.numbers):
-            known = self.numbers.numbers[~np.isnan(self.numbers.numbers)]
+        if self._is_readable(self.read_as(NUMBER)[0]):
+            known = self.read_as(NUMBER)[0].numbers[~np.isnan(self.read_as(NUMBER)[0].numbers)]
             kind = NUMBER if (known % 1).any() else self._of_whole_numbers(known)
         else:
-            kind = DATE if self._is_readable(self.dates) else self._of_words()
+            kind = DATE if self._is_readable(self.read_as(DATE)[0]) else self._of_words()
         return kind, "an id" * (kind == IGNORE)

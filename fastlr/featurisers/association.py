@@ -1,0 +1,103 @@
+"""Tests of how a column's values go with the labels: whether they help to predict them, whether
+their order matters, and whether they give them away. Each row is judged by the other rows alone."""
+
+from typing import Any
+
+import numpy as np
+
+from fastlr.parts.labels import label_text
+
+_PRIOR_ROWS = 2, 10, 50
+_SURE = 3.0  # standard errors
+_FEWEST_ROWS = 30
+_MOST_MISSED = 0.02  # of what chance would miss
+_EXPECTED_CELLS = 10  # in a class that has none, for that to be no chance
+_MOST_NAMED = 3
+
+
+def _others(groups: np.ndarray) -> np.ndarray:
+    """For each row, how many others are in its group."""
+    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return sizes[places] - 1
+
+
+def _is_sure(gains: np.ndarray) -> bool:
+    return len(gains) > 1 and gains.mean() > _SURE * gains.std() / np.sqrt(len(gains)) + 1e-9
+
+
+def _pairs(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A number for each row's group and label."""
+    return np.unique(groups, return_inverse=True)[1] * (labels.max() + 1) + labels
+
+
+def is_predictive(groups: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the groups surely help to predict the labels."""
+    base = (_others(labels) + 0.5) / len(labels)
+    alike, total = _others(_pairs(groups, labels)), _others(groups)
+    return any(_is_sure(np.log((alike / base + prior) / (total + prior))) for prior in _PRIOR_ROWS)
+
+
+def is_unordered(numbers: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether two rows with one number surely share a label more often than two with neighbouring
+    numbers do."""
+    repeats = _others(numbers) > 0
+    if not repeats.any():
+        return False
+    numbers, labels = numbers[repeats], labels[repeats]
+    pairs, counts = np.unique(_pairs(numbers, labels), return_counts=True)
+    step = labels.max() + 1
+    sizes = np.bincount(places := pairs // step, counts)
+    within = np.bincount(places, counts * (counts - 1)) / (sizes * (sizes - 1))
+    following = np.searchsorted(pairs, pairs + step).clip(max=len(pairs) - 1)
+    shared = np.bincount(places, counts * counts[following] * (pairs[following] == pairs + step))
+    return _is_sure((within[:-1] + within[1:]) / 2 - shared[:-1] / (sizes[:-1] * sizes[1:]))
+
+
+def _missed_share(order: np.ndarray, labels: np.ndarray, is_tied: np.ndarray) -> float:
+    """How often a row's label is not that of the next in `order`, against how often chance has it
+    so. A row that is not tied to the next is left to chance."""
+    chance = 1 - ((np.bincount(labels) / len(labels)) ** 2).sum()
+    differs = labels[order][1:] != labels[order][:-1]
+    return float(np.where(is_tied, differs, chance).mean() / chance) if chance else 1.0
+
+
+def _only_in(marked: np.ndarray, labels: np.ndarray, least_rate: float) -> np.ndarray | None:
+    """The classes that have marked rows, if another surely lacks them."""
+    rows, counts = np.bincount(labels), np.bincount(labels, marked)
+    has = counts > 0
+    rate = counts.sum() / max(rows[has].sum(), 1)
+    is_usual = rate >= least_rate or (rate >= least_rate / 5 and rows[has].sum() <= len(labels) / 2)
+    is_sure = counts.sum() >= _EXPECTED_CELLS and (rows[~has] * rate >= _EXPECTED_CELLS).any()
+    return np.flatnonzero(has) if is_usual and is_sure else None
+
+
+def _listed(classes: np.ndarray) -> str:
+    names = [repr(label_text(name)) for name in classes[:_MOST_NAMED].tolist()]
+    return ", ".join(names) + f" and {len(classes) - len(names)} more" * (len(classes) > len(names))
+
+
+def _decides(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Hashes must be equal to count; numbers need only be near."""
+    # A file sorted by label would make neighbours of equal values agree.
+    order = np.random.default_rng(0).permutation(len(labels))
+    order = order[np.argsort(values[order], kind="stable")]
+    is_tied = (values[order][1:] == values[order][:-1]) | (values.dtype.kind == "f")
+    unavoidable = 2 * (labels.max() + 1) / len(labels)  # where one class gives way to the next
+    if values.dtype.kind != "f":
+        unavoidable = min(unavoidable, (~is_tied).mean() * 2)
+    return _missed_share(order, labels, is_tied) <= _MOST_MISSED + min(unavoidable, 0.15)
+
+
+def leak_in(filled: np.ndarray, values: Any, labels: np.ndarray, classes: np.ndarray) -> str | None:
+    """How a column gives the label away, in words, or None. `values` are its hashes or numbers, if
+    it has those."""
+    if len(labels) < _FEWEST_ROWS:
+        return None
+    if (some := _only_in(filled, labels, 0.5)) is not None:
+        return f"it is filled in only for {_listed(classes[some])}"
+    if values is not None and _decides(values, labels):
+        return "its value alone tells the label"
+    some = _only_in(~filled, labels, 0.5)
+    if some is not None and not filled[np.isin(labels, some)].any():
+        return f"it is empty only for {_listed(classes[some])}"
+    return None

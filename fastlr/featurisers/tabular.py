@@ -1,0 +1,470 @@
+"""The featurisers of a table's columns, but for texts, which `ngrams` has.
+
+A vector is a dense block of features. A category, number or date gives each row a few terms, and
+`Hashed` puts those of all such columns, and their pairs, into one block of buckets. Saved models
+depend on the hashes.
+"""
+
+import calendar
+import datetime
+import hashlib
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fastlr.data import cell_values
+from fastlr.data.cell_values import DECIMAL_POINT, IN_SECONDS, Values
+from fastlr.data.corpus import Corpus
+from fastlr.data.dataset import Dataset, LocalDataset, in_memory
+from fastlr.data.frequencies import document_frequencies
+from fastlr.data.subset import Subset
+from fastlr.errors import InputError
+from fastlr.featurisers.association import is_predictive
+from fastlr.featurisers.column_types import Column, knots_of
+from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
+from fastlr.parts.columns import Strings, as_strings
+from fastlr.parts.records import TEXT_COLUMN, Records
+from fastlr.spec.arrays import Rows, offsets
+from fastlr.spec.checks import require
+from fastlr.spec.layout import CATEGORY, DATE, NUMBER, VECTOR, check_kind
+from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
+from fastlr.spec.plan import Plan
+
+UNNAMED = "(a rare value)"
+_LONGEST_NAME = 60
+_CYCLES = "weekday", "month", "hour"
+_CYCLE_SHARE = 0.5  # of a date's weight
+_DOUBTED_WEIGHT = 0.4  # of a column that alone tells nothing; it may still, with others
+_MANY_ROWS = 1_000_000  # from here on, values of a single row cost too much room for what they tell
+_MARKS = 1 << 15  # few enough for a near cache; with 50 terms a row, 4% of rows share one
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column as a model uses it, and as the model file describes it."""
+
+    name: str
+    kind: str
+    weight: float = 1.0  # the value of its features; the length of a text's or a vector's
+    knots: tuple[float, ...] = ()  # of a number or date: the least, the bins' edges, the largest
+    spelling: str | None = None  # how training wrote its cells, where that can differ
+    cycles: tuple[str, ...] = ()  # of a date
+    centre: tuple[float, ...] = ()  # of a vector
+    spread: float = 1.0  # its mean distance from that
+
+    def __post_init__(self) -> None:
+        check_kind(self.name, self.kind)
+        numbers = self.weight, self.spread, *self.knots, *self.centre
+        is_sound = all(map(math.isfinite, numbers)) and self.spread > 0
+        is_sound &= (len(self.knots) > 1) == (self.kind in (NUMBER, DATE))
+        is_sound &= bool(self.centre) == (self.kind == VECTOR) and set(self.cycles) <= set(_CYCLES)
+        require(is_sound, "column", self.name, "described in full")
+
+    def strings(self, records: Records) -> Any:
+        """Its cells, as an Arrow array."""
+        array = records.columns.arrays[self.name]
+        if self.name == TEXT_COLUMN:
+            return array
+        read = cell_values.in_seconds if self.spelling == IN_SECONDS else cell_values.without_units
+        return read(as_strings(array))
+
+
+class Member(Featuriser):
+    """A featuriser that can be part of a `Union`."""
+
+    @property
+    @abstractmethod
+    def fields(self) -> Sequence[Field]: ...
+
+    @abstractmethod
+    def with_fields(self, change: Callable[[Field], Field]) -> Self: ...
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return [field.name for field in self.fields]
+
+    @property
+    def weight(self) -> float:
+        """What the union multiplies its features by."""
+        return 1.0
+
+    def keys(self, records: Records) -> np.ndarray:
+        """A hash of what makes two rows copies of each other, or 0."""
+        return np.zeros(len(records), np.uint32)
+
+
+class ColumnFeaturiser(Member):
+    """A member that has one column, and a block of features for it alone."""
+
+    field: Field
+
+    @property
+    def fields(self) -> Sequence[Field]:
+        return (self.field,)
+
+    def with_fields(self, change: Callable[[Field], Field]) -> Self:
+        return replace(self, field=change(self.field))  # type: ignore[type-var]
+
+    @property
+    def weight(self) -> float:
+        return self.field.weight
+
+
+@dataclass(frozen=True)
+class Vectors(ColumnFeaturiser):
+    """A dense block: each cell's numbers, centred, and scaled to a mean length of 1."""
+
+    field: Field
+
+    @staticmethod
+    def field_of(column: Column) -> Field:
+        lengths, numbers = cell_values.vectors_of(column.array)
+        size = int(np.bincount(lengths)[1:].argmax()) + 1 if lengths.any() else 1
+        rows = numbers[np.repeat(lengths == size, lengths)].reshape(-1, size).astype(np.float64)
+        if not len(rows := rows[np.isfinite(rows).all(axis=1)]):
+            raise InputError(
+                f"the column {column.name!r} has no lists of numbers, so it is no vector"
+            )
+        centre = rows.mean(axis=0)
+        spread = float(np.sqrt(((rows - centre) ** 2).sum(axis=1).mean())) or 1.0
+        return Field(column.name, VECTOR, centre=tuple(centre.tolist()), spread=spread)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.field.centre)
+
+    def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
+        return corpus.size[0] * self.n_features
+
+    def count(self, part: Records, notes: Notes) -> Rows:
+        field, size = self.field, self.n_features
+        lengths, numbers = cell_values.vectors_of(part.columns.arrays[field.name])
+        wrong, infinite = (lengths != size) & (lengths > 0), np.flatnonzero(~np.isfinite(numbers))
+        wrong[np.searchsorted(offsets(lengths), infinite, "right") - 1] = True
+        if wrong.any():
+            # Rows of a sample or a fold have keys, and no longer their numbers.
+            row = f"row {part.first_row + wrong.argmax() + 1}" if part.keys is None else "a cell"
+            raise InputError(
+                f"{row} of the column {field.name!r} is not a list of {size} finite numbers, as "
+                "the others are"
+            )
+        scaled = (numbers.reshape(-1, size) - np.array(field.centre)) / field.spread
+        indices = np.tile(np.arange(size, dtype=np.int32), len(scaled))
+        return Rows(offsets(lengths), indices, scaled.astype(np.float32).ravel())
+
+    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+        return [f"{self.field.name}[{number}]" for number in features.tolist()]
+
+
+class Term(NamedTuple):
+    """One hashed feature for each row."""
+
+    codes: np.ndarray  # uint64: equal for rows that share the feature
+    values: np.ndarray | float  # before the column's weight
+    name: Callable[[int], str]  # of a row's feature
+
+
+def _salt(*words: str) -> int:
+    digest = hashlib.sha256(" ".join(words).casefold().encode(errors="replace")).digest()
+    return int.from_bytes(digest[:8])
+
+
+def _salted(codes: np.ndarray, *words: str) -> np.ndarray:
+    return codes.astype(np.uint64, copy=False) ^ np.uint64(_salt(*words))
+
+
+@dataclass(frozen=True)
+class Encoder(ABC):
+    """Turns the cells of one column into terms."""
+
+    field: Field
+
+    @classmethod
+    @abstractmethod
+    def field_of(cls, column: Column) -> Field:
+        """What it learns from the sample."""
+
+    def adapted(self, first_rows: Records, notes: Notes) -> Field:
+        return self.field
+
+    @abstractmethod
+    def terms(self, records: Records, notes: Notes) -> list[Term]:
+        """The first is the one that can be crossed with another column's."""
+
+
+class Categories(Encoder):
+    @classmethod
+    def field_of(cls, column: Column) -> Field:
+        weight = 1.0 if is_predictive(column.hashes, column.labels) else _DOUBTED_WEIGHT
+        spelling = IN_SECONDS if column.is_duration else None
+        return Field(column.name, CATEGORY, weight, spelling=spelling)
+
+    def terms(self, records: Records, notes: Notes) -> list[Term]:
+        title, array = self.field.name, self.field.strings(records)
+        hashes = cell_values.hashes_of(array)
+
+        def name(row: int) -> str:
+            value = Strings.from_arrow(array).text(row).strip()[:_LONGEST_NAME]
+            return f"{title} = {value}" if hashes[row] else f"{title} is empty"
+
+        return [Term(_salted(hashes, title), 1.0, name)]
+
+
+class Numbers(Encoder):
+    """A bin, and the rank from −1 to 1."""
+
+    kind: ClassVar[str] = NUMBER
+    _words: ClassVar[tuple[str, str, str]] = "below", "up", "higher"
+    _example: ClassVar[str] = "1,234"
+    _guess: ClassVar[str] = (
+        "took the comma of {{}} numbers in the column {!r} to part thousands, as in 1,234; if it "
+        "is a decimal comma, write a point"
+    )
+
+    @classmethod
+    def field_of(cls, column: Column) -> Field:
+        found, spelling = column.read_as(cls.kind)
+        if np.isnan(found.numbers).all() and column.filled.any():
+            cell = column.strings[int(column.filled.argmax())].as_py()
+            raise InputError(
+                f"the column {column.name!r} has no {cls.kind}s; its first cell is {cell!r:.40}"
+            )
+        knots, cycles = tuple(knots_of(found.numbers).tolist()), cls._cycles(column)
+        spelling = IN_SECONDS if column.is_duration else spelling
+        field = Field(column.name, cls.kind, knots=knots, spelling=spelling, cycles=cycles)
+        bins, _ = cls(field)._binned(found.numbers)
+        helps = cycles or any(is_predictive(x, column.labels) for x in (bins, (bins + 3) // 4))
+        return field if helps else replace(field, weight=_DOUBTED_WEIGHT)
+
+    @staticmethod
+    def _cycles(column: Column) -> tuple[str, ...]:
+        return ()
+
+    def _values(self, records: Records) -> Values:
+        return cell_values.READERS[self.kind](self.field.strings(records), self.field.spelling)
+
+    def adapted(self, first_rows: Records, notes: Notes) -> Field:
+        field, found = self.field, self._values(first_rows)
+        spelling = found.spelling_of_new_rows()
+        if spelling in (None, field.spelling) or field.spelling == IN_SECONDS:
+            return field
+        # Typed numbers always show a point, which is no news unless other cells depend on it.
+        if field.spelling and (spelling != DECIMAL_POINT or found.open):
+            notes[
+                f"the column {field.name!r} had {_with(field.spelling)} in training, but is read "
+                f"with {_with(spelling)} here, as its first rows show"
+            ] = 1
+        return replace(field, spelling=spelling)
+
+    def _read(self, records: Records, notes: Notes) -> np.ndarray:
+        found, field = self._values(records), self.field
+        (usual, own), (other, strays) = found.shown.items()
+        cells = f"{{}} cells of the column {field.name!r}"
+        notes[f"{cells} are no {self.kind}s, and count as empty"] += found.unread
+        notes[self._guess.format(field.name)] += found.doubtful
+        if own or found.open or (field.spelling and other != DECIMAL_POINT):
+            notes[
+                f"{cells} have {_with(other)}, and are read so; those that could have either, "
+                f"such as {self._example}, are read with {_with(usual)}"
+            ] += strays
+        return found.numbers
+
+    def _binned(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from fastlr.kernels import cells
+
+        bins, ranks = np.empty(len(numbers), np.uint64), np.empty(len(numbers), np.float32)
+        cells.bin_values(numbers, np.array(self.field.knots), bins, ranks)
+        return bins, ranks
+
+    def _spelled(self, value: float) -> str:
+        if self.field.spelling == IN_SECONDS and 0 <= value < 1e13:
+            return str(datetime.timedelta(seconds=value))
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
+
+    def _bin_name(self, number: int) -> str:
+        """A bin has its lower edge, and not its upper."""
+        name, knots, (below, up, _) = self.field.name, self.field.knots, self._words
+        if not number:
+            return f"{name} is empty"
+        low, high = map(self._spelled, knots[number - 1 : number + 1])
+        if number == len(knots) - 1:
+            return f"{name} from {low} {up}"
+        return f"{name} {below} {high}" if number == 1 else f"{name} from {low} to {high}"
+
+    def _terms(self, numbers: np.ndarray) -> list[Term]:
+        name, (bins, ranks) = self.field.name, self._binned(numbers)
+        rising = f"{name}, the {self._words[2]} it is"
+        return [
+            Term(_salted(bins, name, "bin"), 1.0, lambda row: self._bin_name(int(bins[row]))),
+            Term(_salted(np.zeros_like(bins), name, "trend"), ranks, lambda row: rising),
+        ]
+
+    def terms(self, records: Records, notes: Notes) -> list[Term]:
+        return self._terms(self._read(records, notes))
+
+
+def _with(spelling: str) -> str:
+    return f"a {spelling}" if spelling.startswith("decimal") else f"the {spelling}"
+
+
+def _place_in(cycle: str, seconds: np.ndarray) -> np.ndarray:
+    """From 0: Monday, January, or the hour after midnight."""
+    whole = np.nan_to_num(seconds).astype(np.int64)
+    if cycle == "month":
+        return whole.astype("M8[s]").astype("M8[M]").astype(np.int64) % 12
+    return (whole // cell_values.DAY + 3) % 7 if cycle == "weekday" else whole // 3600 % 24
+
+
+class Dates(Numbers):
+    """As a number of seconds; and the weekday, month and hour, where those help."""
+
+    kind = DATE
+    _words = "before", "on", "later"
+    _example = "01/02/2024"
+    _guess = (
+        "took {{}} dates in the column {!r} to have the month first, as in 01/02/2024 for "
+        "2 January; to settle it, write them as 2024-01-02"
+    )
+
+    @staticmethod
+    def _cycles(column: Column) -> tuple[str, ...]:
+        seconds = column.read_as(DATE)[0].numbers
+        return tuple(x for x in _CYCLES if is_predictive(_place_in(x, seconds), column.labels))
+
+    def _spelled(self, value: float) -> str:
+        moment, knots = str(np.datetime64(int(value), "s")).replace("T", " "), self.field.knots
+        is_long = knots[-1] - knots[0] > 90 * cell_values.DAY
+        return moment[:10] if is_long else moment.removesuffix(" 00:00:00")
+
+    def _cycle_term(self, cycle: str, seconds: np.ndarray) -> Term:
+        title, places = self.field.name, _place_in(cycle, seconds)
+
+        def name(row: int) -> str:
+            if cycle == "hour":
+                return f"{title} between {places[row]}:00 and {places[row] + 1}:00"
+            if cycle == "month":
+                return f"{title} in {calendar.month_name[places[row] + 1]}"
+            return f"{title} on a {calendar.day_name[places[row]]}"
+
+        return Term(_salted(places, title, cycle), _CYCLE_SHARE * ~np.isnan(seconds), name)
+
+    def _terms(self, numbers: np.ndarray) -> list[Term]:
+        cycles = [self._cycle_term(cycle, numbers) for cycle in self.field.cycles]
+        return super()._terms(numbers) + cycles
+
+
+ENCODERS: dict[str, type[Encoder]] = {CATEGORY: Categories, NUMBER: Numbers, DATE: Dates}
+
+
+@dataclass(frozen=True)
+class Hashed(Member):
+    """The terms of all categories, numbers and dates, which share the buckets."""
+
+    columns: tuple[Field, ...]
+    pair_weight: float = 0.0  # of the feature that each pair of columns gets
+    vocabulary: Subset | None = None  # None keeps every bucket
+
+    @property
+    def fields(self) -> Sequence[Field]:
+        return self.columns
+
+    def with_fields(self, change: Callable[[Field], Field]) -> Self:
+        return replace(self, columns=tuple(map(change, self.columns)))
+
+    @property
+    def n_features(self) -> int:
+        return HASHED_FEATURES if self.vocabulary is None else len(self.vocabulary)
+
+    def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
+        return corpus.size[0] * 2 * len(self.columns)
+
+    def fit(self, data: Dataset[Records], plan: Plan, notes: Notes) -> Self:
+        if not self.columns:
+            return replace(self, vocabulary=Subset(np.zeros(0, np.int32), HASHED_FEATURES))
+        count = replace(self, vocabulary=None).count
+        frequencies, rows = document_frequencies(data, HASHED_FEATURES, count, notes)
+        return replace(self, vocabulary=Subset.where(frequencies > (rows >= _MANY_ROWS)))
+
+    def adapted(self, first_rows: Records, notes: Notes) -> Self:
+        return self.with_fields(lambda x: ENCODERS[x.kind](x).adapted(first_rows, notes))
+
+    def terms(self, records: Records, notes: Notes) -> list[list[Term]]:
+        """Of each column."""
+        return [ENCODERS[field.kind](field).terms(records, notes) for field in self.columns]
+
+    def _pairs(self, terms: list[list[Term]]) -> list[tuple[int, ...]]:
+        firsts = offsets(np.array([len(own) for own in terms], int))[:-1].tolist()
+        return list(itertools.combinations(firsts, 2)) if self.pair_weight else []
+
+    def _buckets(self, terms: list[list[Term]], rows: int, *, traced: bool = False) -> Rows:
+        """If `traced`, each row has an entry for each term and then for each pair."""
+        from fastlr.kernels import cells
+
+        flat = [
+            (x, field.weight) for own, field in zip(terms, self.columns, strict=True) for x in own
+        ]
+        codes, values = np.empty((len(flat), rows), np.uint64), np.empty((len(flat), rows), "f4")
+        for k, (term, weight) in enumerate(flat):
+            codes[k], values[k] = term.codes, 1 if traced else term.values * weight
+        pairs = np.array(self._pairs(terms), np.int64).reshape(-1, 2)
+        width = len(flat) + len(pairs)
+        room = rows * width + 1
+        out = Rows(np.empty(rows + 1, np.int64), np.empty(room, np.int32), np.empty(room, "f4"))
+        slots = np.empty(0 if traced else 64 << (width // 8).bit_length(), np.int64)
+        marks = np.zeros(_MARKS, np.uint16)
+        cells.hash_rows(codes, values, pairs, float(self.pair_weight), slots, marks, out)
+        return Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
+
+    def count_terms(self, terms: list[list[Term]], rows: int) -> Rows:
+        buckets = self._buckets(terms, rows)
+        return buckets if self.vocabulary is None else self.vocabulary.select_rows(buckets)
+
+    def count(self, part: Records, notes: Notes) -> Rows:
+        return self.count_terms(self.terms(part, notes), len(part))
+
+    def _spell(self, records: Records, wanted: np.ndarray) -> dict[int, str]:
+        terms = self.terms(records, Counter())
+        flat = [term for own in terms for term in own]
+        sources = [(k,) for k in range(len(flat))] + self._pairs(terms)
+        buckets = self._buckets(terms, len(records), traced=True).indices
+        entries = np.flatnonzero(np.isin(buckets, wanted))
+        found, firsts = np.unique(buckets[entries], return_index=True)
+        places = (divmod(entry, len(sources)) for entry in entries[firsts].tolist())
+        names = (" and ".join(flat[k].name(row) for k in sources[at]) for row, at in places)
+        return dict(zip(found.tolist(), names, strict=True))
+
+    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+        assert self.vocabulary is not None
+        wanted, spelled = self.vocabulary.ids[features], dict[int, str]()
+        if isinstance(data, LocalDataset):  # most are found in the first part
+            for _, part in data.parts():
+                if not len(left := wanted[~np.isin(wanted, list(spelled))]):
+                    break
+                spelled |= self._spell(part, left)
+        else:
+            for found in data.each(self._spell, wanted):
+                spelled = found | spelled
+        return [spelled.get(bucket, UNNAMED) for bucket in wanted.tolist()]
+
+    def training_names(self, corpus: Corpus, features: np.ndarray) -> list[str]:
+        is_large = corpus.size[0] >= _MANY_ROWS  # the few rare names would cost a whole pass
+        return self.names(in_memory([corpus.sample], 1) if is_large else corpus.data, features)
+
+    def exported(self) -> Exported:
+        def described(field: Field) -> dict[str, Any]:
+            salts = {x: _salt(field.name, x) for x in ("bin", "trend", *field.cycles)}
+            return {**asdict(field), "salts": {"": _salt(field.name), **salts}}
+
+        assert self.vocabulary is not None
+        facts = {
+            "coded": list(map(described, self.columns)),
+            "pair_weight": self.pair_weight,
+            "spare_bits": SPARE_HASH_BITS,
+        }
+        return facts, {"vocabulary": self.vocabulary.ids}

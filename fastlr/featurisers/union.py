@@ -1,0 +1,411 @@
+"""The features of a table: a union of the featurisers of its columns, side by side.
+
+Their order is each text, each vector, and then the hashed terms of the other columns. The union
+gives each column its kind and its weight. docs/tables.md states the rules.
+"""
+
+import functools
+import json
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fastlr.data.cell_values import DECIMAL_POINT
+from fastlr.data.corpus import Corpus, drawn, power_of_two_share
+from fastlr.data.dataset import Dataset, in_memory
+from fastlr.data.frequencies import Frequencies
+from fastlr.data.subset import Subset
+from fastlr.errors import DataWarning, InputError
+from fastlr.featurisers.association import leak_in
+from fastlr.featurisers.column_types import Column
+from fastlr.featurisers.featuriser import Exported, Featuriser, Loss, Notes, Say
+from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurisers.tabular import ENCODERS, Field, Hashed, Member, Vectors
+from fastlr.parts.batch import Batch
+from fastlr.parts.records import Records, row_records
+from fastlr.runtime import archive
+from fastlr.spec.arrays import Rows, offsets
+from fastlr.spec.checks import parse
+from fastlr.spec.layout import CATEGORY, DATE, IGNORE, KINDS, NUMBER, TEXT, VECTOR
+from fastlr.spec.limits import FIRST_ROWS, HASHED_FEATURES
+from fastlr.spec.plan import WORTHWHILE, Plan
+
+_MOST_LISTED = 40
+_MOSTLY_DISTINCT = 0.5
+_TUNED_NONZEROS = 12_000_000
+_MOST_CROSSED, _MOST_PAIRS = 24, 500_000_000  # columns; pairs in all rows
+_BESIDE_TEXT, _FEW_COLUMNS = 0.25, 8
+_PAIR_SHARE = 0.5  # of a column's weight
+_STEP, _MOST_STEPS = 2.5, 2
+_MOST_OWN_GROUPS = 3  # texts or vectors that are weighed one by one
+
+
+def _field_of(column: Column, kind: str, corpus: Corpus) -> Field:
+    """Warns if the column gives the label away."""
+    if kind == IGNORE:
+        return Field(column.name, kind)
+    learner: Any = Vectors if kind == VECTOR else ENCODERS.get(kind)
+    field = Field(column.name, kind) if learner is None else learner.field_of(column)
+    if not corpus.multilabel and (
+        how := leak_in(column.filled, column.comparable(kind), column.labels, corpus.classes)
+    ):
+        warnings.warn(
+            f"the column {column.name!r} may give the label away: {how}. If new rows will not have "
+            f"that, leave it out, as --column '{column.name}=ignore' does",
+            DataWarning,
+            stacklevel=2,
+        )
+    return field
+
+
+def _account(fields: Sequence[Field], reasons: Sequence[str]) -> str:
+    """The columns of each kind, in words."""
+    said: dict[str, list[str]] = {kind: [] for kind in KINDS}
+    for field, why in zip(fields, reasons, strict=True):
+        remark = why or (field.spelling != DECIMAL_POINT and field.spelling)
+        said[field.kind].append(repr(field.name) + f" ({remark})" * bool(remark))
+    return "; ".join(
+        f"{kind}: {', '.join(names[:_MOST_LISTED])}"
+        + f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
+        for kind, names in said.items()
+        if names
+    )
+
+
+def _of_kind(fields: Sequence[Field], *kinds: str) -> list[Field]:
+    return [field for field in fields if field.kind in kinds]
+
+
+@dataclass(frozen=True)
+class Union(Featuriser):
+    kind = "union"
+
+    columns: tuple[tuple[str, str | None], ...]  # names and kinds; None is still to be decided
+    blocks: tuple[Member, ...] = ()  # of each text, and then of each vector
+    hashed: Hashed = Hashed(())
+    is_keyed_by_texts: bool = False  # in training
+
+    @classmethod
+    def _of(cls, fields: Sequence[Field], texts: Sequence[Ngrams], **hashed: Any) -> Self:
+        return cls(
+            tuple((field.name, field.kind) for field in fields),
+            (*texts, *map(Vectors, _of_kind(fields, VECTOR))),
+            Hashed(tuple(_of_kind(fields, *ENCODERS)), **hashed),
+        )
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        """In the order of their features."""
+        return (*self.blocks, self.hashed)
+
+    def _with_members(self, members: Any) -> Self:
+        *blocks, hashed = members
+        return replace(self, blocks=tuple(blocks), hashed=hashed)
+
+    @property
+    def fields(self) -> list[Field]:
+        """Of all columns, in their order."""
+        used = {field.name: field for member in self.members for field in member.fields}
+        return [used.get(name) or Field(name, IGNORE) for name, _ in self.columns]
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """Where the features of each member start, and where the last end."""
+        return offsets(np.array([member.n_features for member in self.members])).tolist()
+
+    def _spans(self) -> Iterator[tuple[Member, int, int]]:
+        return zip(self.members, self.edges, self.edges[1:], strict=False)
+
+    @property
+    def n_features(self) -> int:
+        return self.edges[-1]
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return [name for name, _ in self.columns]
+
+    @property
+    def text_columns(self) -> Sequence[str]:
+        return [name for member in self.members for name in member.text_columns]
+
+    @property
+    def kinds(self) -> dict[str, str | None]:
+        return dict(self.columns)
+
+    def typed_row(self, text: str) -> Records:
+        try:
+            row = dict(**json.loads(text))
+        except (ValueError, TypeError) as error:
+            some = [name for name, kind in self.columns if kind != IGNORE][:3]
+            example = json.dumps(dict.fromkeys(some, "…"), ensure_ascii=False)
+            raise InputError(f"this model takes whole rows; give one as JSON: {example}") from error
+        return row_records(row, self.kinds)
+
+    # Learning
+
+    def decide(self, corpus: Corpus, plan: Plan, say: Say) -> Self:
+        sample, fields, reasons = corpus.sample, [], []
+        # A row with several labels stands for its first, and one with none for a class of its own.
+        labels = np.full(len(sample), len(corpus.classes))
+        np.minimum.at(labels, sample.labels.rows, sample.labels.ids)
+        for name, given in self.columns:
+            column = Column(name, sample.columns.arrays.get(name), labels, given)
+            kind, why = (given, "") if given else column.kind_by_rule()
+            fields.append(_field_of(column, kind, corpus))
+            reasons.append(why)
+        account = _account(fields, reasons)
+        if len(_of_kind(fields, IGNORE)) == len(fields):
+            raise InputError(
+                f"no column is left to learn from ({account}); give one a kind with --column"
+            )
+        say(f"{account}. --column NAME=KIND changes one")
+        texts = [Ngrams(field=x).decide(corpus, plan, say) for x in _of_kind(fields, TEXT)]
+        union = self._of(fields, texts)._with_first_weights()
+        distinct = len(np.unique(union._text_keys(sample)))
+        is_alone = len(union.hashed.columns) + len(union.blocks) == len(texts)
+        return replace(
+            union, is_keyed_by_texts=is_alone or distinct > _MOSTLY_DISTINCT * len(sample)
+        )
+
+    def _scaled(self, fields: Sequence[Field], factor: float) -> Self:
+        names = {field.name for field in fields}
+
+        def scaled(field: Field) -> Field:
+            return replace(field, weight=field.weight * factor) if field.name in names else field
+
+        return self._with_members(member.with_fields(scaled) for member in self.members)
+
+    def _with_first_weights(self) -> Self:
+        """Beside a text of length 1, the other columns start small. Alone, they share that."""
+        weight = 1 / math.sqrt(max(len(self.hashed.columns), 1))
+        if self.blocks:
+            weight = _BESIDE_TEXT * min(1, weight * math.sqrt(_FEW_COLUMNS))
+        return self._scaled(self.hashed.columns, weight)
+
+    def _with_pair_weight(self, weight: float) -> Self:
+        return replace(self, hashed=replace(self.hashed, pair_weight=weight))
+
+    def _groups(self) -> Iterator[list[Field]]:
+        """The columns whose weights move together."""
+        for kind in TEXT, VECTOR:
+            fields = _of_kind(self.fields, kind)
+            yield from [[x] for x in fields] if len(fields) <= _MOST_OWN_GROUPS else [fields]
+        yield from filter(None, (_of_kind(self.fields, *x) for x in ([CATEGORY], [NUMBER, DATE])))
+
+    def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
+        return sum(member.nonzeros(corpus, plan) for member in self.members)
+
+    def tune(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
+        """Cross the columns if that helps, and then move the weight of each group of them."""
+        share = corpus.sample_share
+        share *= power_of_two_share(_TUNED_NONZEROS / max(self.nonzeros(corpus, plan) * share, 1))
+        sample, coded = drawn(corpus.sample, share), self.hashed.columns
+        if len(np.unique(sample.labels.ids)) < 2 or len(self.blocks) + len(coded) < 2:
+            return self
+        search = _WeightSearch(self, self._keyed(sample), corpus.data.threads, plan, loss)
+        pairs = corpus.size[0] * math.comb(len(coded), 2)
+        if len(coded) <= _MOST_CROSSED and 0 < pairs <= _MOST_PAIRS:
+            weight = _PAIR_SHARE * max(field.weight for field in coded)
+            if search.takes(self._with_pair_weight(weight)):
+                search.walk(lambda x: x._with_pair_weight(x.hashed.pair_weight * _STEP))
+        for group in list(self._groups())[1:]:  # only ratios count, since C sets the scale
+            for factor in 1 / _STEP, _STEP:
+                if search.walk(functools.partial(Union._scaled, fields=group, factor=factor)):
+                    break
+        return search.best
+
+    def fit(self, data: Dataset[Records], plan: Plan, notes: Notes) -> Self:
+        return self._with_members(member.fit(data, plan, notes) for member in self.members)
+
+    def _text_keys(self, records: Records) -> np.ndarray:
+        keys = np.zeros(len(records), np.uint32)
+        for member in self.blocks:
+            keys = keys * np.uint32(3) + member.keys(records)
+        return keys
+
+    def _keyed(self, records: Records) -> Records:
+        """So that no text is on both sides of a split. Texts that repeat a lot beside other columns
+        are more like categories, and would make poor splits."""
+        if not self.is_keyed_by_texts:
+            return records
+        keys = self._text_keys(records)
+        return replace(records, keys=np.where(keys == 0, records.row_keys, keys))
+
+    def count_batch(self, part: Records) -> Batch:
+        return super().count_batch(self._keyed(part))
+
+    def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
+        """All members change together."""
+        each = [member.weightings(plan, binary=binary) for member in self.members]
+        count = max(map(len, each))
+        return [self._with_members(own[k % len(own)] for own in each) for k in range(count)]
+
+    @property
+    def uses_labels(self) -> bool:
+        return any(member.uses_labels for member in self.members)
+
+    def fit_factors(self, frequencies: Frequencies) -> Self:
+        fitted = [x.fit_factors(frequencies.of_features(*span)) for x, *span in self._spans()]
+        is_same = all(a is b for a, b in zip(fitted, self.members, strict=True))
+        return self if is_same else self._with_members(fitted)
+
+    # Making features
+
+    def adapted(self, first_rows: Records, notes: Notes) -> Self:
+        first_rows = first_rows.run(0, FIRST_ROWS)
+        return self._with_members(member.adapted(first_rows, notes) for member in self.members)
+
+    def join(self, blocks: Sequence[Rows], *, weighted: bool = True) -> Rows:
+        """The members' rows side by side."""
+        from fastlr.kernels import cells
+
+        if not self.blocks:
+            return blocks[0]
+        indptr = np.sum([rows.indptr for rows in blocks], axis=0)
+        out = Rows(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32))
+        ends = indptr[:-1].copy()
+        for rows, (member, first, _) in zip(blocks, self._spans(), strict=True):
+            factor = float(member.weight) if weighted else 1.0
+            cells.append_features(rows.as_input(), first, factor, ends, out)
+        return out
+
+    def _split(self, rows: Rows) -> Iterator[Rows]:
+        """What `join` put together."""
+        from fastlr.kernels import cells
+
+        starts = rows.indptr[:-1].copy()
+        for _, first, end in self._spans():
+            out = Rows(*map(np.empty_like, rows))  # pages that stay untouched cost nothing
+            cells.take_features(rows.as_input(), first, end, starts, out)
+            yield Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
+
+    def count(self, part: Records, notes: Notes) -> Rows:
+        return self.join([member.count(part, notes) for member in self.members], weighted=False)
+
+    @property
+    def weighs(self) -> bool:
+        return any(member.weighs or member.weight != 1 for member in self.members)
+
+    def weigh(self, counts: Rows, threads: int = 1) -> Rows:
+        pairs = zip(self.members, self._split(counts), strict=True)
+        return self.join([member.weigh(own, threads) for member, own in pairs])
+
+    def features(self, part: Records, notes: Notes) -> Rows:
+        return self.join([member.features(part, notes) for member in self.members])
+
+    # Describing and storing it
+
+    def _named(self, features: np.ndarray, names: Callable[[Member, np.ndarray], Any]) -> list[str]:
+        found: list[str] = []
+        for member, first, end in self._spans():
+            own = features[slice(*np.searchsorted(features, [first, end]))] - first
+            found += names(member, own) if len(own) else []
+        return found
+
+    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+        return self._named(features, lambda member, own: member.names(data, own))
+
+    def training_names(self, corpus: Corpus, features: np.ndarray) -> list[str]:
+        return self._named(features, lambda member, own: member.training_names(corpus, own))
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "vectorizer": None,
+            "columns": self.kinds,
+            "column_weights": {x.name: x.weight for x in self.fields if x.kind != IGNORE},
+            "pair_weight": self.hashed.pair_weight,
+        }
+
+    @property
+    def _texts(self) -> Sequence[Member]:
+        return self.blocks[: len(self.text_columns)]
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "fields": list(map(asdict, self.fields)),
+            "texts": [text.settings() for text in self._texts],
+            "pair_weight": self.hashed.pair_weight,
+        }
+
+    def stored(self) -> archive.Arrays:
+        assert self.hashed.vocabulary is not None
+        arrays = _prefixed([text.stored() for text in self._texts])
+        return {**arrays, "vocabulary": self.hashed.vocabulary.gaps()}
+
+    @classmethod
+    def restored(cls, settings: Any, arrays: archive.Arrays) -> Self:
+        def text(number: int, field: Field) -> Ngrams:
+            prefix = f"text{number}."
+            own = {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
+            return replace(Ngrams.restored(settings["texts"][number], own), field=field)
+
+        fields = parse(tuple[Field, ...], settings["fields"], "recipe.fields")
+        pair_weight = parse(float, settings["pair_weight"], "recipe.pair_weight")
+        vocabulary = Subset.from_gaps(arrays, "vocabulary", HASHED_FEATURES)
+        texts = _of_kind(fields, TEXT)
+        archive.check(len(settings["texts"]) == len(texts) and np.isfinite(pair_weight), "recipe")
+        archive.check(vocabulary is not None, "vocabulary")
+        ngrams = [text(*each) for each in enumerate(texts)]
+        return cls._of(fields, ngrams, pair_weight=pair_weight, vocabulary=vocabulary)
+
+    def exported(self) -> Exported:
+        texts, (facts, arrays) = [text.exported() for text in self._texts], self.hashed.exported()
+        facts |= {
+            "blocks": [asdict(field) for member in self.blocks for field in member.fields],
+            "texts": [own for own, _ in texts],
+            "edges": self.edges,
+        }
+        return facts, arrays | _prefixed([own for _, own in texts])
+
+
+def _prefixed(texts: Sequence[archive.Arrays]) -> archive.Arrays:
+    return {f"text{k}.{name}": x for k, arrays in enumerate(texts) for name, x in arrays.items()}
+
+
+class _WeightSearch:
+    """Tries other weights for a union on a sample, whose cells are read only once."""
+
+    def __init__(self, union: Union, sample: Records, threads: int, plan: Plan, loss: Loss) -> None:
+        self._sample, self._loss = sample, loss
+        data = in_memory(sample.runs(), threads)
+        self._blocks, self._rows = [], []
+        for member in union.blocks:
+            fitted, counts = member.fit_count(data, plan, Counter())
+            self._blocks.append(fitted)
+            self._rows.append(Batch.concatenate(list(counts.each(fitted.weigh_batch))).arrays)
+        self._terms = union.hashed.terms(sample, Counter())
+        self._vocabularies: dict[bool, Subset] = {}  # with pairs and without
+        self.best: Any = union
+        self._least = self._loss_of(union)
+
+    def _loss_of(self, union: Union) -> float:
+        hashed, is_crossed = union.hashed, bool(union.hashed.pair_weight)
+        buckets = hashed.count_terms(self._terms, len(self._sample))
+        if is_crossed not in self._vocabularies:
+            ids, _ = np.unique(buckets.indices, return_counts=True)  # sorts; its hashing is slower
+            self._vocabularies[is_crossed] = Subset(ids, HASHED_FEATURES)
+        vocabulary, fields = self._vocabularies[is_crossed], {x.name: x for x in union.fields}
+        blocks = [member.with_fields(lambda x: fields[x.name]) for member in self._blocks]
+        fitted = union._with_members([*blocks, replace(hashed, vocabulary=vocabulary)])
+        rows = fitted.join([*self._rows, vocabulary.select_rows(buckets)])
+        return self._loss(Batch.of(self._sample, rows, fitted.n_features, columns=None))
+
+    def takes(self, union: Union) -> bool:
+        loss = self._loss_of(union)
+        is_better = loss < self._least * (1 - WORTHWHILE)
+        if is_better:
+            self.best, self._least = union, loss
+        return is_better
+
+    def walk(self, step: Callable[[Any], Union]) -> bool:
+        """Take `step` from the best while that gains. Returns whether it did at all."""
+        steps = 0
+        while steps < _MOST_STEPS and self.takes(step(self.best)):
+            steps += 1
+        return steps > 0
