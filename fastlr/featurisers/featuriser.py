@@ -130,9 +130,13 @@ class Featuriser(ABC):
         others = None if part.columns is None else part.columns.without(self.inputs)
         return Batch.of(part, rows, self.n_features, columns=others)
 
+    def keyed(self, part: Any) -> Any:
+        """With the keys by which its rows are sampled and held out."""
+        return part
+
     def count_batch(self, part: Any) -> Batch:
         """For training."""
-        return self._as_batch(part, self.count(part, Counter()))
+        return self._as_batch(self.keyed(part), self.count(part, Counter()))
 
     def weigh_batch(self, counts: Batch, threads: int = 1) -> Batch:
         return Batch.of(counts, self.weigh(counts.arrays, threads), counts.n_features)

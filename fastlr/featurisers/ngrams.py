@@ -141,17 +141,13 @@ class Ngrams(ColumnFeaturiser):
         assert ngrams.vocabulary is not None
         return ngrams, counts.store(ngrams.vocabulary.select)
 
-    def keys(self, records: Records) -> np.ndarray:
-        """A hash of each text, and 0 for an empty one."""
+    def keyed(self, part: Records) -> Records:
+        """So that the order of a file changes nothing, and no text is on both sides of a split."""
         from fastlr.kernels.hashing import crc32
 
-        texts, keys = self._texts(records), np.empty(len(records), np.uint32)
+        texts, keys = self._texts(part), np.empty(len(part), np.uint32)
         crc32(texts.utf8, texts.indptr, keys)
-        return keys
-
-    def count_batch(self, part: Records) -> Batch:
-        """Keyed by the texts, so that no text is on both sides of a split."""
-        return replace(super().count_batch(part), keys=self.keys(part))
+        return replace(part, keys=keys)
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
         if plan.recipe or not binary:

@@ -94,10 +94,6 @@ class Member(Featuriser):
         """What the union multiplies its features by."""
         return 1.0
 
-    def keys(self, records: Records) -> np.ndarray:
-        """A hash of what makes two rows copies of each other, or 0."""
-        return np.zeros(len(records), np.uint32)
-
 
 class ColumnFeaturiser(Member):
     """A member that has one column, and a block of features for it alone."""

@@ -9,14 +9,14 @@ import json
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from fastlr.data.cell_values import DECIMAL_POINT
+from fastlr.data.cell_values import DECIMAL_POINT, hashes_of
 from fastlr.data.corpus import Corpus, drawn, power_of_two_share
 from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.frequencies import Frequencies
@@ -167,11 +167,8 @@ class Union(Featuriser):
         say(f"{account}. --column NAME=KIND changes one")
         texts = [Ngrams(field=x).decide(corpus, plan, say) for x in _of_kind(fields, TEXT)]
         union = self._of(fields, texts)._with_first_weights()
-        distinct = len(np.unique(union._text_keys(sample)))
-        is_alone = len(union.hashed.columns) + len(union.blocks) == len(texts)
-        return replace(
-            union, is_keyed_by_texts=is_alone or distinct > _MOSTLY_DISTINCT * len(sample)
-        )
+        distinct = len(np.unique(union._text_hashes(sample)))
+        return replace(union, is_keyed_by_texts=distinct > _MOSTLY_DISTINCT * len(sample))
 
     def _scaled(self, fields: Sequence[Field], factor: float) -> Self:
         names = {field.name for field in fields}
@@ -208,7 +205,7 @@ class Union(Featuriser):
         sample, coded = drawn(corpus.sample, share), self.hashed.columns
         if len(np.unique(sample.labels.ids)) < 2 or len(self.blocks) + len(coded) < 2:
             return self
-        search = _WeightSearch(self, self._keyed(sample), corpus.data.threads, plan, loss)
+        search = _WeightSearch(self, self.keyed(sample), corpus.data.threads, plan, loss)
         pairs = corpus.size[0] * math.comb(len(coded), 2)
         if len(coded) <= _MOST_CROSSED and 0 < pairs <= _MOST_PAIRS:
             weight = _PAIR_SHARE * max(field.weight for field in coded)
@@ -223,22 +220,20 @@ class Union(Featuriser):
     def fit(self, data: Dataset[Records], plan: Plan, notes: Notes) -> Self:
         return self._with_members(member.fit(data, plan, notes) for member in self.members)
 
-    def _text_keys(self, records: Records) -> np.ndarray:
-        keys = np.zeros(len(records), np.uint32)
-        for member in self.blocks:
-            keys = keys * np.uint32(3) + member.keys(records)
-        return keys
+    def _text_hashes(self, records: Records) -> np.ndarray:
+        hashes = [hashes_of(field.strings(records)) for field in _of_kind(self.fields, TEXT)]
+        return np.bitwise_xor.reduce([np.zeros(len(records), np.uint64), *hashes])
 
-    def _keyed(self, records: Records) -> Records:
-        """So that no text is on both sides of a split. Texts that repeat a lot beside other columns
-        are more like categories, and would make poor splits."""
+    def keyed(self, part: Records) -> Records:
+        """So that no text is on both sides of a split. Texts that repeat a lot are more like
+        categories, and would make poor splits."""
+        if len(self.blocks) == 1 and not self.hashed.columns:
+            return self.blocks[0].keyed(part)
         if not self.is_keyed_by_texts:
-            return records
-        keys = self._text_keys(records)
-        return replace(records, keys=np.where(keys == 0, records.row_keys, keys))
-
-    def count_batch(self, part: Records) -> Batch:
-        return super().count_batch(self._keyed(part))
+            return part
+        hashes = self._text_hashes(part)
+        keys = (hashes * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)).astype(np.uint32)
+        return replace(part, keys=np.where(hashes == 0, part.row_keys, keys))
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
         """All members change together."""
@@ -261,19 +256,22 @@ class Union(Featuriser):
         first_rows = first_rows.run(0, FIRST_ROWS)
         return self._with_members(member.adapted(first_rows, notes) for member in self.members)
 
-    def join(self, blocks: Sequence[Rows], *, weighted: bool = True) -> Rows:
-        """The members' rows side by side."""
+    def _fill(self, out: Rows, blocks: Iterable[Rows], *, weighted: bool = True) -> Rows:
         from fastlr.kernels import cells
 
-        if not self.blocks:
-            return blocks[0]
-        indptr = np.sum([rows.indptr for rows in blocks], axis=0)
-        out = Rows(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32))
-        ends = indptr[:-1].copy()
+        ends = out.indptr[:-1].copy()
         for rows, (member, first, _) in zip(blocks, self._spans(), strict=True):
             factor = float(member.weight) if weighted else 1.0
             cells.append_features(rows.as_input(), first, factor, ends, out)
         return out
+
+    def join(self, blocks: Sequence[Rows], *, weighted: bool = True) -> Rows:
+        """The members' rows side by side."""
+        if not self.blocks:
+            return blocks[0]
+        indptr = np.sum([rows.indptr for rows in blocks], axis=0)
+        out = Rows(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32))
+        return self._fill(out, blocks, weighted=weighted)
 
     def _split(self, rows: Rows) -> Iterator[Rows]:
         """What `join` put together."""
@@ -294,7 +292,9 @@ class Union(Featuriser):
 
     def weigh(self, counts: Rows, threads: int = 1) -> Rows:
         pairs = zip(self.members, self._split(counts), strict=True)
-        return self.join([member.weigh(own, threads) for member, own in pairs])
+        out = Rows(counts.indptr.copy(), np.empty(0, np.int32), np.empty_like(counts.values))
+        self._fill(out, (member.weigh(own, threads) for member, own in pairs))
+        return counts._replace(values=out.values)
 
     def features(self, part: Records, notes: Notes) -> Rows:
         return self.join([member.features(part, notes) for member in self.members])

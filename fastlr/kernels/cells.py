@@ -264,11 +264,14 @@ def hash_rows(
 
 @kernel
 def append_features(rows: Rows, first: int, factor: float, ends: np.ndarray, out: Rows) -> None:
-    """Put each row, renumbered from `first` and times `factor`, at its place in `ends`."""
+    """Put each row, renumbered from `first` and times `factor`, at its place in `ends`. An `out`
+    with no indices gets only the values."""
     for row in range(len(ends)):
         at = np.uint64(ends[row])
         for k in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
-            out.indices[at], out.values[at] = rows.indices[k] + first, rows.values[k] * factor
+            out.values[at] = rows.values[k] * factor
+            if len(out.indices):
+                out.indices[at] = rows.indices[k] + first
             at += np.uint64(1)
         ends[row] = at
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from fastlr.runtime.jit import helper, kernel
-from fastlr.spec.limits import HASHED_FEATURES
+from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
 
 BUCKETS = HASHED_FEATURES
 SEED = np.uint64(0xCBF29CE484222325)  # FNV-1a's basis and prime
 
-_SPARE_BITS = np.uint64(65 - BUCKETS.bit_length())
+_SPARE_BITS = np.uint64(SPARE_HASH_BITS)
 _PRIME = np.uint64(0x100000001B3)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 

@@ -14,34 +14,37 @@ from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 
-_PRIOR = 2.0  # in units of log loss: a slope that few rows inform stays about as it was
-_LEAST_SLOPE = 0.05
+PRIOR_ROWS = 2.0  # pull the calibration of a handful of rows toward none at all
+_UNCALIBRATED = np.array([1.0, 0.0])
+_LEAST_SCALE, _LEAST_SLOPE = 1e-3, 0.05
+_ROW_SUMS = {1: "ij->i", 2: "ij,ij->i", 3: "ij,ij,ij->i"}
 _STEPS, _HALVINGS, _CLOSE = 20, 10, 0.01
+_FEWEST_FOR_SLOPES = 500  # rows
 _BINS_A_LOGIT, _LARGEST_LOGIT = 20, 30
 _LOG_SIGMOID = np.array([1.0, 0.8, 0.3])  # about its slope on each piece
 _MOST_SCORES = 1_000_000
 
-Derivatives = tuple[float, np.ndarray, np.ndarray]  # the loss, its gradient and its Hessian
-
-_NEWTON_STEPS = 25
-PRIOR_ROWS = 2.0  # pulls the calibration of a handful of rows toward none at all
-_FEWEST_FOR_SLOPES = 500  # rows
+Derivatives = tuple[float, np.ndarray, np.ndarray]  # a summed loss, its gradient and its Hessian
 
 
-def _minimum(measure: Callable[[np.ndarray], Derivatives], start: np.ndarray) -> np.ndarray:
-    """Newton's method, with the slopes, which come first, held above a floor."""
+def _minimum(
+    measure: Callable[[np.ndarray], Derivatives], start: np.ndarray, floor: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The best point not below `floor`, and its loss: by Newton's method, with a pull to `start`.
+
+    Importing SciPy's optimisers would take longer than a small fit.
+    """
 
     def penalised(point: np.ndarray) -> Derivatives:
         loss, gradient, hessian = measure(point)
-        away, pull = point - start, _PRIOR * np.eye(len(start))
+        away, pull = point - start, PRIOR_ROWS * np.eye(len(start))
         return loss + away @ pull @ away / 2, gradient + pull @ away, hessian + pull
 
-    floor = np.where(np.arange(len(start)) < 3, _LEAST_SLOPE * start[0], -np.inf)
     point, (loss, gradient, hessian) = start, penalised(start)
     for _ in range(_STEPS):
         free, step = (point > floor) | (gradient < 0), np.zeros(len(point))
         step[free] = np.linalg.solve(hessian[free][:, free], gradient[free])
-        if np.abs(step).max() < _CLOSE * start[0]:
+        if np.abs(step).max() < _CLOSE * np.abs(point).max():
             break
         for halving in range(_HALVINGS):
             moved = np.maximum(point - step / 2**halving, floor)
@@ -50,13 +53,15 @@ def _minimum(measure: Callable[[np.ndarray], Derivatives], start: np.ndarray) ->
         else:
             break
         point, (loss, gradient, hessian) = moved, there
-    return point
+    return point, loss - PRIOR_ROWS * float(((point - start) ** 2).sum()) / 2
 
 
 def fit_piecewise_sigmoid(
     logits: np.ndarray, truth: np.ndarray, weights: np.ndarray
 ) -> PiecewiseLinear:
-    """Each label has a sigmoid of its own, so a histogram of the logits says enough."""
+    """The calibration of multilabel logits. One slope cannot serve both the countless labels near 0
+    and the few likely ones. Each label has its own sigmoid, so a histogram of the logits is enough.
+    """
     half = _BINS_A_LOGIT * _LARGEST_LOGIT
     bins = (logits * _BINS_A_LOGIT + (half + 0.5)).clip(0, 2 * half).astype(np.intp)
     each = np.broadcast_to(weights[:, None], bins.shape)
@@ -72,13 +77,15 @@ def fit_piecewise_sigmoid(
         loss = (seen * np.logaddexp(0, z) - right * z).sum()
         return loss, np.einsum("kb,b", basis, seen * p - right), hessian
 
-    return PiecewiseLinear(*_minimum(measure, np.array([1.0, 1.0, 1.0, 0.0])).tolist())
+    start, floor = np.array([1.0, 1.0, 1.0, 0.0]), np.array([_LEAST_SLOPE] * 3 + [-np.inf])
+    return PiecewiseLinear(*_minimum(measure, start, floor)[0].tolist())
 
 
 def fit_piecewise_softmax(
     scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, scale: float
 ) -> PiecewiseLinear:
-    """For a softmax of one-vs-all scores. It starts near ln σ(z), and `scale` follows it."""
+    """The calibration of one-vs-all scores, for a softmax of `scale` times its result. It starts
+    near ln σ(z)."""
     some = slice(None, None, -(-scores.size // _MOST_SCORES))
     basis, weights = (
         np.array(PiecewiseLinear.pieces(scores[some].astype(np.float32))),
@@ -98,7 +105,8 @@ def fit_piecewise_softmax(
         hessian = ((squares - means[:, None] * means) * weights).sum(axis=2)
         return loss, ((means - own) * weights).sum(axis=1), hessian
 
-    low, middle, high = (_minimum(measure, scale * _LOG_SIGMOID) / scale).tolist()
+    slopes, _ = _minimum(measure, scale * _LOG_SIGMOID, np.full(3, _LEAST_SLOPE * scale))
+    low, middle, high = (slopes / scale).tolist()
     return PiecewiseLinear(low, middle, high, 0.0)
 
 
@@ -141,8 +149,14 @@ class HeldOut:
         truth[self.labels.rows[scored], self.labels.ids[scored]] = True
         return truth
 
-    def _mean(self, per_row: np.ndarray) -> float:
-        return float(np.average(per_row, weights=self.sample_weight))
+    @cached_property
+    def _signs(self) -> np.ndarray:
+        return 2 * self._truth.view(np.int8) - 1
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """With a mean of 1."""
+        return self.sample_weight / self.sample_weight.mean()
 
     @cached_property
     def _on_logits(self) -> tuple[Decision, np.ndarray]:
@@ -151,54 +165,49 @@ class HeldOut:
     @property
     def loss(self) -> float:
         """What trials are compared by: the log loss of the probabilities that a model gives."""
-        return self._loss(*self._calibration if self.calibrates else (1.0, 0.0))
+        if self.calibrates:
+            return self._platt[1] / len(self.scores)
+        return -float(np.average(self._log_likelihoods(1.0, 0.0)[1], weights=self.sample_weight))
 
-    def _loss(self, scale: float, shift: float) -> float:
+    def _log_likelihoods(self, scale: float, shift: float) -> tuple[np.ndarray, np.ndarray]:
+        """Of each class under softmax, or else of each label's true side; and of each row."""
         link, z = self._on_logits
         z = z * scale + shift
         if link.independent:
-            margins = np.where(self._truth, z, -z)
-            return -self._mean(link.probabilities(margins, log=True, overwrite=True).sum(axis=1))
-        return -self._mean(link.probabilities(z, log=True, overwrite=True)[self._truth])
+            log_p = link.probabilities(z * self._signs, log=True, overwrite=True)
+            return log_p, log_p.sum(axis=1)
+        log_p = link.probabilities(z, log=True, overwrite=True)
+        return log_p, log_p[self._truth]
 
-    def _derivatives(self, scale: float, shift: float) -> tuple[np.ndarray, np.ndarray]:
-        """Of the mean loss, in scale and shift. Only multilabel models get a shift: it would move
-        the boundary between two classes, and softmax ignores it."""
-        (link, z), shifts = self._on_logits, self.decision.multilabel
-        p = replace(link, scale=scale, shift=shift).probabilities(z)
+    def _derivatives(self, point: np.ndarray) -> Derivatives:
+        """In the scale and the shift. Only multilabel models get a shift: it would move the
+        boundary between two classes, and softmax ignores it."""
+        (link, z), shifts, weights = self._on_logits, self.decision.multilabel, self._weights
+        log_p, of_rows = self._log_likelihoods(*point)
+        p, loss = np.exp(log_p, out=log_p), -float(np.einsum("i,i", of_rows, weights))
 
-        def mean(a: np.ndarray, b: np.ndarray | None = None) -> float:
-            return self._mean(a.sum(axis=1) if b is None else np.einsum("ij,ij->i", a, b))
+        def total(*factors: np.ndarray) -> float:
+            return float(np.einsum("i,i", np.einsum(_ROW_SUMS[len(factors)], *factors), weights))
 
-        residual = p - self._truth
-        gradient = np.array([mean(residual, z), mean(residual) * shifts])
         if not link.independent:
-            spread = mean(p * z, z) - self._mean(np.einsum("ij,ij->i", p, z) ** 2)
-            return gradient, np.diag([spread, 1.0])
-        slope = p * (1 - p)
-        mixed = mean(slope, z) * shifts
-        return gradient, np.array([[mean(slope * z, z), mixed], [mixed, mean(slope)]])
+            means = np.einsum("ij,ij->i", p, z)
+            slope = np.einsum("i,i", means - z[self._truth], weights)
+            spread = total(p, z, z) - np.einsum("i,i,i", means, means, weights)
+            return loss, np.array([slope, 0]), np.diag([spread, 1.0])
+        residual, curvature = (p - 1) * self._signs, p * (1 - p)
+        mixed = total(curvature, z) * shifts
+        hessian = np.array([[total(curvature, z, z), mixed], [mixed, total(curvature)]])
+        return loss, np.array([total(residual, z), total(residual) * shifts]), hessian
 
     @cached_property
-    def _calibration(self) -> tuple[float, float]:
-        """The (scale, shift) that minimises the loss: temperature or Platt scaling."""
-        start = point = np.array([1.0, 0.0])
-        prior = PRIOR_ROWS / len(self.scores)
-        for _ in range(_NEWTON_STEPS):
-            gradient, hessian = self._derivatives(*point)
-            step = np.linalg.solve(hessian + prior * np.eye(2), gradient + prior * (point - start))
-            # No step more than halves the scale, which keeps it positive.
-            point = point - step * min(
-                1, 0.5 * point[0] / max(abs(step[0]), abs(step[1]) / 4, 1e-9)
-            )
-            if np.abs(step).max() < 0.02 * point[0]:
-                break
-        return float(point[0]), float(point[1])
+    def _platt(self) -> tuple[np.ndarray, float]:
+        """The (scale, shift) of temperature or Platt scaling, and its summed loss."""
+        return _minimum(self._derivatives, _UNCALIBRATED, np.array([_LEAST_SCALE, -np.inf]))
 
     def _with_slopes(self, decision: Decision) -> Decision:
         if len(self.scores) < _FEWEST_FOR_SLOPES or decision.binary or decision.softmax:
             return decision
-        weights = self.sample_weight / self.sample_weight.mean()
+        weights = self._weights
         if decision.multilabel:
             logits = self._on_logits[1] * decision.scale + decision.shift
             return replace(decision, bend=fit_piecewise_sigmoid(logits, self._truth, weights))
@@ -206,7 +215,7 @@ class HeldOut:
         return replace(decision, bend=bend)
 
     def calibrated(self) -> Decision:
-        scale, shift = self._calibration
+        scale, shift = self._platt[0].tolist()
         decision = self._with_slopes(replace(self.decision, scale=scale, shift=shift))
         if not decision.multilabel:
             return decision

@@ -39,12 +39,13 @@ def train(
     # Decide, on a sample.
     featuriser = featuriser.decide(corpus, plan, say)
     plan = flat_or_tree(corpus, featuriser, plan, say)
-    featuriser = featuriser.tune(corpus, plan, SampleLoss(corpus, plan, progress))
+    tuned = featuriser.tune(corpus, plan, loss := SampleLoss(corpus, plan, progress))
+    known_C = loss.C_of_all_rows if tuned is featuriser else None
 
     # Featurise all rows, and choose their weighting and C.
-    featuriser, counts = _count(corpus, featuriser, plan, earlier)
+    featuriser, counts = _count(corpus, tuned, plan, earlier)
     weightings = featuriser.weightings(plan, binary=corpus.binary)
-    weighting, trial = search(weightings, counts, plan, progress)
+    weighting, trial = search(weightings, counts, plan, progress, known_C)
     featuriser, examples = weighting.of_all_rows
     _release(plan)
 
@@ -75,6 +76,7 @@ def _count(
 ) -> tuple[Featuriser, Examples]:
     """The featuriser with its vocabulary, and all rows as its counts."""
     notes: Counter[str] = Counter()
+    _release(plan)
     featuriser, data = featuriser.fit_count(corpus.data, plan, notes)
     warn_of(notes)
     _release(plan)

@@ -72,10 +72,18 @@ class Trial:
 
 
 def search(
-    featurisers: Sequence[Featuriser], counts: Examples, plan: Plan, progress: Progress
+    featurisers: Sequence[Featuriser],
+    counts: Examples,
+    plan: Plan,
+    progress: Progress,
+    known_C: float | None = None,
 ) -> tuple[Weighting, Trial]:
-    """The best of the featurisers' weightings, and its trial at the best C or at the given one."""
-    options = plan.options_at(plan.options.C, counts.outputs)
+    """The best of the featurisers' weightings, and its trial at the best C or at the given one.
+
+    `known_C` is the best one for the first weighting, if tuning has found that already.
+    """
+    C = plan.options.C if known_C is None or len(featurisers) > 1 else known_C
+    options = plan.options_at(C, counts.outputs)
     is_open = options.C == "auto" or len(featurisers) > 1
     if not (is_open or plan.text_defaults or plan.target_precision):
         return Weighting(featurisers[0], counts), Trial(float(options.C))
@@ -126,6 +134,7 @@ class SampleLoss:
     def __init__(self, corpus: Corpus, plan: Plan, progress: Progress) -> None:
         self._corpus, self._plan, self._progress = corpus, plan, progress
         self._C, self._folds = plan.options.C, list[Fold]()
+        self.C_of_all_rows: float | None = None  # under the first features, if the sample is all
 
     def __call__(self, batch: Batch) -> float:
         corpus = self._corpus
@@ -136,6 +145,7 @@ class SampleLoss:
         self._folds = self._folds or learner_for(options).folds(examples, options)
         trial = _best_trial([(examples, x) for x in self._folds], options, True, self._progress)
         self._C = trial.C
+        self.C_of_all_rows = trial.C if len(batch) == corpus.size[0] else None
         return trial.loss
 
 

@@ -80,7 +80,7 @@ def test_arrow_reads_messy_json_lines_as_python_does(path, first, rows, size):
 
 @given(st.lists(st.text(max_size=40), max_size=5))
 def test_keys_are_the_checksums_of_zlib(texts):
-    keys = Ngrams().keys(Records.of(texts))
+    keys = Ngrams().keyed(Records.of(texts)).keys
     assert keys.tolist() == [zlib.crc32(text.encode(errors="replace")) for text in texts]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlr.data.corpus import lots
 from fastlr.kernels import kmeans
 from fastlr.kernels.kmeans import Profiles
 from fastlr.model.scorers.tree import TreeShape
@@ -18,7 +19,6 @@ from fastlr.training.examples import Examples
 
 _LEAST_BUDGET = 32 << 20  # less would save nothing beside what the process takes anyway
 _BYTES_A_ROW = 40
-_GOLDEN = np.uint32(0x9E3779B1)
 
 _PROFILE_ROWS = 1000  # of a label; more would not change its profile
 _LONGEST_PROFILE, _SHORTEST_PROFILE = 256, 16  # features
@@ -67,8 +67,8 @@ def rows_with_labels(batch: Batch, pick: LabelSubset) -> Batch:
     places[pick.labels] = np.arange(len(pick.labels))
     rows, ids = batch.known_labels.rows, places[batch.known_labels.ids]
     inside = (ids >= 0) & (batch.row_weights[rows] > 0)
-    if pick.shares is not None:  # the plain keys would pick the rows that a fold holds out
-        inside &= (batch.row_keys * _GOLDEN)[rows] < pick.shares[ids] * 2.0**32
+    if pick.shares is not None:
+        inside &= lots(batch.row_keys)[rows] < pick.shares[ids]
     counts = np.bincount(rows[inside], minlength=len(batch)).astype(np.int32)
     batch = replace(
         batch, labels=Labels(ids[inside], range(len(pick.labels)), counts), columns=None
