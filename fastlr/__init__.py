@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fastlr.estimators.table import TableClassifier
     from fastlr.estimators.text import TextClassifier
     from fastlr.estimators.vectorizer import TextVectorizer
-    from fastlr.readers.load import load_svmlight
+    from fastlr.readers.svmlight_matrix import load_svmlight
 
 __version__ = "0.3.0"
 
@@ -40,7 +40,7 @@ _HOMES = {
     "cross_validate": "estimators.functions",
     "fit_files": "estimators.functions",
     "load": "estimators.functions",
-    "load_svmlight": "readers.load",
+    "load_svmlight": "readers.svmlight_matrix",
 }
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from fastlr import loading
 from fastlr.cli.console import announce_compilation
+from fastlr.cli.describe import show
 from fastlr.cli.options import Flags, given
 from fastlr.cli.output import Run, check_output, is_flat, is_parquet, joined, kept_names, write
-from fastlr.cli.summary import show
 from fastlr.errors import DataWarning, InputError
 from fastlr.model import storage
 from fastlr.model.metrics import Evaluation

@@ -11,9 +11,9 @@ from typing import Any
 from fastlr import loading
 from fastlr.cli import output
 from fastlr.cli.console import announce_compilation, progress_bar, say
+from fastlr.cli.describe import estimate, show
 from fastlr.cli.options import Flags, given
 from fastlr.cli.output import check_output
-from fastlr.cli.summary import estimate, show
 from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.model.trained import Model

@@ -27,9 +27,9 @@ _SAMPLED_ROWS, _SAMPLED_BYTES = 1 << 16, 24 << 20
 def lots(keys: np.ndarray) -> np.ndarray:
     """A number in [0, 1) for each row. A sample of a share s is the rows whose lots are below s.
 
-    Folds go by the high bits of a key, so lots go by the low ones first.
+    Folds go by ranges of keys, so a key is scrambled first.
     """
-    return (keys << np.uint32(20) | keys >> np.uint32(12)) / 2.0**32
+    return keys * np.uint32(0x9E3779B1) / 2.0**32
 
 
 def drawn(part: P, share: float) -> P:

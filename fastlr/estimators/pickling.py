@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset
 from fastlr.featurisers.featuriser import Featuriser, Matrix
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model import storage

@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from fastlr.data.dataset import Dataset, in_memory
-from fastlr.data.frequencies import Frequencies
 from fastlr.data.validation import to_csr
+from fastlr.data.vocabulary import Frequencies
 from fastlr.errors import InputError, warn_of
 from fastlr.estimators.inputs import as_records, as_strings, text_target
 from fastlr.estimators.pickling import PicklesPlainly

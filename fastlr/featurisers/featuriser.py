@@ -17,7 +17,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.frequencies import Frequencies
+from fastlr.data.vocabulary import Frequencies
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records

@@ -9,8 +9,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.frequencies import document_frequencies
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset, document_frequencies
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
 from fastlr.parts.batch import Batch

@@ -13,8 +13,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.frequencies import Frequencies, document_frequencies
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Frequencies, Subset, document_frequencies
 from fastlr.errors import DataWarning
 from fastlr.featurisers.featuriser import Exported, Notes, Say
 from fastlr.featurisers.tabular import UNNAMED, ColumnFeaturiser, Field

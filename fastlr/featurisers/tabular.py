@@ -22,8 +22,7 @@ from fastlr.data import cell_values
 from fastlr.data.cell_values import DECIMAL_POINT, IN_SECONDS, Values
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, LocalDataset, in_memory
-from fastlr.data.frequencies import document_frequencies
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset, document_frequencies
 from fastlr.errors import InputError
 from fastlr.featurisers.association import is_predictive
 from fastlr.featurisers.column_types import Column, knots_of

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset
 from fastlr.errors import InputError, missing_extra
 from fastlr.kernels import tokens
 from fastlr.parts.columns import Strings

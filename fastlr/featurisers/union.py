@@ -19,8 +19,7 @@ import numpy as np
 from fastlr.data.cell_values import DECIMAL_POINT, hashes_of
 from fastlr.data.corpus import Corpus, drawn, power_of_two_share
 from fastlr.data.dataset import Dataset, in_memory
-from fastlr.data.frequencies import Frequencies
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Frequencies, Subset
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.association import leak_in
 from fastlr.featurisers.column_types import Column

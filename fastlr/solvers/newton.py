@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.data.dataset import OnDisk
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset
 from fastlr.kernels import dense
 from fastlr.kernels.simd import aligned_zeros
 from fastlr.solvers import certificate, passes

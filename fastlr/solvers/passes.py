@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset
 from fastlr.kernels import objective
 from fastlr.kernels.rows import Targets
 from fastlr.kernels.simd import aligned_zeros, as_lanes

@@ -22,6 +22,7 @@ _STEPS, _HALVINGS, _CLOSE = 20, 10, 0.01
 _FEWEST_FOR_SLOPES = 500  # rows
 _BINS_A_LOGIT, _LARGEST_LOGIT = 20, 30
 _LOG_SIGMOID = np.array([1.0, 0.8, 0.3])  # about its slope on each piece
+_TIE = 0.001  # of the best F1: about one label in a thousand
 _MOST_SCORES = 1_000_000
 
 Derivatives = tuple[float, np.ndarray, np.ndarray]  # a summed loss, its gradient and its Hessian
@@ -44,7 +45,8 @@ def _minimum(
     for _ in range(_STEPS):
         free, step = (point > floor) | (gradient < 0), np.zeros(len(point))
         step[free] = np.linalg.solve(hessian[free][:, free], gradient[free])
-        if np.abs(step).max() < _CLOSE * np.abs(point).max():
+        if np.abs(step).max() < _CLOSE * np.abs(point).max():  # so short that it needs no check
+            point, loss = np.maximum(point - step, floor), loss - float(gradient @ step) / 2
             break
         for halving in range(_HALVINGS):
             moved = np.maximum(point - step / 2**halving, floor)
@@ -229,7 +231,8 @@ class HeldOut:
         return replace(model, decision=self.calibrated()) if self.calibrates else model
 
     def _best_threshold(self, decision: Decision) -> float:
-        """The calibrated probability above which labels give the best micro-F1."""
+        """The calibrated probability above which labels give the best micro-F1. Of thresholds
+        that tie, the highest gives the fewest wrong labels."""
         p = replace(decision, probabilistic=True).probabilities(self.scores)
         if decision.at_least_one:
             p[np.arange(len(p)), p.argmax(axis=1)] = 1
@@ -237,4 +240,4 @@ class HeldOut:
         candidates = p > thresholds[-1]
         p, correct, relevant = p[candidates], self._truth[candidates], len(self.labels.ids)
         f1 = [(correct & (p > t)).sum() / max(relevant + (p > t).sum(), 1) for t in thresholds]
-        return float(thresholds[np.argmax(f1)])
+        return float(thresholds[np.argmax(np.array(f1) >= max(f1) * (1 - _TIE))])

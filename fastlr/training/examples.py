@@ -9,8 +9,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.frequencies import occurring
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset, occurring
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.decision import Decision

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import in_memory
-from fastlr.data.frequencies import Frequencies
+from fastlr.data.vocabulary import Frequencies
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer

@@ -15,7 +15,7 @@ from scipy.stats import binomtest
 
 import fastlr
 from fastlr.data.dataset import in_memory
-from fastlr.data.frequencies import Frequencies
+from fastlr.data.vocabulary import Frequencies
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model.decision import Decision, PiecewiseLinear
 from fastlr.model.metrics import interval
@@ -24,6 +24,7 @@ from fastlr.parts.records import Records
 from fastlr.spec.plan import make_plan
 from fastlr.spec.recipe import Recipe
 from fastlr.training import abstention, calibration
+from fastlr.training.pipeline import train
 
 
 def labelled(name, *arguments, **settings):
@@ -75,7 +76,7 @@ def test_the_promise_holds_for_the_model_that_is_kept():
     new, truth = rows(20_000)
     for _ in range(40):
         model = fastlr.LogisticRegression()
-        model._adopt(model._task(*rows(1000), None).train(plan, model._callbacks()))
+        model._adopt(train(*model._corpus(*rows(1000), None), plan, model._callbacks()))
         given = np.not_equal(found := model.predict(new), None)
         precisions.append((found == truth)[given].mean() if given.any() else 1)
         shares.append(given.mean())

@@ -15,11 +15,13 @@ def objects(texts, labels, **others):
 
 
 def folds_of(labels, **scheme):
-    task = LogisticRegression()._task(np.ones((len(labels), 1)), labels, None, for_folds=True)
-    return assign_folds(task, Scheme(**scheme), 0).of_row
+    corpus, _ = LogisticRegression()._corpus(
+        np.ones((len(labels), 1)), labels, None, for_folds=True
+    )
+    return assign_folds(corpus, Scheme(**scheme), 0).of_row
 
 
-def test_how_rows_are_dealt():
+def test_how_rows_are_assigned():
     labels = np.repeat([0, 1, 2], [50, 10, 3])
     folds = folds_of(labels)
     assert all(np.ptp(np.bincount(folds[labels == k], minlength=5)) <= 1 for k in range(3))

@@ -60,7 +60,7 @@ def test_forms_of_one_file(read, form):
     ],
 )
 def test_a_bad_line_is_named(read, line, monkeypatch):
-    monkeypatch.setattr("fastlr.readers.load._PART_BYTES", 50)
+    monkeypatch.setattr("fastlr.readers.svmlight_matrix._PART_BYTES", 50)
     with pytest.raises(ValueError, match="rows, line 41: "):
         read(CLEAN * 20 + line)
 

@@ -137,7 +137,9 @@ def test_importance_counts_as_repeating_a_row(tmp_path):
         for more in ("1 |title dull\n" * 3, "1 3 |title dull\n")
     )
     new = ["|title dull"]
-    assert repeated.predict_proba(new) == pytest.approx(weighted.predict_proba(new), abs=1e-5)
+    assert repeated.decision_function(new) == pytest.approx(
+        weighted.decision_function(new), abs=1e-5
+    )
 
 
 def test_on_disk_and_on_a_cluster(tmp_path, elsewhere):

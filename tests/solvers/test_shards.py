@@ -5,8 +5,8 @@ import pytest
 import reference
 
 from fastlr import LogisticRegression, TextClassifier
-from fastlr.data.subset import Subset
 from fastlr.data.validation import to_csr, validated
+from fastlr.data.vocabulary import Subset
 from fastlr.solvers import sdca as shards
 from fastlr.solvers.wave import aligned
 from fastlr.spec.plan import make_plan

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset
 from fastlr.model.scorers.scorer import Scorer, Terms, largest
 from fastlr.parts.batch import Batch, DenseRows, check_row
 from fastlr.runtime import archive

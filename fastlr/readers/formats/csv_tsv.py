@@ -15,8 +15,8 @@ from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.delimited import ESCAPE_HINT, Dialect, Row
 from fastlr.readers.formats import lines
 from fastlr.readers.request import Notes, Request
+from fastlr.readers.sniffing.detection import filled_fields, find_shape
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.sniffing.shape import filled_fields, find_shape
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.spec.layout import Layout
 

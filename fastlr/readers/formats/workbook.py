@@ -15,9 +15,9 @@ from fastlr.readers.chunks import ChunkTask, TableReader
 from fastlr.readers.delimited import Row
 from fastlr.readers.formats import csv_tsv
 from fastlr.readers.request import Request
+from fastlr.readers.sniffing.detection import grid_of
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import normal
-from fastlr.readers.sniffing.shape import grid_of
 from fastlr.readers.source import SAMPLED_ROWS, Source
 from fastlr.spec.layout import Layout
 

@@ -1,11 +1,19 @@
-"""Telling a file's format from its content, and reading svmlight's first line of counts."""
+"""Detect a file's format from its first lines, and a table's separator, header and title."""
 
+import collections
+import contextlib
+import csv
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from fastlr.errors import InputError
+from fastlr.readers import delimited
+from fastlr.readers.delimited import Dialect, Row
 from fastlr.readers.request import Notes, Request
+from fastlr.readers.sniffing import roles
+from fastlr.readers.sniffing.sample import Sample, is_prose, repeats
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
@@ -29,6 +37,11 @@ _VOWPAL_WABBIT = re.compile(
     r"([-+.\deE:,]+ +|shared +){1,3}[^\s|,]*\|[^\s|]+ +\S"
     r"|[-+.\deE:, ]*('[^\s|]*)?\|\S*( +\S+:[-+.\deE]+)+\s*($|\|)"
 )
+
+DELIMITERS = "\t;|,"  # on a tie the first wins, being the rarer inside a text
+_MOST_TITLE_ROWS, _LONGEST_LOOK = 30, 1 << 16
+_PLAIN_TEXT_COLUMN = Layout(text_columns=("text",))
+_LIKE_A_NAME = re.compile(r"[^\W\d][\w.:#()/%-]*( [\w.:#()/%-]+){0,2}|")
 
 
 class Counts(NamedTuple):
@@ -133,3 +146,177 @@ def detect_format(source: Source, layout: Layout, request: Request) -> str:
     if not (head := _first_lines(opening)):
         return "fasttext" if request.labelled else "lines"  # either way, no rows
     return _recognised(source, layout, head) or _table_or_not(source, head, request)
+
+
+class Grid(NamedTuple):
+    sample: Sample
+    first_line: int  # of the data
+
+
+def filled_fields(fields: Sequence[str]) -> int:
+    return sum(1 for field in fields if field.strip())
+
+
+def usual_length(rows: Iterable[Sequence[str]]) -> tuple[int, float]:
+    """The commonest number of fields, and the share of rows that have it."""
+    lengths = collections.Counter(len(fields) for fields in rows if filled_fields(fields))
+    length = max(lengths, key=lambda length: (lengths[length], length), default=1)
+    return length, lengths[length] / max(lengths.total(), 1)
+
+
+def _is_title_of_names(fields: Sequence[str], request: Request) -> bool:
+    return roles.count_known_names(fields, request.layouts) >= 2
+
+
+def _likeliest(source: Source, head: list[str], dialect: Dialect, request: Request) -> str | None:
+    """The separator that cuts the most rows into equally many fields; a header settles it."""
+    merits = {}
+    first = head[0][:_LONGEST_LOOK].replace('"', "") if head else ""
+    present = [each for each in DELIMITERS if each in first]
+    if len(present) == 1 and _is_title_of_names(first.split(present[0]), request):
+        return present[0]
+    for delimiter in DELIMITERS:
+        rows: list[list[str]] = []
+        tried = dialect._replace(delimiter=delimiter)
+        with contextlib.suppress(csv.Error):
+            if delimiter == "\t":
+                rows += (row.fields for row in delimited.rows(source, head, 1, tried))
+            else:
+                rows += delimited.reader(
+                    delimited.checked(source, head, 1, tried), tried, strict=False
+                )
+        length, share = usual_length(rows)
+        named = any(_is_title_of_names(fields, request) for fields in rows[:_MOST_TITLE_ROWS])
+        if named or length > 1:
+            merits[delimiter] = named, share
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def _find_header(rows: list[list[str]], request: Request, *, surely_a_table: bool) -> int | None:
+    """The place of the header among the first rows, none of which is empty."""
+    length, _ = usual_length(rows)
+    layouts = request.layouts
+    for place, fields in enumerate(rows[:_MOST_TITLE_ROWS]):
+        names = [field.strip() for field in fields]
+        known = roles.count_known_names(names, layouts)
+        if length == 1 and not surely_a_table:
+            return 0 if roles.is_given_name(names[0], (*layouts, _PLAIN_TEXT_COLUMN)) else None
+        if known >= min(2, length):
+            return place
+        below = rows[place + 1 :]
+        table = [[row[k].strip() for row in below if k < len(row)] for k in range(len(names))]
+        is_data = any(name and name in values for name, values in zip(names, table, strict=True))
+        if length > 1 and (len(names) != length or filled_fields(names) < 2):
+            if len(names) == length and (is_data or (known and not names[0])):
+                return None if is_data else place  # the latter: a text beside an unnamed index
+            continue  # a title
+        later = below[:_MOST_TITLE_ROWS]
+        if not is_data and any(_is_title_of_names(row, request) for row in later):
+            continue  # a title that has as many fields as the table
+        like_names = length > 1 and all(_LIKE_A_NAME.fullmatch(name) for name in names)
+        stands_out = surely_a_table and any(
+            repeats(values) or (is_prose(values) and " " not in name)
+            for name, values in zip(names, table, strict=True)
+        )
+        return place if not is_data and like_names and (known or stands_out) else None
+    return None
+
+
+def _has_training_shape(rows: list[list[str]], delimiter: str, remembered: Layout) -> bool:
+    """Whether rows with no header have a label where the training file had its own."""
+    length, share = usual_length(rows)
+    label = remembered.label_column
+    regular = delimiter == remembered.delimiter and length > 1 and share == 1
+    if not (regular and isinstance(label, int) and label <= length):
+        return False
+    return remembered.delimiter == "\t" or not is_prose([row[label - 1] for row in rows])
+
+
+def _known_names(line: str, request: Request) -> int:
+    cells = re.split(f"[{DELIMITERS}]", line[:_LONGEST_LOOK].replace('"', ""))
+    return roles.count_known_names(cells, request.layouts)
+
+
+def _refuse_leading_labels(source: Source, head: list[str], rows: list[list[str]]) -> None:
+    """If the first words of the lines repeat, and none of the columns that `rows` have does."""
+    starts = [line.split(None, 1) for line in (set(head) if rows else head) if line.strip()]
+    words = [start[0] for start in starts if start[1:] and not re.search(r"[,;|]", start[0])]
+    distinct, length = set(map(tuple, rows)), usual_length(rows)[0]
+    columns = ([row[k] for row in distinct if k < len(row)] for k in range(min(length, 100)))
+    is_spaced = 0.9 * len(starts) <= len(words) and not any("\t" in line for line in head)
+    if is_spaced and len(set(words)) > 1 and repeats(words) and not any(map(repeats, columns)):
+        raise InputError(
+            f"{source.name}: each line looks like a label, a space and a text; put __label__ "
+            "before each label, as sed 's/^/__label__/' does, or a tab after it"
+        )
+
+
+def _delimiter(source: Source, head: list[str], dialect: Dialect, request: Request) -> str:
+    given, remembered = request.given, request.remembered.delimiter
+    if given.delimiter or given.format == "tsv":
+        return given.delimiter or "\t"
+    if remembered and remembered not in DELIMITERS and remembered in "".join(head):
+        return remembered
+    found = _likeliest(source, head, dialect, request)
+    if found is None and request.labelled and not source.partition:
+        _refuse_leading_labels(source, head, [])
+        raise InputError(
+            f"{source.name}: found no columns, no __label__ and no index:value pairs; "
+            "name the --delimiter or the --format. For a file for each class, use --format lines"
+        )
+    return found or ("," if ".csv" in source.name.lower() else "\t")
+
+
+def grid_of(
+    source: Source, rows: list[Row], request: Request, *, surely_a_table: bool = True
+) -> Grid:
+    rows = [row for row in rows if filled_fields(row.fields)]
+    filled, place = [row.fields for row in rows], None
+    if request.given.header is not False:
+        place = _find_header(filled, request, surely_a_table=surely_a_table)
+    if place is None and request.given.header and filled:
+        place = 0
+    names, body = (None, filled) if place is None else (filled[place], filled[place + 1 :])
+
+    def column(k: int) -> list[str]:
+        return [row[k] if k < len(row) else "" for row in body]
+
+    width = usual_length(body)[0] if names is None else len(names)
+    sample = Sample(source.name, names, width, column, source.partition)
+    return Grid(sample, 1 if place is None else rows[place].next_line)
+
+
+def find_shape(source: Source, layout: Layout, request: Request) -> tuple[Layout, Grid] | None:
+    """Of CSV or TSV. To predict, a file has one text a line unless something says that it is a
+    table, and then this is None."""
+    given, quote = request.given, request.setting("quotechar")
+    head, is_all = source.head(layout, lambda line: _known_names(line, request) >= 2)
+    dialect = Dialect(",", '"' if quote is None else quote, request.setting("escapechar") or "")
+    dialect = dialect._replace(delimiter=_delimiter(source, head, dialect, request))
+    declared = given.format or given.text_columns or given.delimiter
+    is_named = re.search(r"\.[ct]sv(\.\w+)?$", source.name.lower())
+    surely_a_table = bool(request.labelled or declared or is_named or request.remembered.columns)
+    try:
+        rows = list(delimited.rows(source, head, 1, dialect, is_all=is_all))
+    except InputError:
+        if surely_a_table or _known_names(head[0], request):
+            raise
+        return None
+    grid = grid_of(source, rows, request, surely_a_table=surely_a_table)
+    if grid.sample.names is None:
+        filled = [row.fields for row in rows if filled_fields(row.fields)]
+        if not (
+            surely_a_table or _has_training_shape(filled, dialect.delimiter, request.remembered)
+        ):
+            return None
+        if request.labelled and not (declared or given.label_columns or request.remembered.format):
+            _refuse_leading_labels(source, head, filled)
+    layout = replace(
+        layout,
+        format="tsv" if dialect.delimiter == "\t" else "csv",
+        delimiter=dialect.delimiter,
+        quotechar=dialect.quote,
+        escapechar=dialect.escape or None,
+        header=grid.sample.names is not None,
+    )
+    return layout, grid

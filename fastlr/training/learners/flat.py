@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.data.frequencies import feature_sizes
-from fastlr.data.subset import Subset
+from fastlr.data.vocabulary import Subset, feature_sizes
 from fastlr.kernels.simd import WIDTH
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer
@@ -15,9 +14,8 @@ from fastlr.parts.labels import Labels
 from fastlr.spec.limits import KEPT_WEIGHTS
 from fastlr.spec.options import Options
 from fastlr.spec.report import TrainingReport
-from fastlr.training.callbacks import Callbacks, Progress
+from fastlr.training.callbacks import Callbacks, Checkpoint, Progress
 from fastlr.training.examples import Examples, restricted
-from fastlr.training.learners.checkpoint import Checkpoint
 from fastlr.training.learners.flat_waves import States, fit
 from fastlr.training.learners.learner import Learner
 from fastlr.training.splits import Fold, anchors_of

@@ -25,9 +25,8 @@ from fastlr.spec import limits
 from fastlr.spec.arrays import offsets
 from fastlr.spec.options import Options
 from fastlr.spec.report import EpochRecord, TrainingReport
-from fastlr.training.callbacks import Epoch, Progress
+from fastlr.training.callbacks import Checkpoint, Epoch, Progress
 from fastlr.training.examples import Examples
-from fastlr.training.learners.checkpoint import Checkpoint
 from fastlr.training.splits import anchors_of, folds
 
 SOLVERS: dict[str, type[Solver]] = {s.name: s for s in (Sdca, Newton, Sgd, GradientDescent)}
@@ -35,8 +34,6 @@ SOLVERS: dict[str, type[Solver]] = {s.name: s for s in (Sdca, Newton, Sgd, Gradi
 _CHEAP_GRAM = 8.0  # passes: about what SDCA needs for a whole fit
 
 _CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
-_SAMPLE_STEP, _SAMPLE_ROOM = 101, 1.2  # the step is a prime, so that it meets every lane
-_STRIPE = 4096  # rows of the table that one thread fills at a time
 
 _WAVE_BYTES = 1 << 30
 _MOST_BLOCKS = 32  # two for each of 16 cores
@@ -163,25 +160,16 @@ class Run:
             holder.restore({name: state[f"{prefix}.{name}"] for name in holder.STATE})
 
 
-def _candidates(weights: np.ndarray, keep: int) -> np.ndarray:
-    """The places of more than `keep` of the largest weights, or of all that are not 0. A sample
-    gives a floor, which spares sorting the rest."""
-    sample = np.sort(np.abs(weights[::_SAMPLE_STEP]))
-    rank = len(sample) - int(_SAMPLE_ROOM * keep / _SAMPLE_STEP) - _SAMPLE_STEP
-    floor = sample[rank] if rank > 0 else 0
-    places = np.flatnonzero((weights > floor) | (weights < -floor))
-    return places if len(places) > keep or not floor else np.flatnonzero(weights)
-
-
 def _prune(block: np.ndarray, classes: int, keep: int) -> Any:
     """Zero all but the `keep` largest weights of a block, in place, and return those as a sparse
     table."""
     block[:-1, classes:] = 0
     weights, shape = block[:-1].reshape(-1), (len(block) - 1, classes)
-    places = _candidates(weights, keep)
-    if keep < len(places):
-        sizes = np.abs(weights[places])
-        places = places[sizes > np.partition(sizes, len(sizes) - keep - 1)[len(sizes) - keep - 1]]
+    sizes, dropped = np.abs(weights), max(len(weights) - keep - 1, 0)
+    sizes.partition(dropped)
+    floor = sizes[dropped] if keep < len(weights) else 0
+    del sizes
+    places = np.flatnonzero((weights > floor) | (weights < -floor))
     kept = weights[places]
     weights.fill(0)
     weights[places] = kept
@@ -221,19 +209,10 @@ class Tables:
         elif examples.outputs == 1:
             self._dense = tables[0].astype(examples.dtype, copy=False)
         else:
-            self._fill(slice(wave.first, wave.first + wave.count), tables)
-
-    def _fill(self, classes: slice, tables: list[np.ndarray]) -> None:
-        examples = self._examples
-        if self._dense is None:
-            self._dense = np.empty((examples.n_features, examples.outputs), examples.dtype)
-
-        def fill(rows: slice) -> None:
-            pieces = [table[rows] for table in tables]
-            np.concatenate(pieces, 1, self._dense[rows, classes], casting="same_kind")
-
-        stripes = [slice(k, k + _STRIPE) for k in range(0, examples.n_features, _STRIPE)]
-        list(in_threads(fill, stripes, min(examples.data.threads, len(stripes) // 4 + 1)))
+            if self._dense is None:
+                self._dense = np.empty((examples.n_features, examples.outputs), examples.dtype)
+            out = self._dense[:, wave.first : wave.first + wave.count]
+            np.concatenate(tables, 1, out, casting="same_kind")
 
     def scorer(self) -> Flat:
         dtype, intercept = self._examples.dtype, np.concatenate(self._intercepts)

@@ -18,10 +18,9 @@ from fastlr.parts.batch import Batch
 from fastlr.solvers.wave import NEVER
 from fastlr.spec.options import Options
 from fastlr.spec.report import EpochRecord, TrainingReport
-from fastlr.training.callbacks import Callbacks, Epoch, Progress
+from fastlr.training.callbacks import Callbacks, Checkpoint, Epoch, Progress
 from fastlr.training.examples import Examples
 from fastlr.training.learners import tree_clusters
-from fastlr.training.learners.checkpoint import Checkpoint
 from fastlr.training.learners.learner import Learner
 from fastlr.training.learners.tree_clusters import LabelSubset, Sizes, label_sizes, rows_with_labels
 from fastlr.training.learners.tree_nodes import Method, NodeFit, Outcome, node_weights

@@ -19,9 +19,9 @@ from fastlr.model.scorers.tree import TreeShape
 from fastlr.parts.batch import Batch
 from fastlr.runtime.threads import as_they_end
 from fastlr.spec.arrays import offsets
+from fastlr.training.callbacks import Checkpoint
 from fastlr.training.examples import Examples
 from fastlr.training.learners import tree_nodes
-from fastlr.training.learners.checkpoint import Checkpoint
 from fastlr.training.learners.flat_waves import Run
 from fastlr.training.learners.tree_clusters import (
     LabelSubset,
