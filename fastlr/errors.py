@@ -19,7 +19,7 @@ def missing_extra(purpose: str, extra: str) -> InputError:
 
 
 def warn_of(notes: Mapping[str, int]) -> None:
-    """Each message has {} for its count."""
+    """Warn of each note. Its message has {} for its count."""
     for message, count in notes.items():
         if count:
             warnings.warn(message.replace("{}", f"{count:,}", 1), DataWarning, stacklevel=3)

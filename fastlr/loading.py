@@ -1,4 +1,4 @@
-"""Reading files, for both front ends: as a corpus to train on, or as a model's features."""
+"""From files to the pipeline: as a corpus to train on, or as a model's features to score."""
 
 import contextlib
 import functools

@@ -12,12 +12,12 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 
 
 def printable(value: Any) -> str:
-    """With control characters spelled as JSON escapes, so that a terminal does not obey them."""
+    """Text with control characters escaped as in JSON, so that a terminal does not obey them."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", str(value))
 
 
 def strict(value: Any) -> Any:
-    """JSON has neither NaN nor infinity."""
+    """Replace NaN and infinity, which JSON lacks."""
     if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -28,7 +28,7 @@ def strict(value: Any) -> Any:
 
 
 def say(message: Any) -> None:
-    """That nobody listens is no reason to lose the work."""
+    """Print to standard error. If that is closed, the work goes on."""
     if sys.stderr is None:
         return
     clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress bar may be on this line
@@ -39,12 +39,12 @@ def say(message: Any) -> None:
 
 
 def silence(stream: TextIO) -> None:
-    """For a closed pipe, which would fail again when the exit flushes it."""
+    """Point a closed pipe at the null device, or flushing it at exit would fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def table(rows: Sequence[Sequence[Any]], align: str) -> str:
-    """`align` has a < or > for each column."""
+    """Lay out rows in columns. `align` has a < or > for each."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), 50) for column in zip(*cells, strict=True)]
     formats = [f"{side}{width}" for side, width in zip(align, widths, strict=False)]

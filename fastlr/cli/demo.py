@@ -24,17 +24,7 @@ from fastlr.training.callbacks import Callbacks
 from fastlr.training.pipeline import train
 
 _ROWS, _COLUMNS, _WORDS_A_ROW = 125_000, 50_000, 60
-_PACKAGES = (
-    "asyncio",
-    "email",
-    "http",
-    "importlib",
-    "logging",
-    "multiprocessing",
-    "unittest",
-    "urllib",
-    "xml",
-)
+_PACKAGES = "asyncio email http importlib logging multiprocessing unittest urllib xml"
 _QUESTION = "Decode the header of a MIME message with the given charset."
 
 
@@ -66,7 +56,7 @@ def _generated(rng: np.random.Generator) -> None:
 def _docstrings() -> dict[str, str]:
     """Each docstring's package. The files are parsed, not imported."""
     found = {}
-    for package in _PACKAGES:
+    for package in _PACKAGES.split():
         for path in sorted(Path(sysconfig.get_path("stdlib"), package).rglob("*.py")):
             if {"test", "tests"} & set(path.parts[-4:]):
                 continue

@@ -31,7 +31,7 @@ def _abstention(point: Coverage) -> str:
 
 
 def estimate(model: Model) -> str | None:
-    """Of the held-out rows, in one line."""
+    """The held-out estimate, in one line."""
     if (quality := model.report.held_out) is None:
         return None
     name, share, more = "accuracy", quality.accuracy, ""

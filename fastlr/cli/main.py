@@ -124,7 +124,7 @@ def audit(**flags: Any) -> None:
 def explain(model: str, text: str | None, top: int, as_json: bool) -> None:
     """Show each class's strongest features, or why TEXT gets its label.
 
-    For a model of whole rows, TEXT is a JSON object of the columns.
+    For a model of a table, TEXT is a JSON object of the columns.
     """
     from fastlr.cli.describe import run_explain
 
@@ -195,12 +195,12 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _end(number: int, frame: Any) -> None:
-    """By an exception, so that partial and temporary files are removed on the way out."""
+    """Exit by an exception, so that partial and temporary files are removed on the way out."""
     sys.exit(128 + number)
 
 
 def process() -> None:
-    """`main` as a whole process, which would spend a tenth of a short run collecting garbage."""
+    """Run `main` with less garbage collection, which would take a tenth of a short run."""
     gc.set_threshold(100_000)
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup ignores SIGHUP

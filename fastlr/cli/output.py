@@ -31,18 +31,18 @@ def _suffix(path: str | None) -> str:
 
 
 def is_flat(path: str | None) -> bool:
-    """Whether its cells cannot be lists."""
+    """Whether the output is CSV or TSV, whose cells cannot be lists."""
     return _suffix(path) in _DELIMITERS
 
 
 def joined(items: Sequence[Any], layout: Layout | None) -> str:
-    """A list as one cell, in the way of the training file."""
+    """Join a list into one cell, with the separator of the training file."""
     separator = (layout and layout.label_separator) or "|"
     return separator.join(str(item) for item in items if item is not None)
 
 
 def kept_names(wanted: Sequence[str], own: Sequence[str]) -> list[str]:
-    """Those of the input's columns in the output, which has its `own` too."""
+    """Output names for the kept input columns, which must not clash with the output's `own`."""
     names: list[str] = []
     for name in wanted:
         others = set(wanted) - {name}
@@ -59,7 +59,7 @@ def _as_json(value: Any) -> str:
 
 
 def _json_cells(cells: Sequence[Any]) -> Iterable[str]:
-    """A column at a time, which is several times as quick as `json` is on each cell."""
+    """Encode a column as JSON, several times as quickly as `json` does cell by cell."""
     kinds = set(map(type, cells))
     if kinds == {list}:
         items = iter(_json_cells(list(itertools.chain.from_iterable(cells))))
@@ -79,7 +79,7 @@ def _write_json(out: TextIO, names: Sequence[str], runs: Iterable[Run]) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     is_risky = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
     return f"'{value}" if is_risky else value
 
@@ -97,7 +97,7 @@ def _plain(value: Any) -> Any:
 
 
 def _arrow_column(name: str, cells: Sequence[Any], kind: Any) -> Any:
-    """With no `kind`, cells of one type keep it, and a mix becomes text."""
+    """Make an Arrow column. With no `kind`, cells of one type keep it, and a mix becomes text."""
     import pyarrow as pa
 
     try:
@@ -137,7 +137,7 @@ def is_parquet(path: str | None) -> bool:
 def write(
     path: str | None, names: Sequence[str], runs: Iterator[Run], kinds: dict[str, Any]
 ) -> None:
-    """In the format of the path's suffix. `kinds` has Parquet's types of some columns."""
+    """Write in the format that the path's suffix names. `kinds` has some columns' Parquet types."""
     if path is None or path == "-":
         _write_json(sys.stdout, names, runs)
         return
@@ -156,7 +156,7 @@ def write(
 
 
 def check_output(path: str, inputs: list[str]) -> None:
-    """Before the work, not after it."""
+    """Refuse an output that cannot be written or is an input, before any work is done."""
     folder = os.path.dirname(path) or "."
     if os.path.isdir(path) or not path:
         raise InputError(f"{path} is a folder; name a file to write")

@@ -67,7 +67,7 @@ def _confusions(axes: Any, evaluation: Evaluation) -> None:
 
 
 def _label_scores(axes: Any, evaluation: Evaluation) -> None:
-    """Several labels a row have no confusion matrix."""
+    """Draw each label's F1, since multilabel data has no confusion matrix."""
     rows = sorted(evaluation.report()["per_class"], key=lambda row: row["rows"])[-_MOST_CLASSES:]
     axes.barh(range(len(rows)), [row["f1"] for row in rows])
     axes.set_yticks(range(len(rows)), [_short(row["label"]) for row in rows])
@@ -96,7 +96,7 @@ def _roc(axes: Any, points: Points) -> None:
 
 
 def _precision(axes: Any, points: Points) -> None:
-    """At each recall, the mean over classes."""
+    """Draw the mean precision over the classes at each recall."""
     if (average := points.average_precision) is not None:
         classes, places = np.unique(points.classes), 2 * points.classes + points.recall
         means = [points.precision[places.searchsorted(2 * classes + x)].mean() for x in _GRID]

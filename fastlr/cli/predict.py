@@ -80,7 +80,7 @@ class _Output:
 
     @property
     def _ranks(self) -> int:
-        """Places that get columns of their own."""
+        """How many of a row's best labels get columns of their own."""
         if self.top and is_flat(self.path):
             return min(self.top, len(self._labels))
         return int(not self.model.decision.multilabel)
@@ -118,11 +118,8 @@ class _Output:
         return [joined(each, self.model.schema.layout) for each in lists]
 
     def _columns(self, rows: Batch) -> Run:
-        model, decision, least = (
-            self.model,
-            self.model.decision,
-            self.model.decision.min_probability,
-        )
+        model, decision = self.model, self.model.decision
+        least = decision.min_probability
         found = model.answers(rows, self.top, probabilities=decision.probabilistic)
         if decision.multilabel and least is not None:
             found = found.from_probability(least)
@@ -137,13 +134,11 @@ class _Output:
                 column[is_there] = each[places[is_there]]
         if least is not None and p is not None and not decision.multilabel:
             columns[0][p[indptr[:-1]] < least] = None
-        run_predict: Run = [column.tolist() for column in columns]
-        run_predict += [self._lists(each, indptr) for each in cells if self._has_lists]
+        run: Run = [column.tolist() for column in columns]
+        run += [self._lists(each, indptr) for each in cells if self._has_lists]
         if self.probability_of is not None:
-            run_predict.append(
-                model.probability_of(rows, self.probability_of, self.top or 1).tolist()
-            )
-        return run_predict
+            run.append(model.probability_of(rows, self.probability_of, self.top or 1).tolist())
+        return run
 
     def runs(self, data: Iterator[Batch], kept: Sequence[str]) -> Iterator[Run]:
         size = max(1, _ANSWERS_AT_ONCE // min(self.top or 1, len(self._labels)))

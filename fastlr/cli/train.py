@@ -46,7 +46,7 @@ def _outcome(model: Model) -> str:
 
 @contextlib.contextmanager
 def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Plan, Callbacks]]:
-    """The files, read, for any command that takes the flags of `train`."""
+    """Read the files, for any command that takes the flags of `train`."""
     quiet, settings = flags["quiet"], given(flags)
     plan = make_plan(settings)
     if flags.get("output") is not None:
@@ -62,11 +62,8 @@ def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Pla
         if not quiet:
             say(loaded.description.account)
         with progress_bar(quiet=quiet) as progress:
-            yield (
-                loaded,
-                plan,
-                Callbacks(progress, flags["checkpoint"], (lambda _: None) if quiet else say),
-            )
+            tell = (lambda _: None) if quiet else say
+            yield loaded, plan, Callbacks(progress, flags["checkpoint"], tell)
 
 
 def run_train(flags: Flags) -> None:
@@ -83,7 +80,7 @@ def run_train(flags: Flags) -> None:
 
 
 def _scheme(flags: Flags) -> tuple[Scheme, tuple[str, ...]]:
-    """Also the columns that it needs."""
+    """How to make the folds, and the columns that this needs."""
     column, ordered = flags["group_column"], flags.get("ordered", False)
     if column is None:
         return Scheme(flags["folds"], None, ordered), ()
@@ -104,18 +101,12 @@ def _place(row: Part, column: str) -> Any:
 
 
 def run_audit(flags: Flags) -> None:
-    (scheme, columns), kept, path = (
-        _scheme(flags),
-        tuple(dict.fromkeys(flags["keep"])),
-        flags["output"],
-    )
+    scheme, columns = _scheme(flags)
+    kept, path = tuple(dict.fromkeys(flags["keep"])), flags["output"]
     audit.check_audit(flags["top"], make_plan(given(flags)))
     columns = tuple(dict.fromkeys(columns + kept))
-    with training(flags, for_folds=True, passthrough=columns, traced=True) as (
-        loaded,
-        plan,
-        callbacks,
-    ):
+    reading = {"for_folds": True, "passthrough": columns, "traced": True}
+    with training(flags, **reading) as (loaded, plan, callbacks):
         corpus, featuriser, plan, _ = loading.training_set(loaded, plan)
         suspects = audit.find_suspects(corpus, featuriser, scheme, flags["top"], plan, callbacks)
         has_several = len(set().union(*corpus.data.each(passthrough.files_of))) > 1

@@ -1,4 +1,4 @@
-"""What the cells of a column say, as categories, numbers, dates, durations or vectors.
+"""Parsing a column's cells as categories, numbers, dates, durations or vectors.
 
 Each cell is read by itself. Where it could be read in two ways, as 1,234 and 01/02/2024 can, the
 column's spelling decides, and `Values` has the rules that settle that. Kernels are imported on
@@ -35,6 +35,8 @@ _OPEN_IN_TRAINING, _OPEN_IN_NEW_ROWS = 50, 4
 
 
 class Values(NamedTuple):
+    """A column as numbers or dates, and the evidence for each spelling."""
+
     numbers: np.ndarray  # NaN where there is none; for dates, seconds since 1970
     unread: int  # cells that are neither empty nor read
     shown: dict[str, int]  # the cells that show each spelling; first the one that they were read by
@@ -42,14 +44,16 @@ class Values(NamedTuple):
     doubtful: int  # those of them that were guessed at, since no spelling was given
 
     def spelling_in_training(self) -> str | None:
-        """That of most cells that show one, or None. Stray cells do not turn the open ones."""
+        """The spelling that most cells show, or None. A few strays cannot decide for many open
+        cells."""
         (usual, own), (other, strays) = self.shown.items()
         if strays > own and (not self.open or strays >= max(2, self.open / _OPEN_IN_TRAINING)):
             return other
         return usual if own else None
 
     def spelling_of_new_rows(self) -> str | None:
-        """The one that they were read by, unless nearly all show the other. None if none shows."""
+        """The spelling that they were read by, unless nearly all show the other. None if none
+        shows."""
         (usual, own), (other, strays) = self.shown.items()
         if strays >= max(2, own * _OPEN_IN_NEW_ROWS, self.open / _OPEN_IN_NEW_ROWS):
             return other
@@ -61,7 +65,7 @@ def _first(spelling: str | None, shown: dict[str, int]) -> dict[str, int]:
 
 
 def raw_hashes(strings: Strings) -> np.ndarray:
-    """Equal for strings that differ only in ASCII letter case or outer blanks."""
+    """A hash of each string, ignoring ASCII letter case and outer blanks."""
     from fastlr.kernels import cells
 
     hashes = np.empty(strings.rows, np.uint64)
@@ -75,7 +79,7 @@ def _empty_hashes() -> np.ndarray:
 
 
 def hashes_of(array: Any) -> np.ndarray:
-    """Equal for cells that differ only in letter case or the like, and 0 for empty ones."""
+    """A hash of each cell, ignoring letter case, Unicode form and outer blanks. 0 is empty."""
     from fastlr.kernels import cells
 
     if (strings := Strings.from_arrow(array)).utf8.max(initial=0) >= 0x80:
@@ -93,7 +97,7 @@ def _unread(array: Any, numbers: np.ndarray) -> int:
 
 
 def numbers_of(array: Any, spelling: str | None = None) -> Values:
-    """Without a `spelling`, 1,234 is a thousand and 1.234 is not."""
+    """Parse numbers. Without a `spelling`, 1,234 is over a thousand and 1.234 is not."""
     from fastlr.kernels import cells
 
     strings, numbers = Strings.from_arrow(array), np.empty(len(array))
@@ -114,7 +118,7 @@ def _seconds(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray
 
 
 def _from_numbers(numbers: np.ndarray) -> np.ndarray:
-    """20240131, or Unix time in seconds or milliseconds."""
+    """Seconds since 1970, from numbers such as 20240131 or Unix time in seconds or milliseconds."""
     is_packed = (numbers > 1000_00_00) & (numbers < 3000_00_00)
     packed = np.where(is_packed, numbers, 0).astype(np.int64)
     unix = np.where(np.abs(numbers) < _SECONDS_OR_MILLISECONDS, numbers, numbers / 1000)
@@ -123,7 +127,7 @@ def _from_numbers(numbers: np.ndarray) -> np.ndarray:
 
 
 def dates_of(array: Any, spelling: str | None = None) -> Values:
-    """Without a `spelling`, 01/02/2024 has the month first."""
+    """Parse dates. Without a `spelling`, 01/02/2024 has the month first."""
     from fastlr.kernels import cells
 
     strings, fields = Strings.from_arrow(array), np.zeros((len(array), 5), np.int64)

@@ -31,7 +31,7 @@ _GROUPS_AHEAD = 3  # for each thread; every one of them is a copy of some rows
 
 @contextlib.contextmanager
 def connected(client: Any) -> Iterator[Any]:
-    """`client` is a Client, or the address of a scheduler."""
+    """Yield a Dask client that has a worker. `client` is one, or the address of a scheduler."""
     with contextlib.ExitStack() as stack:
         if isinstance(client, str):
             try:
@@ -53,7 +53,7 @@ def connected(client: Any) -> Iterator[Any]:
 
 
 def result(future: Any) -> Any:
-    """Waits through the death of a worker, but not for ever if none is left."""
+    """Wait for a future. It outlasts the death of a worker, but gives up if none is left."""
     last_seen = time.monotonic()
     while True:
         try:
@@ -74,7 +74,7 @@ def _apply(part: Any, function: Callable[..., Any], wrapped: Callable[[], tuple[
 
 
 def _add(*results: Sequence[Any]) -> list[Any]:
-    """Into copies: Dask keeps a task's arguments, and what comes off the wire is read-only."""
+    """Add results into a copy: Dask keeps a task's arguments, and received arrays are read-only."""
     return add_up([list(map(copy.copy, results[0])), *results[1:]])
 
 
@@ -151,7 +151,7 @@ class OnCluster(Dataset[P]):
 
     @property
     def group_memory(self) -> int:
-        """Half of what the smallest worker has for a thread: it holds shards too."""
+        """Half of the smallest worker's memory for each thread, since it holds shards too."""
         workers = self.client.scheduler_info()["workers"].values()
         shares = [(w["memory_limit"] or self.memory) // w["nthreads"] for w in workers]
         return int(min(shares, default=self.memory)) // 2

@@ -38,7 +38,7 @@ def drawn(part: P, share: float) -> P:
 
 
 def power_of_two_share(*ratios: float) -> float:
-    """At most 1 and each ratio. Rounding keeps a few bytes more from changing the sample."""
+    """The largest power of two up to 1 and each ratio. So a few more bytes change no sample."""
     return 2.0 ** math.floor(math.log2(min(1, *ratios)))
 
 
@@ -58,7 +58,7 @@ class Corpus:
 
     @cached_property
     def size(self) -> tuple[int, int]:
-        """In rows and in bytes."""
+        """The numbers of rows and of bytes."""
         return self.data.size()
 
     @property
@@ -125,15 +125,15 @@ def _warn_of_scores(names: Sequence[Any]) -> None:
 
 
 def one_spelling(names: Sequence[Any]) -> list[Any]:
-    """Labels that differ only in how their accents are encoded all take the composed form."""
+    """Give the composed form to labels that differ only in how their accents are encoded."""
     forms = {name: composed(name) for name in names if isinstance(name, str) and not name.isascii()}
     spellings = collections.Counter(forms.values())
     return [forms[name] if spellings[forms.get(name, "")] > 1 else name for name in names]
 
 
 def _warn_of_strays(sizes: collections.Counter[Any]) -> None:
-    """Among well-filled classes, a class of one row is often a row of totals or units, or an
-    error value of a spreadsheet."""
+    """Warn of classes of one row among large ones. Such a row often holds totals, units or a
+    spreadsheet's error value."""
     strays = [label_text(name) for name, size in sizes.items() if size == 1]
     others = [size for size in sizes.values() if size > 1]
     if 0 < len(strays) <= _MOST_NAMED and others and np.median(others) >= _WELL_FILLED:

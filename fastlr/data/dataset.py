@@ -1,5 +1,5 @@
-"""A data set applies a function to its parts again and again. Here it is in memory while it fits,
-and on disk when it does not; `cluster` has the third kind.
+"""`Dataset`: parts of rows, and applying a function to each. They are in memory while they fit and
+on disk when they do not; `cluster` has the third kind.
 
 Everything above this layer is written against `Dataset`, which is why memory, disk and cluster give
 the same model.
@@ -36,7 +36,7 @@ _GROUPS_A_SCAN = 64  # each has a file open
 
 
 def add_up(results: Iterable[Sequence[Any]]) -> list[Any]:
-    """Field by field, in order, and in place of the first."""
+    """Sum the results field by field, in order. The first one's arrays are overwritten."""
     remaining = iter(results)
     totals = list(next(remaining))
     for result in remaining:
@@ -54,7 +54,8 @@ def _size(part: Part) -> tuple[int, int]:
 
 
 class Dataset(ABC, Generic[P]):
-    """Functions are called as `function(part, *arguments)`, and must be pure and picklable."""
+    """A sequence of parts. Functions are called as `function(part, *arguments)`, and must be pure
+    and picklable."""
 
     memory: int  # bytes that may be spent on data and solver state
     threads: int  # for the kernels that run on one part
@@ -82,8 +83,8 @@ class Dataset(ABC, Generic[P]):
         work: Callable[[P, Group], Iterable[Result]],
         groups: Sequence[Group],
     ) -> Iterator[Result]:
-        """All that `work(rows, group)` yields for each group. `rows` is what `pick(part, group)`
-        takes from every part, joined in the order of the files."""
+        """Gather each group's rows, and yield from `work(rows, group)`. `pick(part, group)` takes
+        those rows from each part, and they are joined in the order of the files."""
 
     @property
     def groups_at_once(self) -> int:
@@ -95,11 +96,11 @@ class Dataset(ABC, Generic[P]):
         return self.memory
 
     def each_of_labels(self, function: Callable[[Labels], Result]) -> Iterator[Result]:
-        """As `each`, where the rest of the rows need not be read."""
+        """As `each`, on the labels alone, which are quicker to read."""
         return self.each(_on_labels, function)
 
     def size(self) -> tuple[int, int]:
-        """In rows and in bytes."""
+        """The numbers of rows and of bytes."""
         rows, size = self.total(_size)
         return rows, size
 
@@ -108,18 +109,18 @@ class Dataset(ABC, Generic[P]):
 
 
 class LocalDataset(Dataset[P]):
-    """Its parts can be brought to this process, which per-example solvers need."""
+    """A data set whose parts can be brought to this process, which per-example solvers need."""
 
     @abstractmethod
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
-        """All rows, a part at a time, with the places that they have in every deal.
+        """Yield each part, with the fixed indices of its rows among all rows.
 
         `rng` groups the rows anew. With the same groups in each epoch, SDCA takes twice the epochs.
         """
 
 
 def plain_part_bytes(memory: int, threads: int) -> int:
-    """Each thread holds a part and several times its size in results."""
+    """The size of a part, given that each thread holds one and several times as much in results."""
     return max(1 << 16, min(_LARGEST_PLAIN_PART, memory // (16 * threads)))
 
 
@@ -224,7 +225,7 @@ class OnDisk(_Local[P]):
         return map(function, map(self.spill.labels, self._groups(None)))
 
     def size(self) -> tuple[int, int]:
-        """The bytes are those before any change."""
+        """The numbers of rows and of bytes, as they were written."""
         return self.spill.row_count, self.spill.nbytes
 
     def _sorted_out(self, pick: Callable[[P, Group], P], groups: Sequence[Group]) -> list[Spill[P]]:
@@ -251,7 +252,7 @@ class OnDisk(_Local[P]):
 
 
 def in_memory(parts: Sequence[P], threads: int, memory: int | None = None) -> Dataset[P]:
-    """For parts that the caller already holds."""
+    """A data set of parts that the caller already holds."""
     return InMemory(memory or default_memory(), threads, False, parts)
 
 

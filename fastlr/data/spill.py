@@ -48,7 +48,7 @@ def _saves(whole: np.ndarray, array: np.ndarray) -> np.dtype | None:
 
 
 def pack(array: np.ndarray) -> tuple[np.ndarray, Packing]:
-    """Indices, counts and short decimals become small integers.
+    """Store indices, counts and short decimals as small integers, with no loss.
 
     A whole number over a power of ten rounds to the very float that its decimal was read as.
     """
@@ -154,7 +154,7 @@ class Spill(Generic[P]):
         return edges[pieces], edges[pieces + 1] - edges[pieces]
 
     def rows(self, pieces: np.ndarray) -> np.ndarray:
-        """The place of each of their rows among all rows."""
+        """The index of each row of these pieces among all rows."""
         starts, sizes = (extent[:, _ROWS] for extent in self._extents(pieces))
         return np.repeat(starts - offsets(sizes)[:-1], sizes) + np.arange(sizes.sum())
 
@@ -168,7 +168,7 @@ class Spill(Generic[P]):
         return self.read(np.arange(self.pieces)) if self.pieces else self._template
 
     def _arrays(self, pieces: np.ndarray, last: str | None = None) -> dict[str, np.ndarray]:
-        """The flat arrays, or those up to the `last`. What is not packed goes straight in place."""
+        """Read the pieces' flat arrays, or those up to the one named `last`."""
         starts, sizes = self._extents(pieces)
         places = np.cumsum(sizes, axis=0) - sizes
         empty = list(self._flat(self._template, np.zeros(0, np.uint8)).items())

@@ -93,7 +93,7 @@ def from_csr(X: Any) -> Batch:
 
 
 def to_csr(batch: Batch) -> Any:
-    """Shares the batch's arrays."""
+    """The batch as a SciPy matrix that shares its arrays."""
     small = max(batch.nonzeros, batch.n_features) <= np.iinfo(np.int32).max
     kind = np.int32 if small else np.int64
     arrays = batch.values, batch.indices.astype(kind, copy=False), batch.indptr.astype(kind)
@@ -124,7 +124,8 @@ def _check_values(batch: Batch) -> None:
 
 
 def validated(X: Any, threads: int, *, training: bool) -> Batch:
-    """`X` is a 2-D NumPy array or a SciPy sparse matrix. It is copied only if it must be."""
+    """Check a 2-D NumPy array or SciPy sparse matrix, and return a batch. It copies only if it
+    must."""
     if X.shape[1] > limits.LARGEST_INDEX + 1 or X.shape[0] > limits.MOST_ROWS_IN_MEMORY:
         raise InputError(f"the shape {X.shape} is past the limit of {limits.LARGEST_INDEX + 1:,}")
     batch = from_csr(_sparse_as_csr(X)) if sp.issparse(X) else _dense_as_batch(X)

@@ -24,7 +24,7 @@ RowFilter = Callable[[Batch], np.ndarray]
 
 @dataclass(frozen=True)
 class Subset:
-    """Sorted `ids` out of `n_features`."""
+    """Some features: the sorted `ids` out of `n_features`."""
 
     ids: np.ndarray
     n_features: int
@@ -55,8 +55,9 @@ class Subset:
 
     @cached_property
     def lookup(self) -> np.ndarray:
-        """For each 32 features, a bit for those that are kept, and above them how many came before.
-        That fits a cache, which a number for each feature would not."""
+        """A rank table. Each word has a bit for each of 32 features, and in its upper half the
+        number kept before them. It fits the CPU's cache, which a number for each feature would not.
+        """
         bits = np.zeros(-(-self.n_features // 32) * 32, bool)
         bits[self.ids] = True
         words = np.packbits(bits, bitorder="little").view("<u4").astype(np.uint64)
@@ -148,7 +149,7 @@ class Frequencies:
     _latest: dict[int | None, list[Any]] = field(default_factory=dict)
 
     def of_features(self, start: int, stop: int) -> "Frequencies":
-        """For one member of a union. All members share one pass over the rows."""
+        """The frequencies of a range of features. All ranges share one pass over the rows."""
         return replace(self, _features=slice(start, stop))
 
     def _totals(self, label: int | None) -> list[Any]:

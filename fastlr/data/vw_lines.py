@@ -51,7 +51,7 @@ def _parsed(text: bytes, refusal: Refusal, *, labelled: bool, traced: bool) -> p
 
 
 def rows_of(text: bytes, refusal: Refusal, *, labelled: bool) -> tuple[Batch, int]:
-    """`text` ends with a line break. The number counts the values that were taken as words."""
+    """Parse whole lines. Returns their rows, and how many values were taken as words."""
     out = _parsed(text, refusal, labelled=labelled, traced=False)
     rows, labels, entries, words = out.totals.tolist()
     weights = out.weights[:rows]

@@ -57,7 +57,7 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         return self._model
 
     def _beam(self) -> int | None:
-        """The one parameter that can change after `fit`."""
+        """The `beam` parameter, which is the only one that can change after `fit`."""
         return getattr(self, "beam", None)
 
     def _adopt(self, model: Model) -> Self:

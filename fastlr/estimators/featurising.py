@@ -1,4 +1,4 @@
-"""What the classifiers share that make their own features, from texts or from tables."""
+"""The base of `TextClassifier` and `TableClassifier`, which make their own features."""
 
 import itertools
 from dataclasses import replace
@@ -34,8 +34,8 @@ class Featurising(Probabilistic):
     def _records(self, X: Any) -> Records:
         raise NotImplementedError
 
-    def _halves(self) -> dict[str, Any]:
-        """What stands in for each parameter that is None, once one of its own is set."""
+    def _stand_ins(self) -> dict[str, Any]:
+        """The estimator that replaces each None parameter once one of its own is set."""
         return {"classifier": LogisticRegression(C="auto")}
 
     def _given(self) -> dict[str, Any]:
@@ -45,12 +45,12 @@ class Featurising(Probabilistic):
         return own if classifier is None else classifier._given() | own
 
     def set_params(self, **params: Any) -> Self:
-        """`classifier__…` and `vectorizer__…` work on a half that is None too: it becomes
-        `LogisticRegression(C="auto")` or `TextVectorizer()`."""
-        for name, half in self._halves().items():
+        """Set parameters. `classifier__…` and `vectorizer__…` also work while those are None: they
+        become `LogisticRegression(C="auto")` and `TextVectorizer()`."""
+        for name, stand_in in self._stand_ins().items():
             is_none = params.get(name, getattr(self, name)) is None
             if is_none and any(key.startswith(f"{name}__") for key in params):
-                params[name] = half
+                params[name] = stand_in
         return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Any:
@@ -92,7 +92,7 @@ class Featurising(Probabilistic):
         return self._labelled(X, y, sample_weight, for_folds=for_folds)[:2]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """y has a label for each row of X or, for multilabel, a list of labels or a 0/1 row."""
+        """Train on X. y has each row's label or, for multilabel, its list of labels or 0/1 row."""
         plan = self._plan()
         corpus, featuriser, is_matrix = self._labelled(X, y, sample_weight)
         model = train(corpus, featuriser, plan, self._callbacks())
@@ -108,7 +108,7 @@ class Featurising(Probabilistic):
         return LabelLists(lists, len(model.classes)) if model.schema.indicator_labels else lists
 
     def _true_labels(self, y: Any, rows: int) -> Labels:
-        """Their ids are the model's classes, or −1."""
+        """The labels of y, numbered as the model's classes, or −1 if it lacks them."""
         model, layout = self._fitted, self._fitted.schema.layout
         (labels, names, _), is_matrix = text_target(y, rows)
         if is_matrix and layout and len(layout.label_columns) == len(names):

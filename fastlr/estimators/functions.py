@@ -66,18 +66,14 @@ def fit_files(
     """Train on files of any size, as `fastlr train` does, and return the fitted estimator.
 
     `paths` may hold globs and folders. `estimator` supplies the options and is not changed; for
-    text files the result is a `TextClassifier`, and for whole rows a `TableClassifier`.
-    `memory`, such as "512M", bounds the data held at
-    once. `checkpoint` is a folder to resume from. `client` is a Dask `Client` or a scheduler's
-    address. `layout` takes format, label_column, text_columns, label_separator, header, delimiter,
-    quotechar, escapechar, sheet, encoding, index_base, all_columns, columns and weight_column.
+    text files the result is a `TextClassifier`, and for tables a `TableClassifier`. `memory`, such
+    as "512M", bounds the data held at once. `checkpoint` is a folder to resume from. `client` is a
+    Dask `Client` or a scheduler's address. `layout` takes format, label_column, text_columns,
+    label_separator, header, delimiter, quotechar, escapechar, sheet, encoding, index_base,
+    all_columns, columns and weight_column.
     """
-    require(
-        isinstance(estimator, Classifier | None),
-        "estimator",
-        estimator,
-        "one of fastlr's classifiers",
-    )
+    is_ours = isinstance(estimator, Classifier | None)
+    require(is_ours, "estimator", estimator, "one of fastlr's classifiers")
     patterns = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     require(bool(patterns), "paths", paths, "at least one file")
     copy = None if estimator is None else clone(estimator)
@@ -89,7 +85,7 @@ def fit_files(
     with loading.load_files(patterns, plan, client) as loaded:
         is_matrix, is_table = loaded.layout.format == "svmlight", bool(loaded.layout.columns)
         if copy is outer and (is_matrix or is_table != isinstance(copy, TableClassifier)):
-            content = "read as whole rows" if is_table else loaded.layout.content
+            content = "read as a table" if is_table else loaded.layout.content
             raise InputError(
                 f"{patterns[0]} is {content}, which a {type(copy).__name__} cannot read"
             )

@@ -66,7 +66,7 @@ def _refuse_non_labels(y: np.ndarray) -> None:
 
 
 def named_target(names: np.ndarray, rows: int, lists: Labels | None = None) -> Target:
-    """From a name for each row or, for multilabel, from the names that `lists` point to."""
+    """Number the classes. `names` has each row's label, or those that `lists` point to."""
     try:
         _refuse_non_labels(names)
     except TypeError as error:  # pandas' NA is neither equal nor unequal to itself
@@ -133,7 +133,7 @@ def _one_column(values: Any, noun: str) -> Any:
 
 
 def as_list(values: Any, noun: str) -> list[Any]:
-    """From a list or any other iterable, NumPy, pandas, polars or Arrow."""
+    """A list from any iterable, or from a column of NumPy, pandas, polars or Arrow."""
     values = _one_column(values, noun)
     for method in "to_pylist", "tolist", "to_list":
         if hasattr(values, method):
@@ -163,7 +163,7 @@ def as_strings(texts: Any) -> list[str]:
 
 
 def _in_arrow(texts: Any) -> Any:
-    """One `large_string` array, if the texts are in Arrow's memory already."""
+    """The texts as one `large_string` array if they are in Arrow's memory already, else None."""
     library, dtype = type(texts).__module__.partition(".")[0], getattr(texts, "dtype", None)
     if library not in ("pyarrow", "polars") and getattr(dtype, "storage", "") != "pyarrow":
         return None
@@ -189,7 +189,7 @@ def as_records(texts: Any) -> Records:
 
 
 def _as_names(labels: Sequence[Any]) -> np.ndarray:
-    """NumPy would turn numbers among strings into strings."""
+    """The labels as an array, without NumPy turning numbers among strings into strings."""
     kinds = {isinstance(label, str) for label in labels}
     if kinds == {True}:
         distinct = list(dict.fromkeys(labels))
@@ -199,7 +199,7 @@ def _as_names(labels: Sequence[Any]) -> np.ndarray:
 
 
 def _as_matrix(labels: Any) -> Any:
-    """None unless it is a matrix or a frame of numbers."""
+    """The labels as a matrix if they are one, or a frame of numbers; else None."""
     if sp.issparse(labels) or len(getattr(labels, "shape", ())) != 2:
         return labels if sp.issparse(labels) else None
     if hasattr(labels, "columns") and labels.shape[1] == 1:
@@ -212,7 +212,7 @@ def _as_matrix(labels: Any) -> Any:
 
 
 def text_target(labels: Any, rows: int) -> tuple[Target, bool]:
-    """A list of labels for each text means multilabel. The flag is for a 0/1 matrix."""
+    """The target of texts, and whether it was a 0/1 matrix. Lists of labels mean multilabel."""
     if labels is None or (matrix := _as_matrix(labels)) is not None:
         target = as_target(labels if labels is None else matrix, rows)
         return target, target.multilabel

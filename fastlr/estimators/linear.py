@@ -133,7 +133,7 @@ class Linear(Classifier):
         ).with_report(warm_start=bool(getattr(self, "warm_start", False)))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """X is sparse, dense or a DataFrame; y is labels, or a 0/1 matrix for multilabel."""
+        """Train on X, which is sparse, dense or a DataFrame. y is labels, or a 0/1 matrix."""
         plan = self._plan()
         warm = getattr(self, "warm_start", False)
         if warm and plan.options.is_tree:
@@ -178,7 +178,7 @@ class Linear(Classifier):
 
     @property
     def coef_(self) -> Any:
-        """(1, features) for two classes, else (classes, features). Sparse if it was pruned."""
+        """The weights as (classes, features), or one row for two classes. Sparse if pruned."""
         return self._fitted.flat.coef()
 
     @coef_.setter
@@ -202,7 +202,7 @@ class Linear(Classifier):
         self._adopt(model.with_report(**outdated))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, of each row's best label where a loaded model would abstain."""
+        """The accuracy. A model that abstains is judged by each row's best label."""
         from sklearn.metrics import accuracy_score  # slow to import
 
         model = self._fitted

@@ -1,9 +1,9 @@
-"""What an estimator's pickle holds for its model: the bytes of the model file, and plain values for
-what that cannot hold. It names no inner class, so those are free to change.
+"""Pickling estimators. A pickle holds the bytes of the model file and plain values. It names no
+inner class, so those are free to change.
 
-Pickles of the first release do name inner classes, and `ALIASES` leads those names to bags of
-fields. A pickle names its estimator before anything inside it, and importing that brings in this
-module. No real module may take one of those paths.
+Pickles of the first release do name inner classes, and `ALIASES` maps those names to plain
+namespaces. A pickle names its estimator first, and importing that imports this module. No real
+module may take one of those paths.
 """
 
 import io

@@ -34,8 +34,8 @@ class TextClassifier(Featurising, TakesTexts):
         self.classifier = classifier
         self.target_precision = target_precision
 
-    def _halves(self) -> dict[str, Any]:
-        return {**super()._halves(), "vectorizer": TextVectorizer()}
+    def _stand_ins(self) -> dict[str, Any]:
+        return {**super()._stand_ins(), "vectorizer": TextVectorizer()}
 
     def _given(self) -> dict[str, Any]:
         vectorizer = self.vectorizer

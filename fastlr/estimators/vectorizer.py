@@ -50,7 +50,7 @@ def featurise(learnt: Featuriser, records: Records, threads: int) -> Batch:
 
 
 def _spellings(learnt: Featuriser, runs: list[Records], threads: int) -> dict[int, str]:
-    """Of the commonest features in a sample of the texts. All would cost more than the fit."""
+    """Name the commonest features in a sample of the texts. All would cost more than the fit."""
     sample = in_memory(runs[:: -(-len(runs) // _SPELLED_RUNS)], threads)
     found = np.concatenate([batch.indices for batch in sample.each(learnt.transform)])
     features, texts = np.unique(found, return_counts=True)
@@ -108,7 +108,7 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         return tokeniser.tokenize(text if clean is None else clean(text))
 
     def _learn(self, records: Records, y: Any) -> Dataset[Batch]:
-        """Returns the counts of the features."""
+        """Learn the vocabulary and its factors, and return the texts' counts."""
         recipe, threads = self._recipe(), thread_count(self.n_jobs)
         if not len(records):
             raise InputError("there are no texts to fit")

@@ -27,18 +27,14 @@ from fastlr.spec.checks import is_plain
 
 _CODE, _SIGNATURE = "__init__.py", b"# Written by `fastlr export`"
 _DATA = re.compile(r"model-\d+\.npz")
-_PARTIAL = re.compile(
-    r"\.(__init__\.py|model-\d+\.npz)\.[0-9a-f]{8}\.partial"
-)  # of a killed export
+# What a killed export leaves behind.
+_PARTIAL = re.compile(r"\.(__init__\.py|model-\d+\.npz)\.[0-9a-f]{8}\.partial")
 
 
 def _contents(model: Model) -> tuple[dict[str, Any], Arrays]:
     """The model as the plain facts and arrays that `standalone` reads."""
-    classes, (taken, learnt), (scoring, weights) = (
-        model.classes,
-        model.featuriser.exported(),
-        model.scorer.exported(),
-    )
+    (taken, learnt), (scoring, weights) = model.featuriser.exported(), model.scorer.exported()
+    classes = model.classes
     objects = classes if classes.dtype.hasobject else ()
     listed = [x.item() if isinstance(x, np.generic) else x for x in objects]
     if odd := [label for label in listed if not is_plain(label) or isinstance(label, list)]:

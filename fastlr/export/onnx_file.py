@@ -43,7 +43,7 @@ class _Graph:
 
 
 def _scores(graph: _Graph, flat: Flat, decision: Decision) -> str:
-    """In float64 if the model is, since columns far from 0 cancel most of their digits."""
+    """Add the scores, in float64 if the model is: columns far from 0 cancel most digits."""
     dtype, X = np.result_type(flat.dtype, flat.intercept), "X"
     if flat.table.shape[0] * flat.outputs * dtype.itemsize > _LARGEST:
         raise InputError("these weights are past ONNX's limit of 2 GiB; export to a folder")

@@ -276,7 +276,7 @@ def _cell(value: Any) -> str:
 
 
 def _category(cell: str) -> str:
-    """Equal for cells that differ only in letter case or the like, and "" for empty ones."""
+    """A cell's normal form, without letter case or outer blanks. It is "" if the cell is empty."""
     cell = "".join(x.lower()[0] for x in unicodedata.normalize("NFKC", cell)).strip(_BLANKS)
     if whole := re.fullmatch(r"([-0-9]*)(?:(\.[-0-9]*[1-9])|\.)[-0]*", cell):
         cell = whole[1] + (whole[2] or "")
@@ -284,7 +284,7 @@ def _category(cell: str) -> str:
 
 
 def _number(cell: bytes, decimal_mark: str) -> tuple[float, str]:
-    """NaN if it is none. Also the decimal mark that it shows, or "?" if its mark is open."""
+    """Parse a number, or NaN. Also returns the decimal mark that it shows, or "?" if both fit."""
     sign, digits, count, run, marks, exponent, at = 1, 0.0, 0, 0, "", 0, 0
     leads = has_ended = False
     while at < len(cell):
@@ -334,7 +334,7 @@ def _shown_by_number(cell: str) -> str:
 
 
 def _date(cell: bytes) -> tuple[list[int], int, bytes] | None:
-    """Its three fields, with a month's name as minus its number; its time; its first mark."""
+    """Parse a date into three fields, seconds and its separator. A month's name is negative."""
     fields: list[int] = []
     seconds = clock = hour = zone = zone_parts = 0
     before = mark = b""
@@ -375,16 +375,12 @@ def _midnight(year: int, month: int, day: int) -> float:
 
 
 def _moment(number: float) -> float:
-    """From 20240131, or Unix time in seconds or milliseconds."""
+    """Seconds since 1970, from 20240131 or from Unix time in seconds or milliseconds."""
     if 1e7 < number < 3e7:
         return _midnight(int(number) // 10_000, int(number) // 100 % 100, int(number) % 100)
-    return (
-        math.nan
-        if not 1e7 <= abs(number) < 1e14
-        else number
-        if abs(number) < 1e11
-        else number / 1000
-    )
+    if not 1e7 <= abs(number) < 1e14:
+        return math.nan
+    return number if abs(number) < 1e11 else number / 1000
 
 
 def _shown_by_date(cell: str) -> str:
@@ -427,7 +423,7 @@ def _cells(field: dict[str, Any], column: list[Any]) -> list[str]:
 
 
 def _values(field: dict[str, Any], cells: list[str]) -> list[float]:
-    """Of a number or date, each cell by itself."""
+    """Parse a column of numbers or dates, each cell by itself."""
     name, kind, trained = field["name"], field["kind"], field["spelling"]
     if trained == "in seconds":
         return _numbers(cells)
@@ -538,7 +534,7 @@ def _as_arrow_has(column: Any, values: list[Any], *, is_typed: bool) -> list[Any
 
 
 def _column(table: Any, name: str) -> list[Any]:
-    """By its very name, or else by the one name that differs only in letter case or the like."""
+    """The column of this name, or of the one name that differs only in letter case or the like."""
     if (titles := _titles(table)) is None:
         if not (isinstance(table, (list, tuple)) and all(isinstance(x, Mapping) for x in table)):
             raise ValueError("expected a table, a dict of columns or a list of dicts")
@@ -621,9 +617,8 @@ class _Namespaces:
             else:
                 bucket = _mixed(_hash(field if is_word else name, seed)) >> self._spare_bits
             number = float(factor or 1) * (1.0 if is_word else float(value or 1))
-            if (is_word and value.lstrip(b"+-").lower() in (b"", b"nan", b"inf")) or abs(
-                number
-            ) > 1e18:
+            is_no_number = is_word and value.lstrip(b"+-").lower() in (b"", b"nan", b"inf")
+            if is_no_number or abs(number) > 1e18:
                 raise ValueError(f"{field.decode()!r} has no number within 1e18 after the colon")
             yield bucket, number
 
@@ -643,13 +638,8 @@ class _Matrix:
     def _checked(self, X: Any) -> Any:
         if self._names and (titles := _titles(X)) and titles != self._names:
             raise ValueError(f"the columns must be those of training: {self._names!r:.300}")
-        X = (
-            X.tocsr()
-            if hasattr(X, "tocsr")
-            else X
-            if hasattr(X, "indptr")
-            else np.asarray(X, float)
-        )
+        X = X.tocsr() if hasattr(X, "tocsr") else X
+        X = X if hasattr(X, "indptr") else np.asarray(X, float)
         if tuple(X.shape[1:]) != (self._width,):
             raise ValueError(
                 f"X has the shape {X.shape}, but the model takes (rows, {self._width})"
@@ -764,7 +754,7 @@ class Model:
                     np.append(-z, z) if self._decision["binary"] else z,
                 )
 
-    def _bent(self, z: np.ndarray) -> np.ndarray:
+    def _piecewise(self, z: np.ndarray) -> np.ndarray:
         if not self._decision["bend"]:
             return z
         (low, middle, high, level), knee = self._decision["bend"], self._decision["knee"]
@@ -776,10 +766,10 @@ class Model:
         )
 
     def _logits(self, scores: np.ndarray) -> np.ndarray:
-        """Of classes that each have a sigmoid."""
+        """The calibrated logits of classes that each have a sigmoid."""
         if self._decision["of_logarithms"]:
             scores = scores - np.log(-np.expm1(np.minimum(scores, -1e-300)))
-        return self._bent(scores * self._decision["scale"] + self._decision["shift"])
+        return self._piecewise(scores * self._decision["scale"] + self._decision["shift"])
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
         decision = self._decision
@@ -788,13 +778,15 @@ class Model:
         if decision["binary"] or decision["multilabel"]:
             return np.exp(_log_sigmoid(self._logits(scores)))
         logits = (
-            self._bent(scores) if decision["softmax"] or decision["bend"] else _log_sigmoid(scores)
+            self._piecewise(scores)
+            if decision["softmax"] or decision["bend"]
+            else _log_sigmoid(scores)
         )
         shares = np.exp((logits - logits.max()) * decision["scale"])
         return shares / shares.sum()
 
     def _chosen(self, ids: np.ndarray, scores: np.ndarray, least: float | None) -> np.ndarray:
-        """Best first."""
+        """The classes that a row gets, best first."""
         decision, first = self._decision, np.arange(len(ids)) == scores.argmax()
         if least is not None:
             chosen = (self._probabilities(scores) >= least) & (first | decision["multilabel"])

@@ -1,5 +1,5 @@
-"""Tests of how a column's values go with the labels: whether they help to predict them, whether
-their order matters, and whether they give them away. Each row is judged by the other rows alone."""
+"""Statistical tests of a column against the labels: does it predict them, does its order matter,
+and does it give them away? Each row is judged by the other rows alone."""
 
 from typing import Any
 
@@ -54,15 +54,15 @@ def is_unordered(numbers: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def _missed_share(order: np.ndarray, labels: np.ndarray, is_tied: np.ndarray) -> float:
-    """How often a row's label is not that of the next in `order`, against how often chance has it
-    so. A row that is not tied to the next is left to chance."""
+    """How often neighbours in `order` differ in label, as a share of how often they would by
+    chance. Neighbours that are not `is_tied` count as chance."""
     chance = 1 - ((np.bincount(labels) / len(labels)) ** 2).sum()
     differs = labels[order][1:] != labels[order][:-1]
     return float(np.where(is_tied, differs, chance).mean() / chance) if chance else 1.0
 
 
 def _only_in(marked: np.ndarray, labels: np.ndarray, least_rate: float) -> np.ndarray | None:
-    """The classes that have marked rows, if another surely lacks them."""
+    """The classes that have marked rows, if another class surely has none; else None."""
     rows, counts = np.bincount(labels), np.bincount(labels, marked)
     has = counts > 0
     rate = counts.sum() / max(rows[has].sum(), 1)
@@ -77,7 +77,7 @@ def _listed(classes: np.ndarray) -> str:
 
 
 def _decides(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Hashes must be equal to count; numbers need only be near."""
+    """Whether the values alone tell the labels. Hashes must be equal; numbers need only be near."""
     # A file sorted by label would make neighbours of equal values agree.
     order = np.random.default_rng(0).permutation(len(labels))
     order = order[np.argsort(values[order], kind="stable")]

@@ -1,4 +1,4 @@
-"""A column as the sample of a table shows it, and the rule that gives it its kind."""
+"""Deciding a column's kind (text, category, number, date or vector) from a sample."""
 
 import re
 from functools import cached_property
@@ -33,7 +33,7 @@ _SINCE_1990, _UNTIL_2100 = 6e8, 4e9
 
 
 def knots_of(numbers: np.ndarray) -> np.ndarray:
-    """The least, the edges of bins of about equal size, and the largest."""
+    """The minimum, the edges of quantile bins, and the maximum."""
     known = np.sort(numbers[~np.isnan(numbers)])
     if not len(known):
         return np.zeros(2)
@@ -53,7 +53,7 @@ def _spread(array: Any, filled: np.ndarray) -> list[str]:
 
 
 class Column:
-    """`labels` has a class for each row of the sample. `kind` is the one that the user gave."""
+    """One column of the sample, with each row's class. `kind` is the one that the user gave."""
 
     def __init__(self, name: str, array: Any, labels: np.ndarray, kind: str | None = None) -> None:
         self.name, self.array, self.labels, self._given = name, array, labels, kind
@@ -116,7 +116,7 @@ class Column:
         return sum(map(bool, map(holds, self._some))) > len(self._some) / 2
 
     def _is_readable(self, found: cell_values.Values) -> bool:
-        """Among many values, a word or two such as "unknown" may stand in any number of cells."""
+        """Whether most cells were read. One or two words, such as "unknown", may be common."""
         if found.unread <= (1 - _READABLE) * np.count_nonzero(self.filled):
             return True
         is_read = ~np.isnan(found.numbers)
@@ -124,7 +124,8 @@ class Column:
         return len(words) <= 2 and len(np.unique(found.numbers[is_read])) > FEW_VALUES
 
     def _is_spiky(self, whole: np.ndarray) -> bool:
-        """Counts and measures are about as common as their neighbours, or are round numbers."""
+        """Whether some numbers are far more common than their neighbours, as codes are. Counts and
+        measures are not, unless they are round."""
         distinct, counts = np.unique(whole, return_counts=True)
         are_next = np.diff(distinct) == 1
         neighbours = np.append(counts[1:] * are_next, 0) + np.append(0, counts[:-1] * are_next)

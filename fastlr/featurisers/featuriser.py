@@ -1,4 +1,4 @@
-"""The step from rows to features: what training and a model need from it, and its trivial case.
+"""`Featuriser`, the step from rows to features; and `Matrix`, for rows that are features already.
 
 Training calls `decide`, `tune`, `fit_count`, `weightings` and `fit_factors`, in that order. Each
 returns a new featuriser that knows more, and by default learns nothing. Features are made in two
@@ -63,7 +63,7 @@ class Featuriser(ABC):
         return None
 
     def typed_row(self, text: str) -> Records:
-        """One row as a user types it on the command line."""
+        """Parse one row as a user types it on the command line."""
         return Records.of([text])
 
     # Learning
@@ -73,7 +73,7 @@ class Featuriser(ABC):
         return self
 
     def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
-        """About how many the corpus will have, which decides between a flat model and a tree."""
+        """An estimate of the corpus's nonzeros, which decides between a flat model and a tree."""
         return corpus.data.total(_nonzeros, self)[0]
 
     def tune(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
@@ -87,17 +87,17 @@ class Featuriser(ABC):
     def fit_count(
         self, data: Dataset[Any], plan: Plan, notes: Notes
     ) -> tuple[Self, Dataset[Batch]]:
-        """`fit`, and the counts of all rows."""
+        """`fit`, and then `count` all rows."""
         fitted = self.fit(data, plan, notes)
         return fitted, data.store(fitted.count_batch)
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
-        """The ways to weigh its counts, among which held-out rows choose."""
+        """A featuriser for each way to weigh the counts. Held-out rows choose among them."""
         return [self]
 
     @property
     def uses_labels(self) -> bool:
-        """Whether `fit_factors` does, so that it must never see the rows that judge it."""
+        """Whether `fit_factors` uses labels, and so must never see the held-out rows."""
         return False
 
     def fit_factors(self, frequencies: Frequencies) -> Self:
@@ -126,16 +126,16 @@ class Featuriser(ABC):
         return self.weigh(self.count(part, notes))
 
     def _as_batch(self, part: Any, rows: Rows) -> Batch:
-        """With the rows' metadata, and the columns that did not become features."""
+        """The features as a batch, with the rows' metadata and passthrough columns."""
         others = None if part.columns is None else part.columns.without(self.inputs)
         return Batch.of(part, rows, self.n_features, columns=others)
 
     def keyed(self, part: Any) -> Any:
-        """With the keys by which its rows are sampled and held out."""
+        """Give the rows the keys by which they are sampled and held out."""
         return part
 
     def count_batch(self, part: Any) -> Batch:
-        """For training."""
+        """The counts as a batch for training."""
         return self._as_batch(self.keyed(part), self.count(part, Counter()))
 
     def weigh_batch(self, counts: Batch, threads: int = 1) -> Batch:
@@ -145,7 +145,7 @@ class Featuriser(ABC):
         return self._as_batch(part, self.features(part, Counter() if notes is None else notes))
 
     def transform_noting(self, part: Any) -> tuple[Batch, Notes]:
-        """For one of several threads, which cannot share their notes."""
+        """`transform`, with new notes: threads cannot share one counter."""
         notes: Notes = Counter()
         return self.transform(part, notes), notes
 
@@ -163,16 +163,16 @@ class Featuriser(ABC):
         return {"vectorizer": self.settings() or None}
 
     def settings(self) -> Any:
-        """As JSON values, for the model file."""
+        """Its settings as JSON values, for the model file."""
         return {}
 
     def stored(self) -> Arrays:
-        """What it has learnt, under names that no scorer uses."""
+        """The arrays that it has learnt, under names that no scorer uses."""
         return {}
 
     @classmethod
     def restored(cls, settings: Any, arrays: Arrays) -> Self:
-        """From `settings` and `stored`, after checking all that a kernel will trust."""
+        """Rebuild it from `settings` and `stored`, checking all that a kernel will trust."""
         return cls(**settings)
 
     def exported(self) -> Exported:
@@ -185,7 +185,7 @@ def _nonzeros(part: Any, featuriser: Featuriser) -> tuple[int]:
 
 @dataclass(frozen=True)
 class Matrix(Featuriser):
-    """For rows that are features already."""
+    """The featuriser that does nothing, for rows that are features already."""
 
     kind = "matrix"
     makes_features = False

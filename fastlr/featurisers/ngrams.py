@@ -106,7 +106,7 @@ class Ngrams(ColumnFeaturiser):
         return replace(self, sizes=sizes)
 
     def _planned(self, plan: Plan) -> Self:
-        """With the recipe that the user gave, or else the default for these texts and learner."""
+        """Take the recipe that the user gave, or else the default for these texts and learner."""
         if self.sizes is None:
             return self
         recipe = plan.recipe or _default_recipe(self.sizes, for_tree=plan.options.is_tree)
@@ -141,7 +141,8 @@ class Ngrams(ColumnFeaturiser):
         return ngrams, counts.store(ngrams.vocabulary.select)
 
     def keyed(self, part: Records) -> Records:
-        """So that the order of a file changes nothing, and no text is on both sides of a split."""
+        """Key each row by its text. Then the order of a file changes nothing, and no text is on
+        both sides of a split."""
         from fastlr.kernels.hashing import crc32
 
         texts, keys = self._texts(part), np.empty(len(part), np.uint32)
@@ -160,8 +161,8 @@ class Ngrams(ColumnFeaturiser):
         return self.recipe.weighting == "nb"
 
     def fit_factors(self, frequencies: Frequencies) -> Self:
-        """Features that only held-out rows brought into the vocabulary get 0, as those of new
-        texts would. Otherwise they would take a share of their row's length."""
+        """Learn the idf or the naive Bayes ratios. A feature that only held-out rows have gets 0,
+        as in a new text, so that it takes no share of its row's length."""
         if self.uses_labels:
             return replace(self, factors=self._log_count_ratios(frequencies))
         if self.recipe.weighting != "tfidf" or frequencies.held_out is None:
@@ -170,7 +171,7 @@ class Ngrams(ColumnFeaturiser):
         return replace(self, factors=_idf(found, texts) * (found >= self.recipe.min_df))
 
     def _log_count_ratios(self, frequencies: Frequencies) -> np.ndarray:
-        """Wang and Manning's (2012), for the class where each is largest."""
+        """Each feature's largest log-count ratio over the classes (Wang and Manning 2012)."""
         factors = np.zeros(self.n_features)
         for label in range(1 if frequencies.classes == 2 else frequencies.classes):
             sides = frequencies.of_class(label)
@@ -230,8 +231,8 @@ class Ngrams(ColumnFeaturiser):
         return Rows(counts.indptr, counts.indices, values)
 
     def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        """Hashing forgets the words, so the texts are read once more. Character n-grams go in
-        brackets, which also shows the blanks at their ends."""
+        """Read the texts again to find the n-gram in each bucket. Character n-grams go in brackets,
+        which shows the blanks at their ends."""
         from fastlr.featurisers import tokeniser
 
         recipe = self.applied_recipe

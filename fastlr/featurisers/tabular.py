@@ -1,4 +1,4 @@
-"""The featurisers of a table's columns, but for texts, which `ngrams` has.
+"""The featurisers of a table's vectors, categories, numbers and dates. `ngrams` has texts.
 
 A vector is a dense block of features. A category, number or date gives each row a few terms, and
 `Hashed` puts those of all such columns, and their pairs, into one block of buckets. Saved models
@@ -183,14 +183,14 @@ class Encoder(ABC):
     @classmethod
     @abstractmethod
     def field_of(cls, column: Column) -> Field:
-        """What it learns from the sample."""
+        """Learn the column's spelling, bins and first weight from the sample."""
 
     def adapted(self, first_rows: Records, notes: Notes) -> Field:
         return self.field
 
     @abstractmethod
     def terms(self, records: Records, notes: Notes) -> list[Term]:
-        """The first is the one that can be crossed with another column's."""
+        """The column's terms. Only the first is crossed with other columns."""
 
 
 class Categories(Encoder):
@@ -212,7 +212,7 @@ class Categories(Encoder):
 
 
 class Numbers(Encoder):
-    """A bin, and the rank from −1 to 1."""
+    """A number gives two terms: its quantile bin, and its rank from −1 to 1."""
 
     kind: ClassVar[str] = NUMBER
     _words: ClassVar[tuple[str, str, str]] = "below", "up", "higher"
@@ -283,7 +283,7 @@ class Numbers(Encoder):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
 
     def _bin_name(self, number: int) -> str:
-        """A bin has its lower edge, and not its upper."""
+        """A bin in words. It includes its lower edge, and not its upper."""
         name, knots, (below, up, _) = self.field.name, self.field.knots, self._words
         if not number:
             return f"{name} is empty"
@@ -309,7 +309,7 @@ def _with(spelling: str) -> str:
 
 
 def _place_in(cycle: str, seconds: np.ndarray) -> np.ndarray:
-    """From 0: Monday, January, or the hour after midnight."""
+    """The weekday, month or hour of each time. Monday, January and midnight are 0."""
     whole = np.nan_to_num(seconds).astype(np.int64)
     if cycle == "month":
         return whole.astype("M8[s]").astype("M8[M]").astype(np.int64) % 12
@@ -317,7 +317,7 @@ def _place_in(cycle: str, seconds: np.ndarray) -> np.ndarray:
 
 
 class Dates(Numbers):
-    """As a number of seconds; and the weekday, month and hour, where those help."""
+    """A date is a number of seconds. Its weekday, month and hour are added where they help."""
 
     kind = DATE
     _words = "before", "on", "later"
@@ -390,7 +390,7 @@ class Hashed(Member):
         return self.with_fields(lambda x: ENCODERS[x.kind](x).adapted(first_rows, notes))
 
     def terms(self, records: Records, notes: Notes) -> list[list[Term]]:
-        """Of each column."""
+        """A list of terms for each column."""
         return [ENCODERS[field.kind](field).terms(records, notes) for field in self.columns]
 
     def _pairs(self, terms: list[list[Term]]) -> list[tuple[int, ...]]:
@@ -398,7 +398,7 @@ class Hashed(Member):
         return list(itertools.combinations(firsts, 2)) if self.pair_weight else []
 
     def _buckets(self, terms: list[list[Term]], rows: int, *, traced: bool = False) -> Rows:
-        """If `traced`, each row has an entry for each term and then for each pair."""
+        """Hash the terms and pairs. If `traced`, each has an entry in every row, in order."""
         from fastlr.kernels import cells
 
         flat = [

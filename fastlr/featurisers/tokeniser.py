@@ -65,7 +65,7 @@ def _in_canonical_order(run: re.Match[str]) -> str:
 
 
 def _presorted(text: str) -> str:
-    """An equivalent text. `unicodedata` sorts a run of marks in quadratic time."""
+    """Decompose a text and sort its marks, which `unicodedata` does in quadratic time."""
     pieces = (text[at : at + _LONG_RUN] for at in range(0, len(text), _LONG_RUN))
     decomposed = "".join(unicodedata.normalize("NFKD", piece) for piece in pieces)
     return _MANY_MARKS.sub(_in_canonical_order, decomposed)
@@ -156,10 +156,10 @@ def _work(texts: Strings, grams: Grams) -> tokens.Work:
 def tokenize(text: str) -> list[str]:
     texts = foldable(Strings.of([text]))
     work = _work(texts, _WORDS_ONLY)
-    length, count_ngrams = tokens.split(texts.utf8, 0, len(texts.utf8), work)
+    length, count = tokens.split(texts.utf8, 0, len(texts.utf8), work)
     folded = work.characters[:length].astype("<u4").tobytes().decode("utf-32-le")
-    starts = work.starts[: count_ngrams + 1].tolist()
-    return [folded[starts[k] : starts[k + 1]].rstrip(" ") for k in range(count_ngrams)]
+    starts = work.starts[: count + 1].tolist()
+    return [folded[starts[k] : starts[k + 1]].rstrip(" ") for k in range(count)]
 
 
 def count_ngrams(texts: Strings, grams: Grams) -> Rows:
@@ -172,7 +172,7 @@ def count_ngrams(texts: Strings, grams: Grams) -> Rows:
 
 
 def spell(texts: Strings, grams: Grams, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:
-    """For each wanted bucket, the n-gram of these texts that fills it, and how sure that is."""
+    """For each wanted bucket, its commonest n-gram in these texts, and that n-gram's votes."""
     texts = foldable(texts)
     names = np.zeros((len(wanted), _LONGEST_NAME), np.uint32)
     votes = np.zeros(len(wanted), np.int32)
@@ -199,7 +199,7 @@ def phrases_of(recipe: Recipe) -> dict[str, list[str]]:
 
 
 def phrases_by_start(recipe: Recipe) -> dict[str, list[list[str]]]:
-    """Those that start with each token, longest first."""
+    """The stop phrases by their first token, longest first."""
     phrases: dict[str, list[list[str]]] = {}
     for phrase in sorted(phrases_of(recipe).values(), key=len, reverse=True):
         phrases.setdefault(phrase[0], []).append(phrase)
@@ -226,14 +226,11 @@ def _without_phrases(tokens: list[str], phrases: dict[str, list[list[str]]]) -> 
 
 
 def cleaner(recipe: Recipe) -> Callable[[str], str] | None:
-    """None if the recipe cleans nothing. The function is for one thread."""
+    """A function that cleans a text, on one thread only. None if the recipe cleans nothing."""
     if not (recipe.drop_urls or recipe.drop_handles or recipe.stop_words or recipe.stem):
         return None
-    dropped, stop_words, phrases = (
-        dropped_by(recipe),
-        stop_words_of(recipe),
-        phrases_by_start(recipe),
-    )
+    dropped, stop_words = dropped_by(recipe), stop_words_of(recipe)
+    phrases = phrases_by_start(recipe)
     stemmer = _stemmer(recipe.stem) if recipe.stem else None
 
     def clean(text: str) -> str:

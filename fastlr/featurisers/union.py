@@ -46,7 +46,7 @@ _MOST_OWN_GROUPS = 3  # texts or vectors that are weighed one by one
 
 
 def _field_of(column: Column, kind: str, corpus: Corpus) -> Field:
-    """Warns if the column gives the label away."""
+    """Learn a column of this kind from the sample, and warn if it gives the label away."""
     if kind == IGNORE:
         return Field(column.name, kind)
     learner: Any = Vectors if kind == VECTOR else ENCODERS.get(kind)
@@ -100,7 +100,7 @@ class Union(Featuriser):
 
     @property
     def members(self) -> tuple[Member, ...]:
-        """In the order of their features."""
+        """Its featurisers, in the order of their features."""
         return (*self.blocks, self.hashed)
 
     def _with_members(self, members: Any) -> Self:
@@ -109,7 +109,7 @@ class Union(Featuriser):
 
     @property
     def fields(self) -> list[Field]:
-        """Of all columns, in their order."""
+        """A field for each column, in the table's order."""
         used = {field.name: field for member in self.members for field in member.fields}
         return [used.get(name) or Field(name, IGNORE) for name, _ in self.columns]
 
@@ -143,7 +143,7 @@ class Union(Featuriser):
         except (ValueError, TypeError) as error:
             some = [name for name, kind in self.columns if kind != IGNORE][:3]
             example = json.dumps(dict.fromkeys(some, "…"), ensure_ascii=False)
-            raise InputError(f"this model takes whole rows; give one as JSON: {example}") from error
+            raise InputError(f"this model takes a table; give a row as JSON: {example}") from error
         return row_records(row, self.kinds)
 
     # Learning
@@ -178,7 +178,7 @@ class Union(Featuriser):
         return self._with_members(member.with_fields(scaled) for member in self.members)
 
     def _with_first_weights(self) -> Self:
-        """Beside a text of length 1, the other columns start small. Alone, they share that."""
+        """Set the weights that tuning starts from: small beside a text, or of length 1 in all."""
         weight = 1 / math.sqrt(max(len(self.hashed.columns), 1))
         if self.blocks:
             weight = _BESIDE_TEXT * min(1, weight * math.sqrt(_FEW_COLUMNS))
@@ -224,8 +224,8 @@ class Union(Featuriser):
         return np.bitwise_xor.reduce([np.zeros(len(records), np.uint64), *hashes])
 
     def keyed(self, part: Records) -> Records:
-        """So that no text is on both sides of a split. Texts that repeat a lot are more like
-        categories, and would make poor splits."""
+        """Key each row by its texts, so that none is on both sides of a split. Texts that repeat a
+        lot are more like categories, and would make poor splits."""
         if len(self.blocks) == 1 and not self.hashed.columns:
             return self.blocks[0].keyed(part)
         if not self.is_keyed_by_texts:
@@ -235,7 +235,7 @@ class Union(Featuriser):
         return replace(part, keys=np.where(hashes == 0, part.row_keys, keys))
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
-        """All members change together."""
+        """The k-th weighting of the union takes the k-th of each member."""
         each = [member.weightings(plan, binary=binary) for member in self.members]
         count = max(map(len, each))
         return [self._with_members(own[k % len(own)] for own in each) for k in range(count)]
@@ -273,7 +273,7 @@ class Union(Featuriser):
         return self._fill(out, blocks, weighted=weighted)
 
     def _split(self, rows: Rows) -> Iterator[Rows]:
-        """What `join` put together."""
+        """Undo `join`: the rows of each member."""
         from fastlr.kernels import cells
 
         starts = rows.indptr[:-1].copy()
@@ -396,6 +396,7 @@ class _WeightSearch:
         return self._loss(Batch.of(self._sample, rows, fitted.n_features, columns=None))
 
     def takes(self, union: Union) -> bool:
+        """Try a union, and keep it if it is clearly the best so far."""
         loss = self._loss_of(union)
         is_better = loss < self._least * (1 - WORTHWHILE)
         if is_better:

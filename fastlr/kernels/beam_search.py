@@ -34,8 +34,8 @@ class Forest(NamedTuple):
     dense: np.ndarray  # lanes: a second copy of the weights of features that have many
 
 
-class Room(NamedTuple):
-    """Scratch, with a leading axis of chunks."""
+class Workspace(NamedTuple):
+    """Scratch arrays, each with a leading axis of chunks."""
 
     opened: np.ndarray  # (trees·inner,): where a node's children are in `paths`, or 0
     trail: np.ndarray  # the nodes that are open
@@ -76,8 +76,8 @@ def fill_tables(
     cells: np.ndarray,
     dense: np.ndarray,
 ) -> None:
-    """The forest's `cells` and `dense`, from zeros. Node n has `features[edges[n]:edges[n + 1]]`,
-    and more cells than that. Those with `dense_from[n]` weights or more get lanes."""
+    """Fill the forest's zeroed `cells` and `dense`. Node n has `features[edges[n]:edges[n + 1]]`,
+    and more cells than that. Features with `dense_from[n]` weights or more get lanes."""
     tables, first_children = forest.tables, forest.first_children
     start = lanes = 0
     for node in range(len(edges) - 1):
@@ -154,7 +154,7 @@ def score_all(
     paths: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`paths` has room for every slot."""
+    """Score every label for a chunk of rows. `paths` has room for every slot."""
     edges, ours, (trees, labels) = forest.first_children, paths[chunk], forest.labels.shape
     inner = len(edges) - 1
     ours[0] = 0
@@ -190,7 +190,7 @@ class _Walk(NamedTuple):
 
 @helper
 def _place(forest: Forest, walk: _Walk, tree: int, slot: int) -> int:
-    """Of the slot in `paths`, or −1 if its parent is not open."""
+    """The slot's index in `paths`, or −1 if its parent is not open."""
     if slot == 0:
         return 0
     parent = forest.parents[slot]
@@ -237,7 +237,7 @@ def _descend(
 
 @subroutine
 def _mean_path(forest: Forest, walk: _Walk, label: int, opens: bool) -> float:
-    """Over all trees. It is NO_SCORE if a node on the way is not open, unless this `opens` it."""
+    """A label's mean score over all trees. NO_SCORE if a node on its way stays closed."""
     inner, total = len(forest.first_children) - 1, 0.0
     for tree in range(len(forest.labels)):
         slot = inner + forest.positions[tree, label]
@@ -254,7 +254,7 @@ def _mean_path(forest: Forest, walk: _Walk, label: int, opens: bool) -> float:
 
 @helper
 def _list_from_all(
-    forest: Forest, walk: _Walk, room: Room, chunk: int, scores: np.ndarray, ids: np.ndarray
+    forest: Forest, walk: _Walk, room: Workspace, chunk: int, scores: np.ndarray, ids: np.ndarray
 ) -> int:
     """Each tree names its best labels, whose paths are then opened in every tree. The list has
     the best of the labels that all trees have scored by then."""
@@ -290,12 +290,12 @@ def shortlist(
     rows: Rows,
     chunks: np.ndarray,
     forest: Forest,
-    room: Room,
+    room: Workspace,
     widest: int,
     scores: np.ndarray,
     ids: np.ndarray,
 ) -> None:
-    """Each listed label has its exact score. The places that are left over have NO_LABEL."""
+    """List each row's best labels with their exact scores. Places left over get NO_LABEL."""
     keys, items, inner = room.keys[chunk], room.items[chunk], len(forest.first_children) - 1
     opened, trail, paths = room.opened[chunk], room.trail[chunk], room.paths[chunk]
     for i in range(chunks[chunk], chunks[chunk + 1]):

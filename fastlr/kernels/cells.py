@@ -54,7 +54,7 @@ def _end_of_fraction(utf8: np.ndarray, start: int, stop: int) -> int:
 
 @kernel
 def hash_values(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
-    """Without outer blanks, ASCII's letter case, and the zeros that end a number's fraction."""
+    """Hash each string, without outer blanks, ASCII letter case, or zeros that end a fraction."""
     for row in range(len(out)):
         start, stop = indptr[row], indptr[row + 1]
         while start < stop and utf8[np.uint64(start)] <= _SPACE:
@@ -85,7 +85,7 @@ def _scaled(digits: float, exponent: int) -> float:
 
 @helper
 def _number(utf8: np.ndarray, at: int, stop: int, marks_decimals: int) -> tuple[float, int]:
-    """NaN if it is none. `marks_decimals` settles a mark that could also part thousands."""
+    """Parse a number, or NaN, and its form. `marks_decimals` settles a mark that fits both ways."""
     sign, digits, count, run, marks, last, leads = 1.0, 0.0, 0, 0, 0, 0, False
     is_mixed, has_ended, exponent = False, False, 0
     while at < stop:
@@ -138,7 +138,7 @@ def _number(utf8: np.ndarray, at: int, stop: int, marks_decimals: int) -> tuple[
 def parse_numbers(
     utf8: np.ndarray, indptr: np.ndarray, marks_decimals: int, out: np.ndarray, forms: np.ndarray
 ) -> None:
-    """`forms` counts how many have each form."""
+    """Parse each string into `out`, and count in `forms` how many have each form."""
     for row in range(len(out)):
         out[row], form = _number(utf8, indptr[row], indptr[row + 1], marks_decimals)
         forms[form] += 1
@@ -146,7 +146,7 @@ def parse_numbers(
 
 @helper
 def _place(word: int, among: np.ndarray) -> int:
-    """From 1, or 0."""
+    """The place of `word` in `among`, from 1; or 0 if it is absent."""
     for k in range(len(among)):
         if among[k] == word:
             return k + 1
@@ -199,7 +199,7 @@ def _date(utf8: np.ndarray, at: int, stop: int, out: np.ndarray) -> bool:
 
 @kernel
 def parse_dates(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
-    """`out` is zeros, and has a row of fields for each string. `SECOND` is 0 for no date."""
+    """Parse each string into a row of fields of the zeroed `out`. `SECOND` stays 0 for no date."""
     for row in range(len(out)):
         if not _date(utf8, indptr[row], indptr[row + 1], out[row]):
             out[row, SECOND] = 0
@@ -241,8 +241,8 @@ def hash_rows(
     marks: np.ndarray,
     out: Rows,
 ) -> None:
-    """`codes` and `values` are (terms, rows). Each term that is not 0 is a feature, as is each of
-    the `pairs` of terms. Equal buckets are added up, if there are `slots` for that."""
+    """Hash terms into CSR rows. `codes` and `values` are (terms, rows). Each term that is not 0 is
+    a feature, as is each of the `pairs`. Equal buckets are added up, if there are `slots`."""
     filled = out.indptr[0] = 0
     for row in range(codes.shape[1]):
         start = filled

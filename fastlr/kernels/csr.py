@@ -22,7 +22,7 @@ _ONE_PLUS_LOG = 1 + np.log(np.arange(64).clip(1))
 
 @helper
 def _order(rows: Rows, first: int, last: int, n_features: int) -> int:
-    """Flat loops over all the rows at once, because they vectorise."""
+    """Judge the order and range of the indices, in flat loops over all rows, which vectorise."""
     indices = rows.indices[rows.indptr[first] : rows.indptr[last]]
     if len(indices) == 0:
         return FINE
@@ -113,7 +113,7 @@ def select_features(rows: Rows, lookup: np.ndarray, out: Rows) -> None:
 
 @kernel
 def drop_zeros(dense: np.ndarray, out: Rows) -> None:
-    """`out` needs one spare entry."""
+    """Copy a dense matrix into CSR. `out` needs one spare entry."""
     kept, spare = np.uint64(0), np.uint64(len(out.values) - 1)
     out.indptr[0] = 0
     for i in range(len(dense)):

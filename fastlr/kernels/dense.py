@@ -78,7 +78,7 @@ def combine(a: np.ndarray, x: np.ndarray, b: np.ndarray, y: np.ndarray) -> None:
 
 @helper
 def _place(j: int) -> np.uint64:
-    """Of column j in the first row of a tile, which is stored a run of lanes after another."""
+    """The offset of column j in the first row of a tile, which is stored run after run of lanes."""
     return np.uint64(j) // np.uint64(WIDTH) * np.uint64(_SKIP) + np.uint64(j)
 
 

@@ -58,7 +58,7 @@ def merge_repeats(
 
 
 def _tables() -> np.ndarray:
-    """Row k is for a byte that k more bytes follow, so that eight can be taken at a time."""
+    """CRC-32 tables for eight bytes at a time. Row k is for a byte that k more follow."""
     tables = np.zeros((8, 256), np.uint32)
     sums = np.arange(256, dtype=np.uint32)
     for table in tables:

@@ -37,7 +37,7 @@ def fill_profiles(
     sizes: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Of labels `first` to `last`, each cut to the largest entries that it has room for.
+    """Fill the profiles of labels `first` to `last`, each cut to the largest entries that fit.
     `places` is zeros, before and after."""
     for label in range(first, last):
         count = 0
@@ -64,7 +64,7 @@ def fill_profiles(
             places[features[k]] = 0
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     centres: np.ndarray  # (features, 2): the sum of each side's profiles; zeros between splits
     leanings: np.ndarray  # (labels,), by position; tasks share it, as they do the next two
     pulls: np.ndarray  # (labels, 2), by label: the profile times each centre
@@ -85,7 +85,7 @@ def _move(profiles: Profiles, label: int, centres: np.ndarray, left: float, righ
 
 @helper
 def _lean(
-    profiles: Profiles, labels: np.ndarray, room: Room, leanings: np.ndarray, seed: np.uint64
+    profiles: Profiles, labels: np.ndarray, room: Workspace, leanings: np.ndarray, seed: np.uint64
 ) -> np.uint64:
     """How much nearer each label is to the left centre than to the right. Its own part in its
     centre does not count: with sparse profiles that would hold it wherever it started. It counts
@@ -112,7 +112,7 @@ def _lean(
 
 @kernel
 def bisect(
-    splits: np.ndarray, profiles: Profiles, order: np.ndarray, room: Room, seed: int
+    splits: np.ndarray, profiles: Profiles, order: np.ndarray, room: Workspace, seed: int
 ) -> None:
     """For each (start, middle, stop), arrange `order[start:stop]` into two clusters that meet at
     `middle`."""

@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Each has a leading axis of chunks. A row's group is its class, or its one-vs-all side."""
+    """Sums over rows, with a leading axis of chunks. A row's group is its class or its side."""
 
     fun: np.ndarray  # (blocks,) lanes
     entropy: np.ndarray  # Σ cᵢ·entropy(αᵢ)

@@ -103,7 +103,7 @@ def read_number(text: np.ndarray, at: int) -> tuple[int, float]:
 
 @helper
 def read_roughly(text: np.ndarray, at: int, end: int) -> float:
-    """To nearly all digits, the number that `read_number` has found and left as NaN."""
+    """Read a number that `read_number` left as NaN, to nearly all digits."""
     sign, value, exponent, is_fraction = 1.0, 0.0, 0.0, False
     while at < end and byte_at(text, at) | LOWER_CASE != _E:
         byte = byte_at(text, at)
@@ -123,7 +123,7 @@ def read_roughly(text: np.ndarray, at: int, end: int) -> float:
 
 @kernel
 def count_lines(text: np.ndarray) -> int:
-    """A line ends with LF, CR LF or CR."""
+    """Count the line breaks: LF, CR LF or CR."""
     count = np.int64(len(text) > 0 and (text[-1] == _NEWLINE or text[-1] == _RETURN))
     for start in range(0, len(text) - 1, 1 << 14):
         some = np.uint16(0)  # narrow, so that a vector holds many
@@ -136,7 +136,7 @@ def count_lines(text: np.ndarray) -> int:
 
 @helper
 def _next_quote(text: np.ndarray, words: np.ndarray, at: int, quote: int) -> int:
-    """Its place, or the end. `words` is the text eight bytes at a time."""
+    """The offset of the next quote, or the end. `words` is the text eight bytes at a time."""
     while at < len(text) and text[np.uint64(at)] != quote:
         at += 1
         if at % 8 == 0:
@@ -155,9 +155,9 @@ def _is_break(byte: int) -> bool:
 
 @kernel
 def survey(text: np.ndarray, words: np.ndarray, delimiter: int, quote: int) -> tuple[int, int]:
-    """`text` ends with a line break. Returns the size of its whole rows, or −1 if a quote is out of
-    place, and how many of their fields start with a quote and a space. A quote within a field that
-    is not quoted is only a character."""
+    """Check the quotes of a CSV block, which ends with a line break. Returns the size of its
+    complete rows, or −1 if a quote is out of place, and how many fields start with a quote and a
+    space. A quote within a field that is not quoted is only a character."""
     at = unquoted = spaces = row = spaces_before = 0
     while True:
         at = _next_quote(text, words, at, quote)

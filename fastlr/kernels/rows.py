@@ -37,7 +37,7 @@ class Targets(NamedTuple):
 
 
 class Ahead(NamedTuple):
-    """What to fetch, a little with each stride of a row: a burst would stall until it arrived."""
+    """What to prefetch, a little with each stride of a row: a burst would stall the loop."""
 
     entry: int  # the indices and values from here
     last_entry: int

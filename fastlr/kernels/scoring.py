@@ -130,7 +130,7 @@ def _normalise(z: np.ndarray, link: Link) -> None:
 
 @Tasks
 def apply_link(chunk: int, chunks: int, link: Link, scores: np.ndarray, classes: int) -> None:
-    """`scores` has `classes` for one row after another. The rows are cut into `chunks`."""
+    """Turn a chunk of the flat `scores` into probabilities, in place. Each row has `classes`."""
     rows = len(scores) // classes
     ours = scores[rows * chunk // chunks * classes : rows * (chunk + 1) // chunks * classes]
     if link.kind == SIGMOID:
@@ -159,7 +159,7 @@ def _sink(scores: np.ndarray, heap: np.ndarray, at: int, place: int) -> None:
 
 @kernel
 def best_places(scores: np.ndarray, out: np.ndarray) -> None:
-    """Best first, and of equal scores the earlier. `out` has no more columns than `scores`."""
+    """Fill `out` with each row's best places, best first. Of equal scores, the earlier wins."""
     count, width = out.shape[1], scores.shape[1]
     for i in range(len(scores)):
         row, heap = scores[i], out[i]

@@ -190,7 +190,7 @@ def _visit(
 def epoch(
     task: int, rows: Rows, targets: Targets, visit: Visit, state: State, sums: Sums, effort: Effort
 ) -> None:
-    """A shard's rows for one block, and then the hottest of them again until they have cooled."""
+    """Visit a shard's rows for one block, and then revisit those whose gaps are still large."""
     shard, block = divmod(task, len(state.weights))
     order, is_first = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], True
     budget, seed = effort.revisits, np.uint64(effort.seed + block)
@@ -236,7 +236,7 @@ def _maximise_on_simplex(q: np.ndarray, u: np.ndarray, goal: np.ndarray, stiffne
             return
 
 
-class _Room(NamedTuple):
+class _Workspace(NamedTuple):
     """Scratch for one row under softmax: (blocks,) lanes each."""
 
     old: np.ndarray  # q − y before the step, where y is 1 for the row's own class
@@ -253,7 +253,7 @@ def _unfold(
     i: int,
     weights: np.ndarray,
     duals: np.ndarray,
-    room: _Room,
+    room: _Workspace,
     stiffness: float,
     ahead: Ahead,
 ) -> tuple[Lanes, Lanes]:
@@ -309,7 +309,7 @@ def softmax_epoch(
     weights, blocks = state.copies[shard - 1] if shard else state.weights, len(state.weights)
     order, shards = visit.order[visit.cuts[shard] : visit.cuts[shard + 1]], len(visit.cuts) - 1
     ours, row_gaps = scratch[shard], sums.row_gaps[0]
-    room = _Room(ours[0], ours[1], ours[2], ours[3], ours[4])
+    room = _Workspace(ours[0], ours[1], ours[2], ours[3], ours[4])
     objective = gap = zeros(sums.gap[shard])
     for position in range(len(order)):
         ahead, far = look_ahead(rows, weights[0], order, position)

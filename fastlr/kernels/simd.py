@@ -267,7 +267,7 @@ def element_address(
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, checked: bool = True) -> Any:
-    """That of the first two arguments of an intrinsic."""
+    """The address of the element that an intrinsic's first two arguments name."""
     index = context.cast(builder, values[1], signature.args[1], types.intp)
     return element_address(context, builder, signature.args[0], values[0], index, checked=checked)
 
@@ -403,7 +403,7 @@ class _Stride:
         return self.builder.bitcast(address, vector.as_pointer())
 
     def values(self, lanes: Lanes) -> Any:
-        """All of them as one vector, in the precision of `lanes`."""
+        """The stride's values as one vector, in the precision of `lanes`."""
         loaded = self.builder.load(self._address, align=4)
         return self.convert(loaded, self._numbers, Lanes(lanes.dtype, STRIDE))
 

@@ -15,7 +15,7 @@ _Q, _I, _D = b"qid"
 
 
 class Parsed(NamedTuple):
-    """Room for the results. A number that needs exact arithmetic is NaN, and its offset in the
+    """Workspace for the results. A number that needs exact arithmetic is NaN, and its offset in the
     text is in `hard_labels` or `hard_values`."""
 
     indptr: np.ndarray
@@ -58,9 +58,9 @@ def _is_qid(text: np.ndarray, at: int) -> bool:
 
 @kernel
 def parse(text: np.ndarray, out: Parsed, labelled: bool) -> tuple[int, int, int, int, bool]:
-    """`text` ends with a newline. Returns the status, the offset of the field at fault, the
-    numbers of rows and of labels, and whether the indices of every row rise. Unless they are
-    `labelled`, any word may stand for a row's labels."""
+    """Parse whole lines into `out`. Returns the status, the offset of any field at fault, the
+    numbers of rows and of labels, and whether the indices of every row rise. Unless `labelled`, any
+    word may stand for a row's labels."""
     at = rows = entries = labels = hard_labels = hard_values = 0
     rising = True
     out.indptr[0] = 0

@@ -30,7 +30,7 @@ _SAFE_LEAD = 20  # votes; a spelling this far ahead is not compared again, which
 
 
 class Work(NamedTuple):
-    """Room for the longest text."""
+    """Scratch arrays that are large enough for the longest text."""
 
     table: np.ndarray
     characters: np.ndarray  # folded, with one blank for each run of space and one at each end

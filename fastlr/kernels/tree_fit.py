@@ -67,8 +67,8 @@ _HALVINGS, _LOG_RANGE = 7, 12.0  # they find the cut to within a tenth
 
 
 class Node(NamedTuple):
-    """A feature that only one of the rows has is private: its weight is that row's dual times its
-    value, so it needs no place among the weights while they are fitted."""
+    """A node's rows. A feature that only one of them has is private: its weight is that row's dual
+    times its value, so it needs no place among the weights while they are fitted."""
 
     shared: Rows  # numbered from 0
     private: Rows  # numbered as in the whole data
@@ -342,8 +342,8 @@ def _start(node: Node, bits: np.ndarray, block: BlockState, goal: Goal, children
 
 
 @helper
-def _deal(order: np.ndarray, seed: np.uint64) -> np.uint64:
-    """All rows, in short runs that come in a random order."""
+def _shuffle_runs(order: np.ndarray, seed: np.uint64) -> np.uint64:
+    """Shuffle the rows in short runs, which keeps memory access local."""
     runs = len(order) // _RUN
     for k in range(len(order)):
         order[k] = k
@@ -359,7 +359,7 @@ def _deal(order: np.ndarray, seed: np.uint64) -> np.uint64:
 def _epoch(node: Node, bits: np.ndarray, block: BlockState, tol: float, seed: np.uint64) -> None:
     rows = len(bits)
     mean_share = max(lane_max(load(block.lanes, ESTIMATE)) * _EXPECTED_FALL, tol) / rows
-    seed, budget = _deal(block.order, seed), _REVISITS_A_ROW * rows
+    seed, budget = _shuffle_runs(block.order, seed), _REVISITS_A_ROW * rows
     count = _visit(node, bits, block, rows, mean_share)
     while 0 < count < budget:
         seed = shuffle(block.order[:count], seed)
@@ -403,7 +403,7 @@ class Pruning(NamedTuple):
         return self._replace(share=self.share / 4 if self.share > 1e-4 else 0.0)
 
     def allows(self, gap: float, pruned_gap: float) -> bool:
-        """Small weights that act together cost more than their penalty."""
+        """Whether pruning cost little enough. Small weights that act together can cost more."""
         return not self.share or pruned_gap <= gap + _DEAREST
 
 
@@ -426,7 +426,7 @@ def _penalty_below(node: Node, block: BlockState, cut: Lanes) -> Lanes:
 
 @helper
 def _cut(node: Node, block: BlockState, share: float) -> Lanes:
-    """The search runs down from the cut at which a few missed weights would use up the share."""
+    """Each lane's pruning threshold, sought downward from where a few weights use the share."""
     allowed = like(zeros(block.weights), load(block.lanes, OBJECTIVE) * share)
     step = _LOG_RANGE
     low = 0.5 * log(allowed * (2 / _EASILY_MISSED)) - step

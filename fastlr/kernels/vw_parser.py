@@ -20,7 +20,7 @@ _LONGEST_INDEX = 8  # digits
 
 
 class Parsed(NamedTuple):
-    """Room for the results."""
+    """Workspace for the results."""
 
     indptr: np.ndarray
     indices: np.ndarray
@@ -51,7 +51,7 @@ def _any_number(text: np.ndarray, at: int) -> tuple[int, float]:
 
 @helper
 def _name(text: np.ndarray, at: int, running: np.uint64, stop: int) -> tuple[int, np.uint64]:
-    """Up to the end of the field, or to the byte `stop`."""
+    """Hash up to the end of the field or the byte `stop`. Returns that offset and the hash."""
     while not (_ends_field(byte_at(text, at)) or byte_at(text, at) == stop):
         running = extended(running, byte_at(text, at))
         at += 1
@@ -60,7 +60,7 @@ def _name(text: np.ndarray, at: int, running: np.uint64, stop: int) -> tuple[int
 
 @helper
 def _is_no_number(text: np.ndarray, at: int, end: int) -> bool:
-    """Nothing, nan or inf."""
+    """Whether a value is empty, nan or inf."""
     at, word = skip(text, at, _PLUS, _MINUS), 0
     for k in range(at, min(at + 4, end)):
         word = word << 8 | byte_at(text, k) | LOWER_CASE
@@ -151,7 +151,7 @@ def _features(text: np.ndarray, at: int, out: Parsed) -> tuple[int, int]:
 
 @kernel
 def parse(text: np.ndarray, out: Parsed, labelled: bool) -> tuple[int, int]:
-    """`text` ends with a newline. Returns the status, and the offset of the field at fault."""
+    """Parse whole lines into `out`. Returns the status, and the offset of any field at fault."""
     at = out.indptr[0] = 0
     while at < len(text):
         bar = at = skip(text, at, _SPACE, _TAB)

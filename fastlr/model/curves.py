@@ -18,7 +18,7 @@ _SIGN = np.uint64(1 << 63)
 
 
 class _Sketch:
-    """Keys on level h stand for 2ʰ each. A class's keys rise as its scores fall."""
+    """A quantile sketch. A key on level h stands for 2ʰ. A class's keys rise as its scores fall."""
 
     def __init__(self, classes: int, shift: np.uint64) -> None:
         self._starts = np.arange(classes, dtype=np.uint64) << shift
@@ -61,7 +61,7 @@ class _Sketch:
 
 
 class Points(NamedTuple):
-    """One for each row that has a class, by class and then by falling score."""
+    """The curves' points: one for each row that has a class, by class and then by falling score."""
 
     classes: np.ndarray
     shares: np.ndarray  # of the mean over classes; they add up to 1
@@ -87,7 +87,7 @@ class Curves:
         self._classes, self._rows = classes, 0
 
     def add(self, found: Shortlist, truth: np.ndarray, unlisted: np.ndarray) -> None:
-        """`unlisted` are the rows' classes that are not on their shortlists, which rank last."""
+        """Add scored rows. `unlisted` are true classes outside the shortlists, which rank last."""
         keys = (0.0 - found.scores).astype(np.float64, copy=False).view(np.uint64)
         keys ^= (keys.view(np.int64) >> 63).view(np.uint64) | _SIGN  # now in the order of floats
         keys >>= self._bits
@@ -105,7 +105,7 @@ class Curves:
         self._rows += other._rows
 
     def points(self) -> Points:
-        """Of the classes that some rows have and some do not."""
+        """The points of each class that some rows have and some do not."""
         levels = list(map(self._own.sorted, range(len(self._own.levels))))
         keys = np.concatenate(levels)
         weights = np.repeat(2.0 ** np.arange(len(levels)), list(map(len, levels)))

@@ -16,7 +16,7 @@ KNEE = -3.0  # the logit of about 5%
 
 
 class PiecewiseLinear(NamedTuple):
-    """A rising line from logits to logits, with slopes below `KNEE`, up to 0, and above."""
+    """A calibration curve from logits to logits, with slopes below `KNEE`, up to 0, and above."""
 
     low: float
     middle: float
@@ -40,7 +40,8 @@ class PiecewiseLinear(NamedTuple):
 
 @dataclass(frozen=True)
 class Decision:
-    """Its methods take scores of the shape (rows, classes), for all classes or a shortlist."""
+    """The rule from scores to probabilities and labels. Scores are (rows, classes), for all classes
+    or a shortlist."""
 
     multilabel: bool = False
     softmax: bool = False  # otherwise many classes share normalised sigmoids
@@ -98,7 +99,7 @@ class Decision:
         return out
 
     def on_logits(self, scores: np.ndarray) -> tuple["Decision", np.ndarray]:
-        """What the calibration scales, and the uncalibrated decision that takes those as scores."""
+        """A plain decision that takes logits, and the logits that calibration scales."""
         sigmoid = Decision(multilabel=True)
         if self.independent:
             return sigmoid, self._logits(scores)

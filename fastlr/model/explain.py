@@ -1,4 +1,4 @@
-"""A model's reasons, in words."""
+"""Explaining a model: its strongest features, and the parts of one row's score."""
 
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ def _name(model: Model, feature: int) -> str | None:
 
 
 def top_features(model: Model, count: int) -> dict[Any, list[tuple[str, float]]]:
-    """For text, it stops where the names that the model has kept end."""
+    """Each class's strongest features. The list ends early where the model has kept no name."""
     result: dict[Any, list[tuple[str, float]]] = {}
     for label, terms in zip(model.classes.tolist(), model.strongest(count), strict=True):
         result[label] = []

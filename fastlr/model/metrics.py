@@ -47,14 +47,14 @@ class Answered:
         self._between_edges = np.zeros((3, len(_EDGES)))
 
     def add(self, best: np.ndarray, answers: np.ndarray, right: np.ndarray) -> None:
-        """The probability of each row's best label, and of every label that could be given."""
+        """Add each row's best probability, those of all possible answers, and which are right."""
         for k, p in enumerate((best, answers, answers[right])):
             edges = _EDGES.searchsorted(p, "right") - 1
             self._between_edges[k] += np.bincount(edges, minlength=len(_EDGES))
             self._at_threshold[k] += np.count_nonzero(p >= (self._threshold or 0))
 
     def merge(self, other: "Answered") -> None:
-        """Each keeps its own threshold for its rows, and about the mean of those is reported."""
+        """Add another fold's counts. The threshold becomes the mean of both, weighted by rows."""
         ours, theirs = self._threshold, other._threshold
         if ours is not None and theirs is not None and theirs not in (ours, math.inf):
             share = other._rows / max(self._rows + other._rows, 1)
@@ -71,7 +71,7 @@ class Answered:
         return [_point(*pair, self._rows) for pair in zip(_EDGES.tolist(), above, strict=True)][1:]
 
     def reported(self) -> tuple[list[Coverage], Coverage | None]:
-        """At some round thresholds and the model's own; and at that alone."""
+        """The coverage at some round thresholds, and at the model's own if it has one."""
         points = {x["threshold"]: x for x in self.curve() if x["threshold"] in _REPORTED}
         own = None
         if self._threshold is not None:
@@ -85,8 +85,8 @@ def _ratio(top: Any, bottom: Any) -> Any:
 
 
 def _ranking_sums(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
-    """Of `_RANKING`. `hits` marks the right ones among each row's best places, and `relevant` is
-    how many labels it has."""
+    """Sum the `_RANKING` metrics. `hits` marks the right ones among each row's best places, and
+    `relevant` is how many labels it has."""
     found, gains = hits.sum(axis=1), hits @ _DISCOUNTS[: hits.shape[1]]
     ndcg = gains / _BEST_GAINS[np.minimum(relevant, _RANKS)]
     return np.array(
@@ -95,7 +95,7 @@ def _ranking_sums(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
 
 
 def interval(share: float, rows: int) -> list[float]:
-    """Wilson's, at 95%."""
+    """Wilson's 95% interval for a share."""
     pull = _Z**2 / rows
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return [min(max((share + pull / 2 + x) / (1 + pull), 0.0), 1.0) for x in (-reach, reach)]
@@ -145,7 +145,7 @@ class Evaluation:
         return Labels(ids, range(len(self.model.classes)), labels.counts)
 
     def add(self, batch: Batch, *, numbered: bool = False) -> None:
-        """The ids of `numbered` labels are the model's classes already."""
+        """Score a batch and count it. If `numbered`, its label ids are the model's classes."""
         for part, found in self.model.shortlists(batch, _RANKS, self._threads):
             labels = part.known_labels if numbered else self._numbered(part.known_labels)
             self.add_scored(Scored.of(self.model, labels, found, self._threads))
@@ -184,7 +184,7 @@ class Evaluation:
             self._add_probabilities(log_p, truth, first_right)
 
     def _add_to_curves(self, scored: Scored, truth: np.ndarray, unlisted: np.ndarray) -> None:
-        """By probabilities, so that the models of several folds can share the curves."""
+        """Rank by probability, not score, so that several folds' models can share the curves."""
         found = scored.found if scored.log_p is None else scored.found._replace(scores=scored.log_p)
         if self._has_two_sides:
             rows = np.arange(len(truth))
@@ -209,15 +209,15 @@ class Evaluation:
         self.bins += [np.bincount(bins, weights, BINS) for weights in (None, answers, right)]
 
     def merge(self, other: "Evaluation") -> None:
-        """Takes in the rows of another model of the same classes."""
+        """Add the counts of another model of the same classes."""
         for name in _SUMS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.curves.merge(other.curves)
         self.answered.merge(other.answered)
 
     def quality(self) -> Quality:
-        """Unknown labels are numbered after the classes. Macro-F1 is over the labels that occur in
-        the rows or in the predictions."""
+        """The metrics so far. Unknown labels are numbered after the classes. Macro-F1 is over the
+        labels that occur in the rows or in the predictions."""
         nothing = np.zeros(len(self.unknown), np.int64)
         hits, given = np.append(self._hits, nothing), np.append(self._given, nothing)
         support = np.append(self._support, np.array(list(self.unknown.values()), np.int64))

@@ -67,7 +67,7 @@ def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser:
 
 
 def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
-    """The earliest that can hold all this, so that an earlier fastlr opens what it can."""
+    """The earliest format version that can hold the model, so that older releases open it."""
     if any(x["spelling"] == IN_SECONDS for x in (metadata["recipe"] or {}).get("fields", ())):
         return 3
     layout = metadata["about"].get("layout", {})

@@ -1,4 +1,4 @@
-"""`Model`: a featuriser, a scorer and a decision, one after another, and what they know."""
+"""`Model`: a featuriser, a scorer and a decision in a row, with the report of its training."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -59,7 +59,7 @@ class Model:
         return self.scorer
 
     def with_beam(self, beam: int | None) -> "Model":
-        """None leaves it as it is."""
+        """A copy with this beam, if it is a tree and `beam` is not None."""
         if beam is None:
             return self
         require(is_count(beam), "beam", beam, "a positive integer")
@@ -74,7 +74,7 @@ class Model:
         )
 
     def with_min_probability(self, least: float | None) -> "Model":
-        """None leaves it as it is."""
+        """A copy that abstains below `least`, unless that is None."""
         if least is None:
             return self
         require(is_probability(least), "min_probability", least, "between 0 and 1")
@@ -104,7 +104,7 @@ class Model:
         return np.concatenate([-scores, scores], axis=1) if self.decision.binary else scores
 
     def class_scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        """A column for every class, for two classes too."""
+        """Scores of the shape (rows, classes). Two classes get two columns."""
         return self.by_class(self.scorer.scores(batch, threads))
 
     def probabilities(self, batch: Batch, threads: int = 1, *, log: bool = False) -> np.ndarray:
@@ -114,7 +114,7 @@ class Model:
     def shortlists(
         self, batch: Batch, k: int = 1, threads: int = 1
     ) -> Iterator[tuple[Batch, Shortlist]]:
-        """For so few rows at a time that their scores are never a large matrix."""
+        """Yield a few rows at a time with their shortlists, so that no score matrix is large."""
         size = max(1, _SCORES_AT_ONCE // self.scorer.listed(k))
         for start in range(0, max(len(batch), 1), size):
             part = batch if len(batch) <= size else batch.run(start, start + size)
@@ -158,7 +158,7 @@ class Model:
         return Answers(indptr, np.concatenate(ids), joined, np.concatenate(scores))
 
     def probability_of(self, batch: Batch, number: int, k: int = 1) -> np.ndarray:
-        """Of one class, as `answers` would give it; 0 where a tree's beam does not reach it."""
+        """Each row's probability of one class. It is 0 where a tree's beam does not reach it."""
         parts = []
         for part, found in self.shortlists(batch, k):
             rows = np.arange(len(part))

@@ -21,7 +21,7 @@ _FEW = 8  # below one nonzero in so many, a list of them is quicker than a mask
 
 @dataclass(frozen=True, kw_only=True)
 class Batch(Part):
-    """Validated: indices below `n_features`, finite values, and for training no repeats."""
+    """Checked CSR rows: indices below `n_features`, finite values, and for training no repeats."""
 
     indptr: np.ndarray
     indices: np.ndarray
@@ -111,7 +111,7 @@ def check_row(values: np.ndarray, row: int) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class DenseRows(Part):
-    """Not validated: a value that is not finite shows in the scores, and is refused then."""
+    """Dense rows to score. They are not checked until a score comes out as not finite."""
 
     values: np.ndarray
 

@@ -45,7 +45,7 @@ class Strings(NamedTuple):
 
     @staticmethod
     def from_arrow(array: Any) -> "Strings":
-        """Shares the memory of a `large_string` array, whose buffers know nothing of a slice."""
+        """A view of a `large_string` array, which may be a slice."""
         _, ends, data = array.buffers()
         indptr = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
         first = int(indptr[0])
@@ -64,7 +64,7 @@ class Strings(NamedTuple):
 
     @property
     def first_bytes(self) -> np.ndarray:
-        """Of each string; 0 for an empty one."""
+        """The first byte of each string, or 0 for an empty one."""
         if not len(self.utf8):
             return np.zeros(self.rows, np.uint8)
         return self.utf8.take(self.indptr[:-1], mode="clip") * (self.indptr[1:] > self.indptr[:-1])
@@ -82,12 +82,12 @@ class Strings(NamedTuple):
 
 
 def normal(name: Any) -> str:
-    """Names of columns that are equal in this form match."""
+    """A column's name without letter case, underscores or extra blanks, for matching."""
     return " ".join(str(name).casefold().replace("_", " ").split())
 
 
 def arrow_scalar(text: str) -> Any:
-    """For Arrow's functions, which would import pandas to convert a `str`."""
+    """A string as an Arrow scalar. Arrow's functions would import pandas to convert a `str`."""
     return Strings.of([text]).to_arrow()[0]
 
 
@@ -143,7 +143,7 @@ class Columns:
         return np.frombuffer(self._record_batch().serialize(pa.system_memory_pool()), np.uint8)
 
     def from_bytes(self, content: np.ndarray) -> "Columns":
-        """What `to_bytes` made of columns like these. It shares the memory of `content`."""
+        """Undo `to_bytes`, for columns of this schema. The result is a view of `content`."""
         import pyarrow as pa
 
         read = pa.ipc.read_record_batch(pa.py_buffer(content), self._record_batch().schema)
@@ -222,7 +222,7 @@ def holds_vectors(values: Sequence[Any]) -> bool:
 
 
 def as_vectors(cells: Any) -> Any:
-    """Raises ValueError unless each cell is empty or a list of numbers."""
+    """The cells as lists of float32. Raises ValueError for one that is no list of numbers."""
     import pyarrow as pa
 
     kind = pa.large_list(pa.float32())

@@ -29,12 +29,12 @@ def label_text(name: Any) -> str:
 
 
 def composed(name: str) -> str:
-    """In Unicode's composed form. That takes quadratic time at worst, so a long one stays."""
+    """The name in Unicode's composed form. A long one stays as it is, since that can be slow."""
     return unicodedata.normalize("NFC", name) if len(name) < 1000 else name
 
 
 def flag_of(value: Any) -> bool | None:
-    """None if it is no spelling of 0 or 1."""
+    """A cell as True or False, or None if it is no spelling of 0 or 1."""
     try:
         return {0.0: False, 1.0: True}.get(float(str(value)))
     except ValueError:
@@ -51,8 +51,8 @@ def listed_labels(value: Any, separator: str | None) -> list[Any] | None:
 
 
 def indicator_length(rows: Sequence[Sequence[Any]], expected: int | None = None) -> int | None:
-    """The length of these lists if they have a 0 or 1 for each label. A list of the labels 0 and 1
-    themselves would never repeat one."""
+    """The length of these lists if they have a 0 or 1 for each label, or else None. A list of the
+    labels 0 and 1 themselves would never repeat one."""
     lengths = set(map(len, rows))
     if len(lengths) != 1 or not all(str(x).strip().lower() in _FLAGS for row in rows for x in row):
         return None
@@ -62,7 +62,8 @@ def indicator_length(rows: Sequence[Sequence[Any]], expected: int | None = None)
 
 @dataclass(frozen=True)
 class Labels:
-    """`ids` point into `names`, row after row. `counts` is None if each row has exactly one."""
+    """The labels of some rows. `ids` point into `names`, row after row, and `counts` says how many
+    each row has. It is None if each has exactly one."""
 
     ids: np.ndarray
     names: Sequence[Any]
@@ -76,7 +77,7 @@ class Labels:
 
     @staticmethod
     def of_numbers(values: np.ndarray, counts: np.ndarray) -> "Labels":
-        """`counts` has how many of the values each row has."""
+        """Labels from numbers. `counts` says how many of them each row has."""
         names, ids = np.unique(values + 0.0, return_inverse=True)  # which makes −0 into 0
         each = None if (counts == 1).all() else counts.copy()
         return Labels(ids.astype(np.int32), names.tolist(), each).without_repeats()
@@ -117,11 +118,11 @@ class Labels:
         return np.array(table, np.int32)[self.ids]
 
     def renumbered(self, places: np.ndarray, classes: int) -> "Labels":
-        """With name k as class number `places[k]`."""
+        """The same labels, with name k as class number `places[k]`."""
         return Labels(places.astype(np.int32)[self.ids], range(classes), self.counts)
 
     def without_repeats(self) -> "Labels":
-        """Each row has each of its labels once."""
+        """Drop the labels that a row has twice."""
         if self.counts is None or self.counts.max(initial=0) < 2:
             return self
         rows, ids = np.divmod(np.unique(self.rows * len(self.names) + self.ids), len(self.names))
@@ -151,7 +152,8 @@ class Labels:
 
 
 def _loose(name: Any) -> str:
-    """The same for 1, "1.0" and True; for "a," as the first release read it, and "a"; for b"a"."""
+    """A form that is equal for 1, "1.0" and True, and for "a", b"a" and "a,". The first release
+    read a label with its comma."""
     text = label_text(name.decode(errors="replace") if isinstance(name, bytes) else name)
     text = text[2:-1] if text.startswith("b'") and text.endswith("'") else text
     text = _BOOLEANS.get(text.lower(), text.rstrip(",;") or text)
@@ -161,6 +163,8 @@ def _loose(name: Any) -> str:
 
 
 class Matcher:
+    """Finds a label among a model's classes, however it is spelt."""
+
     def __init__(self, classes: Sequence[Any]) -> None:
         self._classes = classes
         self._exact = {label_text(name): k for k, name in enumerate(classes)}
@@ -173,7 +177,7 @@ class Matcher:
         return {form: k for k, form in enumerate(forms) if counts[form] == 1}
 
     def place(self, name: Any) -> int:
-        """−1 if it is none of them."""
+        """The number of the class, or −1."""
         if (place := self._exact.get(label_text(name))) is not None:
             return place
         with contextlib.suppress(ValueError):

@@ -1,4 +1,4 @@
-"""A run of rows, and the one place where all that belongs to a row moves with it."""
+"""`Part`: a run of rows with their metadata, which is sliced and joined along with them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class Part(ABC):
     def __len__(self) -> int: ...
 
     def metadata(self) -> dict[str, Any]:
-        """What another form of the same rows must be given."""
+        """The labels, weights, keys and columns, to give to another form of the same rows."""
         return {name: getattr(self, name) for name in (*_METADATA, "first_row")}
 
     def _picked(self, rows: slice | np.ndarray) -> dict[str, Any]:
@@ -72,7 +72,7 @@ class Part(ABC):
         return parts[0] if len(parts) == 1 else replace(parts[0], **cls._joined(parts))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what it has cached: views of its arrays would each be pickled as a copy."""
+        """Leave out cached views of its arrays, which would each be pickled as a copy."""
         return {
             entry.name: getattr(self, entry.name) if entry.init else {} for entry in fields(self)
         }

@@ -5,14 +5,12 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fastlr.parts.columns import Columns, Decimal, Strings
-from fastlr.parts.part import Part
-
-P = TypeVar("P", bound=Part)
+from fastlr.parts.part import P, Part
 
 _APART = "\x1f"
 LINE, FILE = f"{_APART}line", f"{_APART}file"

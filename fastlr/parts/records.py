@@ -1,5 +1,5 @@
-"""`Records`: rows as named columns, before a featuriser makes them a `Batch`; and the way to them
-from a table in memory."""
+"""`Records`: rows as named columns, before a featuriser makes them a `Batch`. Also makes them from
+a data frame."""
 
 import itertools
 import sys
@@ -16,10 +16,7 @@ from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
 from fastlr.spec.layout import IGNORE, VECTOR
 
-TEXT_COLUMN = (
-    ""  # the column that holds each row's text; no column of a file can be asked for by this
-)
-
+TEXT_COLUMN = ""  # holds each row's text; no column of a file can be asked for by this name
 _LOOKED_AT = 1000
 _RUN_BYTES, _BYTES_A_ROW = 1 << 20, 16
 
@@ -76,7 +73,7 @@ def column_names(table: Any) -> list[str]:
 
 
 def place_of(name: str, names: Sequence[str]) -> int | None:
-    """By its very name, or else by the one name that differs only in letter case or the like."""
+    """The index of `name`, or of the one name that differs only in letter case or the like."""
     if name in names:
         return names.index(name)
     alike = [k for k, other in enumerate(names) if normal(other) == normal(name)]
@@ -125,7 +122,7 @@ def table_records(table: Any, kinds: Mapping[str, str | None]) -> Records:
 
 
 def row_records(row: Any, kinds: Mapping[str, str | None]) -> Records:
-    """From a dict or a pandas Series."""
+    """One row from a dict or a pandas Series."""
 
     def column(value: Any) -> Any:
         is_typed = type(value).__name__ in ("Period", "Interval")  # which only pandas converts

@@ -24,7 +24,8 @@ def count_rows(columns: dict[int, Cells]) -> int:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Its functions must not refer to it: the cycle would keep its block past any memory budget."""
+    """Some rows of a file, by column. Its functions must not refer to it: the cycle would keep its
+    block past any memory budget."""
 
     columns: dict[int, Cells]  # those that the `Reading` names
     lines: Callable[[], Sequence[int]]  # where each row starts, which may take another parse
@@ -63,7 +64,7 @@ def transposed(
     error: Callable[[int, str], InputError],
     notes: Notes | None = None,
 ) -> Chunk:
-    """From rows that are each a line number and a cell for each of the `columns`."""
+    """Make a chunk from rows, each a line number and a cell for each of the `columns`."""
     lines = [line for line, _ in rows]
     cells = {column: [row[k] for _, row in rows] for k, column in enumerate(columns)}
     return Chunk(cells, lambda: lines, error, notes or Notes())
@@ -72,7 +73,7 @@ def transposed(
 def in_runs(
     rows: Iterable[tuple[int, Sequence[Any]]], size: int
 ) -> Iterator[list[tuple[int, Sequence[Any]]]]:
-    """Of about `size` characters."""
+    """Group the rows into runs of about `size` characters."""
     run, filled = [], 0
     for row in rows:
         run.append(row)

@@ -62,7 +62,7 @@ def _typed(value: Any, whole_numbers: bool) -> Any:
 
 
 def _int32s(array: Any) -> np.ndarray:
-    """By hand, since `to_numpy` would import pandas."""
+    """An int32 array's values, without `to_numpy`, which would import pandas."""
     return np.frombuffer(array.buffers()[1], np.int32, len(array), 4 * array.offset)
 
 
@@ -110,7 +110,7 @@ def as_written(cells: Cells, separator: str | None = None, whole_numbers: bool =
 
 
 def _refuse_first(labels: Labels, problems: Sequence[str | None], refusal: Refusal) -> None:
-    """`problems` has one, or None, for each name."""
+    """Raise for the first row whose label has a problem. `problems` has an entry for each name."""
     if any(problems):
         place = np.array(list(map(bool, problems)))[labels.ids].argmax()
         raise refusal(int(labels.rows[place]), str(problems[labels.ids[place]]))
@@ -122,7 +122,7 @@ def _kept(labels: Labels, ids: np.ndarray, kept: np.ndarray, names: Sequence[Any
 
 
 def _flags(labels: Labels, where: str, refusal: Refusal) -> np.ndarray:
-    """Of each item. An empty one is not set."""
+    """Each item as True or False. An empty one is False."""
     flags = [name is not None and flag_of(name) for name in labels.names]
     pairs = zip(labels.names, flags, strict=True)
     problems = [f"{where} has {x!r:.40}, not 0 or 1" if y is None else None for x, y in pairs]
@@ -170,7 +170,7 @@ def labels_of(chunk: Chunk, reading: Reading) -> Labelled:
 
 
 def _arrow_strings(cells: Cells) -> Any:
-    """As `large_string`, or None if that takes a look at each cell."""
+    """The cells as `large_string`, or None if that would take a look at each."""
     if isinstance(cells, list):
         return None
     import pyarrow as pa
@@ -210,7 +210,7 @@ def _joined(first: Any, second: Any) -> Any:
 
 
 def _texts(columns: list[Cells], refusal: Refusal) -> tuple[Any, int]:
-    """Those of each row on lines of their own, and how many rows have none."""
+    """Join each row's texts with line breaks. Also returns how many rows have none."""
     arrays = list(map(_arrow_strings, columns))
     if all(array is not None for array in arrays):
         texts = functools.reduce(_joined, arrays)
@@ -256,7 +256,7 @@ def _field(chunk: Chunk, field: Wanted) -> Any:
 
 
 def _weights(chunk: Chunk, reading: Reading) -> np.ndarray:
-    """Their spelling is that of the file's first rows."""
+    """Parse the sample weights, in the spelling of the file's first rows."""
     assert reading.sample is not None and reading.weights is not None
     first = as_strings(list(reading.sample.values(reading.weights)))
     cells = without_units(as_strings(chunk.columns[reading.weights]))

@@ -90,8 +90,8 @@ def _csv_rows(
 
 
 def _tsv_rows(lines: Iterable[str], number: int, dialect: Dialect) -> Iterator[Row]:
-    """Some TSV files quote as CSV does, and in others a quote is only a character. A row is read
-    as quoted if it parses that way without swallowing lines that are whole rows themselves."""
+    """Split TSV, which may quote as CSV does or treat a quote as a character. A row is read as
+    quoted if it parses that way without swallowing lines that are rows themselves."""
     unread, quote = iter(lines), dialect.quote
     returned: collections.deque[str] = collections.deque()
     taken: list[str] = []
@@ -122,7 +122,7 @@ def _tsv_rows(lines: Iterable[str], number: int, dialect: Dialect) -> Iterator[R
 def rows(
     source: Source, lines: Iterable[str], first: int, dialect: Dialect, *, is_all: bool = True
 ) -> Iterator[Row]:
-    """`first` is the number of the first line. Unless that `is_all`, the last row may be cut."""
+    """Split lines into rows, numbered from `first`. Unless `is_all`, the last may be cut off."""
     lines = checked(source, lines, first, dialect)
     if dialect.delimiter == "\t" and dialect.quote:
         return _tsv_rows(lines, first, dialect)

@@ -106,7 +106,7 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
 def open_files(
     sources: Sequence[Source], request: Request, part_bytes: int, threads: int
 ) -> Iterator[File]:
-    """Files with one kind of content. Empty ones have no kind, and are passed over."""
+    """Open files that all have one kind of content. Empty ones are passed over."""
     first = None
     filled = [source for source in sources if not source.is_blank]
     for source in filled or sources[:1]:

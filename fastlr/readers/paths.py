@@ -85,7 +85,7 @@ def _pass_over(paths: Sequence[str], why: str, request: Request) -> None:
 
 
 def _has_texts(paths: Sequence[str], request: Request) -> bool:
-    """Whether most of these are no data files."""
+    """Whether most of these files are plain texts, and not data files."""
     some = paths[:: max(len(paths) // _FILES_LOOKED_AT, 1)]
     data = [p for p in some if _DATA_NAME.search(p) or is_data_file(_file(p), request.given)]
     return 2 * len(data) < len(some)
@@ -170,7 +170,7 @@ def _from_pipe(source: Source, stack: contextlib.ExitStack, *, streams: bool) ->
 def opened(
     patterns: Iterable[str], request: Request, *, streams: bool = False
 ) -> Iterator[list[Source]]:
-    """A pipe is copied to a temporary file first, unless it `streams` and has plain lines."""
+    """Open the sources. A pipe is copied to a temporary file, unless it `streams` plain lines."""
     streams = streams and "\n".encode(request.setting("encoding") or "utf-8").endswith(b"\n")
     with contextlib.ExitStack() as stack:
         yield [

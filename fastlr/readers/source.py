@@ -56,7 +56,7 @@ class Pipe:
             self._pieces.put(error)
 
     def _next(self, seconds: float | None) -> bytes:
-        """Nothing, if nothing comes in time."""
+        """The next bytes, or none if nothing comes in time."""
         with contextlib.suppress(queue.Empty):
             if isinstance(piece := self._pieces.get(timeout=seconds), OSError):
                 raise piece
@@ -80,7 +80,7 @@ class Pipe:
         return self._until(time.monotonic() + _PATIENCE, _LONGEST_START, found)
 
     def chunks(self, size: int) -> Iterator[bytes]:
-        """All bytes, once. It waits only when it has none to give."""
+        """Yield all bytes, once. It waits only when it has none to give."""
         yield self.start
         while not self.has_ended:
             yield self._until(0, size, bytearray(self._next(None)))
@@ -210,7 +210,7 @@ class Source:
                 raise InputError(message) from error
 
     def _own_bytes(self, file: IO[bytes], size: int) -> Iterator[bytes]:
-        """Chunks end with a line where they can, which saves `blocks` a copy."""
+        """Yield its share of the file. Chunks end with a line where they can, to save a copy."""
 
         def line_start(offset: int, reach: int) -> int:
             file.seek(max(offset - 1, 0))
@@ -238,7 +238,7 @@ class Source:
             raise self.error(line, f"this is not {encoding}; name the right --encoding") from error
 
     def chunks(self, layout: Layout, size: int) -> Iterator[bytes]:
-        """They end anywhere, even within a character."""
+        """Yield the bytes as UTF-8. A chunk may end anywhere, even within a character."""
         chunks = self._bytes(size)
         if not layout.is_utf8:
             chunks = self._transcoded(chunks, str(layout.encoding))
@@ -263,7 +263,7 @@ class Source:
             yield Block(b"".join([*pending, b"\n"]), line)
 
     def not_utf8(self, line: int, error: UnicodeDecodeError) -> InputError:
-        """`line` is where the bytes that were being decoded start."""
+        """The error for bad bytes in a text that starts on `line`."""
         return self.error(
             line + count_lines(error.object[: error.start]),
             "this is not UTF-8; name the file's encoding with --encoding, "
@@ -277,7 +277,7 @@ class Source:
             raise self.not_utf8(block.first_line, error) from error
 
     def lines(self, block: Block) -> list[str]:
-        """Each with its line break."""
+        """The block's lines, each with its line break."""
         return io.StringIO(self.decoded(block), newline="").readlines()
 
     @property

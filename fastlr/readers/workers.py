@@ -27,7 +27,7 @@ class _Shard(NamedTuple):
     source: Source
     layout: Layout
     counts: Counts | None
-    turn: int = 0  # a text file that cannot be cut is parsed whole, and its parts dealt out
+    turn: int = 0  # a text file that cannot be cut is parsed whole, and its parts shared out
     turns: int = 1
 
 
@@ -62,7 +62,7 @@ def _size(source: Source) -> int:
 def _plan(
     _: None, patterns: list[str], request: Request, slots: int
 ) -> tuple[list[_Shard], Description, Notes]:
-    """Runs on a worker, since the driver need not see the files."""
+    """Cut the files into shards. It runs on a worker, since the driver need not see the files."""
     request = replace(request, notes=Notes())
     with _as_worker():
         sources = sources_of(patterns, request)

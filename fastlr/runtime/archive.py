@@ -45,7 +45,7 @@ def write(
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    """NumPy's own loader would allocate whatever the header claims, before any checksum."""
+    """Read an array safely. NumPy's loader would allocate whatever the header claims."""
     content = archive.read(name)
     header = io.BytesIO(content)
     np.lib.format.read_magic(header)

@@ -91,7 +91,7 @@ class _KernelCache(FunctionCache):
         return sig, codegen.magic_tuple()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Without first importing all that Numba could compile, which takes a third of a second."""
+        """Load a kernel without importing Numba's compiler, which takes a third of a second."""
         return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:

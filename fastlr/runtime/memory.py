@@ -16,7 +16,7 @@ _M_ARENA_MAX = -8
 
 
 def _group_limits() -> Iterator[int]:
-    """Of its control group and of each one above that, which psutil does not read."""
+    """The memory limits of this control group and those above it, which psutil does not read."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
         _, controller, name = line.split(":", 2)
         group = PurePosixPath(name.lstrip("/"))
@@ -42,14 +42,14 @@ def default_memory() -> int:
 
 
 def share_one_heap() -> None:
-    """Arrow, and each thread, would keep what it frees for itself, which adds 100 MB to a peak.
-    This holds for the whole process, and for Arrow only if that is not yet imported."""
+    """Make Arrow and all threads share one heap, which takes 100 MB off a peak. This holds for the
+    whole process, and for Arrow only if that is not yet imported."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def give_back_freed() -> None:
-    """The heap would keep the room of many small parts, which no large array can use."""
+    """Return freed memory to the system. The heap would keep gaps that no large array can use."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)

@@ -41,7 +41,7 @@ _WAITING = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "10000"}
 
 @intrinsic
 def _pointer_to(typing: Any, value: Any) -> Any:
-    """To a copy on the stack."""
+    """A pointer to a copy of `value` on the stack."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slot = cgutils.alloca_once(builder, context.get_data_type(value))
@@ -80,7 +80,7 @@ def _spread(threads: int, work: int, shared: int) -> None:
 
 @functools.cache
 def spread_address() -> int:
-    """This starts Numba's threads."""
+    """The address of the one `prange` loop. Asking for it starts Numba's threads."""
     signature = (types.intp,) * 3
     _spread.compile(signature)
     compiled = _spread.overloads[signature]
@@ -155,10 +155,7 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _start_threads() -> int:
-    """Returns `spread_address()`.
-
-    OpenMP's threads would spin for milliseconds after each call, on cores that others need. It
-    reads its settings once, on loading, so they are set for no longer, and a user's own stand."""
+    """Start Numba's threads, and return `spread_address()`."""
     ours = {} if _WAITING.keys() & os.environ.keys() else _WAITING
     os.environ.update(ours)
     try:

@@ -41,8 +41,8 @@ def in_threads(
 def as_they_end(
     calls: Iterable[Callable[[], Result]], threads: int, give_up: Callable[[], None]
 ) -> Iterator[Result]:
-    """Their results in any order, so that a long call holds up no thread. If those are no longer
-    wanted, `give_up` is to make the running calls end soon."""
+    """Yield the calls' results as they finish, so that a long call holds up no thread. `give_up` is
+    called if they are no longer wanted, and should end the running calls soon."""
     if threads == 1:
         yield from (call() for call in calls)
         return
@@ -71,7 +71,7 @@ def _libraries() -> Any:
 
 @contextlib.contextmanager
 def _one_thread() -> Iterator[None]:
-    """The setting is the process's, so of callers that overlap only the first may restore it."""
+    """Limit BLAS to one thread. The setting is global, so only the first caller restores it."""
     with contextlib.ExitStack() as stack:
         if _limiting.acquire(blocking=False):
             stack.callback(_limiting.release)

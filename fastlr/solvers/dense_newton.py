@@ -78,7 +78,7 @@ class Design:
 
 
 def hessians(design: Design, p: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Of the loss, for each problem. Only their lower triangles are right."""
+    """The Hessian of each problem's loss. Only the lower triangle is filled."""
     classes = p.shape[1]
     if classes == 1:
         return design.grams(np.sqrt(p * (1 - p) * costs))
@@ -91,7 +91,7 @@ def hessians(design: Design, p: np.ndarray, costs: np.ndarray) -> np.ndarray:
     return lower[None]
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     weights: np.ndarray
     scores: np.ndarray
     p: np.ndarray
@@ -99,7 +99,7 @@ class Point(NamedTuple):
 
 
 class Objective:
-    """`y` is 0 or 1, and has the shape of the scores."""
+    """The objective on dense arrays. `y` is 0 or 1, and has the shape of the scores."""
 
     def __init__(self, batch: Batch, y: np.ndarray, options: Options, threads: int) -> None:
         self.y, self.costs = y, batch.row_weights * options.cost
@@ -107,7 +107,7 @@ class Objective:
         self._penalty = np.full(batch.n_features + 1, options.l2)
         self._penalty[-1] = 0
 
-    def at(self, weights: np.ndarray, scores: np.ndarray | None = None) -> Point:
+    def at(self, weights: np.ndarray, scores: np.ndarray | None = None) -> Iterate:
         scores = self._design.times(weights) if scores is None else scores
         if scores.shape[1] == 1:
             top = np.maximum(scores, 0)
@@ -120,14 +120,14 @@ class Objective:
             own = (scores * self.y).sum(axis=1, keepdims=True)
         loss = np.einsum("pki,i->p", np.log(total) + (top - own), self.costs)
         penalty = np.einsum("pkj,pkj,j->p", weights, weights, self._penalty) / 2
-        return Point(weights, scores, shares / total, loss + penalty)
+        return Iterate(weights, scores, shares / total, loss + penalty)
 
-    def descent(self, at: Point) -> np.ndarray:
+    def descent(self, at: Iterate) -> np.ndarray:
         descent = self._design.sums((self.y - at.p) * self.costs) - self._penalty * at.weights
         descent[:, :, -1] *= self._has_intercept
         return descent
 
-    def newton_step(self, at: Point, descent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def newton_step(self, at: Iterate, descent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The step, and the curvature of each intercept."""
         matrices, (_, classes, size) = hessians(self._design, at.p, self.costs), descent.shape
         intercepts, diagonals = np.s_[size - 1 :: size], np.einsum("kii->ki", matrices)
@@ -143,12 +143,12 @@ class Objective:
             step -= step.sum(axis=1, keepdims=True) / classes
         return np.where(np.isfinite(step), step, 0), curvatures
 
-    def best_along(self, at: Point, step: np.ndarray, descent: np.ndarray) -> Point:
-        """Far from the optimum, Newton's step is mostly too short for the logistic loss."""
+    def best_along(self, at: Iterate, step: np.ndarray, descent: np.ndarray) -> Iterate:
+        """Line search. It tries longer steps too: far from the optimum, Newton's is short."""
         whole = self.at(at.weights + step)
         lengths = np.ones(len(step))
 
-        def tried(lengths: np.ndarray) -> Point:
+        def tried(lengths: np.ndarray) -> Iterate:
             t = lengths[:, None, None]
             return self.at(at.weights + t * step, at.scores + t * (whole.scores - at.scores))
 
@@ -172,7 +172,7 @@ class Objective:
 
 
 def dense_newton_cost(problem: Problem) -> float:
-    """Of a step, in passes over the rows. It is infinite where `Newton` is better."""
+    """The cost of a step, in passes over the rows. It is infinite where `Newton` is better."""
     wave, summary, options, data = problem.wave, problem.summary, problem.options, problem.data
     if options.l1 or not options.l2 or not (isinstance(data, InMemory) and len(data) == 1):
         return np.inf
@@ -200,7 +200,7 @@ class DenseNewton(Newton):
         y = y[None] if wave.softmax else y[:, None]
         self._function = Objective(batch, y, problem.options, problem.data.threads)
         self._lanes = blocks, lanes
-        self._latest: tuple[Point, np.ndarray] | None = None  # with its descent
+        self._latest: tuple[Iterate, np.ndarray] | None = None  # with its descent
 
     @property
     def _has_handed_over(self) -> bool:
@@ -234,8 +234,8 @@ class DenseNewton(Newton):
         if not ((at.objective < before.objective * (1 - NOISE)) & (estimate > options.tol)).any():
             self._hand_over(at)
 
-    def _hand_over(self, at: Point) -> None:
-        """The sums of the duals are at hand, so one pass makes the proof."""
+    def _hand_over(self, at: Iterate) -> None:
+        """Prove the gap in one pass, and leave any problem that falls short to `Newton`."""
         problem, y = self.problem, self._function.y
         misses = np.abs(y - at.p) * self._function.costs
         if problem.wave.softmax:

@@ -58,7 +58,7 @@ class Descent(Solver):
 
 
 def _rule(problem: Problem, n_features: int) -> Rule:
-    """The rate depends on the rows alone, never on the labels, so all classes share it."""
+    """The loss and step sizes. They do not depend on the labels, so all classes share them."""
     options, summary = problem.options, problem.summary
     if options.perceptron:
         return Rule(sgd_epoch.PERCEPTRON, 1.0, 0.0, 0.0, float(options.fit_intercept), 0.0, 0.0)
@@ -78,7 +78,7 @@ def _rule(problem: Problem, n_features: int) -> Rule:
 
 
 def state_dtype(problem: Problem) -> np.dtype:
-    """The automatic steps are far noisier than float32. A given rate is followed to the digit."""
+    """float32 for the automatic steps, which are far noisier than that; else the data's type."""
     options = problem.options
     exact = options.learning_rate != "auto" or options.perceptron or options.average
     return np.dtype(problem.dtype if exact or not problem.fits_float32 else np.float32)

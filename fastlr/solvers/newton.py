@@ -66,7 +66,8 @@ def gram_cost(
 
 
 class Hessian:
-    """Of the smooth part of the objective, at `weights`, over `subset` and the intercept."""
+    """The Hessian of the smooth part of the objective, at `weights`, over `subset` and the
+    intercept."""
 
     def __init__(
         self,
@@ -190,7 +191,7 @@ def _ratio(top: np.ndarray, bottom: np.ndarray, wanted: np.ndarray) -> np.ndarra
 
 
 def centre_classes(problem: Problem, weights: np.ndarray) -> None:
-    """Softmax ignores what all classes share, so under L2 the optimum has none of it."""
+    """Subtract the classes' mean weight. Softmax ignores it, so under L2 the optimum has none."""
     live = problem.live[:, None, :]
     weights -= live * (weights.sum(axis=(0, 2), where=live, keepdims=True) / live.sum())
 

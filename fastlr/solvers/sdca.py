@@ -73,8 +73,8 @@ class Sharding(NamedTuple):
 
 
 def sharding_of(batch: Batch, wave: Wave, most: int) -> Sharding:
-    """As many shards as the rows pay for, up to `most` and to `MOST_TASKS` with the blocks. They
-    drift apart, so n of them meet n² times in a pass, or at least half as often."""
+    """Cut the rows into as many shards as they pay for, up to `most`. Shards drift apart, so n of
+    them are averaged n² times in a pass, or at least half as often."""
     lanes = _NONZEROS_A_SOFTMAX_FEATURE if wave.softmax else _NONZEROS_A_BLOCK_FEATURE
     stretch = batch.n_features * (lanes if wave.width > 1 else _NONZEROS_A_FEATURE)
     stretches = int(batch.nonzeros // max(stretch, _SMALLEST_STRETCH))
@@ -87,13 +87,13 @@ def sharding_of(batch: Batch, wave: Wave, most: int) -> Sharding:
 
 
 class Copies:
-    """Of the weights, for the shards after the first. They are kept from pass to pass."""
+    """Copies of the weights, for the shards after the first. They are kept from pass to pass."""
 
     def __init__(self) -> None:
         self._room = np.zeros(0)
 
     def of(self, weights: np.ndarray, shards: int) -> np.ndarray:
-        """Room for them, which `merge` fills."""
+        """The array of copies, which `merge` fills."""
         if len(self._room) < shards - 1 or self._room.ndim == 1:
             self._room = aligned_zeros((shards - 1, *weights.shape), weights.dtype)
         return self._room[: shards - 1]
@@ -155,8 +155,8 @@ class Sdca(Solver):
         return self.weights.dtype
 
     def continue_from(self, earlier: State) -> None:
-        """From the state at this C or a smaller one, on these rows or some of them. Keeping cᵢ·αᵢ
-        keeps the weights."""
+        """Warm start from the state at this C or a smaller one, on these rows or some of them.
+        Keeping cᵢ·αᵢ keeps the weights."""
         is_live = np.abs(earlier["weights"][:, -1]) < -NEVER
         if earlier["weights"].dtype != self.dtype or (is_live != self.problem.live).any():
             return
@@ -172,11 +172,11 @@ class Sdca(Solver):
         self.lagging_gaps[0] = _CONTINUED_GAP
 
     def lighter_state(self) -> State:
-        """With only the intercepts. Half an epoch makes the other weights again from the duals."""
+        """The state without the weights, which half an epoch rebuilds from the duals."""
         return {**self.state(), "weights": self.weights[:, -1:].copy()}
 
     def _add_up_duals(self) -> None:
-        """Each change of C has rounded them, and a proof needs their sums to the last digits."""
+        """Sum the duals anew. Each change of C has rounded them, and a proof needs all digits."""
         context, blocks = self.problem.context, np.arange(self.problem.wave.blocks)
         self.dual_sums[...] = 0
         for places, batch in self.problem.local_data.parts():
@@ -193,7 +193,7 @@ class Sdca(Solver):
             sdca_epoch.rebuild.run(range(wave.blocks), *rows, *arrays, threads=threads, work=work)
 
     def _visit_new_rows(self) -> None:
-        """They hold nearly all of the gap."""
+        """Visit the rows that the warm start lacked, which hold nearly all of the gap."""
         rng = epoch_rng(self.problem, self.problem.options.max_iter)
         for places, batch in self.problem.local_data.parts(rng):
             duals = self._duals(places)
@@ -203,7 +203,7 @@ class Sdca(Solver):
             self.duals[:, places] = duals
 
     def _duals(self, places: Places) -> np.ndarray:
-        """A view if the rows are in memory, and otherwise a copy."""
+        """These rows' duals: a view if the rows are in memory, and otherwise a copy."""
         return np.ascontiguousarray(self.duals[:, places])
 
     @property
@@ -237,7 +237,7 @@ class Sdca(Solver):
         return np.divide(summary.rows, expected, out=np.zeros(wanted.shape), where=wanted)
 
     def _effort(self, rows: int, seed: int | None) -> sdca_epoch.Effort:
-        """With a `seed`, the kernel itself revisits the rows with large gaps."""
+        """The thresholds for a step and a revisit. With a `seed`, the kernel does the revisits."""
         is_choosy = self.problem.summary.rows >= _MANY_ROWS
         revisited = np.empty((self.problem.wave.blocks, rows * (seed is not None)), np.uint32)
         worth = _WORTH_A_STEP * is_choosy, _WORTH_A_REVISIT
@@ -287,7 +287,7 @@ class Sdca(Solver):
         return np.flatnonzero(~self.done.all(axis=1) | self.problem.wave.softmax)
 
     def _most_shards(self) -> int:
-        """Long steps allow few of them, and each slow epoch halves them, down to two."""
+        """The limit on shards: few under long steps, and halved after a slow epoch, down to two."""
         summary = self.problem.summary
         stiffness = self.problem.total_cost / summary.rows * summary.mean_norm
         slow = np.count_nonzero(self.worst_gaps[1:] > _SLOW * self.worst_gaps[:-1])
@@ -341,7 +341,7 @@ class Sdca(Solver):
 
     @property
     def estimated_gap(self) -> np.ndarray:
-        """The gap summed during an epoch lags behind; this carries it to the epoch's end."""
+        """The gap at the epoch's end, estimated from the one summed during it, which lags."""
         now, before = self.lagging_gaps[:2]
         pace = np.divide(now, before, out=np.ones_like(now), where=np.isfinite(before))
         pace = pace.clip(_FASTEST_FALL, 1)
@@ -374,7 +374,7 @@ class Sdca(Solver):
 
     @property
     def is_stuck(self) -> bool:
-        """At the pace of the later half of the epochs, Newton's method would be done sooner."""
+        """Whether Newton's method would be done sooner, at the pace of the later epochs."""
         options, epochs = self.problem.options, len(self.worst_gaps)
         width = self.problem.wave.width
         if options.solver != "auto" or epochs < _PATIENCE[width]:

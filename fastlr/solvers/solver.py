@@ -73,12 +73,12 @@ class Solver(Stateful, ABC):
 
     @property
     def is_stuck(self) -> bool:
-        """More epochs of this solver are not worth their time."""
+        """Whether more epochs of this solver are not worth their time."""
         return False
 
 
 def epoch_rng(problem: Problem, epoch: int) -> np.random.Generator | None:
-    """A function of the seed and the epoch alone, so that a resumed run repeats it."""
+    """A generator from the seed and the epoch alone, so that a resumed run repeats it."""
     options = problem.options
     return np.random.default_rng([options.random_state, epoch]) if options.shuffle else None
 

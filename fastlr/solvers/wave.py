@@ -46,7 +46,7 @@ class Wave:
         return lanes.reshape(-1)[: self.count]
 
     def per_problem(self, lanes: np.ndarray) -> np.ndarray:
-        """Under softmax the lanes are one problem, so each gets the sum of all."""
+        """Sum over the lanes of each problem. Under softmax all lanes are one problem."""
         return np.full_like(lanes, lanes.sum()) if self.softmax else lanes
 
     def new_weights(self, n_features: int, dtype: Any) -> np.ndarray:

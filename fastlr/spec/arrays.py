@@ -1,4 +1,4 @@
-"""The arguments that descriptions hand to kernels. Numba takes named tuples as they are."""
+"""The named tuples of arrays that kernels take, and helpers to make them."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Rows(NamedTuple):
     values: np.ndarray
 
     def as_input(self) -> "Rows":
-        """For a kernel to read. Unsigned indices spare it a test for negative ones."""
+        """A view for a kernel to read. Unsigned indices spare it a test for negative ones."""
         unsigned = self.indices.view(np.uint32 if self.indices.itemsize == 4 else np.uint64)
         return Rows(read_only(self.indptr), read_only(unsigned), read_only(self.values))
 
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
 
 
 class Members(NamedTuple):
-    """Label k has `rows[starts[k]:starts[k + 1]]`."""
+    """The rows of each label. Label k has `rows[starts[k]:starts[k + 1]]`."""
 
     starts: np.ndarray
     rows: np.ndarray
@@ -51,7 +51,7 @@ class Grams(NamedTuple):
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles again for a read-only array, so kernels get no other kind of input."""
+    """A read-only view. Kernels get all inputs so, or Numba would compile them for both kinds."""
     view = array.view()
     view.setflags(write=False)
     return view

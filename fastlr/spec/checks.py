@@ -52,7 +52,7 @@ def _is(kind: type, value: Any) -> bool:
 
 
 def fields_of(kind: Any, value: Any, place: str) -> dict[str, Any]:
-    """`value`, if it is an object with no key that the dataclass or TypedDict `kind` lacks."""
+    """Check that `value` is an object whose keys fit the dataclass or TypedDict `kind`."""
     if not isinstance(value, dict):
         raise _refusal(place, "an object", value)
     if unknown := value.keys() - _hints(kind).keys():
@@ -85,7 +85,7 @@ def _sequence(kind: Any, value: Any, place: str) -> Any:
 
 
 def parse(kind: Any, value: Any, place: str) -> Any:
-    """`value` as a `kind`. A class with rules of its own has them in `from_json(value, place)`."""
+    """Convert a JSON value to the type `kind`. A class may do that itself, in `from_json`."""
     if kind in _NOUNS:
         if not _is(kind, value):
             raise _refusal(place, _NOUNS[kind], value)

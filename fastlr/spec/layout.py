@@ -22,14 +22,8 @@ _CONTENTS = {"svmlight": "svmlight data", "vw": "Vowpal Wabbit's format"}
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 
 # The kinds of a table's columns.
-TEXT, CATEGORY, NUMBER, DATE, VECTOR, IGNORE = KINDS = (
-    "text",
-    "category",
-    "number",
-    "date",
-    "vector",
-    "ignore",
-)
+KINDS = "text", "category", "number", "date", "vector", "ignore"
+TEXT, CATEGORY, NUMBER, DATE, VECTOR, IGNORE = KINDS
 
 
 def check_kind(name: object, kind: object) -> None:

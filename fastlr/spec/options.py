@@ -49,11 +49,11 @@ class Options:
         self._check_tree()
 
     def settings(self) -> dict[str, Any]:
-        """Its fields. A flat model goes without those of trees, which the first format lacks."""
+        """Its fields as a dict. A flat model leaves out those of trees, which format 1 lacks."""
         return {k: v for k, v in vars(self).items() if self.is_tree or k not in TREE_OPTIONS}
 
     def to_json(self) -> dict[str, Any]:
-        """Less the two that must not change a model's bytes."""
+        """The settings to save. `n_jobs` and `prove` must not change a model's bytes."""
         settings = sorted(self.settings().items())
         record = {k: v.item() if hasattr(v, "item") else v for k, v in settings}
         del record["n_jobs"], record["prove"]

@@ -44,17 +44,17 @@ class Plan:
         return replace(self, options=options, text_defaults=True, tree_if_slow=True)
 
     def options_at(self, C: float | str, outputs: int) -> Options:
-        """What a learner gets."""
+        """The options for a learner, with this C and the budget of weights."""
         return replace(self.options, C=C, max_weights=self.most_weights(outputs))
 
     def most_weights(self, outputs: int) -> int | None:
-        """Text models are pruned unasked, since most of their n-grams carry next to nothing."""
+        """The budget of weights. Text models have one by default: most n-grams tell little."""
         unasked = self.text_defaults and not self.options.is_tree  # a tree has a rule of its own
         default = max(KEPT_WEIGHTS, _KEPT_WEIGHTS_A_CLASS * outputs) if unasked else None
         return self.options.max_weights or default
 
     def for_weights(self, features: int, outputs: int) -> "Plan":
-        """Where pruning, unasked, will cost more than a rough fit does, a rough fit is enough."""
+        """Loosen the default `tol` where pruning will cost more accuracy than a rough fit does."""
         options, most = self.options, self.most_weights(outputs)
         is_open = "tol" not in self.named and options.solver == "auto" and not options.max_weights
         if not (is_open and most and most * _HARD_PRUNING <= features * outputs):
@@ -84,7 +84,7 @@ def _options(settings: dict[str, Any]) -> Options:
 
 
 def _bytes(size: str | int) -> int:
-    """From a number, or from text such as 512M or 1.5GB."""
+    """Parse a size: a number of bytes, or text such as 512M or 1.5GB."""
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([KMGT]?)(?:I?B)?\s*", str(size).upper())
     count = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
     require(count >= _SMALLEST_MEMORY, "memory", size, "a size of at least 1M, such as 512M or 4G")
@@ -102,8 +102,8 @@ def _target_precision(target: Any, options: Options) -> float | None:
 
 
 def make_plan(given: Mapping[str, Any]) -> Plan:
-    """`given` has the settings that the user named, under the names of the fields of `Options`,
-    `Recipe` and `Layout`; `memory`; and `target_precision`."""
+    """Check the settings that the user named, and fill in the rest. Their names are `memory`,
+    `target_precision` and the fields of `Options`, `Recipe` and `Layout`."""
     recipe, memory = settings_of(Recipe, given), given.get("memory")
     settings = settings_of(Options, given)
     options = _options(dict(settings))

@@ -22,7 +22,7 @@ class Coverage(TypedDict):
 
 @dataclass(frozen=True)
 class ClassCounts:
-    """Of the classes that occur in the rows or in the predictions."""
+    """Counts for each class that occurs in the rows or in the predictions."""
 
     classes: list[int]
     right: list[int]
@@ -36,7 +36,7 @@ class ClassCounts:
 
 @dataclass(frozen=True)
 class Quality:
-    """Its fields are the keys of `evaluate --json`."""
+    """A model's metrics on some rows. The fields are the keys of `evaluate --json`."""
 
     rows: int
     accuracy: float
@@ -107,7 +107,7 @@ class EpochRecord(TypedDict):
 
 @dataclass(frozen=True)
 class TrainingReport:
-    """The defaults describe weights that were given, not trained."""
+    """How a model was trained. The defaults describe weights that were set by hand."""
 
     options: Options | None = None  # as asked for, so C may be "auto"
     given_recipe: bool = False
@@ -124,7 +124,7 @@ class TrainingReport:
 
     @property
     def epochs(self) -> int:
-        """A tree has one record, for the most epochs that any of its nodes took."""
+        """The number of epochs. For a tree, it is the most that any node took."""
         return self.history[-1]["epoch"] if self.history else 0
 
     @property
@@ -140,7 +140,7 @@ class TrainingReport:
 
 
 def to_about(schema: InputSchema, report: TrainingReport) -> dict[str, Any]:
-    """Both as the one JSON object that the model file has for them."""
+    """Merge both into the `about` object of the model file."""
     about = {
         **vars(schema),
         **vars(report),

@@ -1,6 +1,6 @@
-"""What held-out rows say of a model: how good it is, and when it should abstain. That is below the
-least probability at which answers are right often enough, with 95% confidence.
+"""The held-out estimate of a model's quality, and the probability below which it abstains.
 
+That threshold is the lowest at which answers reach the target precision, with 95% confidence.
 Thresholds are tested from the strictest down, each by an exact binomial bound. A run of tests that
 ends at its first failure risks no more than one test does (Wiens's fallback procedure). The
 strictest have too few answers to pass, so the risk is split among several starts.
@@ -45,15 +45,15 @@ class Choice(NamedTuple):
 
 
 def lower_bound(right: float, wrong: float, risk: float) -> float:
-    """Clopper and Pearson's."""
+    """The Clopper-Pearson lower bound on the share of right answers."""
     from scipy.special import betaincinv  # slow to import
 
     return float(betaincinv(right, wrong + 1, risk)) if right > 0 else 0.0
 
 
 def _evidence(right: np.ndarray, sources: np.ndarray) -> tuple[float, float]:
-    """How many independent right and wrong answers these are worth: those of one source tend to be
-    right or wrong together. This is Kish's design effect, with one mistake's worth of caution."""
+    """The effective numbers of right and wrong answers, by Kish's design effect. Answers from one
+    source tend to be right or wrong together, so they count for less."""
     count, share = len(right), float(right.mean())
     sizes, hits = np.bincount(sources), np.bincount(sources, right)
     spread = ((hits - share * sizes) ** 2).sum() + (sizes**2).sum() / count
@@ -125,7 +125,7 @@ def _abstaining(model: Model, candidates: Candidates, target: float, rows: int) 
 
 
 def with_estimate(model: Model, held_out: HeldOut | None, plan: Plan) -> Model:
-    """The calibrated `model` with its held-out metrics, and the threshold for its target."""
+    """Add the held-out metrics to a calibrated model, and the threshold for its target."""
     target = plan.target_precision
     if held_out is None:
         none = Candidates(np.zeros(0), np.zeros(0, bool), np.zeros(0))

@@ -1,4 +1,4 @@
-"""The rows whose labels a model that never saw them finds hardest to believe."""
+"""The label audit: find the rows whose labels cross-validated models find least likely."""
 
 import functools
 import heapq
@@ -35,7 +35,8 @@ class Suspect(NamedTuple):
 
 
 def _of_one_label(scored: Scored, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's belief, a mask of its suggested places, and their log-probability."""
+    """For each row: the log-odds of its label against the likeliest other class, a mask of that
+    class, and its log-probability."""
     truth, rows = scored.truth()[0], np.arange(len(log_p))
     places = np.where(truth, -np.inf, scored.found.scores).argmax(axis=1)
     own, rival = np.where(truth, log_p, LEAST_LIKELY).max(axis=1), log_p[rows, places]
@@ -43,7 +44,7 @@ def _of_one_label(scored: Scored, log_p: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _of_several(scored: Scored, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The suggestion is the likeliest set of labels other than the row's own."""
+    """As `_of_one_label`, against the likeliest set of labels other than the row's own."""
     (truth, listed), rows = scored.truth(), np.arange(len(log_p))
     log_p = log_p.clip(LEAST_LIKELY, -1e-15)
     log_q = np.log(-np.expm1(log_p))

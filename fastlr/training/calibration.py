@@ -31,7 +31,7 @@ Derivatives = tuple[float, np.ndarray, np.ndarray]  # a summed loss, its gradien
 def _minimum(
     measure: Callable[[np.ndarray], Derivatives], start: np.ndarray, floor: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """The best point not below `floor`, and its loss: by Newton's method, with a pull to `start`.
+    """Minimise `measure` by Newton's method, with a pull to `start` and bounded below by `floor`.
 
     Importing SciPy's optimisers would take longer than a small fit.
     """
@@ -61,9 +61,8 @@ def _minimum(
 def fit_piecewise_sigmoid(
     logits: np.ndarray, truth: np.ndarray, weights: np.ndarray
 ) -> PiecewiseLinear:
-    """The calibration of multilabel logits. One slope cannot serve both the countless labels near 0
-    and the few likely ones. Each label has its own sigmoid, so a histogram of the logits is enough.
-    """
+    """Fit the calibration of multilabel logits. It has three slopes, since one cannot serve both
+    the countless labels near 0 and the few likely ones. A histogram of the logits is enough."""
     half = _BINS_A_LOGIT * _LARGEST_LOGIT
     bins = (logits * _BINS_A_LOGIT + (half + 0.5)).clip(0, 2 * half).astype(np.intp)
     each = np.broadcast_to(weights[:, None], bins.shape)
@@ -86,13 +85,11 @@ def fit_piecewise_sigmoid(
 def fit_piecewise_softmax(
     scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, scale: float
 ) -> PiecewiseLinear:
-    """The calibration of one-vs-all scores, for a softmax of `scale` times its result. It starts
-    near ln σ(z)."""
+    """Fit the calibration of one-vs-all scores, for a softmax of `scale` times its result. It
+    starts near ln σ(z)."""
     some = slice(None, None, -(-scores.size // _MOST_SCORES))
-    basis, weights = (
-        np.array(PiecewiseLinear.pieces(scores[some].astype(np.float32))),
-        weights[some],
-    )
+    basis = np.array(PiecewiseLinear.pieces(scores[some].astype(np.float32)))
+    weights = weights[some]
     own = basis[:, np.arange(len(weights)), truth[some]].astype(np.float64)
 
     def measure(point: np.ndarray) -> Derivatives:
@@ -157,7 +154,7 @@ class HeldOut:
 
     @cached_property
     def _weights(self) -> np.ndarray:
-        """With a mean of 1."""
+        """The sample weights, scaled to a mean of 1."""
         return self.sample_weight / self.sample_weight.mean()
 
     @cached_property
@@ -166,13 +163,14 @@ class HeldOut:
 
     @property
     def loss(self) -> float:
-        """What trials are compared by: the log loss of the probabilities that a model gives."""
+        """The mean log loss, after any calibration. Trials are compared by it."""
         if self.calibrates:
             return self._platt[1] / len(self.scores)
         return -float(np.average(self._log_likelihoods(1.0, 0.0)[1], weights=self.sample_weight))
 
     def _log_likelihoods(self, scale: float, shift: float) -> tuple[np.ndarray, np.ndarray]:
-        """Of each class under softmax, or else of each label's true side; and of each row."""
+        """Log-probabilities of the shape (rows, outputs), and each row's log-likelihood. Under
+        sigmoids, the first are those of each label's true answer."""
         link, z = self._on_logits
         z = z * scale + shift
         if link.independent:
@@ -182,8 +180,8 @@ class HeldOut:
         return log_p, log_p[self._truth]
 
     def _derivatives(self, point: np.ndarray) -> Derivatives:
-        """In the scale and the shift. Only multilabel models get a shift: it would move the
-        boundary between two classes, and softmax ignores it."""
+        """The loss and its derivatives in (scale, shift). Only multilabel models get a shift: it
+        would move the boundary between two classes, and softmax ignores it."""
         (link, z), shifts, weights = self._on_logits, self.decision.multilabel, self._weights
         log_p, of_rows = self._log_likelihoods(*point)
         p, loss = np.exp(log_p, out=log_p), -float(np.einsum("i,i", of_rows, weights))

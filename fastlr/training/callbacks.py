@@ -1,4 +1,4 @@
-"""What goes on beside training, and changes nothing in its result: progress and checkpoints.
+"""Progress reports and checkpoints. Neither changes the result of training.
 
 A checkpoint is a folder from which a killed run goes on. It has a file for each wave of classes,
 replaced after each epoch, or for each finished job of a tree.
@@ -58,7 +58,7 @@ class Checkpoint:
     def __init__(
         self, folder: str | os.PathLike[str], examples: Examples, options: Options, *more: Any
     ) -> None:
-        """`more` is whatever else the files depend on."""
+        """Open `folder`, unless it is from other examples, `options` or `more` settings."""
         self._folder = Path(folder)
         self._folder.mkdir(parents=True, exist_ok=True)
         settings = {**options.settings(), "n_jobs": None}

@@ -54,7 +54,7 @@ def numbered(part: P) -> P:
 
 
 def groups_in(column: str, part: Part) -> np.ndarray:
-    """From a passthrough column."""
+    """Each row's group: the hash of its cell in a passthrough column, or 0 if that is empty."""
     assert part.columns is not None
     hashes = raw_hashes(part.columns.strings(passthrough.key_of(column)))
     hashes[np.isin(hashes, raw_hashes(Strings.of(["", passthrough.packed(None)])))] = 0
@@ -78,7 +78,7 @@ class Folds:
         return passthrough.without(part).take(self.of_row[part.row_keys] == fold)
 
     def on_both_sides(self, numbers: np.ndarray, hashes: np.ndarray) -> int:
-        """How many of these rows are tested by a model that was trained on an equal hash."""
+        """Count the test rows whose hash is also that of a training row of their fold."""
         folds, (distinct, ids) = self.of_row[numbers], np.unique(hashes, return_inverse=True)
         first, last = np.full(len(distinct), self.count), np.full(len(distinct), NO_FOLD)
         np.minimum.at(first, ids, folds)
@@ -92,7 +92,7 @@ def _facts(part: Part, scheme: Scheme) -> tuple[np.ndarray, Labels, np.ndarray]:
 
 
 def _strata(labels: Labels, classes: int) -> np.ndarray:
-    """A row with several labels goes by its rarest, which is the hardest to spread."""
+    """The class that each row is stratified by: its rarest, which is the hardest to spread."""
     ranks = np.bincount(labels.ids, minlength=classes).argsort(kind="stable").argsort()
     strata = np.full(len(labels), classes)
     np.minimum.at(strata, labels.rows, ranks[labels.ids])
@@ -100,7 +100,7 @@ def _strata(labels: Labels, classes: int) -> np.ndarray:
 
 
 def _by_group(groups: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
-    """The largest group first, each to the fold that has the fewest rows."""
+    """Assign whole groups to folds: the largest first, each to the fold with the fewest rows."""
     ids = np.unique(groups, return_inverse=True)[1]
     ids[groups == 0] = len(groups) + np.arange(np.count_nonzero(groups == 0))
     found, firsts, sizes = np.unique(ids[order], return_index=True, return_counts=True)
@@ -169,7 +169,7 @@ def each_fold(
     callbacks: Callbacks,
     measure: Measure[Result],
 ) -> Iterator[tuple[Model, Iterator[Result]]]:
-    """Each model, and what `measure` finds for each part of its test rows."""
+    """Yield each fold's model, with the result of `measure` on each part of its test rows."""
     plan = replace(plan, is_for_a_fold=True)
     for fold in range(assigned.count):
         rows = corpus.data.store(assigned.training_rows, fold)
@@ -185,7 +185,7 @@ def each_fold(
 
 
 def _text_hashes(records: Records, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Of the rows that have any text, with their numbers."""
+    """The numbers of the rows that have any text, and the hashes of those texts."""
     hashes = np.zeros(len(records), np.uint64)
     for name in names:
         own = raw_hashes(records.columns.strings(name)) ^ raw_hashes(Strings.of([""]))

@@ -21,7 +21,7 @@ from fastlr.spec.options import Options
 
 @dataclass(frozen=True)
 class Examples(Corpus):
-    """A corpus whose parts are batches of `n_features`."""
+    """A corpus whose parts are batches of features."""
 
     n_features: int
     dtype: Any
@@ -39,11 +39,11 @@ class Examples(Corpus):
 
     @property
     def table_bytes(self) -> int:
-        """Of the weights of a flat model."""
+        """The size of a flat model's weights."""
         return self.n_features * self.outputs * np.dtype(self.dtype).itemsize
 
     def decision(self, options: Options) -> Decision:
-        """That of a model with a score for each class, before any calibration."""
+        """The uncalibrated decision rule of a flat model."""
         if options.multi_class == "multinomial" and self.multilabel:
             raise InputError("multi_class='multinomial' needs one label a row; 'ovr' takes several")
         softmax = options.multi_class == "multinomial" and not self.binary
@@ -87,7 +87,7 @@ def compacted(examples: Examples) -> Examples:
 
 
 def restricted(examples: Examples, ids: np.ndarray) -> Examples:
-    """Only the features `ids`, if that saves enough to pay for the copy."""
+    """Keep only the features `ids`, if that saves enough to pay for the copy."""
     if len(ids) > examples.n_features // 2:
         return examples
     subset = Subset(ids.astype(np.int32), examples.n_features)
@@ -97,7 +97,7 @@ def restricted(examples: Examples, ids: np.ndarray) -> Examples:
 
 
 def prepared(examples: Examples, options: Options) -> Examples:
-    """With the class weights applied. Refuses rows that nothing can be learnt from."""
+    """Apply the class weights, and refuse rows that nothing can be learnt from."""
     if examples.summary.total_weight > 0:
         examples = with_class_weights(examples, options.class_weight)
     if examples.summary.total_weight == 0:

@@ -1,7 +1,7 @@
 """The one way from labelled rows to a model, for every input, size and learner.
 
-sample ─▶ decide: kinds, spellings, features, flat or tree
-all rows ─▶ counts ─▶ search: weighting, C ─▶ fit ─▶ calibrate ─▶ model
+A sample decides the columns' kinds, the features, and flat or tree. Then all rows are featurised,
+held-out rows choose the weighting and C, and the model is fitted and calibrated.
 """
 
 import warnings
@@ -32,7 +32,7 @@ def train(
     callbacks: Callbacks,
     earlier: Model | None = None,
 ) -> Model:
-    """`featuriser` has learnt nothing yet. `earlier` is a flat model to start from."""
+    """Train a model with `featuriser`, which has learnt nothing yet. `earlier` is a warm start."""
     say, progress = callbacks.say, callbacks.progress
     plan = plan.with_text_defaults() if featuriser.makes_features else plan
 
@@ -74,7 +74,7 @@ def train(
 def _count(
     corpus: Corpus, featuriser: Featuriser, plan: Plan, earlier: Model | None
 ) -> tuple[Featuriser, Examples]:
-    """The featuriser with its vocabulary, and all rows as its counts."""
+    """Learn the vocabulary, and turn all rows into counts of it."""
     notes: Counter[str] = Counter()
     _release(plan)
     featuriser, data = featuriser.fit_count(corpus.data, plan, notes)
@@ -96,7 +96,7 @@ def _release(plan: Plan) -> None:
 
 
 def _with_names(model: Model, corpus: Corpus, plan: Plan) -> Model:
-    """Hashing forgets what features stand for, so the model keeps the names of its strongest."""
+    """Add the names of the strongest features, which hashing has lost."""
     if plan.is_for_a_fold or not plan.text_defaults:
         return model
     ranked = model.strongest(max(_NAMES // len(model.classes), model.scorer.names_a_class))

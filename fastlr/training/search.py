@@ -33,7 +33,7 @@ Split = tuple[Examples, Fold]
 
 @dataclass(frozen=True)
 class Weighting:
-    """The examples that one featuriser makes of the counts."""
+    """A featuriser, and the counts that it weighs into examples."""
 
     featuriser: Featuriser
     counts: Examples
@@ -50,18 +50,20 @@ class Weighting:
 
     @cached_property
     def of_all_rows(self) -> tuple[Featuriser, Examples]:
-        """The featuriser with the factors that all rows give, and its examples."""
+        """The featuriser with its factors learnt from all rows, and the weighted examples."""
         fitted = self._fitted(None)
         return fitted, self._examples(fitted)
 
     def without(self, fold: Fold) -> Examples:
-        """All rows, under factors that owe nothing to those that `fold` holds out."""
+        """All rows, weighted by factors that were learnt without the rows that `fold` holds out."""
         fitted = self._fitted(fold)
         return self.of_all_rows[1] if fitted is self.featuriser else self._examples(fitted)
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A fit at one C, and its scores on held-out rows."""
+
     C: float
     held_out: HeldOut | None = None  # None if no row was held out
     warm_start: object = None  # see `Learner.warm_start`
@@ -78,7 +80,7 @@ def search(
     progress: Progress,
     known_C: float | None = None,
 ) -> tuple[Weighting, Trial]:
-    """The best of the featurisers' weightings, and its trial at the best C or at the given one.
+    """Choose among the featurisers, and choose C if it is "auto". Returns the best and its trial.
 
     `known_C` is the best one for the first weighting, if tuning has found that already.
     """
@@ -110,7 +112,7 @@ def search(
 
 
 def refit_on_folds(weighting: Weighting, options: Options, progress: Progress) -> HeldOut | None:
-    """Held-out scores on the scale of the final model's, for a threshold that must carry over.
+    """Fit each fold as closely as the final model, and return the held-out scores.
 
     More rows at the same C make a model surer, by more than they make it right. So each fold's C
     makes up for the rows that it lacks.
@@ -150,7 +152,7 @@ class SampleLoss:
 
 
 def _held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:
-    """Where each row needs a label, those outside a sample of the classes are left out."""
+    """The rows that judge a fold. Single-label rows whose class was not sampled are left out."""
     held = fold.holds_out(batch) & (batch.row_weights > 0)
     held &= multilabel | (batch.known_labels.per_row > 0)
     return replace(batch.take(held), sample_weight=batch.row_weights[held])
@@ -165,7 +167,7 @@ def _judged(
 
 
 class _Path:
-    """The trials of one fold."""
+    """The regularisation path of one fold: its trials at one C after another."""
 
     def __init__(
         self,
@@ -231,7 +233,7 @@ def _along_the_grid(paths: Sequence[_Path], options: Options, progress: Progress
 def _walk(
     best: Trial, grid: Sequence[float], trial: Callable[[float], Trial]
 ) -> tuple[Trial, float]:
-    """The last trial with a worthwhile gain, and the least loss of any."""
+    """Try each C while the gain is worthwhile. Returns the best trial and the least loss."""
     for C in grid:
         latest = trial(C)
         if not latest.loss < best.loss * (1 - WORTHWHILE):

@@ -1,4 +1,4 @@
-"""Sampling rows and holding them out by their keys, which pick the same rows anywhere."""
+"""Folds and samples. A row's key decides where it goes, wherever the row is stored."""
 
 from dataclasses import dataclass, replace
 
@@ -42,7 +42,7 @@ class Fold:
         return held
 
     def following(self) -> "Fold":
-        """One that holds out other rows."""
+        """A fold that holds out the next range of keys."""
         start = int(self.start + self.share * _KEYS) % _KEYS
         return replace(self, start=start, share=_HELD_OUT_SHARE)
 
@@ -55,6 +55,7 @@ class Fold:
 
 
 def anchors_of(examples: Examples) -> np.ndarray:
+    """The key of one row of each class. It is never held out, so every fit sees the class."""
     return np.min(list(examples.data.each(_smallest_keys, len(examples.classes))), axis=0)
 
 
@@ -77,8 +78,8 @@ def plan_folds(
 
 
 def row_sample(examples: Examples) -> Examples:
-    """Some of very many rows, to choose on. The best C is the variance of the true weights, which
-    does not depend on how many rows there are, once they are many.
+    """A sample of very many rows, to choose C on. The best C is the variance of the true weights,
+    which does not depend on how many rows there are, once they are many.
 
     Returns `examples` themselves if a sample would save little, or would lack a class.
     """

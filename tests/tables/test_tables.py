@@ -1,4 +1,4 @@
-"""Whole rows, through the library and the command."""
+"""Tables, through the library and the command."""
 
 import datetime
 import json

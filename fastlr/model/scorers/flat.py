@@ -29,7 +29,7 @@ class Flat(Scorer):
 
     @staticmethod
     def from_coef(coef: Any, intercept: np.ndarray) -> "Flat":
-        """From scikit-learn's layout, (outputs, features)."""
+        """A scorer from weights in scikit-learn's layout, (outputs, features)."""
         if not sp.issparse(coef):
             return Flat(np.ascontiguousarray(coef.T), intercept)
         entries = sp.coo_array(coef)
@@ -58,7 +58,7 @@ class Flat(Scorer):
 
     @property
     def bulky(self) -> tuple[str, ...]:
-        """Zeros deflate well, as do float64 weights, which mostly end in zeros."""
+        """Full float32 weights. Zeros compress well, as do the last bytes of most float64."""
         is_full = self.dtype == np.float32 and self.nonzeros > _FULL * self.table.size
         return ("weights",) * is_full
 
@@ -163,7 +163,7 @@ class Flat(Scorer):
         )
 
     def expanded(self) -> "Flat":
-        """A row for every feature, so that `coef_` is a view, unless that is sparse or huge."""
+        """Add a row for every feature, so that `coef_` is a view, unless it is sparse or huge."""
         huge = self.n_features * self.outputs * self.dtype.itemsize > _LARGEST_DENSE_COEF
         return self if huge or sp.issparse(self.table) else self.over(None)
 
@@ -191,7 +191,7 @@ class Flat(Scorer):
         return Flat(table, self.intercept, subset)
 
     def coef(self) -> Any:
-        """In scikit-learn's layout: a view if the table is dense and whole, else sparse."""
+        """The weights as (outputs, features): a view of a dense, whole table, or else sparse."""
         if self.subset is None and not sp.issparse(self.table):
             return self.table.T
         entries = sp.coo_array(self.table)

@@ -1,4 +1,4 @@
-"""What a model needs from the part of it that scores rows."""
+"""`Scorer`: the part of a model that turns features into scores."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Shortlist(NamedTuple):
         return places if self.ids is None else self.ids[np.arange(len(places)), places]
 
     def best_places(self, k: int) -> np.ndarray:
-        """(rows, k) or fewer, best first. Of equal scores the earlier place comes first."""
+        """Each row's k best places, best first. Of equal scores, the earlier comes first."""
         if k == 1:
             return self.scores.argmax(axis=1)[:, None]
         if self.scores.shape[1] <= _SHORT and self.scores.size <= _FEW:
@@ -47,7 +47,7 @@ class Shortlist(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """What some features count for."""
+    """Some features, and a weight or a share of the score for each."""
 
     features: np.ndarray
     values: np.ndarray
@@ -72,16 +72,16 @@ class Scorer(ABC):
     @property
     @abstractmethod
     def outputs(self) -> int:
-        """One for each class, but one in all for two classes."""
+        """The number of scores a row: one for each class, or one in all for two classes."""
 
     @property
     @abstractmethod
     def nonzeros(self) -> int:
-        """Of its weights."""
+        """The number of weights that are not 0."""
 
     @property
     def bulky(self) -> tuple[str, ...]:
-        """Stored arrays that deflate too little for the time that it takes."""
+        """The names of stored arrays that are not worth compressing."""
         return ()
 
     @property
@@ -116,7 +116,7 @@ class Scorer(ABC):
     @classmethod
     @abstractmethod
     def restored(cls, arrays: Arrays, n_features: int) -> Self:
-        """From `stored`, after checking all that a kernel will trust."""
+        """Rebuild it from `stored`, checking all that a kernel will trust."""
 
     def facts(self) -> dict[str, Any]:
         """Its entries in `fastlr info`."""
@@ -127,7 +127,7 @@ class Scorer(ABC):
         raise InputError(f"a model with the scorer {self.kind!r} cannot be exported")
 
     def with_beam(self, beam: int) -> "Scorer | None":
-        """With this many nodes kept on each level of its search. None if it has no search."""
+        """A copy that keeps `beam` nodes on each level of its search. None if it has no search."""
         return None
 
     def expanded(self) -> "Scorer":

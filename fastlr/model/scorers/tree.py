@@ -40,7 +40,7 @@ def _in_blocks(children: float) -> int:
 
 @dataclass(frozen=True)
 class TreeShape:
-    """The nodes of a level are dealt to those above in runs of equal length, give or take one.
+    """The number of nodes on each level. Those of a level are shared evenly among their parents.
 
     A slot numbers a node or a label: first the root, then each level in turn, and last the labels.
     A label's position is its place within that last level. A leaf is a node whose children are
@@ -51,7 +51,7 @@ class TreeShape:
 
     @staticmethod
     def of(labels: int) -> "TreeShape":
-        """As shallow as it can be, for each level costs accuracy."""
+        """The shallowest shape for this many labels, since each level costs accuracy."""
         leaves = -(-labels // _LEAF)
         if leaves == 1:
             return TreeShape((1, labels))
@@ -76,7 +76,7 @@ class TreeShape:
 
     @cached_property
     def first_slots(self) -> np.ndarray:
-        """Of each level, and one past the last."""
+        """The first slot of each level, and one past the last."""
         return offsets(np.array(self.levels))
 
     @cached_property
@@ -91,7 +91,7 @@ class TreeShape:
 
     @cached_property
     def parents(self) -> np.ndarray:
-        """Of each slot; the root is its own."""
+        """The parent of each slot. The root is its own."""
         return np.append(0, np.repeat(np.arange(self.nodes), self.fanouts))
 
     def edges(self, level: int) -> np.ndarray:
@@ -153,7 +153,7 @@ def _values(arrays: archive.Arrays) -> np.ndarray:
 def _restored_weights(
     arrays: archive.Arrays, fanouts: np.ndarray, n_features: int
 ) -> tuple[np.ndarray, Weights]:
-    """The sizes of nodes that have these `fanouts`, and their weights."""
+    """Check and unpack the stored weights. Returns each node's number of features, and them."""
     names = "node_sizes", "node_features", "weight_counts", "weight_children"
     sizes, gaps, counts, children = (archive.counts(arrays, name) for name in names)
     sizes, values = sizes.astype(np.int64), _values(arrays)
@@ -249,10 +249,8 @@ class Tree(Scorer):
         dense_from = np.maximum(fanouts * _DENSE_SHARE, _FEWEST_DENSE).astype(np.uint16)
         dense_ones = np.flatnonzero(counts >= np.repeat(dense_from, self.node_sizes))
         lanes = np.diff(np.searchsorted(dense_ones, self._node_edges)) @ -(-fanouts // WIDTH)
-        cells, dense = (
-            np.zeros(3 * tables[-1], np.uint32),
-            aligned_zeros((lanes, WIDTH), np.float32),
-        )
+        cells = np.zeros(3 * tables[-1], np.uint32)
+        dense = aligned_zeros((lanes, WIDTH), np.float32)
         slots = shape.first_children, shape.parents, self.labels, self._positions
         numbers = self.intercepts.astype(np.float64), -self.tau * self.log_rows
         arrays = *slots, *numbers, tables, cells.view(), children, values, dense.view()
@@ -288,7 +286,7 @@ class Tree(Scorer):
         return int(self.shape.fanouts.max())
 
     def _beam_for(self, k: int) -> int:
-        """Wide enough to reach k labels."""
+        """The beam, widened if need be to reach k labels."""
         leaves = self.shape.levels[-2]
         return min(max(self.beam, -(-k // (self.outputs // leaves))), leaves)
 
@@ -304,7 +302,7 @@ class Tree(Scorer):
         opened = trees * sum(min(beam + nominees, nodes) for nodes in self.shape.levels[:-1])
         chunks, work, found = self._cut(batch, opened, threads)
         count = len(found)
-        room = beam_search.Room(
+        room = beam_search.Workspace(
             opened=np.zeros((count, len(self.node_sizes)), np.int64),
             trail=np.empty((count, 1 + opened), np.int64),
             paths=np.empty((count, 1 + opened * widest)),
@@ -325,7 +323,7 @@ class Tree(Scorer):
         return offsets(self.weights.counts)
 
     def _column(self, tree: int, slot: int, features: np.ndarray) -> np.ndarray:
-        """The weights that lead to a slot, for some features."""
+        """The weights of some features in the classifier that leads to a slot."""
         parent, (known, counts, children, values) = self.shape.parents[slot], self.weights
         first, last = self._node_edges[tree * self.shape.nodes + parent :][:2]
         _, ours, theirs = np.intersect1d(features, known[first:last], True, return_indices=True)
@@ -337,7 +335,7 @@ class Tree(Scorer):
         return column
 
     def contributions(self, row: Batch, output: int) -> tuple[Terms, float]:
-        """σ(−z) is the slope of ln σ(z), so a node that is in no doubt counts for nothing."""
+        """Each node's terms count by σ(−z), the slope of ln σ(z). So a sure node adds nothing."""
         order = row.indices.argsort()
         features, x = row.indices[order], row.values[order].astype(np.float64)
         shares, path = np.zeros(len(x)), 0.0
@@ -351,7 +349,7 @@ class Tree(Scorer):
         return Terms(features, shares / self.trees), float(score - shares.sum() / self.trees)
 
     def _positive_leaf_weights(self, tree: int) -> Any:
-        """(labels, features)."""
+        """The labels' own positive weights, as a sparse (labels, features) table."""
         shape, (features, counts, children, values) = self.shape, self.weights
         leaves = slice(shape.first_slots[-3], shape.nodes + 1)
         edges = self._node_edges[tree * shape.nodes :][leaves]
@@ -367,7 +365,7 @@ class Tree(Scorer):
         return sp.csr_array((values[entries], places), (self.outputs, self.width))
 
     def strongest(self, count: int, sides: Sequence[tuple[int, int]]) -> list[Terms]:
-        """By a label's own weights, which set it apart from the other labels of its leaf."""
+        """Ranks by a label's own weights, which set it apart from the other labels of its leaf."""
         table = sum(
             map(self._positive_leaf_weights, range(1, self.trees)), self._positive_leaf_weights(0)
         )
@@ -384,7 +382,7 @@ class Tree(Scorer):
         return {"tree": {"trees": self.trees, "levels": levels, "beam": self.beam, "tau": self.tau}}
 
     def exported(self) -> tuple[dict[str, Any], archive.Arrays]:
-        """As one sparse table, with an output for each slot of each tree."""
+        """Exports one sparse table, with an output for each slot of each tree."""
         shape, (features, counts, children, values) = self.shape, self.weights
         slots = shape.nodes + shape.labels
         firsts = np.add.outer(np.arange(self.trees) * slots, shape.first_children[:-1]).ravel()
@@ -427,14 +425,5 @@ class Tree(Scorer):
         archive.check(tau.shape == (1,) and 0 <= tau[0] <= _LARGEST_TAU, "tau")
         archive.check(beam.shape == (1,) and beam[0] > 0, "beam")
         sizes, weights = _restored_weights(arrays, np.tile(shape.fanouts, trees), n_features)
-        return cls(
-            shape,
-            labels,
-            intercepts,
-            sizes,
-            weights,
-            rows.astype(np.int64),
-            n_features,
-            float(tau[0]),
-            int(beam[0]),
-        )
+        learnt = labels, intercepts, sizes, weights, rows.astype(np.int64)
+        return cls(shape, *learnt, n_features, float(tau[0]), int(beam[0]))

@@ -24,7 +24,7 @@ _SPACE = ord(" ")
 
 
 def named_width(reading: Reading) -> int:
-    """The columns after these have no name, and are not read."""
+    """The number of columns up to the last named one. The rest are not read."""
     assert reading.sample is not None
     sample = reading.sample
     return sample.width if sample.names is None else max(*sample.in_use, *reading.columns, 0) + 1
@@ -33,7 +33,7 @@ def named_width(reading: Reading) -> int:
 def wanted_cells(
     source: Source, rows: Iterable[Row], reading: Reading, notes: Notes, *, ragged: bool = False
 ) -> Iterator[tuple[int, Sequence[str]]]:
-    """Rows that are not `ragged` must have the table's number of fields, but for empty ones."""
+    """Yield each row's wanted cells. Unless `ragged`, a row must have the table's width."""
     assert reading.sample is not None
     width, header = reading.sample.width, list(reading.sample.names or ())
     columns, named = reading.columns, named_width(reading)
@@ -128,7 +128,7 @@ class _Parser:
         return {k: chunks.whole(column) for k, column in zip(columns, table.columns, strict=True)}
 
     def _by_arrow(self, plain: _Plain) -> dict[int, Any] | None:
-        """None if a row needs the care of `grid.wanted_cells`."""
+        """Parse with Arrow. None if a row needs the care of `wanted_cells`."""
         import pyarrow.compute as pc
 
         reading, sample = self.reading, self.reading.sample

@@ -32,7 +32,7 @@ _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
 def _is_a_whole_table(row: dict[str, Any]) -> bool:
-    """As {"data": [...]} is, and what pandas writes unasked."""
+    """Whether one object holds all rows, as {"data": [...]} and pandas' default format do."""
     has_text = any(isinstance(x, str) and (" " in x or key == "text") for key, x in row.items())
     nested = (x[0] if isinstance(x, list) and x else x for x in row.values())
     return not has_text and any(isinstance(x, dict | list) and x for x in nested)
@@ -105,7 +105,7 @@ def _arrow_type(values: Sequence[Any]) -> Any:
 
 @functools.cache
 def _arrow_checks_utf8() -> bool:
-    """Its older parser does not. A second check costs half as much as the parsing."""
+    """Whether Arrow's parser checks UTF-8. A second check costs half as much as the parsing."""
     import pyarrow as pa
     from pyarrow import json
 
@@ -117,7 +117,7 @@ def _arrow_checks_utf8() -> bool:
 
 
 def _schema(reading: Reading) -> Any:
-    """None if the first rows mix types, or have one that Arrow would not keep as typed."""
+    """The columns' Arrow types. None if the first rows mix types, or Arrow would change one."""
     import pyarrow as pa
 
     assert reading.sample is not None
@@ -184,7 +184,7 @@ def _texts(source: Source, layout: Layout) -> Iterator[str]:
 
 
 def _streamed_objects(source: Source, layout: Layout) -> Iterator[Numbered]:
-    """One at a time, so that the array is never held whole."""
+    """Yield the objects one at a time, so that the array is never held whole."""
     texts, text, at, line, depth = _texts(source, layout), "", 0, 1, 0
     while True:
         gap = _BETWEEN_OBJECTS.match(text, at)

@@ -19,7 +19,7 @@ _MARKED = re.compile(r"[,;]|__label__", re.IGNORECASE)
 
 
 def _labels_in(word: str) -> list[str]:
-    """A comma that ends a label is not part of it, unless it is all of it."""
+    """The labels in one word. A comma that ends a label is dropped, unless it is all of it."""
     names = [name for name in _JOINED_LABELS.split(word) if name]
     return [name.rstrip(",;") or name for name in names]
 

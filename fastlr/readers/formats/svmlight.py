@@ -105,11 +105,8 @@ class _Parser:
         if status != parser.FINE:
             raise self._refuse_field(status, offset)
         indptr = out.indptr[: rows + 1].copy()
-        indices, values, labels = (
-            out.indices[: indptr[-1]],
-            out.values[: indptr[-1]],
-            out.labels[:label_count],
-        )
+        indices, values = out.indices[: indptr[-1]], out.values[: indptr[-1]]
+        labels = out.labels[:label_count]
         self._finish(values, out.hard_values)
         self._finish(labels, out.hard_labels)
         n_features = int(indices.max(initial=-1)) + 1
@@ -132,7 +129,7 @@ class _Parser:
 
 
 def described(source: Source, layout: Layout) -> tuple[Layout, Counts | None]:
-    """A first line of counts settles where the indices start, unless that is known."""
+    """The layout, and any first line of counts, which means that indices start at 0 by default."""
     layout = replace(layout, format="svmlight")
     if (counts := counts_of(source, layout)) is None:
         return layout, None
@@ -175,7 +172,7 @@ def read(
 
 
 class Extent(NamedTuple):
-    """Of the indices as they are written."""
+    """The range of the indices as they are written."""
 
     has_zero: bool
     end: int  # one past the largest

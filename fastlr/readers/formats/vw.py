@@ -16,7 +16,7 @@ _NAMING_BYTES = 16 << 20
 
 
 def first_lines(source: Source, layout: Layout) -> bytes:
-    """Hashing forgets the names of the features, so a model takes them from these."""
+    """The start of the file, from which a model names its hashed features."""
     return next(source.from_the_top.blocks(layout, _NAMING_BYTES), Block(b"", 1)).text
 
 

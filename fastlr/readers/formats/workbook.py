@@ -79,7 +79,7 @@ def _as_field(value: Any) -> str:
 
 
 def _rows(source: Source, book: Any, sheet: Any) -> Iterator[Row]:
-    """Without empty cells at their ends, or empty rows at the sheet's."""
+    """Yield the sheet's rows, without trailing empty cells or trailing empty rows."""
     sheet.reset_dimensions()  # some programs write a wrong size, which would cut the sheet
     last = 0
     with contextlib.closing(book), _named_errors(source):

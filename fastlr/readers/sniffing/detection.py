@@ -45,20 +45,22 @@ _LIKE_A_NAME = re.compile(r"[^\W\d][\w.:#()/%-]*( [\w.:#()/%-]+){0,2}|")
 
 
 class Counts(NamedTuple):
+    """The first line of an extreme-classification file: rows, features and labels."""
+
     rows: int
     features: int
     labels: int
     line: int  # that they stand on
 
     def removed_from(self, block: Block) -> Block:
-        """Its lines keep their numbers."""
+        """The block without this line. The other lines keep their numbers."""
         found = _COUNTS.match(block.text) if block.first_line == 1 else None
         return block if found is None else Block(block.text[found.end() :], self.line)
 
     def check_rows(
         self, source: Source, layout: Layout, rows: int, lines: int | None = None
     ) -> Notes:
-        """`rows` were read from the whole file, which has `lines`."""
+        """Compare the count with the `rows` that were read from the file's `lines`."""
         if rows == self.rows:
             return Notes()
         source = replace(source, start=0, stop=None)
@@ -98,7 +100,7 @@ def _most(pattern: re.Pattern[str], lines: list[str]) -> bool:
 
 
 def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
-    """Any format of lines but a table."""
+    """The format that these lines have, or None if they may be a table."""
     is_titled = head[0].startswith(("#", "//", "```"))  # which the reader then names
     if _JSON_DOCUMENT.match("\n".join(head[is_titled:])):
         return "json"
@@ -115,7 +117,7 @@ def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
 
 
 def is_data_file(source: Source, layout: Layout) -> bool:
-    """By its content, which cannot tell a table from a text."""
+    """Whether its content shows a data format. CSV cannot be told from a text in this way."""
     if source.magic.startswith(PARQUET):
         return True
     head = _first_lines(source.opening(layout))
@@ -238,7 +240,7 @@ def _known_names(line: str, request: Request) -> int:
 
 
 def _refuse_leading_labels(source: Source, head: list[str], rows: list[list[str]]) -> None:
-    """If the first words of the lines repeat, and none of the columns that `rows` have does."""
+    """Refuse lines such as "spam Buy now", whose first words repeat where no column does."""
     starts = [line.split(None, 1) for line in (set(head) if rows else head) if line.strip()]
     words = [start[0] for start in starts if start[1:] and not re.search(r"[,;|]", start[0])]
     distinct, length = set(map(tuple, rows)), usual_length(rows)[0]
@@ -287,8 +289,8 @@ def grid_of(
 
 
 def find_shape(source: Source, layout: Layout, request: Request) -> tuple[Layout, Grid] | None:
-    """Of CSV or TSV. To predict, a file has one text a line unless something says that it is a
-    table, and then this is None."""
+    """Find the dialect and header of CSV or TSV. None for a file to predict that has one text a
+    line, as is assumed unless something says that it is a table."""
     given, quote = request.given, request.setting("quotechar")
     head, is_all = source.head(layout, lambda line: _known_names(line, request) >= 2)
     dialect = Dialect(",", '"' if quote is None else quote, request.setting("escapechar") or "")

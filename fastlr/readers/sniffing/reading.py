@@ -28,7 +28,7 @@ def _wants_table(request: Request) -> bool:
 
 
 def first_kinds(sample: Sample, labels: Sequence[int], given: Layout) -> Kinds:
-    """Of a training file: every column but the label and the weight."""
+    """The columns to train on, all but the label and the weight, with any kinds that were given."""
     kinds: dict[int, str | None] = {
         sample.require(column, "--text-column"): TEXT for column in given.text_columns
     }
@@ -45,7 +45,7 @@ def first_kinds(sample: Sample, labels: Sequence[int], given: Layout) -> Kinds:
 
 
 def _by_place(sample: Sample, name: str, remembered: Layout) -> int | None:
-    """With no header, the label and the weight are either in their places or left out."""
+    """Find a column by number in a file with no header, which may lack the label and the weight."""
     others = [*remembered.label_columns, remembered.weight_column]
     gaps = [column for column in others if isinstance(column, int)]
     width = len(remembered.columns or ()) + len(gaps)
@@ -75,7 +75,7 @@ def _wanted_columns(sample: Sample, kinds: Kinds, remembered: Layout) -> list[Wa
 
 @dataclass(frozen=True)
 class Reading:
-    """The defaults are those of a format that has a label and a text, and no columns to choose."""
+    """Which columns are read, in which roles. The defaults suit a format with no columns."""
 
     layout: Layout  # complete
     labels: Sequence[int] = (0,)  # none, if labels are not wanted
@@ -86,7 +86,7 @@ class Reading:
     whole_numbers: bool = False  # labels that are floats only because some are missing
     sample: Sample | None = None
     reasons: str = ""
-    fields: Sequence[Wanted] = ()  # of whole rows, which have no `texts`
+    fields: Sequence[Wanted] = ()  # of a table, which has no `texts`
 
     @property
     def inputs(self) -> Sequence[int]:
@@ -103,7 +103,7 @@ class Reading:
 
     @property
     def columns(self) -> list[int]:
-        """All that the file itself must give."""
+        """The wanted columns that the file itself has, as against its folders."""
         return sorted(k for k in self.wanted if self.sample is None or k < self.sample.width)
 
     @property
@@ -150,7 +150,7 @@ def _of_text(
     ]
     reasons += ["no header"] * (sample.names is None)
     if unused:
-        reasons.append(f"not used: {sample.listed(unused, ', ')} (--all-columns takes whole rows)")
+        reasons.append(f"not used: {sample.listed(unused, ', ')} (--all-columns takes them all)")
     verdicts = roles.verdict_columns(sample, unused)
     return replace(reading, verdicts=verdicts, reasons="; ".join(reasons))
 
@@ -177,7 +177,7 @@ def _of_table(sample: Sample, layout: Layout, labels: Role, request: Request) ->
 
 
 def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
-    """`layout` has the format and, for a table, its shape."""
+    """Choose the columns' roles. `layout` has the format and, for a table, its dialect."""
     lists, given = bool(layout.label_separator), request.given
     if sample is None:
         return Reading(layout, labels=(0,) * request.labelled, lists=lists)
@@ -185,16 +185,16 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
         weights = sample.require(given.weight_column, "--weight-column")
         sample = replace(sample, weights=weights)
         layout = replace(layout, weight_column=sample.reference(weights))
-    is_whole = _wants_table(request)
+    is_table = _wants_table(request)
     labels, texts = (
-        (Role(), Role()) if is_whole and not request.labelled else roles.choose(sample, request)
+        (Role(), Role()) if is_table and not request.labelled else roles.choose(sample, request)
     )
     if sample.weights in (*labels.columns, *texts.columns):
         raise sample.refusal("the weight is also the label or the text", "--weight-column")
     is_first = request.labelled and request.remembered.format is None
     has_others = len(sample.in_use) > len(labels.columns)
     lacks_text = has_others and not texts.columns and texts.reason != roles.SEVERAL
-    if is_whole or (is_first and lacks_text and given.all_columns is None):
+    if is_table or (is_first and lacks_text and given.all_columns is None):
         reading = _of_table(sample, layout, labels, request)
     else:
         reading = _of_text(sample, layout, (labels, texts), request)

@@ -66,7 +66,7 @@ def _named(sample: Sample, among: Sequence[int], known: str) -> list[int]:
 
 
 def _named_label(sample: Sample, among: Sequence[int]) -> list[int]:
-    """A folder called `label` comes before a file's own `topic`, and `topic` after it."""
+    """The columns named like a label. A folder called `label` beats a file's own `topic`."""
     own, folders = (_named(sample, k, _LABEL_NAMES) for k in (among, sample.folders))
     best = _named(sample, own + folders, "label")
     return [k for k in best if k in own] or best or own or folders
@@ -135,7 +135,7 @@ def _recalled(sample: Sample, remembered: Layout) -> tuple[list[int], list[int]]
 
 
 def choose(sample: Sample, request: Request) -> tuple[Role, Role]:
-    """The labels and the texts. Options come first, then the columns of training, then a look."""
+    """Choose the label and text columns: by the options, then as in training, then by looking."""
     given, in_use = request.given, sample.in_use
     texts = Role([sample.require(column, "--text-column") for column in given.text_columns], GIVEN)
     labels = Role(_given_labels(sample, request), GIVEN)
@@ -168,7 +168,7 @@ def _missing(sample: Sample, columns: Sequence[Column]) -> str:
 
 
 def check_stand_ins(sample: Sample, labels: Role, texts: Role, request: Request) -> None:
-    """Holds a file to the columns of training."""
+    """Refuse, or warn, if other columns stand in for those of training."""
     remembered, has_header = request.remembered, sample.names is not None
     text = _missing(sample, remembered.text_columns) if texts.reason != GIVEN else ""
     lacks = f"there is no column {text}, which had the text in training"
@@ -266,7 +266,7 @@ def doubt_labels(sample: Sample, labels: Role, request: Request) -> None:
 
 
 def verdict_columns(sample: Sample, unused: Sequence[int]) -> list[int]:
-    """Those in which an annotation tool says whether a row's label was accepted."""
+    """The columns in which an annotation tool says whether a row's label was accepted."""
     if sample.is_costly:
         unused = [k for k in unused if normal(sample.titles[k]) in _VERDICT_NAMES]
 

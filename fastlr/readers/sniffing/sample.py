@@ -30,14 +30,14 @@ def filled(cells: Sequence[str]) -> list[str]:
 
 
 def repeats(cells: Sequence[str]) -> bool:
-    """Like labels: short, and each occurs again and again."""
+    """Whether the cells look like labels: short, and each occurs again and again."""
     cells = filled(cells)
     short = sum(map(len, cells)) <= _LONG_FOR_A_LABEL * len(cells)
     return short and 0 < len(set(cells)) <= len(cells) * 0.6
 
 
 def is_prose(cells: Sequence[str]) -> bool:
-    """Mostly phrases: with spaces, or in a script that has none."""
+    """Whether most cells are phrases: with spaces, or in a script that has none."""
     cells = filled(cells)
     phrases = [v for v in cells if not is_number(v) and (" " in v or max(v) >= "\u0e00")]
     return len(phrases) > len(cells) / 2
@@ -45,7 +45,7 @@ def is_prose(cells: Sequence[str]) -> bool:
 
 @dataclass(frozen=True)
 class Sample:
-    """Columns are numbered from 0: the file's own `width`, and then its key=value folders."""
+    """A table's first rows. Columns count from 0: the file's own, then its key=value folders."""
 
     file: str
     names: Sequence[str] | None  # None if it has no header
@@ -72,7 +72,7 @@ class Sample:
 
     @cached_property
     def titles(self) -> list[str]:
-        """Of all columns; empty for those that have no name."""
+        """The name of each column, or "" if it has none."""
         own = [""] * self.width if self.names is None else self.names
         return [*own, *(key for key, _ in self.partition)]
 
@@ -94,7 +94,7 @@ class Sample:
 
     @property
     def folders(self) -> list[int]:
-        """A file's own column hides a folder of the same name."""
+        """The key=value folders that no column of the same name hides."""
         added = range(self.width, len(self.titles))
         return [k for k in added if self._places.get(normal(self.titles[k])) == [k]]
 

@@ -37,8 +37,8 @@ def _with_classes(batch: Batch, places: np.ndarray) -> Batch:
 
 
 def _class_sample(examples: Examples, options: Options) -> Examples | None:
-    """Some classes of all sizes against all rows, as multilabel data. None if that saves too little
-    to be worth its noise, or under softmax, where no class stands alone."""
+    """A sample of rare and common classes on all rows, as multilabel data. None if that saves too
+    little to be worth its noise, or under softmax, where the classes depend on each other."""
     saved = (examples.outputs - _SAMPLED) // WIDTH * examples.summary.nonzeros
     if examples.outputs < 2 * _SAMPLED or saved < _LEAST_SAVED_WORK or options.multi_class != "ovr":
         return None
@@ -54,8 +54,8 @@ def _class_sample(examples: Examples, options: Options) -> Examples | None:
 
 
 def _screened(examples: Examples, options: Options) -> Examples:
-    """Without the features that L1 is sure to leave at 0: no residual is above 1, so the gradient
-    of the loss is at most C·Σ sᵢ·|xᵢⱼ|. The optimum and its proof are those of all features."""
+    """Drop the features that L1 is sure to leave at 0: no residual is above 1, so the gradient of
+    the loss is at most C·Σ sᵢ·|xᵢⱼ|. The optimum and its proof are those of all features."""
     if not options.l1 or options.solver not in ("auto", "newton"):
         return examples
     (sizes,) = examples.data.total(feature_sizes)
@@ -73,7 +73,7 @@ def _large_in_first_row(batch: Batch) -> np.ndarray:
 
 
 def _entries(batch: Batch, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the features, and the place of each one's feature among them."""
+    """The batch's entries that belong to `features`, and each one's index into `features`."""
     entries = np.flatnonzero(np.isin(batch.indices, features))
     return entries, np.searchsorted(features, batch.indices[entries])
 
@@ -135,8 +135,8 @@ class FlatLearner(Learner):
         return None if sample is None else (sample, replace(fold, anchors=anchors_of(sample)))
 
     def _shifted(self, flat: Flat, sign: int, subset: Subset | None = None) -> Flat:
-        """With a `sign` of −1, the scorer of rows as they are from that of centred rows; with 1,
-        the reverse. `subset` numbers the features as `flat` does. The intercept needs float64."""
+        """Convert a scorer of centred rows to one of the original rows, or back if `sign` is 1.
+        `subset` numbers the features as `flat` does. The intercept needs float64."""
         if self._centres is None:
             return flat
         features, centres = self._centres

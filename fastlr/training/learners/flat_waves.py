@@ -69,7 +69,7 @@ def solver_name(problem: Problem, *, warm: bool) -> str:
 
 
 def new_solver(problem: Problem, start: np.ndarray | None, earlier: State | None) -> Solver:
-    """`start` is weights to begin from; `earlier` is SDCA's state at a smaller C."""
+    """The solver for a problem, from the weights `start` or from SDCA's `earlier` state."""
     name = solver_name(problem, warm=start is not None and earlier is None)
     if name == "newton":
         return newton_for(problem, start)
@@ -113,7 +113,7 @@ class Run:
         self.epochs: list[Epoch] = []
 
     def to_the_end(self, after_epoch: Callable[["Run"], None]) -> np.ndarray:
-        """Returns the final weights."""
+        """Run epochs until the solver is done, and return the weights."""
         problem = self.solver.problem
         while len(self.epochs) < problem.options.max_iter and not self.solver.done.all():
             if self.solver.is_stuck:
@@ -161,8 +161,7 @@ class Run:
 
 
 def _prune(block: np.ndarray, classes: int, keep: int) -> Any:
-    """Zero all but the `keep` largest weights of a block, in place, and return those as a sparse
-    table."""
+    """Zero all but the `keep` largest weights of a block, in place. Returns them as CSR."""
     block[:-1, classes:] = 0
     weights, shape = block[:-1].reshape(-1), (len(block) - 1, classes)
     sizes, dropped = np.abs(weights), max(len(weights) - keep - 1, 0)
@@ -179,6 +178,8 @@ def _prune(block: np.ndarray, classes: int, keep: int) -> Any:
 
 
 class Tables:
+    """Collects the weights of the waves into one scorer."""
+
     def __init__(self, examples: Examples, options: Options) -> None:
         self._examples = examples
         self._softmax = examples.decision(options).softmax
@@ -196,7 +197,7 @@ class Tables:
         self._intercepts: list[np.ndarray] = []
 
     def add(self, wave: Wave, weights: np.ndarray) -> None:
-        """Pruning changes `weights` too."""
+        """Add a wave's weights. If there is a budget, they are pruned in place."""
         examples, tables = self._examples, wave.tables(weights)
         self._intercepts.append(wave.collect(weights[:, -1]).astype(np.float64))
         if self.prunes:
@@ -233,7 +234,7 @@ class Fit:
 
 
 def waves_of(examples: Examples, options: Options) -> Iterator[Wave]:
-    """As many blocks at a time as fit in memory, so that it does not grow with the classes."""
+    """Cut the classes into waves, each of as many blocks as fit in memory."""
     whole = Wave.of(
         examples.outputs, binary=examples.binary, softmax=examples.decision(options).softmax
     )
@@ -260,7 +261,7 @@ def _held_out_split(examples: Examples, options: Options) -> tuple[Examples, Exa
 
 
 def _history(waves: list[list[Epoch]], problems: int) -> list[EpochRecord]:
-    """A wave that has ended keeps its last loss and takes no more time."""
+    """Merge the waves' epochs into one history. A wave that has ended keeps its last loss."""
     history: list[EpochRecord] = []
     seconds = 0.0
     for number in range(max(map(len, waves))):
@@ -320,7 +321,7 @@ def fit(
     progress: Progress,
     checkpoint: Checkpoint | None = None,
 ) -> Fit:
-    """Each wave begins from its state in `earlier`, which is used up, or else from `start`."""
+    """Fit all waves. Each starts from its state in `earlier`, which is used up, or from `start`."""
     examples, held_out = _held_out_split(examples, options)
     tables, waves = Tables(examples, options), list(waves_of(examples, options))
     rows = examples.data, examples.summary, examples.n_features, examples.dtype

@@ -46,7 +46,7 @@ class Learner(ABC):
 
     @classmethod
     def decision(cls, examples: Examples, options: Options) -> Decision:
-        """Before any calibration."""
+        """The rule from scores to labels, before any calibration."""
         return examples.decision(options)
 
     @classmethod
@@ -58,31 +58,30 @@ class Learner(ABC):
     def fewer_classes(
         self, whole: Examples, fold: Fold, options: Options
     ) -> tuple[Examples, Fold] | None:
-        """A much smaller problem that is best at the same C, and its split, if there is one. This
-        learner has the training side of `whole` under `fold`."""
+        """A much smaller problem that has the same best C, and its fold; or None. This learner's
+        examples are the training side of `whole` under `fold`."""
         return None
 
     @abstractmethod
     def trial(self, options: Options, progress: Progress) -> Scorer:
-        """A fit that is good enough to judge a C by, for rows with the examples' own features. It
-        may start from the trial before it."""
+        """Fit roughly, just well enough to judge a C. It may start from the trial before it."""
 
     def forget_trials(self) -> None:  # noqa: B027
-        """The next trial is at a smaller C."""
+        """Do not start the next trial from the last one, since its C is smaller."""
 
     def warm_start(self) -> object:
-        """What a fit of these rows and a few more can take over from the last trial, or None."""
+        """The state of the last trial, which `fit` can start from; or None."""
         return None
 
     def refit(self, options: Options, progress: Progress) -> Scorer:
-        """A trial that is as close to the optimum, and as pruned, as `fit` would leave it."""
+        """As `trial`, but as close to the optimum, and as pruned, as `fit`."""
         return self.trial(options, progress)
 
     @abstractmethod
     def fit(
         self, options: Options, callbacks: Callbacks, start: object = None
     ) -> tuple[Scorer, TrainingReport]:
-        """The fit to keep, for rows that still have the features outside `examples.subset`.
+        """Fit the final scorer. Unlike a trial's, it takes all features, not `examples.subset`.
 
         `start` is a scorer to begin from, or the `warm_start` of a trial at this C.
         """
@@ -115,8 +114,8 @@ def _flat_is_too_large(corpus: Corpus, featuriser: Featuriser, plan: Plan) -> bo
 
 
 def flat_or_tree(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Plan:
-    """The plan of a label tree, if one is needed and the user left that open. docs/many-labels.md
-    states the rule."""
+    """Switch the plan to a label tree, if one is needed and the user left that open.
+    docs/many-labels.md states the rule."""
     if plan.options.is_tree:
         return plan
     labels, too_large = len(corpus.classes), _flat_is_too_large(corpus, featuriser, plan)

@@ -35,14 +35,14 @@ _PAID_UP = -1e30  # as `shrunk`: a weight that L1 leaves alone
 
 
 def narrowed(batch: Batch, spare: int = 0) -> tuple[np.ndarray, Batch]:
-    """The features that occur, and the batch over those and `spare` more."""
+    """The features that occur, and the batch renumbered to those, with `spare` unused ones."""
     features, indices = np.unique(batch.indices, return_inverse=True)
     rows = batch.arrays._replace(indices=indices.astype(np.int32))
     return features, Batch.of(batch, rows, len(features) + spare)
 
 
 def is_narrow(batch: Batch) -> bool:
-    """Whether picking out its features is quicker than going over all."""
+    """Whether so few features occur that picking them out is quicker than going over all."""
     return 4 * batch.nonzeros + 1024 < batch.n_features
 
 
@@ -53,7 +53,7 @@ def _norms(weights: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Stream:
-    """`tables` have a column for each output. A pickle holds the fields that `plain` gives."""
+    """SGD's state between calls. `tables` have a column for each output."""
 
     tables: Tables
     owed: float = 0.0
@@ -80,7 +80,7 @@ class Stream:
         return len(self.tables["weights"]) - 1
 
     def take(self, features: Features) -> Tables:
-        """Copies of their true rows."""
+        """Copies of these features' rows of each table, with the deferred updates applied."""
         end = self.n_features
         taken = {name: np.vstack([x[:end][features], x[end:]]) for name, x in self.tables.items()}
         weights = taken["weights"][:-1]
@@ -97,15 +97,15 @@ class Stream:
         return taken
 
     def plain(self) -> dict[str, Any]:
+        """The fields that a pickle holds."""
         given = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.init}
         return {**given, "tables": self.take(ALL)}
 
     def put(
         self, features: np.ndarray, taken: Tables, scale: float, scale_sum: float
     ) -> np.ndarray:
-        """After a batch that left these rows, shrank the others by `scale`, and added them
-        `scale_sum` times to the totals. Returns the `_norms` of those others, which count without
-        what they owe to L1."""
+        """Store the rows that a batch changed. It also shrank all other rows by `scale`, and added
+        them `scale_sum` times to the totals. Returns those other rows' `_norms`, before L1."""
         self._scale_sum += self._scale * scale_sum
         self._scale *= scale
         smallest = SMALLEST_AVERAGED_SCALE if "totals" in self.tables else SMALLEST_SCALE
@@ -127,7 +127,7 @@ class Stream:
         return others * [self._scale, self._scale**2]
 
     def grown(self, old: np.ndarray, new: np.ndarray) -> "Stream":
-        """With weights of zero for the classes that `new` adds."""
+        """A copy with weights of zero for the classes that `new` adds to `old`."""
 
         def grow(table: np.ndarray) -> np.ndarray:
             wider = np.zeros((len(table), len(new)), table.dtype)
@@ -177,7 +177,7 @@ class Streaming(Flat):
 
 
 def _after(model: Model, examples: Examples) -> Stream:
-    """Go on from a model that was fitted or loaded, as if its rows had been like these."""
+    """The state to go on from a fitted or loaded model, as if its rows had been like these."""
     table = np.vstack([model.flat.over(None).table, model.flat.intercept])
     rows = model.report.rows or 0
     steps = rows * model.report.epochs
@@ -186,13 +186,13 @@ def _after(model: Model, examples: Examples) -> Stream:
 
 
 def _kinds(problem: Problem) -> dict[str, np.dtype]:
-    """The tables that the solver uses."""
+    """The name and type of each table that the solver uses."""
     used = {"weights": True, "totals": problem.options.average, "shrunk": problem.options.l1}
     return {name: state_dtype(problem) for name in used if used[name]}
 
 
 def _epoch(solver: Sgd, stream: Stream, tables: Tables, number: int) -> Tables:
-    """From `tables` to those after the epoch."""
+    """Run one epoch from `tables`, and return the new ones."""
     wave = solver.problem.wave
     solver.owed[:], solver.steps[:] = stream.owed, stream.steps
     solver.n_features = stream.n_features
@@ -213,9 +213,9 @@ def _on_all_features(problem: Problem, stream: Stream, number: int) -> tuple[Sgd
 
 
 def _on_own_features(problem: Problem, stream: Stream, number: int) -> tuple[Sgd, Stream] | None:
-    """Changes `stream`, if the epoch ends well. None where this way does not apply.
+    """Run an epoch on only the batch's features, and update `stream`. None if that does not apply.
 
-    One more feature, which no row has, starts at 1 and shows what befalls all the absent ones.
+    One extra feature, which no row has, starts at 1 and shows how the absent ones shrink.
     """
     options, wave = problem.options, problem.wave
     ((_, batch),) = problem.local_data.parts()
@@ -263,15 +263,8 @@ def advance(
     decision = examples.decision(options)
     wave = Wave.of(examples.outputs, binary=examples.binary, softmax=decision.softmax)
     dtype = examples.dtype if model is None else model.flat.dtype
-    problem = Problem(
-        examples.data,
-        batch._replace(**seen),
-        examples.n_features,
-        dtype,
-        wave,
-        replace(options, tol=0),
-    )
-
+    rows = examples.data, batch._replace(**seen), examples.n_features, dtype
+    problem = Problem(*rows, wave, replace(options, tol=0))
     before = TrainingReport() if model is None else model.report
     history = before.history[1 - _LONGEST_HISTORY :]
     stream = stream or Stream.of_zeros(examples.n_features, examples.outputs, _kinds(problem))

@@ -23,7 +23,7 @@ from fastlr.training.examples import Examples
 from fastlr.training.learners import tree_clusters
 from fastlr.training.learners.learner import Learner
 from fastlr.training.learners.tree_clusters import LabelSubset, Sizes, label_sizes, rows_with_labels
-from fastlr.training.learners.tree_nodes import Method, NodeFit, Outcome, node_weights
+from fastlr.training.learners.tree_nodes import NodeFit, NodeSettings, Outcome, node_weights
 from fastlr.training.learners.tree_ranking import Ranked
 from fastlr.training.learners.tree_schedule import Job, Schedule, TreeTraining
 from fastlr.training.splits import Fold, plan_folds
@@ -43,13 +43,13 @@ def _seed(options: Options, tree: int) -> int:
     return int(np.random.default_rng([options.random_state, tree]).integers(1 << 62))
 
 
-def _sampled(batch: Batch, pick: LabelSubset, multilabel: bool) -> Batch:
-    batch = rows_with_labels(batch, pick)
+def _sampled(batch: Batch, subset: LabelSubset, multilabel: bool) -> Batch:
+    batch = rows_with_labels(batch, subset)
     return batch if multilabel else replace(batch, labels=replace(batch.known_labels, counts=None))
 
 
 @dataclass
-class _Tally:
+class _TreeProgress:
     """Tells `progress` how far the jobs have come."""
 
     _work: int
@@ -60,9 +60,9 @@ class _Tally:
     def __post_init__(self) -> None:
         self._done, self._outcome, self._since = 0, Outcome(), time.perf_counter()
 
-    def __call__(self, job: Job, pieces: list[NodeFit]) -> None:
+    def __call__(self, job: Job, fits: list[NodeFit]) -> None:
         before, self._done = self._done, self._done + job.work
-        so_far = self._outcome = Outcome.over([self._outcome, *(piece.outcome for piece in pieces)])
+        so_far = self._outcome = Outcome.over([self._outcome, *(fit.outcome for fit in fits)])
         if before * _REPORTS // self._work < self._done * _REPORTS // self._work:
             earlier, self._since = self._since, time.perf_counter()
             loss, share = so_far.objective / self._total_cost, self._done / self._work
@@ -88,7 +88,7 @@ class TreeLearner(Learner):
 
     @classmethod
     def folds(cls, examples: Examples, options: Options) -> list[Fold]:
-        """With no anchors, which would keep rare labels from being held out, and so bias τ."""
+        """Folds with no anchors, which would keep rare labels from being held out, and bias τ."""
         return plan_folds(examples, _MOST_HELD_OUT, _BLOCKS, options.random_state, None)
 
     @cached_property
@@ -96,7 +96,7 @@ class TreeLearner(Learner):
         return label_sizes(self.examples)
 
     def _labels(self, options: Options) -> np.ndarray:
-        """(trees, labels): the label at each position."""
+        """Cluster the labels. Returns the label at each position, as (trees, labels)."""
         examples, shape = self.examples, self._shape
         if shape.nodes == 1:
             return np.tile(np.arange(shape.labels, dtype=np.int32), (options.n_trees, 1))
@@ -107,13 +107,13 @@ class TreeLearner(Learner):
                 self._orders[seed] = tree_clusters.cluster(*arguments, seed, examples.data.threads)
         return np.array([self._orders[seed] for seed in seeds])
 
-    def _method(self, options: Options, schedule: Schedule, tree: int) -> Method:
+    def _settings(self, options: Options, schedule: Schedule, tree: int) -> NodeSettings:
         summary = self.examples.summary
         sizes = options.cost, summary.weighted_norms / (summary.total_weight or 1) or 1
         single = options.tol >= _LEAST_FLOAT32_TOL and all(1e-12 < size < 1e12 for size in sizes)
         pruning = _PRUNING if schedule.most_weights > _UNPRUNED_WEIGHTS else Pruning(0.0, 0)
         dtype = np.float32 if single else np.float64
-        return Method(self._shape, options, pruning, dtype, _seed(options, tree))
+        return NodeSettings(self._shape, options, pruning, dtype, _seed(options, tree))
 
     def _grow(self, options: Options, callbacks: Callbacks) -> tuple[Tree, Outcome]:
         examples, shape, labels = self.examples, self._shape, self._labels(options)
@@ -124,14 +124,14 @@ class TreeLearner(Learner):
         if callbacks.checkpoint:
             checkpoint = Checkpoint(callbacks.checkpoint, examples, options, jobs, labels.tobytes())
         work, stage = sum(job.work for job in jobs), f"C={options.C:g}, tree"
-        tally = _Tally(work, self._total_cost(options), stage, callbacks.progress)
+        report = _TreeProgress(work, self._total_cost(options), stage, callbacks.progress)
         intercepts, nodes, outcomes = [], [], []
         for tree, schedule in enumerate(schedules):
-            method = self._method(options, schedule, tree)
-            pieces = TreeTraining(tree, labels[tree], schedule, method, checkpoint).run(tally)
-            intercepts.append(np.concatenate([[0.0], *(piece.intercepts for piece in pieces)]))
-            nodes += node_weights(pieces, examples.n_features)
-            outcomes += [piece.outcome for piece in pieces]
+            settings = self._settings(options, schedule, tree)
+            fits = TreeTraining(tree, labels[tree], schedule, settings, checkpoint).run(report)
+            intercepts.append(np.concatenate([[0.0], *(fit.intercepts for fit in fits)]))
+            nodes += node_weights(fits, examples.n_features)
+            outcomes += [fit.outcome for fit in fits]
         table = np.array(intercepts)
         table = np.where(np.abs(table) == -NEVER, np.sign(table) * _CERTAIN, table)
         sizes = np.array([len(node.features) for node in nodes])

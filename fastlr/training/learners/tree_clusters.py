@@ -26,7 +26,7 @@ _BYTES_A_FEATURE = 8
 
 
 class Sizes(NamedTuple):
-    """Of the rows of each label, less those that weigh nothing."""
+    """The rows and nonzeros of each label. Rows of weight 0 do not count."""
 
     rows: np.ndarray
     nonzeros: np.ndarray
@@ -60,24 +60,24 @@ class LabelSubset:
     shares: np.ndarray | None = None  # of each one's rows to take, if not all
 
 
-def rows_with_labels(batch: Batch, pick: LabelSubset) -> Batch:
-    """The rows that have one of the labels, with those alone, numbered by their place in the pick.
-    A pick of all labels copies no row, and so keeps those with no label too."""
-    places = np.full(pick.classes, -1, np.int32)
-    places[pick.labels] = np.arange(len(pick.labels))
+def rows_with_labels(batch: Batch, subset: LabelSubset) -> Batch:
+    """The rows that have one of the labels, which are renumbered by their place in the subset. A
+    subset of all labels copies no row, and so keeps those with no label too."""
+    places = np.full(subset.classes, -1, np.int32)
+    places[subset.labels] = np.arange(len(subset.labels))
     rows, ids = batch.known_labels.rows, places[batch.known_labels.ids]
     inside = (ids >= 0) & (batch.row_weights[rows] > 0)
-    if pick.shares is not None:
-        inside &= lots(batch.row_keys)[rows] < pick.shares[ids]
+    if subset.shares is not None:
+        inside &= lots(batch.row_keys)[rows] < subset.shares[ids]
     counts = np.bincount(rows[inside], minlength=len(batch)).astype(np.int32)
     batch = replace(
-        batch, labels=Labels(ids[inside], range(len(pick.labels)), counts), columns=None
+        batch, labels=Labels(ids[inside], range(len(subset.labels)), counts), columns=None
     )
-    return batch if len(pick.labels) == pick.classes else batch.take(counts > 0)
+    return batch if len(subset.labels) == subset.classes else batch.take(counts > 0)
 
 
 def members_of(batch: Batch, count: int) -> Members:
-    """The rows of each of the `count` labels of a picked batch."""
+    """The rows of each of the `count` labels, in a batch from `rows_with_labels`."""
     labels = batch.known_labels
     pairs = np.sort(labels.ids.astype(np.int64) << 32 | labels.rows)
     return Members(offsets(np.bincount(labels.ids, minlength=count)), pairs.astype(np.uint32))
@@ -121,7 +121,7 @@ def _joined(parts: list[Profiles]) -> Profiles:
 
 
 def profiles_of(examples: Examples, sizes: Sizes) -> Profiles:
-    """They are made for as many labels at a time as have room for their rows."""
+    """Each label's profile, the normalised sum of its rows: for as many at a time as fit."""
     data, classes, summary = examples.data, len(examples.classes), examples.summary
     shares = _PROFILE_ROWS / np.maximum(sizes.rows, _PROFILE_ROWS)
     needs = np.cumsum(bytes_of(examples, *sizes) * shares)
@@ -129,7 +129,7 @@ def profiles_of(examples: Examples, sizes: Sizes) -> Profiles:
     whole = bytes_of(examples, np.array(summary.rows), np.array(summary.nonzeros))
     if data.groups_at_once == 1 and whole <= budget(examples) / 3:
         room = np.inf
-    elif needs[-1] < room:  # a pick of all labels would bring all rows
+    elif needs[-1] < room:  # a subset of all labels would bring all rows
         room = needs[-1] / 2 + 1
     affordable = max(data.memory, budget(examples)) // (4 * _BYTES_A_FEATURE * classes)
     longest = int(np.clip(affordable, _SHORTEST_PROFILE, _LONGEST_PROFILE))
@@ -155,16 +155,18 @@ def _splits(shape: TreeShape) -> Iterator[np.ndarray]:
 def cluster(
     profiles: Profiles, n_features: int, shape: TreeShape, seed: int, threads: int
 ) -> np.ndarray:
-    """The label at each position."""
+    """Cluster the labels by balanced k-means. Returns the label at each position of the tree."""
     order = np.arange(shape.labels, dtype=np.int32)
     shared = (
         np.empty(len(order)),
         np.empty((len(order), 2), np.float32),
         np.empty(len(order), np.int8),
     )
-    rooms = [kmeans.Room(np.zeros((n_features, 2), np.float32), *shared) for _ in range(threads)]
+    rooms = [
+        kmeans.Workspace(np.zeros((n_features, 2), np.float32), *shared) for _ in range(threads)
+    ]
 
-    def bisect(task: tuple[np.ndarray, kmeans.Room]) -> None:
+    def bisect(task: tuple[np.ndarray, kmeans.Workspace]) -> None:
         kmeans.bisect(task[0], profiles, order, task[1], seed)
 
     for splits in _splits(shape):

@@ -36,11 +36,13 @@ _ROUNDING = {4: 2e-5, 8: 1e-13}  # what sums in floats of so many bytes may take
 
 
 class Scratch(threading.local):
+    """Buffers that each thread reuses from node to node."""
+
     def __init__(self) -> None:
         self._buffers: dict[str, np.ndarray] = {}
 
     def array(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        """It has zeros, or whatever its last user left."""
+        """A buffer that is not cleared between uses."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if name not in self._buffers or len(self._buffers[name]) < size:
             self._buffers.pop(name, None)
@@ -48,7 +50,7 @@ class Scratch(threading.local):
         return self._buffers[name][:size].view(dtype).reshape(shape)
 
     def places(self, n_features: int) -> np.ndarray:
-        """Zeros, which the kernels that borrow them put back."""
+        """A zero for each feature. Kernels that write to it clear it again."""
         return self.array("places", (n_features,), np.int32)
 
 
@@ -66,6 +68,8 @@ class Outcome(NamedTuple):
 
 
 class NodeFit(NamedTuple):
+    """The fitted children of one node, or a run of them from `first_child` on."""
+
     node: int
     first_child: int
     intercepts: np.ndarray
@@ -74,7 +78,7 @@ class NodeFit(NamedTuple):
 
 
 def by_feature(parts: Sequence[Entries], places: np.ndarray) -> Weights:
-    """`places` has a zero for each feature."""
+    """Group a node's weights by feature. `places` is from `Scratch.places`."""
     entries = Entries(*(np.concatenate(field) for field in zip(*parts, strict=True)))
     distinct = np.empty(min(len(entries.features), len(places)) + 1, np.uint32)
     features = np.sort(distinct[: tree_fit.tally(entries.features, places, distinct)])
@@ -84,11 +88,11 @@ def by_feature(parts: Sequence[Entries], places: np.ndarray) -> Weights:
     return Weights(features, counts, out.children, out.values)
 
 
-def node_weights(pieces: Sequence[NodeFit], n_features: int) -> list[Weights]:
-    """From pieces that are in order, the weights of each node."""
+def node_weights(fits: Sequence[NodeFit], n_features: int) -> list[Weights]:
+    """Merge sorted fits into the weights of each node."""
     merged, scratch = [], Scratch()
-    for _, group in itertools.groupby(pieces, lambda piece: piece.node):
-        parts = [piece.weights for piece in group]
+    for _, group in itertools.groupby(fits, lambda fit: fit.node):
+        parts = [fit.weights for fit in group]
         if len(parts) > 1:
             spread = [Entries(np.repeat(w.features, w.counts), w.children, w.values) for w in parts]
             parts = [by_feature(spread, scratch.places(n_features))]
@@ -96,14 +100,14 @@ def node_weights(pieces: Sequence[NodeFit], n_features: int) -> list[Weights]:
     return merged
 
 
-def to_state(pieces: Sequence[NodeFit]) -> dict[str, Any]:
-    """As plain arrays, for a checkpoint."""
-    state: dict[str, Any] = {"places": np.array([piece[:2] for piece in pieces])}
-    for k, piece in enumerate(pieces):
+def to_state(fits: Sequence[NodeFit]) -> dict[str, Any]:
+    """The fits as plain arrays, for a checkpoint."""
+    state: dict[str, Any] = {"places": np.array([fit[:2] for fit in fits])}
+    for k, fit in enumerate(fits):
         arrays = {
-            "intercepts": piece.intercepts,
-            "outcome": piece.outcome,
-            **piece.weights._asdict(),
+            "intercepts": fit.intercepts,
+            "outcome": fit.outcome,
+            **fit.weights._asdict(),
         }
         state.update({f"{k}.{name}": array for name, array in arrays.items()})
     return state
@@ -122,17 +126,17 @@ def from_state(state: dict[str, np.ndarray]) -> list[NodeFit]:
     ]
 
 
-class Fitted(NamedTuple):
-    """Some children of one node."""
+class BlockFit(NamedTuple):
+    """The fitted children of one block or wave, before their weights are grouped by feature."""
 
     intercepts: np.ndarray
     entries: Entries
     outcome: Outcome
 
 
-def as_children(batch: Batch, pick: LabelSubset, edges: np.ndarray) -> Batch:
-    """The rows of a node. Child k has the picked labels from `edges[k]` up to `edges[k + 1]`."""
-    batch, count = rows_with_labels(batch, pick), len(edges) - 1
+def as_children(batch: Batch, subset: LabelSubset, edges: np.ndarray) -> Batch:
+    """The rows of a node, labelled by child. Child k has the labels `edges[k]:edges[k + 1]`."""
+    batch, count = rows_with_labels(batch, subset), len(edges) - 1
     labels = batch.known_labels
     children = np.searchsorted(edges, labels.ids, "right") - 1
     labels = Labels(children.astype(np.int32), range(count), labels.counts)
@@ -140,7 +144,7 @@ def as_children(batch: Batch, pick: LabelSubset, edges: np.ndarray) -> Batch:
 
 
 def _prune(weights: np.ndarray, objective: float, pruning: Pruning) -> None:
-    """What `kernels.tree.pruning` does, to one child's weights, in place."""
+    """Prune one child's weights in place, by the same rule as `kernels.tree_fit`."""
     if pruning.share:
         sizes = np.sort(np.abs(weights))
         penalties = 0.5 * np.cumsum(np.square(sizes, dtype=np.float64))
@@ -153,7 +157,7 @@ def _prune(weights: np.ndarray, objective: float, pruning: Pruning) -> None:
 
 def _kept(
     run: Run, weights: np.ndarray, pruning: Pruning, features: np.ndarray, first: int
-) -> Fitted:
+) -> BlockFit:
     solver, problem = run.solver, run.solver.problem
     wave, live = problem.wave, problem.live
 
@@ -177,7 +181,7 @@ def _kept(
         np.concatenate([c[kept] for c, kept in zip(columns, rows, strict=True)], dtype=np.float32),
     )
     outcome = Outcome(len(run.epochs), gap, pruned_gap, solver.name == "newton", before[live].sum())
-    return Fitted(wave.collect(weights[:, -1]).astype(np.float64), entries, outcome)
+    return BlockFit(wave.collect(weights[:, -1]).astype(np.float64), entries, outcome)
 
 
 def fit_flat(
@@ -186,8 +190,8 @@ def fit_flat(
     options: Options,
     pruning: Pruning,
     finish: Callable[[int, Run], np.ndarray],
-) -> Iterator[Fitted]:
-    """A wave at a time. `finish(number, run)` takes one to its end and returns its weights."""
+) -> Iterator[BlockFit]:
+    """Fit a node's children with the flat solvers. `finish(number, run)` runs one wave of them."""
     trees: dict[str, Any] = {"n_trees": Options.n_trees, "beam": Options.beam}
     options = replace(options, multi_class="ovr", solver="auto", **trees)
     children = compacted(children)
@@ -199,7 +203,7 @@ def fit_flat(
 
 
 @dataclass(frozen=True)
-class Method:
+class NodeSettings:
     """How each node of one tree is fitted."""
 
     shape: TreeShape
@@ -210,17 +214,17 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Gathered:
+class NodeRows:
     slot: int
     rows: np.ndarray  # of the batch
     node: Node
 
 
 class Nodes:
-    """The nodes over a run of `count` positions. The batch's labels count from the `first`."""
+    """Fits the nodes above `count` positions. The batch's labels count from position `first`."""
 
-    def __init__(self, batch: Batch, first: int, count: int, method: Method) -> None:
-        self._batch, self._first, self._method = batch, first, method
+    def __init__(self, batch: Batch, first: int, count: int, settings: NodeSettings) -> None:
+        self._batch, self._first, self._settings = batch, first, settings
         self._members, self._lengths = members_of(batch, count), np.diff(batch.indptr)
         self._scratch = Scratch()
         self.unwanted = threading.Event()
@@ -232,10 +236,10 @@ class Nodes:
         rows = np.sort(self._members.rows[starts[edges[0]] : starts[edges[-1]]])
         return np.append(rows[:1], rows[1:][rows[1:] != rows[:-1]])
 
-    def gather(self, slot: int, *, lasting: bool = False) -> Gathered:
-        """Unless it is `lasting`, the result is good until this thread gathers again."""
-        batch, dtype = self._batch, self._method.dtype
-        edges = self._method.shape.child_edges(slot) - self._first
+    def gather(self, slot: int, *, lasting: bool = False) -> NodeRows:
+        """Copy a node's rows. The copy is overwritten by this thread's next, unless `lasting`."""
+        batch, dtype = self._batch, self._settings.dtype
+        edges = self._settings.shape.child_edges(slot) - self._first
         rows, room = self._rows_of(slot, edges), Scratch() if lasting else self._scratch
         count, entries = len(rows), int(self._lengths[rows].sum()) + 1
 
@@ -251,18 +255,18 @@ class Nodes:
             matrix("shared"), matrix("private"), features, costs, squares, private_squares, bits
         )
         with np.errstate(over="ignore"):  # the fit then fails, and falls back
-            costs[:] = batch.row_weights[rows] * self._method.options.cost
+            costs[:] = batch.row_weights[rows] * self._settings.options.cost
         shared = tree_fit.gather(batch.rows, rows, self._scratch.places(batch.n_features), node)
         row_places = self._scratch.array("row places", (len(batch),), np.uint32)
         tree_fit.mark(self._members, edges, rows, row_places, node)
-        return Gathered(slot, rows, node._replace(features=features[:shared]))
+        return NodeRows(slot, rows, node._replace(features=features[:shared]))
 
     def _stop_if_unwanted(self, *_: Any) -> None:
         if self.unwanted.is_set():
             raise CancelledError
 
     def _block(self, node: Node) -> tree_fit.BlockState:
-        array, dtype, rows = self._scratch.array, self._method.dtype, len(node.costs)
+        array, dtype, rows = self._scratch.array, self._settings.dtype, len(node.costs)
         weights, check = array("weights", (2, len(node.features), WIDTH), dtype)
         return tree_fit.BlockState(
             weights=weights,
@@ -273,16 +277,16 @@ class Nodes:
             lanes=array("lanes", (tree_fit.LANE_ROWS, WIDTH), np.float64),
         )
 
-    def _goal(self, gathered: Gathered) -> tree_fit.Goal:
-        method, squares = self._method, gathered.node.squares
-        options = method.options
+    def _goal(self, gathered: NodeRows) -> tree_fit.Goal:
+        settings, squares = self._settings, gathered.node.squares
+        options = settings.options
         mean_square = float(squares.sum(dtype=np.float64)) / max(len(squares), 1) or 1.0
         return tree_fit.Goal(
             tol=float(options.tol),
             mean_square=mean_square if options.fit_intercept else 0.0,
-            rounding=_ROUNDING[np.dtype(method.dtype).itemsize],
+            rounding=_ROUNDING[np.dtype(settings.dtype).itemsize],
             proves=int(options.prove),
-            seed=method.seed + (gathered.slot << 24),
+            seed=settings.seed + (gathered.slot << 24),
         )
 
     def _ascend(
@@ -292,9 +296,9 @@ class Nodes:
         children: int,
         block: tree_fit.BlockState,
         goal: tree_fit.Goal,
-    ) -> Fitted | None:
-        """None if it gives up."""
-        most = int(self._method.options.max_iter)
+    ) -> BlockFit | None:
+        """Fit one block of children by dual coordinate ascent. None if that is too slow."""
+        most = int(self._settings.options.max_iter)
         last, epochs, gap = min(most, _PATIENCE) if goal.tol else most, 0, np.inf
         at_once = max(1, LONGEST_CALL // 4 // len(node.shared.indices))  # Ctrl-C waits for a call
         while epochs < last and not gap <= goal.tol:
@@ -307,7 +311,7 @@ class Nodes:
         room = ((len(node.features) + int(node.private.indptr[-1])) * children,)
         kinds = {"kept features": np.uint32, "kept children": np.uint8, "kept values": np.float32}
         out = Entries(*(self._scratch.array(name, room, kind) for name, kind in kinds.items()))
-        pruning = self._method.pruning
+        pruning = self._settings.pruning
         count, pruned_gap = keep(node, number, block, pruning, goal.proves, out)
         while goal.proves and not pruning.allows(gap, pruned_gap):
             pruning = pruning.gentler()
@@ -315,10 +319,10 @@ class Nodes:
         objective = float(lanes[tree_fit.OBJECTIVE] @ lanes[tree_fit.LIVE])
         outcome = Outcome(epochs, gap, pruned_gap + goal.rounding, objective=objective)
         entries = Entries(*(array[:count].copy() for array in out))
-        return Fitted(lanes[tree_fit.INTERCEPT].copy(), entries, outcome)
+        return BlockFit(lanes[tree_fit.INTERCEPT].copy(), entries, outcome)
 
-    def _fall_back(self, gathered: Gathered, number: int, children: int) -> list[Fitted]:
-        whole, method = self._batch, self._method
+    def _fall_back(self, gathered: NodeRows, number: int, children: int) -> list[BlockFit]:
+        whole, settings = self._batch, self._settings
         truth = gathered.node.bits[number, :, None] >> np.arange(children) & 1
         ids, counts = np.nonzero(truth)[1].astype(np.int32), truth.sum(axis=1, dtype=np.int32)
         batch = from_csr(to_csr(whole)[gathered.rows]).with_targets(
@@ -326,21 +330,21 @@ class Nodes:
         )
         data = in_memory([batch], 1).mixed()
         examples = Examples(data, np.arange(children), True, batch.n_features, np.float64)
-        arguments = examples, number * WIDTH, method.options, method.pruning
+        arguments = examples, number * WIDTH, settings.options, settings.pruning
         return list(fit_flat(*arguments, lambda _, run: run.to_the_end(self._stop_if_unwanted)))
 
-    def fit(self, gathered: Gathered, blocks: range) -> NodeFit:
-        node, fanout = gathered.node, int(self._method.shape.fanouts[gathered.slot])
+    def fit(self, gathered: NodeRows, blocks: range) -> NodeFit:
+        node, fanout = gathered.node, int(self._settings.shape.fanouts[gathered.slot])
         block, goal, parts = self._block(node), self._goal(gathered), []
         for number in blocks:
             children = min(WIDTH, fanout - number * WIDTH)
             fitted = self._ascend(node, number, children, block, goal)
             parts += [fitted] if fitted else self._fall_back(gathered, number, children)
         places = self._scratch.places(self._batch.n_features)
-        return piece_of(gathered.slot, blocks.start * WIDTH, parts, places)
+        return node_fit(gathered.slot, blocks.start * WIDTH, parts, places)
 
 
-def piece_of(slot: int, first_child: int, parts: list[Fitted], places: np.ndarray) -> NodeFit:
+def node_fit(slot: int, first_child: int, parts: list[BlockFit], places: np.ndarray) -> NodeFit:
     intercepts, entries, outcomes = zip(*parts, strict=True)
     weights = by_feature(entries, places)
     return NodeFit(slot, first_child, np.concatenate(intercepts), weights, Outcome.over(outcomes))

@@ -25,7 +25,7 @@ _WORTHWHILE = 0.01  # of the odds; a smaller gain may be noise, and τ blurs pro
 
 @dataclass(frozen=True)
 class Ranked(HeldOut):
-    """Some places of each row's shortlist, with τ = 0: the best ones, and a sample of the others.
+    """A tree's held-out scores at τ = 0: each row's best labels, and a sample of the others.
 
     `scores` are (rows, places), and the ids of `labels` are places. A tree is always calibrated.
     """
@@ -50,7 +50,7 @@ class Ranked(HeldOut):
         return self.scores - np.float32(tau) * self.log_rows
 
     def _odds_against(self, tau: float) -> float:
-        """(1 − m) / m, where m is the mean of 1 / the rank of a row's first right label."""
+        """(1 − m) / m, where m is the mean reciprocal rank of a row's first right label."""
         scores, listed = self._corrected(tau), self.labels.ids >= 0
         rows, places = self.labels.rows[listed], self.labels.ids[listed]
         best = np.full(len(scores), -np.inf, np.float32)
@@ -72,8 +72,8 @@ class Ranked(HeldOut):
         return float(_TAUS[np.argmax(self._losses <= self.loss * (1 + _WORTHWHILE))])
 
     def _temperature(self, scores: np.ndarray) -> float:
-        """The scale at which best labels are as often right as they claim. The log loss would not
-        do: it has no value for the rows whose label is new, or outside the beam."""
+        """The scale at which the best labels' mean probability equals their accuracy. Log loss
+        would not do: it has no value for a row whose label is new, or outside the beam."""
         right, weights = self.labels.ids == scores.argmax(axis=1), self.sample_weight
         scores = scores - scores.max(axis=1, keepdims=True)
 
@@ -114,7 +114,7 @@ class Ranked(HeldOut):
 
 
 def _sampled(found: Shortlist) -> tuple[Shortlist, np.ndarray]:
-    """The best places in no order, then some of the others; and how many each stands for."""
+    """Cut a shortlist to its best places and a sample of the rest, with each place's weight."""
     rest = found.scores.shape[1] - _PLACES
     if rest <= 0:
         return found, np.ones(found.scores.shape[1], np.float32)

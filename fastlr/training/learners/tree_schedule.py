@@ -31,14 +31,14 @@ from fastlr.training.learners.tree_clusters import (
     rows_with_labels,
 )
 from fastlr.training.learners.tree_nodes import (
-    Gathered,
-    Method,
     NodeFit,
+    NodeRows,
     Nodes,
+    NodeSettings,
     Scratch,
     as_children,
     fit_flat,
-    piece_of,
+    node_fit,
 )
 
 _JOBS = 128
@@ -72,7 +72,7 @@ class Schedule:
         return Sizes(*map(offsets, self.sizes))
 
     def _under(self, starts: np.ndarray, stops: np.ndarray) -> Sizes:
-        """Upper bounds for runs of positions: a row with two labels in one counts twice."""
+        """Upper bounds on the sizes of runs of positions. A row with two labels counts twice."""
         summary, is_all = self.examples.summary, stops - starts == self.shape.labels
         pairs = zip(self._sums, (summary.rows, summary.nonzeros), strict=True)
         return Sizes(*(np.where(is_all, n, np.minimum(s[stops] - s[starts], n)) for s, n in pairs))
@@ -83,7 +83,7 @@ class Schedule:
 
     @property
     def most_weights(self) -> int:
-        """Before pruning."""
+        """An upper bound on the tree's weights, before pruning."""
         return int(np.minimum(self._nodes.nonzeros, self.examples.n_features) @ self.shape.fanouts)
 
     @cached_property
@@ -97,12 +97,12 @@ class Schedule:
 
     @cached_property
     def _streamed(self) -> np.ndarray:
-        """A node needs its rows, their copy, and a block."""
+        """Which nodes have no room for their rows, a copy of those, and one block."""
         return 2 * bytes_of(self.examples, *self._nodes) + self._block_bytes > self._budget
 
     @cached_property
     def jobs(self) -> list[Job]:
-        """From the top down, which puts the long ones first."""
+        """Cut the nodes into jobs. They go from the top down, which puts the long ones first."""
         blocks = -(-self.shape.fanouts // WIDTH)
         works = (self._nodes.nonzeros + self._nodes.rows + 1) * blocks
         usual, jobs = max(int(works.sum()) // _JOBS, _SMALLEST_JOB), []
@@ -131,7 +131,7 @@ class Schedule:
         return int(bytes_of(self.examples, *sizes))
 
     def groups(self, jobs: list[Job]) -> list[Group]:
-        """Few and large on one machine; on a cluster, enough for all workers."""
+        """Group the jobs: few and large on one machine, and on a cluster enough for all workers."""
         workers = self.examples.data.groups_at_once
         most_work = sum(job.work for job in jobs) / (
             1 if workers == 1 else _GROUPS_A_WORKER * workers
@@ -153,7 +153,7 @@ class Schedule:
         return groups
 
     def threads_for(self, group: Group) -> int:
-        """As many as have room for a block each."""
+        """As many threads as have room for a block each."""
         block = max(self._block_bytes[job.nodes.start : job.nodes.stop].max() for job in group.jobs)
         room = (self._budget - 2 * self._bytes(group.positions)) // max(block, 1)
         return int(np.clip(room, 1, min(self.examples.data.threads, len(group.jobs))))
@@ -165,14 +165,14 @@ Done = tuple[Job, list[NodeFit]]
 @dataclass(frozen=True, kw_only=True)
 class _Task(LabelSubset):
     group: Group
-    method: Method
+    settings: NodeSettings
     threads: int
 
 
-def _once(make: Callable[[], Gathered]) -> Callable[[], Gathered]:
+def _once(make: Callable[[], NodeRows]) -> Callable[[], NodeRows]:
     lock, cached = threading.Lock(), functools.cache(make)
 
-    def get() -> Gathered:
+    def get() -> NodeRows:
         with lock:
             return cached()
 
@@ -180,19 +180,19 @@ def _once(make: Callable[[], Gathered]) -> Callable[[], Gathered]:
 
 
 def _fit_group(batch: Batch, task: _Task) -> Iterator[Done]:
-    positions, shape = task.group.positions, task.method.shape
-    nodes = Nodes(batch, positions.start, len(positions), task.method)
+    positions, shape = task.group.positions, task.settings.shape
+    nodes = Nodes(batch, positions.start, len(positions), task.settings)
 
     def whole_nodes(job: Job) -> Done:
         blocks = -(-shape.fanouts[job.nodes] // WIDTH)
         pairs = zip(job.nodes, blocks.tolist(), strict=True)
         return job, [nodes.fit(nodes.gather(slot), range(count)) for slot, count in pairs]
 
-    def some_blocks(job: Job, blocks: range, gathered: Callable[[], Gathered]) -> Done:
+    def some_blocks(job: Job, blocks: range, gathered: Callable[[], NodeRows]) -> Done:
         return job, [nodes.fit(gathered(), blocks)]
 
     def calls() -> Iterator[Callable[[], Done]]:
-        shared: dict[range, Callable[[], Gathered]] = {}  # the jobs of a node have one copy of it
+        shared: dict[range, Callable[[], NodeRows]] = {}  # the jobs of a node have one copy of it
         for job in task.group.jobs:
             if job.nodes not in shared:
                 shared = {
@@ -211,17 +211,17 @@ class TreeTraining:
     number: int  # of the tree
     labels: np.ndarray  # at each position
     schedule: Schedule
-    method: Method
+    settings: NodeSettings
     checkpoint: Checkpoint | None
 
     def _name(self, job: Job) -> str:
         return f"{self.number}-{job.nodes.start}-{job.blocks.start if job.blocks else 0}"
 
     def _children(self, slot: int) -> Examples:
-        examples, edges = self.schedule.examples, self.method.shape.child_edges(slot)
-        pick = LabelSubset(self.labels[edges[0] : edges[-1]], len(self.labels))
+        examples, edges = self.schedule.examples, self.settings.shape.child_edges(slot)
+        subset = LabelSubset(self.labels[edges[0] : edges[-1]], len(self.labels))
         change = examples.data.store if slot else examples.data.view
-        data = change(as_children, pick, edges - edges[0]).mixed()
+        data = change(as_children, subset, edges - edges[0]).mixed()
         return replace(
             examples, data=data, classes=np.arange(len(edges) - 1), multilabel=True, subset=None
         )
@@ -235,10 +235,10 @@ class TreeTraining:
                 run.restore(state)
             return run.to_the_end(lambda run: checkpoint.save(name, run.state()))
 
-        (slot,), method = job.nodes, self.method
+        (slot,), settings = job.nodes, self.settings
         children = self._children(slot)
-        parts = list(fit_flat(children, 0, method.options, method.pruning, finish))
-        return job, [piece_of(slot, 0, parts, Scratch().places(children.n_features))]
+        parts = list(fit_flat(children, 0, settings.options, settings.pruning, finish))
+        return job, [node_fit(slot, 0, parts, Scratch().places(children.n_features))]
 
     def _fitted(self, jobs: list[Job]) -> Generator[Done, Any, None]:
         schedule = self.schedule
@@ -248,7 +248,7 @@ class TreeTraining:
                 self.labels[group.positions.start : group.positions.stop],
                 len(self.labels),
                 group=group,
-                method=self.method,
+                settings=self.settings,
                 threads=schedule.threads_for(group),
             )
             for group in schedule.groups([job for job in jobs if not job.streamed])
@@ -256,7 +256,7 @@ class TreeTraining:
         yield from schedule.examples.data.regrouped(rows_with_labels, _fit_group, tasks)
 
     def run(self, report: Callable[[Job, list[NodeFit]], None]) -> list[NodeFit]:
-        """The pieces of the tree, in order. `report` hears of each job that is done."""
+        """Fit all nodes, and return the fits in order. `report` is called after each job."""
         found, left = [], []
         for job in self.schedule.jobs:
             if state := self.checkpoint and self.checkpoint.load(self._name(job)):
@@ -270,4 +270,4 @@ class TreeTraining:
                     self.checkpoint.save(self._name(job), tree_nodes.to_state(made))
                 found += made
                 report(job, made)
-        return sorted(found, key=lambda piece: piece[:2])
+        return sorted(found, key=lambda fit: fit[:2])
