@@ -27,3 +27,16 @@ def train(*arguments):
 
 def report(command, *arguments):
     return json.loads(output(*FASTLR, command, "--json", *arguments))
+
+
+def calibrated_loss(race, model, held_out):
+    """The log loss of a model that must have been calibrated, and well."""
+    found, scale = (
+        report("evaluate", model, held_out),
+        report("info", model)["calibration"]["scale"],
+    )
+    error = found["calibration_error"]
+    race.note("calibration of a large run (at most 0.03)", f"error {error:.4f}, scale {scale:.3f}")
+    assert scale != 1
+    assert error < 0.03
+    return found["log_loss"]

@@ -183,7 +183,7 @@ def test_vowpal_wabbit(race, tmp_path):
     (path, held_out), model = shuffled_files(), tmp_path / "model"
     rows = as_vowpal_wabbit(path)
     race.ours(lambda: processes.train(rows, "-o", model, "--memory", "256M"), SLOW_ROUNDS, 0)
-    ours = processes.report("evaluate", model, as_vowpal_wabbit(held_out))["log_loss"]
+    ours = processes.calibrated_loss(race, model, as_vowpal_wabbit(held_out))
     runs = [list(vowpal_wabbits_passes(path, held_out, tmp_path)) for _ in range(SLOW_ROUNDS)]
     race.note("Vowpal Wabbit's passes", ", ".join(f"{x:.4f} at {at:.0f} s" for x, at in runs[0]))
     best = min(loss for loss, _ in runs[0])

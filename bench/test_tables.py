@@ -1,5 +1,6 @@
-"""Whole rows with no tuning: two real tables, and a generated click log."""
+"""Tables with no tuning: two real tables, and a generated click log."""
 
+import functools
 import importlib.util
 import os
 import sys
@@ -11,16 +12,13 @@ import processes
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+import table_peer
+import tuning
 from pyarrow import csv
-from sklearn import linear_model
-from sklearn.compose import make_column_transformer
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from test_large import VOWPAL_WABBIT
 from timing import Timed, best_time
-from workloads import DATA, SCRATCH
+from workloads import SCRATCH
 
 from fastlr import TableClassifier
 
@@ -28,34 +26,19 @@ CLICKS = int(os.environ.get("FASTLR_BENCH_CLICKS", 10_000_000))
 NUMBERS, CATEGORIES, AT_ONCE = 13, 26, 250_000
 
 
-def table(name, label):
-    """(X, y) to train on, and to test on."""
-    if not (folder := DATA / "tables" / name).is_dir():
-        pytest.skip(f"{name} is not under FASTLR_DATA")
-    frames = (pd.read_csv(folder / f"{split}.csv.gz") for split in ("train", "test"))
-    return [(frame.drop(columns=label), frame[label]) for frame in frames]
-
-
 def test_posts(race):
-    train, test = ((X.fillna({"body": ""}), y) for X, y in table("posts", "topic"))
-    usual = make_pipeline(
-        make_column_transformer(
-            (TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2), min_df=2), "title"),
-            (TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2), min_df=2), "body"),
-            (OneHotEncoder(handle_unknown="ignore"), ["domain", "is_self"]),
-            (StandardScaler(), ["score", "comments"]),
-        ),
-        linear_model.LogisticRegression(C=10, max_iter=1000),
-    )
+    train, test = table_peer.posts()
     ours = race.ours(lambda: TableClassifier().fit(*train), rounds=3).score(*test)
-    timed = best_time(lambda: usual.fit(*train))
-    theirs = timed.result.score(*test)
-    peer = f"scikit-learn's usual pipeline; accuracy {ours:.2%} against {theirs:.2%}"
-    race.against("whole rows", 5, peer, timed, lambda *both: ours >= max(theirs, 0.785))
+    assert ours >= 0.785
+    measures = ("a table of texts and more", 5), ("the same, against a peer of single words", None)
+    for (measure, target), setting in zip(measures, tuning.settings(table_peer.NAME), strict=True):
+        timed = best_time(functools.partial(table_peer.run, *setting))
+        peer = f"scikit-learn, {setting}; accuracy {ours:.2%} against {timed.result:.2%}"
+        race.against(measure, target, peer, timed, lambda _, theirs: ours >= theirs)
 
 
 def test_access(race):
-    train, (X, y) = table("access", "ACTION")
+    train, (X, y) = table_peer.table("access", "ACTION")
     model = race.ours(lambda: TableClassifier().fit(*train), rounds=3)
     area = roc_auc_score(y, model.decision_function(X))
     race.note("a table with no text (floor 0.865)", f"ROC AUC {area:.4f}, {race.seconds:.1f} s")
@@ -120,7 +103,7 @@ def test_a_click_log(race, tmp_path, passes=3):
     train, held = click_files(CLICKS, range(2, 2 + CLICKS // AT_ONCE)), click_files("held", [1])
     model = tmp_path / "model"
     peak = race.ours(lambda: processes.train(train[0], "-o", model, "--memory", "1G"), 1, 0)
-    ours = processes.report("evaluate", model, held[0])["log_loss"]
+    ours = processes.calibrated_loss(race, model, held[0])
 
     def run(flags):
         processes.output(

@@ -16,9 +16,14 @@ from workloads import SCRATCH, case, text_file
 
 import fastlr
 
-# C, and the floors of precision at 1 for the matrix and for the raw text
-SETS = {"wordnet": (300, 63.5, 63.5), "reddit2500": (10, 30.7, 31.5)}
-CASES = [case(name, quick=False) for name in SETS]
+# Every system gets a C for each set, of 0.3, 1, 3, 10 and so on. A peer's is the one with its best
+# precision at 1, or the quicker of two that tie.
+COSTS = {
+    "wordnet": {"fastlr": 300, "omikuji": 3, "pecos": 3},
+    "reddit2500": {"fastlr": 10, "omikuji": 0.3, "pecos": 0.3},
+}
+SAME_PRECISION = 0.2  # points
+CASES = [case(name, quick=False) for name in COSTS]
 PEERS = {
     "omikuji": ("Omikuji", sys.executable, 8),
     "pecos": ("PECOS", os.environ.get("FASTLR_PECOS_PYTHON", sys.executable), 5),
@@ -27,24 +32,33 @@ ROWS, LABELS = 1_000_000, 100_000
 
 
 @functools.cache
-def peer_run(peer, name):
+def peer_run(peer, name, *, on_defaults=False):
+    """Timed runs of one tree at its best C, or of its defaults."""
     python, script = PEERS[peer][1], Path(__file__).with_name("tree_peers.py")
     if not Path(python).exists() or subprocess.run([python, "-c", f"import {peer}"]).returncode:
         pytest.skip(f"{PEERS[peer][0]} is not installed")
-    folder, runs = tree_workloads.folder(name), []
+    command = python, script, peer, tree_workloads.folder(name)
+    cost, runs = [] if on_defaults else [COSTS[name][peer]], []
 
     def run():
-        runs.append(json.loads(processes.output(python, script, peer, folder).splitlines()[-1]))
+        runs.append(json.loads(processes.output(*command, *cost).splitlines()[-1]))
         return Timed(runs[-1]["seconds"], runs)
 
-    return best_time(run).seconds, runs
+    return best_time(run)
 
 
-def described(peer, name):
-    """Its clusters differ from run to run, so its precision is the mean of them."""
-    runs, split = peer_run(peer, name)[1], tree_workloads.real(name)
-    precisions = np.mean([split.precisions(run["top"]) for run in runs], axis=0)
-    return f"{PEERS[peer][0]}, {in_words(precisions)}, {runs[-1]['bytes'] / 1e6:.0f} MB"
+def precisions_of(name, runs):
+    """A peer's clusters differ from run to run, so this is the mean of them."""
+    split = tree_workloads.real(name)
+    return np.mean([split.precisions(run["top"]) for run in runs], axis=0)
+
+
+def race_peer(race, measure, target, name, peer, ours, *, on_defaults=False):
+    """`ours` is fastlr's precision at 1, which is held to the peer's."""
+    timed = peer_run(peer, name, on_defaults=on_defaults)
+    theirs, size = precisions_of(name, timed.result), timed.result[-1]["bytes"] / 1e6
+    words = f"{PEERS[peer][0]}, {in_words(theirs)}, {size:.0f} MB"
+    race.against(measure, target, words, timed, lambda *both: ours >= theirs[0] - SAME_PRECISION)
 
 
 def in_words(precisions):
@@ -58,42 +72,45 @@ def tree(C, **options):
 @pytest.mark.parametrize("peer", PEERS)
 @pytest.mark.parametrize("name", CASES)
 def test_fit(race, name, peer, tmp_path):
-    split, (C, floor, _) = tree_workloads.real(name), SETS[name]
-    model = race.ours(lambda: tree(C).fit(split.X, split.y))
+    """Omikuji trains only from a file, so against it fastlr reads that file too."""
+    split, C = tree_workloads.real(name), COSTS[name]["fastlr"]
+    path, shape = tree_workloads.folder(name) / "train.txt", {"n_features": split.X.shape[1]}
+
+    def fit():
+        if peer != "omikuji":
+            return tree(C).fit(split.X, split.y)
+        return tree(C).fit(*fastlr.load_svmlight(path, dtype=np.float32, **shape))
+
+    model = race.ours(fit)
     model.save(tmp_path / "model")
-    ours = split.precisions(model.predict_top_k(split.X_test, 5)[0])
+    ours = split.precisions(model.predict_top_k(split.X_test, 5)[0].astype(int))
     size = (tmp_path / "model").stat().st_size / 1e6
     race.note("a tree on a matrix", f"{in_words(ours)}, {size:.0f} MB, gap {model.gap_:.3f}")
-    race.against(
-        f"fitting a tree against {PEERS[peer][0]}",
-        PEERS[peer][2],
-        described(peer, name),
-        Timed(*peer_run(peer, name)),
-        lambda *results: ours[0] >= floor,
-    )
+    race_peer(race, f"one tree against {PEERS[peer][0]}", PEERS[peer][2], name, peer, ours[0])
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_top_five(race, name):
-    split, (C, floor, _) = tree_workloads.real(name), SETS[name]
-    model, X = tree(C).fit(split.X, split.y).set_params(n_jobs=1), split.X_test
+    split, runs = tree_workloads.real(name), peer_run("pecos", name).result
+    model, X = tree(COSTS[name]["fastlr"]).fit(split.X, split.y).set_params(n_jobs=1), split.X_test
     race.ours(lambda: model.predict_top_k(X, 5)[0])
     singles = list(X[:1000])
     alone = best_time(lambda: [model.predict_top_k(row, 5) for row in singles])[0] / len(singles)
-    theirs = min(run["predicting_seconds"] for run in peer_run("pecos", name)[1])
+    theirs = min(run["predicting_seconds"] for run in runs)
     ours, peer = (f"{seconds / X.shape[0] * 1e6:.0f} µs" for seconds in (race.seconds, theirs))
     race.against(
         "top five on one core",
         3,
         f"PECOS; {ours} a row against {peer}, and {alone * 1e6:.0f} µs for one alone",
-        Timed(theirs, None),
-        lambda top, _: split.precisions(top)[0] >= floor,
+        Timed(theirs, precisions_of(name, runs)[0]),
+        lambda top, precision: split.precisions(top)[0] >= precision - SAME_PRECISION,
     )
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_no_options(race, name, tmp_path):
-    model, floor = tmp_path / "model", SETS[name][2]
+    """From raw text, against Omikuji's training alone, on a matrix that it gets for free."""
+    model = tmp_path / "model"
     peak = race.ours(lambda: processes.train(text_file(name, "train"), "-o", model), 3, 0)
     report = processes.report("evaluate", model, text_file(name, "test"), "-q")
     ours = [report[f"precision_at_{k}"] * 100 for k in (1, 3, 5)]
@@ -104,13 +121,7 @@ def test_no_options(race, name, tmp_path):
         f"C {facts['C']:g}, tau {facts['tree']['tau']:g}, {peak:.0f} MiB, "
         f"model {model.stat().st_size / 1e6:.1f} MB",
     )
-    race.against(
-        "fastlr train on text, many labels",
-        1.5,
-        "Omikuji's training alone",
-        Timed(*peer_run("omikuji", name)),
-        lambda *results: ours[0] >= floor,
-    )
+    race_peer(race, "both on their defaults", 1.5, name, "omikuji", ours[0], on_defaults=True)
 
 
 def test_ten_times_the_labels(race):

@@ -1,8 +1,9 @@
-"""Omikuji and PECOS on their defaults, each in a process of its own, since PECOS needs NumPy 1.
+"""Omikuji and PECOS, each in a process of its own, since PECOS needs NumPy 1.
 
-    python tree_peers.py omikuji|pecos FOLDER
+    python tree_peers.py omikuji|pecos FOLDER [C]
 
-FOLDER is from `tree_workloads.folder`. The last line printed is JSON.
+With a C the peer fits one tree at that cost, and otherwise it runs on its defaults. FOLDER is from
+`tree_workloads.folder`. The last line printed is JSON.
 """
 
 import json
@@ -26,17 +27,20 @@ def saved_bytes(folder):
     return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
 
 
-def omikuji(folder, X_test, saved):
+def omikuji(folder, X_test, saved, C=None):
     """It trains only from a file, so reading that is in its time."""
     from omikuji import Model
 
-    seconds, model = timed(lambda: Model.train_on_data(str(folder / "train.txt")))
+    settings = Model.default_hyper_param()
+    if C is not None:
+        settings.n_trees, settings.linear_c = 1, C
+    seconds, model = timed(lambda: Model.train_on_data(str(folder / "train.txt"), settings))
     model.save(saved)
     pairs = (list(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in X_test)
     return {"seconds": seconds, "top": [[k for k, _ in model.predict(p, top_k=TOP)] for p in pairs]}
 
 
-def pecos(folder, X_test, saved):
+def pecos(folder, X_test, saved, C=1.0):
     from pecos.xmc import Indexer, LabelEmbeddingFactory
     from pecos.xmc.xlinear.model import XLinearModel
 
@@ -44,7 +48,7 @@ def pecos(folder, X_test, saved):
 
     def train():
         clusters = Indexer.gen(LabelEmbeddingFactory.create(Y, X, method="pifa"))
-        return XLinearModel.train(X, Y, C=clusters)
+        return XLinearModel.train(X, Y, C=clusters, Cp=C, Cn=C)
 
     seconds, model = timed(train)
     model.save(saved)
@@ -62,5 +66,6 @@ def pecos(folder, X_test, saved):
 if __name__ == "__main__":
     peer, folder = {"omikuji": omikuji, "pecos": pecos}[sys.argv[1]], Path(sys.argv[2])
     with tempfile.TemporaryDirectory() as scratch:
-        result = peer(folder, sp.load_npz(folder / "X_test.npz"), f"{scratch}/model")
+        X_test = sp.load_npz(folder / "X_test.npz")
+        result = peer(folder, X_test, f"{scratch}/model", *map(float, sys.argv[3:]))
         print("\n" + json.dumps({**result, "bytes": saved_bytes(scratch)}))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import fasttext_peer
 import peers
+import table_peer
 from peers import PEERS, Setting
 from problems import CHOOSING_C, CLOSE_ENOUGH, TO_THE_OPTIMUM
 from workloads import DATA, SCRATCH
@@ -117,6 +118,8 @@ def _choosing_c(task):
 
 
 def _search(task):
+    if task == table_peer.NAME:
+        return table_peer.tune()
     if isinstance(task, str):
         return fasttext_peer.tune(task)
     found = (_choosing_c if task.C == "auto" else _to_the_optimum)(task)
@@ -124,7 +127,7 @@ def _search(task):
 
 
 def settings(task, again=False):
-    """The settings worth timing: for a `Task`, or for fastText on the text set of that name."""
+    """The settings worth timing: for a `Task`, or for the peer of the data set of that name."""
     known = json.loads(_PATH.read_text()) if _PATH.exists() else {}
     if again or str(task) not in known:
         known[str(task)] = _search(task)
@@ -136,6 +139,6 @@ def settings(task, again=False):
 
 if __name__ == "__main__":
     races = [task for tasks in TO_THE_OPTIMUM.values() for task in tasks]
-    for race in [*races, *CHOOSING_C, *fasttext_peer.DIMENSIONS]:
+    for race in [*races, *CHOOSING_C, *fasttext_peer.DIMENSIONS, table_peer.NAME]:
         if str(race) in sys.argv[1:] or not sys.argv[1:]:
             print(race, settings(race, again=True), flush=True)
