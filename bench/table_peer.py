@@ -45,8 +45,8 @@ def posts():
 
 def _with_dates(X):
     created = pd.to_datetime(X["created"]).dt
-    days = created.year * 366 + created.dayofyear
-    return X.assign(day=days, month=created.month, weekday=created.weekday, hour=created.hour)
+    days = created.year * 366 + created.day_of_year
+    return X.assign(day=days, month=created.month, weekday=created.day_of_week, hour=created.hour)
 
 
 def _features(title):

@@ -3,6 +3,8 @@
 Kernels are imported on first use, so that a model can be opened and described without Numba.
 """
 
+import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -169,11 +171,21 @@ class Frequencies:
         return inside[self._features], outside[self._features]
 
 
-def occurring(batch: Batch) -> np.ndarray:
-    """The features that some row has, sorted."""
+def _occurring(batch: Batch) -> np.ndarray:
     if batch.n_features > min(LONGEST_LOOKUP, 16 * batch.nonzeros):
         return np.unique(batch.indices)
     return np.flatnonzero(_add_rows(batch.arrays, np.zeros(batch.n_features, np.int32)))
+
+
+def occurring(data: Dataset[Batch], n_features: int, more: np.ndarray | None) -> np.ndarray:
+    """The features that some row has, and any `more`, sorted."""
+    found = itertools.chain(data.each(_occurring), [] if more is None else [more])
+    if n_features > LONGEST_LOOKUP:
+        return functools.reduce(np.union1d, found)
+    seen = np.zeros(n_features, bool)
+    for ids in found:
+        seen[ids] = True
+    return np.flatnonzero(seen)
 
 
 def feature_sizes(batch: Batch) -> tuple[np.ndarray]:

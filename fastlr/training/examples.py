@@ -80,10 +80,7 @@ def compacted(examples: Examples) -> Examples:
     """Drop the features that never occur, where weights for them would outweigh the rows."""
     if examples.n_features * examples.outputs < 2 * examples.summary.nonzeros + (1 << 16):
         return examples
-    ids = np.zeros(0, np.int64) if examples.needed is None else examples.needed
-    for found in examples.data.each(occurring):
-        ids = np.union1d(ids, found) if len(ids) else found
-    return restricted(examples, ids)
+    return restricted(examples, occurring(examples.data, examples.n_features, examples.needed))
 
 
 def restricted(examples: Examples, ids: np.ndarray) -> Examples:
