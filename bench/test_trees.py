@@ -16,8 +16,8 @@ from workloads import SCRATCH, case, text_file
 
 import fastlr
 
-# Every system gets a C for each set, of 0.3, 1, 3, 10 and so on. A peer's is the one with its best
-# precision at 1, or the quicker of two that tie.
+# Every system gets a C for each set. A peer's is the most precise at 1 of those tried, in steps of
+# half a decade from its default of 1, or the quicker of two that tie.
 COSTS = {
     "wordnet": {"fastlr": 300, "omikuji": 3, "pecos": 3},
     "reddit2500": {"fastlr": 10, "omikuji": 0.3, "pecos": 0.3},
