@@ -7,6 +7,7 @@ import warnings
 
 import pandas as pd
 import pytest
+from fasttext_peer import SAME_ACCURACY
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -15,7 +16,6 @@ from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder
 from timing import Timed
 from workloads import DATA, tfidf
 
-SAME_ACCURACY = 0.002
 NAME = "posts"
 
 _USUAL_C, _OTHER_CS = 10, (3, 30)

@@ -23,6 +23,9 @@ COSTS = {
     "reddit2500": {"fastlr": 10, "omikuji": 0.3, "pecos": 0.3},
 }
 SAME_PRECISION = 0.2  # points
+# Of precision at 1, for the matrix and for the raw text. They hold even where a peer is weaker.
+MATRIX_FLOORS = {"wordnet": 63.5, "reddit2500": 30.7}
+TEXT_FLOORS = {"wordnet": 63.5, "reddit2500": 31.5}
 CASES = [case(name, quick=False) for name in COSTS]
 PEERS = {
     "omikuji": ("Omikuji", sys.executable, 8),
@@ -86,6 +89,7 @@ def test_fit(race, name, peer, tmp_path):
     ours = split.precisions(model.predict_top_k(split.X_test, 5)[0].astype(int))
     size = (tmp_path / "model").stat().st_size / 1e6
     race.note("a tree on a matrix", f"{in_words(ours)}, {size:.0f} MB, gap {model.gap_:.3f}")
+    assert ours[0] >= MATRIX_FLOORS[name]
     race_peer(race, f"one tree against {PEERS[peer][0]}", PEERS[peer][2], name, peer, ours[0])
 
 
@@ -93,7 +97,8 @@ def test_fit(race, name, peer, tmp_path):
 def test_top_five(race, name):
     split, runs = tree_workloads.real(name), peer_run("pecos", name).result
     model, X = tree(COSTS[name]["fastlr"]).fit(split.X, split.y).set_params(n_jobs=1), split.X_test
-    race.ours(lambda: model.predict_top_k(X, 5)[0])
+    top = race.ours(lambda: model.predict_top_k(X, 5)[0])
+    assert split.precisions(top)[0] >= MATRIX_FLOORS[name]
     singles = list(X[:1000])
     alone = best_time(lambda: [model.predict_top_k(row, 5) for row in singles])[0] / len(singles)
     theirs = min(run["predicting_seconds"] for run in runs)
@@ -121,6 +126,7 @@ def test_no_options(race, name, tmp_path):
         f"C {facts['C']:g}, tau {facts['tree']['tau']:g}, {peak:.0f} MiB, "
         f"model {model.stat().st_size / 1e6:.1f} MB",
     )
+    assert ours[0] >= TEXT_FLOORS[name]
     race_peer(race, "both on their defaults", 1.5, name, "omikuji", ours[0], on_defaults=True)
 
 
