@@ -1,50 +1,57 @@
 """fastText as a peer. Lower-casing, tokenising and shuffling its input is not timed."""
 
-import functools
+import json
 import os
 import random
 import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import processes
 from timing import Timed
-from workloads import SCRATCH, texts
+from workloads import LARGE_TEXT, SCRATCH, texts
 
-DIMENSIONS = {"imdb": 20, "reddit100": 50}
+SETTINGS = {
+    "imdb": {"dim": 20, "wordNgrams": 2},
+    "reddit100": {"dim": 50, "wordNgrams": 2},
+    "languages": {"dim": 16, "minn": 2, "maxn": 4},
+    LARGE_TEXT: {"dim": 16, "wordNgrams": 2},
+}
 SAME_ACCURACY = 0.002
 
-_RATES, _EPOCHS = (0.5, 1.0), (5, 10, 15)
-_USUAL = 0.5, 25  # a rate and epochs that are ample
+# The rates and the epochs to try; and a rate with epochs that are ample.
+_SEARCH, _LARGE_SEARCH = (
+    ((0.5, 1.0), (5, 10, 15), (0.5, 25)),
+    ((0.1, 0.25, 0.5), (1, 2, 3), (0.1, 5)),
+)
 _TRAIN = """
-import fasttext, sys
-_, path, model, dimensions, rate, epochs, threads = sys.argv
-fasttext.train_supervised(
-    path, wordNgrams=2, dim=int(dimensions), lr=float(rate), epoch=int(epochs),
-    thread=int(threads), verbose=0,
-).save_model(model)
+import fasttext, json, sys
+_, path, model, settings = sys.argv
+fasttext.train_supervised(path, verbose=0, **json.loads(settings)).save_model(model)
 """
 _SCORE = "import fasttext, sys; print(fasttext.load_model(sys.argv[1]).test(sys.argv[2])[1])"
 
 
-@functools.cache
-def _prepared(name, split):
-    tokens = re.compile(r"\w+|[^\w\s]").findall
-    rows = [
-        f"__label__{label} {' '.join(tokens(text.lower()))}\n"
-        for text, label in zip(*texts(name, split), strict=True)
-    ]
-    random.Random(0).shuffle(rows)
-    SCRATCH.mkdir(parents=True, exist_ok=True)
-    (path := SCRATCH / f"{name}.{split}.fasttext").write_text("".join(rows), "utf-8", "replace")
+def prepared(name, split):
+    if not (path := SCRATCH / f"{name}.{split}.fasttext").exists():
+        tokens = re.compile(r"\w+|[^\w\s]").findall
+        rows = [
+            f"__label__{label} {' '.join(tokens(text.lower()))}\n"
+            for text, label in zip(*texts(name, split), strict=True)
+        ]
+        random.Random(0).shuffle(rows)
+        SCRATCH.mkdir(parents=True, exist_ok=True)
+        (partial := path.with_suffix(".partial")).write_text("".join(rows), "utf-8", "replace")
+        partial.rename(path)
     return path
 
 
-def run(name, rate, epochs):
-    """Timed (accuracy on the test split, whether its memory had to be cleared)."""
-    model = SCRATCH / "fasttext.bin"
-    arguments = _prepared(name, "train"), model, DIMENSIONS[name], rate, epochs, os.cpu_count()
+def train(name, rate, epochs, model):
+    """Timed (whether its memory had to be cleared)."""
+    settings = {**SETTINGS[name], "lr": rate, "epoch": epochs, "thread": os.cpu_count()}
+    arguments = prepared(name, "train"), model, json.dumps(settings)
     # With few threads this build reads memory that it never set, and may abort on a NaN. Only
     # then does it run with all new memory cleared, which can slow it.
     for environment in {}, {"MALLOC_PERTURB_": "255"}:
@@ -55,25 +62,40 @@ def run(name, rate, epochs):
         except subprocess.CalledProcessError:
             if environment:
                 raise
-    seconds = time.perf_counter() - started
-    accuracy = processes.output(sys.executable, "-c", _SCORE, model, _prepared(name, "test"))
+    return Timed(time.perf_counter() - started, bool(environment))
+
+
+def accuracy(model, *paths):
+    """On prepared files of about one size, with a process for each."""
+
+    def score(path):
+        return float(processes.output(sys.executable, "-c", _SCORE, model, path))
+
+    with ThreadPoolExecutor(len(paths)) as pool:
+        return sum(pool.map(score, paths)) / len(paths)
+
+
+def run(name, rate, epochs):
+    """Timed (accuracy on the test split, whether its memory had to be cleared)."""
+    seconds, cleared = train(name, rate, epochs, model := SCRATCH / "fasttext.bin")
+    found = accuracy(model, prepared(name, "test"))
     model.unlink()
-    return Timed(seconds, (float(accuracy), bool(environment)))
+    return Timed(seconds, (found, cleared))
 
 
 def tune(name):
     """(rate, epochs): the fewest epochs that come within 0.2 point of its best accuracy."""
-    accuracies = {}
+    accuracies, (rates, epochs, usual) = {}, _LARGE_SEARCH if name == LARGE_TEXT else _SEARCH
 
-    def accuracy(rate, epochs):
+    def tried(rate, epochs):
         seconds, (accuracies[rate, epochs], cleared) = run(name, rate, epochs)
         print(f"  {epochs} epochs at {rate}: {accuracies[rate, epochs]}, {seconds=}, {cleared=}")
         return accuracies[rate, epochs]
 
-    rate = max(_RATES, key=lambda rate: accuracy(rate, _EPOCHS[0]))
-    for epochs in _EPOCHS[1:]:
-        accuracy(rate, epochs)
-    accuracy(*_USUAL)
+    rate = max(rates, key=lambda rate: tried(rate, epochs[0]))
+    for more in epochs[1:]:
+        tried(rate, more)
+    tried(*usual)
     enough = max(accuracies.values()) - SAME_ACCURACY
-    good = (setting for setting, accuracy in accuracies.items() if accuracy >= enough)
+    good = (setting for setting, found in accuracies.items() if found >= enough)
     return min(good, key=lambda setting: (setting[1], -accuracies[setting]))

@@ -42,7 +42,7 @@ def race_fasttext(race, name, accuracy):
 @pytest.mark.parametrize("name", [case(name, quick=name == "imdb") for name in FLOORS])
 def test_no_options(race, name, tmp_path):
     model, (metric, floor) = tmp_path / "model", FLOORS[name]
-    raced = name in fasttext_peer.DIMENSIONS
+    raced = name in fasttext_peer.SETTINGS
     peak = race.ours(
         lambda: processes.train(text_file(name, "train"), "-o", model), 3 if raced else 1, 0
     )

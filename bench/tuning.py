@@ -139,6 +139,6 @@ def settings(task, again=False):
 
 if __name__ == "__main__":
     races = [task for tasks in TO_THE_OPTIMUM.values() for task in tasks]
-    for race in [*races, *CHOOSING_C, *fasttext_peer.DIMENSIONS, table_peer.NAME]:
+    for race in [*races, *CHOOSING_C, *fasttext_peer.SETTINGS, table_peer.NAME]:
         if str(race) in sys.argv[1:] or not sys.argv[1:]:
             print(race, settings(race, again=True), flush=True)

@@ -2,15 +2,25 @@
 
 import contextlib
 import functools
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastlr.data.corpus import Corpus, number_classes
-from fastlr.data.dataset import Dataset, OnDisk, gather, plain_part_bytes
+from fastlr.data.dataset import (
+    Dataset,
+    InFiles,
+    OnDisk,
+    gather,
+    held_bytes,
+    in_memory,
+    plain_part_bytes,
+    reading_threads,
+)
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser, Matrix, Notes
 from fastlr.featurisers.namespaces import Namespaces
@@ -20,7 +30,10 @@ from fastlr.parts.batch import Batch
 from fastlr.readers.formats import svmlight
 from fastlr.readers.opening import Description, Files
 from fastlr.readers.paths import opened
+from fastlr.readers.request import Notes as ReaderNotes
 from fastlr.readers.request import Request
+from fastlr.readers.source import Source
+from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
@@ -30,12 +43,17 @@ from fastlr.training import pipeline
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
 
-_STREAMED_PART_BYTES = 1 << 20
+Result = TypeVar("Result")
+Features = Callable[[], tuple[Batch, Notes]]  # any thread may run it
+
+_STREAMED_PART_BYTES, _STREAMED_AHEAD = 1 << 20, 128 << 20
+_LARGEST_HELD = 256 << 20  # fresh memory for more would take longer than a second reading
+_SLOW_FORMATS = "json", "xlsx", "folder"
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """Training files, parsed once."""
+    """Training files, after the first pass over them."""
 
     data: Dataset[Any]
     description: Description  # of the first
@@ -43,6 +61,46 @@ class Loaded:
     @property
     def layout(self) -> Layout:
         return self.description.layout
+
+
+def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds: bool) -> Loaded:
+    """Features are kept, on disk if need be. Texts and cells are kept only if they are few or slow
+    to read; otherwise this pass only surveys them."""
+    memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
+    sizes = plain_part_bytes(memory), reading_threads(memory, threads), held_bytes(memory) // 2
+    stamps = [source.stamp for source in sources]
+
+    def parts(files: Files) -> Iterator[Any]:
+        yield from map(numbered, files) if for_folds else files
+
+    def again() -> Iterator[Any]:
+        _check_unchanged(sources, stamps)
+        yield from parts(Files(sources, replace(request, notes=ReaderNotes()), *sizes))
+        _check_unchanged(sources, stamps)
+
+    files = Files(sources, request, *sizes)
+    if not files.first.layout.is_text:
+        return Loaded(gather(parts(files), memory, threads), files.first)
+    is_slow = files.first.layout.format in _SLOW_FORMATS or any(
+        x.is_compressed for x in sources if not x.members
+    )
+    room = held_bytes(memory) if is_slow else min(held_bytes(memory), _LARGEST_HELD)
+    held: list[Any] = []
+    remaining, size = parts(files), 0 if is_slow or files.size <= room else files.size
+    while size <= room:
+        if (part := next(remaining, None)) is None:
+            return Loaded(in_memory(held, threads, memory), files.first)
+        held.append(part)
+        size += part.nbytes
+    first = itertools.chain((held.pop(0) for _ in range(len(held))), remaining)
+    data = InFiles(memory, threads, False, lambda: first).surveyed()
+    return Loaded(replace(data, read=again), files.first)
+
+
+def _check_unchanged(sources: Sequence[Source], stamps: Sequence[Any]) -> None:
+    for source, stamp in zip(sources, stamps, strict=True):
+        if source.stamp != stamp:
+            raise InputError(f"{source.name} changed while it was being read; train on a copy")
 
 
 @contextlib.contextmanager
@@ -70,11 +128,9 @@ def load_files(
             )
             loaded = replace(loaded, data=loaded.data.store(numbered)) if for_folds else loaded
         else:
-            memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
-            with opened(patterns, request) as sources:
-                files = Files(sources, request, plain_part_bytes(memory, threads), threads)
-                parts = map(numbered, files) if for_folds else files
-                loaded = Loaded(gather(parts, memory, threads), files.first)
+            sources = stack.enter_context(opened(patterns, request))
+            with progress.stage("reading"):
+                loaded = _read(sources, request, plan, for_folds=for_folds)
         request.notes.warn()
         yield loaded
 
@@ -130,16 +186,18 @@ def train(loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
     return model.with_schema(layout=layout.with_kinds(model.featuriser.kinds))
 
 
-def batches(
+def each_batch(
     model: Model,
     patterns: Sequence[str],
     layout: Layout,
     n_jobs: int | None,
+    work: Callable[[Batch], Result],
     *,
     labelled: bool,
     passthrough: tuple[str, ...] = (),
-) -> Iterator[Batch]:
-    """The files' rows as the model's features, a few at a time."""
+) -> Iterator[Result]:
+    """Turn the files' rows into the model's features, a few at a time, and yield what `work` makes
+    of each batch. All threads do both, and the results come in order."""
     featuriser, threads = model.featuriser, thread_count(n_jobs)
     # A model of data frames or of a matrix has no layout.
     remembered = (model.schema.layout or Layout()).with_kinds(featuriser.kinds)
@@ -150,54 +208,47 @@ def batches(
     with opened(patterns, request, streams=not labelled) as sources:
         if any(source.pipe for source in sources):
             threads = 1  # more would read ahead, and hold an answer back until more lines come
-        files = Files(sources, request, _STREAMED_PART_BYTES, threads)
+        files = Files(sources, request, _STREAMED_PART_BYTES, threads, _STREAMED_AHEAD)
         if (found := files.first.layout).content != wanted:
             raise InputError(
                 f"{sources[0].name} reads as {found.format}, but the model was trained on "
                 f"{wanted}; if that is wrong, name the --format"
             )
         request.notes.warn()
-        if found.format == "svmlight":
-            made = _known_features(model, files, request)
-        else:
-            made = _featurised(featuriser, files, request, threads)
-        yield from made if found.is_text else _labelled(model, made, request)
+        needs_labels = labelled and not (found.is_text or model.decision.multilabel)
+
+        def run(features: Features) -> tuple[list[Result], Notes]:
+            batch, notes = features()
+            if needs_labels and not (counts := batch.known_labels.per_row).all():
+                notes["skipped {} rows with no label"] += int(np.count_nonzero(counts == 0))
+                batch = batch.take(counts > 0)
+            return [work(batch)] if len(batch) else [], notes
+
+        tasks = _known_features if found.format == "svmlight" else _featurised
+        for results, notes in in_threads(run, tasks(model, files, request), threads):
+            request.notes.update(notes)
+            yield from results
     request.notes.warn()
 
 
-def _featurised(
-    featuriser: Featuriser, files: Files, request: Request, threads: int
-) -> Iterator[Batch]:
-    def tasks() -> Iterator[Callable[[], tuple[Batch, Notes]]]:
-        for parts in files.by_file():
-            own = None
-            for part in parts:
-                own = own or featuriser.adapted(part, request.notes)
-                yield functools.partial(own.transform_noting, part)
-
-    for batch, notes in in_threads(operator.call, tasks(), threads):
-        request.notes.update(notes)
-        yield batch
+def _featurised(model: Model, files: Files, request: Request) -> Iterator[Features]:
+    for parts in files.by_file():
+        own = None
+        for part in parts:
+            own = own or model.featuriser.adapted(part, request.notes)
+            yield functools.partial(own.transform_noting, part)
 
 
-def _known_features(model: Model, files: Files, request: Request) -> Iterator[Batch]:
+def _known_features(model: Model, files: Files, request: Request) -> Iterator[Features]:
     base, n_features = files.first.layout.index_base, model.scorer.n_features
+
+    def known(raw: Batch, base: int) -> tuple[Batch, Notes]:
+        batch = svmlight.to_features(raw, base, n_features)
+        lost = raw.nonzeros - batch.nonzeros
+        return batch, Counter({"ignored {} values of features that training never saw": lost})
+
     for raw in files:
         if base is None:  # a model fitted on a matrix knows none, so the first part settles it
             base, in_doubt = svmlight.Extent.of(raw).index_base(None, n_features)
             request.notes["took indices to start at {}; if not, use --index-base 0"] = int(in_doubt)
-        batch = svmlight.to_features(raw, base, n_features)
-        request.notes["ignored {} values of features that training never saw"] += (
-            raw.nonzeros - batch.nonzeros
-        )
-        yield batch
-
-
-def _labelled(model: Model, batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
-    for batch in batches:
-        if request.labelled and not model.decision.multilabel:
-            counts = batch.known_labels.per_row
-            request.notes["skipped {} rows with no label"] += int(np.count_nonzero(counts == 0))
-            batch = batch if counts.all() else batch.take(counts > 0)
-        if len(batch):
-            yield batch
+        yield functools.partial(known, raw, base)

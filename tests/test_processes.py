@@ -174,7 +174,9 @@ def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
     cached.write_bytes(cached.read_bytes()[:100])
     assert run() == "6.0 0"
     callee = package / "kernels" / "simd.py"
-    callee.write_text(callee.read_text("utf-8").replace('"mul": "fmul"', '"mul": "fadd"'), "utf-8")
+    callee.write_text(
+        callee.read_text("utf-8").replace(".get(_name, _name)", '.get(_name, "add")'), "utf-8"
+    )
     assert run() == "5.0 0"
     for blocked in tmp_path / "file", package / "kernels" / "__pycache__":
         blocked.touch()  # a file where a folder should be stops even root
@@ -206,4 +208,4 @@ def test_the_limit_of_a_parent_control_group_counts(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
-    assert memory._machine_limit.__wrapped__() == 4000
+    assert memory._machine_limit.__wrapped__() == 4000 / 2

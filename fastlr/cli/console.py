@@ -8,12 +8,15 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from fastlr.runtime import progress
+
+CONTROL = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
+_UNPRINTABLE = re.compile(f"{CONTROL}|[\ud800-\udfff]")
 
 
 def printable(value: Any) -> str:
     """Text with control characters escaped as in JSON, so that a terminal does not obey them."""
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", str(value))
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", str(value))
 
 
 def strict(value: Any) -> Any:
@@ -57,22 +60,39 @@ def announce_compilation() -> None:
     on_first_compilation(lambda: say("compiling kernels; this happens once for each kind of job"))
 
 
+class _Bar:
+    """One line on the terminal, for the stage that is running and the time that it has left."""
+
+    def __init__(self, bar: Any) -> None:
+        self._bar = bar
+
+    def show(self, stage: str, share: float, remark: str = "") -> None:
+        bar = self._bar
+        if stage != bar.desc or share == 0:
+            bar.set_description_str(stage, refresh=False)
+            bar.set_postfix_str(remark, refresh=False)
+            bar.reset()
+        bar.set_postfix_str(remark, refresh=False)
+        bar.update(max(min(share, 1) - bar.n, 0))
+
+    def show_epoch(self, stage: str, epoch: Any) -> None:
+        gap = "" if math.isnan(epoch.gap) else f", gap {epoch.gap:.1e}"
+        is_new = stage != self._bar.desc
+        self.show(stage, epoch.share, f"loss {epoch.loss:.4f}{gap}")
+        if is_new:  # its first epoch is over already
+            self._bar.start_t -= epoch.seconds
+        self._bar.refresh()
+
+
 @contextlib.contextmanager
 def progress_bar(*, quiet: bool) -> Iterator[Callable[[str, Any], None]]:
-    """A callback for each epoch. It draws only on a terminal."""
+    """Show each stage of the work, on a terminal only. Yields the callback for epochs."""
     if quiet or sys.stderr is None or not sys.stderr.isatty():
         yield lambda stage, epoch: None
         return
     from tqdm import tqdm
 
-    layout = "{desc} {percentage:3.0f}%|{bar:20}| {elapsed}{postfix}"
-    with tqdm(total=1.0, desc="training", bar_format=layout, leave=False) as bar:
-
-        def show(stage: str, epoch: Any) -> None:
-            bar.set_description_str(stage, refresh=False)
-            gap = "" if math.isnan(epoch.gap) else f", gap {epoch.gap:.1e}"
-            bar.set_postfix_str(f"loss {epoch.loss:.4f}{gap}", refresh=False)
-            bar.n = epoch.share
-            bar.refresh()
-
-        yield show
+    layout = "{desc} {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left{postfix}"
+    line = tqdm(total=1.0, desc="starting", bar_format=layout, leave=False, smoothing=0, miniters=0)
+    with line, progress.shown((bar := _Bar(line)).show):
+        yield bar.show_epoch

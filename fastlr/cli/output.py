@@ -1,29 +1,22 @@
-"""Writing columns of results as JSON Lines, CSV, TSV or Parquet. What users typed stays text."""
+"""Writing columns of results as JSON Lines, CSV, TSV or Parquet."""
 
-import csv
-import io
-import itertools
-import json
-import math
 import os
-import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, TextIO
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
 
-from fastlr.cli.console import printable
+from fastlr.cli.cells import Column, as_json, in_a_sheet
+from fastlr.data.spans import Spans, joined
 from fastlr.errors import InputError
-from fastlr.parts.passthrough import Json
+from fastlr.parts.columns import Strings
 from fastlr.readers.paths import all_files
 from fastlr.runtime.atomic import replacing
 from fastlr.spec.layout import Layout
 
-Run = list[Sequence[Any]]  # the cells of some rows, column by column
+Empty = Callable[[], Sequence[Column]]
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
 def _suffix(path: str | None) -> str:
@@ -35,10 +28,9 @@ def is_flat(path: str | None) -> bool:
     return _suffix(path) in _DELIMITERS
 
 
-def joined(items: Sequence[Any], layout: Layout | None) -> str:
-    """Join a list into one cell, with the separator of the training file."""
-    separator = (layout and layout.label_separator) or "|"
-    return separator.join(str(item) for item in items if item is not None)
+def separator_of(layout: Layout | None) -> str:
+    """What parts the items of a list in one cell: the separator of the training file."""
+    return (layout and layout.label_separator) or "|"
 
 
 def kept_names(wanted: Sequence[str], own: Sequence[str]) -> list[str]:
@@ -52,107 +44,65 @@ def kept_names(wanted: Sequence[str], own: Sequence[str]) -> list[str]:
     return names
 
 
-def _as_json(value: Any) -> str:
-    if type(value) is float:
-        return repr(value) if math.isfinite(value) else "null"
-    return printable(value if isinstance(value, Json) else _ENCODER.encode(value))
+@dataclass(frozen=True)
+class Output:
+    """A file in the format that its suffix names, or standard output."""
 
+    path: str | None
+    names: Sequence[str]
 
-def _json_cells(cells: Sequence[Any]) -> Iterable[str]:
-    """Encode a column as JSON, several times as quickly as `json` does cell by cell."""
-    kinds = set(map(type, cells))
-    if kinds == {list}:
-        items = iter(_json_cells(list(itertools.chain.from_iterable(cells))))
-        return [f"[{', '.join(itertools.islice(items, len(cell)))}]" for cell in cells]
-    if kinds == {float} and math.isfinite(sum(cells)):
-        return map(repr, cells)
-    if kinds - {type(None)} in ({str}, {int}):  # labels, mostly, which repeat
-        return map({cell: _as_json(cell) for cell in set(cells)}.__getitem__, cells)
-    return map(_as_json, cells)
+    def _lines(self, cells: Sequence[Spans], before: Sequence[str], end: str) -> Any:
+        pieces: list[Any] = [x for pair in zip(before, cells, strict=True) for x in pair]
+        return joined([*pieces, end], len(cells[0].starts)).text.data
 
+    def _sheet_lines(self, cells: Sequence[Spans]) -> Any:
+        return self._lines(cells, ["", *self._delimiter * (len(cells) - 1)], "\r\n")
 
-def _write_json(out: TextIO, names: Sequence[str], runs: Iterable[Run]) -> None:
-    fields = ", ".join(f"{_as_json(name).replace('%', '%%')}: %s" for name in names)
-    for run in runs:
-        out.writelines(map(f"{{{fields}}}\n".__mod__, zip(*map(_json_cells, run), strict=True)))
-        out.flush()  # before the next rows are waited for
+    @property
+    def _delimiter(self) -> str:
+        return _DELIMITERS[_suffix(self.path)]
 
+    def encoded(self, columns: Sequence[Column]) -> Any:
+        """Some rows, ready for `write`. Any thread may call it."""
+        if _suffix(self.path) == ".parquet":
+            return columns
+        if is_flat(self.path):
+            return self._sheet_lines([column.csv(self._delimiter) for column in columns])
+        keys = [f"{', ' if k else '{'}{as_json(name)}: " for k, name in enumerate(self.names)]
+        return self._lines([column.json() for column in columns], keys, "}\n")
 
-def _cell(value: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    is_risky = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
-    return f"'{value}" if is_risky else value
+    def _write_parquet(self, out: BinaryIO, runs: Iterator[Any], empty: Empty) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
 
+        def table(columns: Sequence[Column], kinds: Sequence[Any]) -> Any:
+            arrays = [column.arrow(kind) for column, kind in zip(columns, kinds, strict=True)]
+            return pa.Table.from_arrays(arrays, list(self.names))
 
-def _write_table(out: TextIO, names: Sequence[str], runs: Iterable[Run], delimiter: str) -> None:
-    writer = csv.writer(out, delimiter=delimiter)
-    writer.writerow(map(_cell, names))
-    for run in runs:
-        writer.writerows(zip(*(map(_cell, cells) for cells in run), strict=True))
-        out.flush()
+        columns = next(runs, None)
+        first = table(columns or empty(), [None] * len(self.names))
+        with pq.ParquetWriter(out, first.schema) as writer:
+            writer.write_table(first)
+            for run in runs:
+                writer.write_table(table(run, first.schema.types))
 
-
-def _plain(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, Json) else value
-
-
-def _arrow_column(name: str, cells: Sequence[Any], kind: Any) -> Any:
-    """Make an Arrow column. With no `kind`, cells of one type keep it, and a mix becomes text."""
-    import pyarrow as pa
-
-    try:
-        if kind != pa.string():
-            array = pa.array(list(map(_plain, cells)), kind)
-            if kind is not None or not (array.type == pa.null() or "struct" in str(array.type)):
-                return array
-    except (pa.ArrowException, OverflowError) as error:
-        if kind is not None:
-            problem = f"the column {name!r} starts as {kind}, but has other values later"
-            raise InputError(f"{problem}; write JSON Lines or CSV instead") from error
-    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
-
-
-def _write_parquet(
-    out: BinaryIO, names: Sequence[str], runs: Iterator[Run], kinds: dict[str, Any]
-) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    def table(run: Run) -> Any:
-        pairs = zip(names, run, strict=True)
-        return pa.table({name: _arrow_column(name, x, kinds.get(name)) for name, x in pairs})
-
-    first = table(next(runs, [[] for _ in names]))
-    kinds = dict(zip(names, first.schema.types, strict=True))
-    with pq.ParquetWriter(out, first.schema) as writer:
-        writer.write_table(first)
-        for run in runs:
-            writer.write_table(table(run))
-
-
-def is_parquet(path: str | None) -> bool:
-    return _suffix(path) == ".parquet"
-
-
-def write(
-    path: str | None, names: Sequence[str], runs: Iterator[Run], kinds: dict[str, Any]
-) -> None:
-    """Write in the format that the path's suffix names. `kinds` has some columns' Parquet types."""
-    if path is None or path == "-":
-        _write_json(sys.stdout, names, runs)
-        return
-    with replacing(path) as binary:
-        if is_parquet(path):
-            _write_parquet(binary, names, runs, kinds)
+    def write(self, runs: Iterator[Any], empty: Empty = list) -> None:
+        """Write the `encoded` runs. If there are none, `empty` gives Parquet its types."""
+        if self.path is None or self.path == "-":
+            for run in runs:
+                sys.stdout.write(str(run, "utf-8"))
+                sys.stdout.flush()  # before the next rows are waited for
             return
-        out = io.TextIOWrapper(binary, "utf-8", "replace", newline="")
-        try:
-            if is_flat(path):
-                _write_table(out, names, runs, _DELIMITERS[_suffix(path)])
-            else:
-                _write_json(out, names, runs)
-        finally:
-            out.detach()
+        with replacing(self.path) as out:
+            if _suffix(self.path) == ".parquet":
+                self._write_parquet(out, runs, empty)
+                return
+            if is_flat(self.path):
+                header = [Spans.of(Strings.of([name])) for name in self.names]
+                out.write(self._sheet_lines([in_a_sheet(x, self._delimiter) for x in header]))
+            for run in runs:
+                out.write(run)
+                out.flush()
 
 
 def check_output(path: str, inputs: list[str]) -> None:

@@ -1,6 +1,8 @@
 """`fastlr predict` and `evaluate`, which run a model over files."""
 
+import contextlib
 import itertools
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from fastlr import loading
-from fastlr.cli.console import announce_compilation
+from fastlr.cli import cells
+from fastlr.cli.console import announce_compilation, progress_bar
 from fastlr.cli.describe import show
 from fastlr.cli.options import Flags, given
-from fastlr.cli.output import Run, check_output, is_flat, is_parquet, joined, kept_names, write
+from fastlr.cli.output import Output, check_output, is_flat, kept_names, separator_of
 from fastlr.errors import DataWarning, InputError
 from fastlr.model import storage
 from fastlr.model.metrics import Evaluation
@@ -21,11 +24,14 @@ from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
+from fastlr.runtime import progress
+from fastlr.spec.arrays import Rows
 from fastlr.spec.layout import Layout
 from fastlr.spec.plan import settings_of
 
 _ANSWERS_AT_ONCE = 1 << 18
 _MOST_LISTED = 12
+_NOUNS = ("label", "labels"), ("probability", "probabilities"), ("score", "scores")
 
 
 def load_model(flags: Flags) -> Model:
@@ -35,15 +41,13 @@ def load_model(flags: Flags) -> Model:
     return model.with_beam(flags["beam"]).with_min_probability(flags["min_probability"])
 
 
-def batches(
-    model: Model, flags: Flags, *, labelled: bool, passthrough: tuple[str, ...] = ()
-) -> Iterator[Batch]:
+@contextlib.contextmanager
+def _scoring(flags: Flags, *, quiet: bool = False) -> Iterator[Layout]:
+    """Show the progress, and yield the layout that the flags give."""
     if not flags["quiet"]:
         announce_compilation()
-    layout = Layout(**settings_of(Layout, given(flags)))
-    return loading.batches(
-        model, flags["data"], layout, flags["n_jobs"], labelled=labelled, passthrough=passthrough
-    )
+    with progress_bar(quiet=quiet or flags["quiet"]), progress.stage("scoring"):
+        yield Layout(**settings_of(Layout, given(flags)))
 
 
 def _number_of(model: Model, name: str) -> int:
@@ -56,107 +60,91 @@ def _number_of(model: Model, name: str) -> int:
 
 
 @dataclass(frozen=True)
-class _Output:
+class _Predictions:
+    """The columns that `predict` writes."""
+
     model: Model
     path: str | None
     top: int | None
     probability_of: int | None
     scores: bool
+    kept: Sequence[str]
 
     @cached_property
-    def _labels(self) -> np.ndarray:
-        labels = self.model.labels
-        are_whole = all(type(label) is int and abs(label) < 2**63 for label in labels)
-        as_text = is_flat(self.path) or (is_parquet(self.path) and not are_whole)
-        return np.fromiter(map(str, labels) if as_text else labels, object, len(labels))
-
-    @property
-    def _nouns(self) -> list[tuple[str, str]]:
-        return [
-            ("label", "labels"),
-            ("probability", "probabilities"),
-            *[("score", "scores")] * self.scores,
-        ]
+    def _classes(self) -> cells.Classes:
+        return cells.Classes(self.model.labels)
 
     @property
     def _ranks(self) -> int:
         """How many of a row's best labels get columns of their own."""
         if self.top and is_flat(self.path):
-            return min(self.top, len(self._labels))
+            return min(self.top, len(self.model.classes))
         return int(not self.model.decision.multilabel)
 
     @property
     def _has_lists(self) -> bool:
         return not self._ranks or bool(self.top and not is_flat(self.path))
 
-    @property
-    def names(self) -> list[str]:
+    @cached_property
+    def output(self) -> Output:
+        nouns = _NOUNS[: 2 + self.scores]
         ends = [f"_{rank + 1}" * bool(rank) for rank in range(self._ranks)]
-        names = [noun + end for end in ends for noun, _ in self._nouns]
-        names += [plural for _, plural in self._nouns] * self._has_lists
-        return names + ["probability_of"] * (self.probability_of is not None)
+        names = [noun + end for end in ends for noun, _ in nouns]
+        names += [plural for _, plural in nouns] * self._has_lists
+        names += ["probability_of"] * (self.probability_of is not None)
+        return Output(self.path, [*kept_names(self.kept, names), *names])
 
-    @property
-    def kinds(self) -> dict[str, Any]:
-        if not is_parquet(self.path):
-            return {}
-        import pyarrow as pa
+    def _answers(self, ids: np.ndarray, p: np.ndarray, scores: np.ndarray) -> list[cells.Column]:
+        columns = [cells.Answers(self._classes, ids), cells.Numbers(p), cells.Numbers(scores)]
+        return columns[: 2 + self.scores]
 
-        label = pa.string() if isinstance(self._labels[0], str) else pa.int64()
-        kinds = {"probability_of": pa.float64()}
-        for (noun, plural), kind in zip(
-            self._nouns, (label, pa.float64(), pa.float64()), strict=False
-        ):
-            kinds |= {noun: kind, plural: pa.list_(kind)}
-        return {name: kind for name, kind in kinds.items() if name in self.names}
-
-    def _lists(self, cells: np.ndarray, indptr: np.ndarray) -> Sequence[Any]:
-        flat = cells.tolist()
-        lists = [flat[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
-        if not is_flat(self.path):
-            return lists
-        return [joined(each, self.model.schema.layout) for each in lists]
-
-    def _columns(self, rows: Batch) -> Run:
+    def _own_columns(self, rows: Batch) -> Iterator[cells.Column]:
         model, decision = self.model, self.model.decision
         least = decision.min_probability
         found = model.answers(rows, self.top, probabilities=decision.probabilistic)
         if decision.multilabel and least is not None:
             found = found.from_probability(least)
-        (indptr, ids, p, scores), columns = found, []
-        cells = [self._labels[ids], np.full(len(ids), None) if p is None else p]
-        cells += [scores] * self.scores
+        indptr, ids, p, scores = found
+        p = np.full(len(ids), np.nan) if p is None else p
+        padded = np.append(ids, -1), np.append(p, np.nan), np.append(scores, np.nan)
         for rank in range(self._ranks):
-            places = indptr[:-1] + rank
-            is_there = places < indptr[1:]
-            for each in cells:
-                columns.append(column := np.full(len(rows), None))
-                column[is_there] = each[places[is_there]]
-        if least is not None and p is not None and not decision.multilabel:
-            columns[0][p[indptr[:-1]] < least] = None
-        run: Run = [column.tolist() for column in columns]
-        run += [self._lists(each, indptr) for each in cells if self._has_lists]
+            places = np.where(indptr[:-1] + rank < indptr[1:], indptr[:-1] + rank, -1)
+            own_ids, own_p, own_scores = (each[places] for each in padded)
+            if rank == 0 and least is not None:
+                own_ids[own_p < least] = -1
+            yield from self._answers(own_ids, own_p, own_scores)
+        for items in self._answers(ids, p, scores) * self._has_lists:
+            yield cells.Lists(items, indptr, separator_of(model.schema.layout))
         if self.probability_of is not None:
-            run.append(model.probability_of(rows, self.probability_of, self.top or 1).tolist())
-        return run
+            yield cells.Numbers(model.probability_of(rows, self.probability_of, self.top or 1))
 
-    def runs(self, data: Iterator[Batch], kept: Sequence[str]) -> Iterator[Run]:
-        size = max(1, _ANSWERS_AT_ONCE // min(self.top or 1, len(self._labels)))
-        for batch in data:
-            for start in range(0, len(batch), size):
-                rows = batch.run(start, start + size)
-                yield [*(passthrough.cells_of(rows, name) for name in kept), *self._columns(rows)]
+    def encoded(self, batch: Batch) -> list[Any]:
+        size = max(1, _ANSWERS_AT_ONCE // min(self.top or 1, len(self.model.classes)))
+        runs = []
+        for start in range(0, len(batch), size):
+            rows = batch.run(start, start + size)
+            kept = [cells.Kept(name, passthrough.packed_cells(rows, name)) for name in self.kept]
+            runs.append(self.output.encoded([*kept, *self._own_columns(rows)]))
+        return runs
+
+    @property
+    def empty(self) -> list[cells.Column]:
+        nothing = Rows(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
+        rows = Batch(**nothing._asdict(), n_features=self.model.scorer.n_features)
+        return [*(cells.Kept.of(name, []) for name in self.kept), *self._own_columns(rows)]
 
 
 def run_predict(flags: Flags) -> None:
     model, path, kept = load_model(flags), flags["output"], tuple(dict.fromkeys(flags["keep"]))
     wanted = None if flags["probability_of"] is None else _number_of(model, flags["probability_of"])
-    output = _Output(model, path, flags["top"], wanted, flags["scores"])
-    if path not in (None, "-"):
+    predictions = _Predictions(model, path, flags["top"], wanted, flags["scores"], kept)
+    is_printed = path in (None, "-")
+    if not is_printed:
         check_output(path, [flags["model"], *flags["data"]])
-    runs = output.runs(batches(model, flags, labelled=False, passthrough=kept), kept)
-    names = [*kept_names(kept, output.names), *output.names]
-    write(path, names, runs, output.kinds)
+    with _scoring(flags, quiet=is_printed and sys.stdout.isatty()) as layout:
+        arguments = model, flags["data"], layout, flags["n_jobs"], predictions.encoded
+        runs = loading.each_batch(*arguments, labelled=False, passthrough=kept)
+        predictions.output.write(itertools.chain.from_iterable(runs), lambda: predictions.empty)
 
 
 def run_evaluate(flags: Flags) -> None:
@@ -167,8 +155,10 @@ def run_evaluate(flags: Flags) -> None:
         check_output(flags["plot"], [flags["model"], *flags["data"]])
         plot.check_name(flags["plot"])
     evaluation = Evaluation(model)
-    for batch in batches(model, flags, labelled=True):
-        evaluation.add(batch)
+    with _scoring(flags) as layout:
+        arguments = model, flags["data"], layout, flags["n_jobs"], evaluation.of_batch
+        for part in loading.each_batch(*arguments, labelled=True):
+            evaluation.merge(part)
     if not evaluation.rows:
         raise InputError(f"{flags['data'][0]}: there are no labelled rows to evaluate")
     if unknown := evaluation.unknown:

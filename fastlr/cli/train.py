@@ -10,6 +10,7 @@ from typing import Any
 
 from fastlr import loading
 from fastlr.cli import output
+from fastlr.cli.cells import Kept
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import estimate, show
 from fastlr.cli.options import Flags, given
@@ -44,6 +45,14 @@ def _outcome(model: Model) -> str:
     )
 
 
+def _choices(model: Model) -> str:
+    """What the user left open, and the flags that set it."""
+    report = model.report
+    choices = [] if report.given_recipe else [model.featuriser.account()]
+    choices += [f"C={report.C:g} (-C)"] * bool(report.options and report.options.C == "auto")
+    return ", ".join(filter(None, choices))
+
+
 @contextlib.contextmanager
 def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Plan, Callbacks]]:
     """Read the files, for any command that takes the flags of `train`."""
@@ -55,15 +64,16 @@ def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Pla
         share_one_heap()
     if not quiet:
         announce_compilation()
-    with loading.load_files(flags["data"], plan, flags["scheduler"], **reading) as loaded:
+    with (
+        progress_bar(quiet=quiet) as progress,
+        loading.load_files(flags["data"], plan, flags["scheduler"], **reading) as loaded,
+    ):
         if plan.recipe and not loaded.layout.is_text:
             flag, content = min(settings_of(Recipe, settings)), loaded.layout.content
             raise InputError(f"{flags['data'][0]} is {content}, so --{flag} does not apply")
-        if not quiet:
-            say(loaded.description.account)
-        with progress_bar(quiet=quiet) as progress:
-            tell = (lambda _: None) if quiet else say
-            yield loaded, plan, Callbacks(progress, flags["checkpoint"], tell)
+        tell = (lambda _: None) if quiet else say
+        tell(loaded.description.account)
+        yield loaded, plan, Callbacks(progress, flags["checkpoint"], tell)
 
 
 def run_train(flags: Flags) -> None:
@@ -75,6 +85,8 @@ def run_train(flags: Flags) -> None:
     storage.save(model, flags["output"])
     if not quiet:
         say(f"{_outcome(model)}; saved {flags['output']} in {time.perf_counter() - started:.1f} s")
+        if chosen := _choices(model):
+            say(f"chose {chosen}")
         if held_out := estimate(model):
             say(f"held out: {held_out}")
 
@@ -118,7 +130,9 @@ def run_audit(flags: Flags) -> None:
     own |= {key: [suspect.finding[key] for suspect in suspects] for key in suspects[0].finding}
     if corpus.multilabel and output.is_flat(path):
         for key in "label", "suggested":
-            own[key] = [output.joined(labels, loaded.layout) for labels in own[key]]
-    theirs = [[passthrough.cells_of(suspect.row, name)[0] for suspect in suspects] for name in kept]
-    names = [*output.kept_names(kept, list(own)), *own]
-    output.write(path, names, iter([[*theirs, *own.values()]]), {})
+            own[key] = [output.separator_of(loaded.layout).join(map(str, x)) for x in own[key]]
+    rows = suspects[0].row.concatenate([suspect.row for suspect in suspects])
+    cells = [Kept(name, passthrough.packed_cells(rows, name)) for name in kept]
+    cells += [Kept.of(name, values) for name, values in own.items()]
+    out = output.Output(path, [*output.kept_names(kept, list(own)), *own])
+    out.write(iter([out.encoded(cells)]))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.parts.columns import DURATION, Strings, are_vectors, as_strings
+from fastlr.parts.columns import DURATION, Strings, are_vectors, arrow_array, as_strings
 from fastlr.spec.layout import DATE, NUMBER
 
 DECIMAL_POINT, DECIMAL_COMMA = "decimal point", "decimal comma"
@@ -158,7 +158,6 @@ READERS = {NUMBER: numbers_of, DATE: dates_of}
 
 def in_seconds(array: Any) -> Any:
     """The strings, with each duration or time of day replaced by its number of seconds."""
-    import pyarrow as pa
     import pyarrow.compute as pc
 
     found = pc.extract_regex(array, DURATION_PATTERN)
@@ -183,8 +182,7 @@ def in_seconds(array: Any) -> Any:
     clock = number("hours") * 3600 + number("minutes") * 60 + number("seconds")
     seconds = np.copysign(whole, number("count")) + clock + number("fraction")
     is_read = (units != 0) | (hashes_of(as_strings(parts["hours"])) != 0)
-    mask = pa.py_buffer(np.packbits(is_read, bitorder="little"))
-    numbers = pa.Array.from_buffers(pa.float64(), len(array), [mask, pa.py_buffer(seconds)])
+    numbers = arrow_array(seconds, is_read)
     return pc.if_else(numbers.is_valid(), as_strings(numbers), array)
 
 

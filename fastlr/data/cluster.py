@@ -16,6 +16,7 @@ from typing import Any
 from fastlr.data.dataset import Dataset, Group, Q, Result, add_up
 from fastlr.errors import InputError, missing_extra
 from fastlr.parts.part import P
+from fastlr.runtime import progress
 
 try:
     import distributed
@@ -112,7 +113,7 @@ class OnCluster(Dataset[P]):
         return [submit(self.client, function, shard, *arguments) for shard in self.shards]
 
     def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        return map(result, self._map(function, *arguments))
+        return map(result, progress.counted(self._map(function, *arguments), len(self.shards)))
 
     def total(self, function: Callable[..., Sequence[Any]], *arguments: Any) -> list[Any]:
         sums = self._map(function, *arguments)

@@ -1,7 +1,6 @@
-"""`Corpus`: the labelled rows to train on. Numbering their classes, and drawing samples of them."""
+"""`Corpus`: the labelled rows to train on. Numbering their classes."""
 
 import collections
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastlr.data.dataset import Dataset
+from fastlr.data.survey import Survey
 from fastlr.errors import DataWarning, InputError
-from fastlr.parts.labels import Labels, composed, label_text
+from fastlr.parts.labels import composed, label_text
 from fastlr.parts.part import P
 from fastlr.spec import limits
 
@@ -21,25 +21,6 @@ _LABELS_A_ROW = 4  # allowed for in multilabel data, before its labels look like
 _MOST_NAMED = 5
 _WELL_FILLED = 10  # rows of a class
 _FEWEST_SCORES = 6  # distinct labels that are neither whole nor half numbers
-_SAMPLED_ROWS, _SAMPLED_BYTES = 1 << 16, 24 << 20
-
-
-def lots(keys: np.ndarray) -> np.ndarray:
-    """A number in [0, 1) for each row. A sample of a share s is the rows whose lots are below s.
-
-    Folds go by ranges of keys, so a key is scrambled first.
-    """
-    return keys * np.uint32(0x9E3779B1) / 2.0**32
-
-
-def drawn(part: P, share: float) -> P:
-    """The rows of `part` that are in the sample of this share."""
-    return part if share >= 1 else part.take(lots(part.row_keys) < share)
-
-
-def power_of_two_share(*ratios: float) -> float:
-    """The largest power of two up to 1 and each ratio. So a few more bytes change no sample."""
-    return 2.0 ** math.floor(math.log2(min(1, *ratios)))
 
 
 @dataclass(frozen=True)
@@ -61,16 +42,14 @@ class Corpus:
         """The numbers of rows and of bytes."""
         return self.data.size()
 
-    @property
-    def sample_share(self) -> float:
-        rows, size = self.size
-        return power_of_two_share(_SAMPLED_ROWS / rows, _SAMPLED_BYTES / max(size, 1))
-
     @cached_property
+    def survey(self) -> Survey:
+        return self.data.survey()
+
+    @property
     def sample(self) -> Any:
-        """Rows from all over the data, as one part in this process. Small data is all there."""
-        parts = list(self.data.each(drawn, self.sample_share))
-        return parts[0].concatenate(parts)
+        """`Records` from all over the data, as one part in this process; or all of them."""
+        return self.survey.sample
 
 
 def sort_classes(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -142,15 +121,8 @@ def _warn_of_strays(sizes: collections.Counter[Any]) -> None:
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
-def _label_counts(labels: Labels) -> tuple[dict[Any, int], int, int, bool]:
-    sizes = np.bincount(labels.ids, minlength=len(labels.names)).tolist()
-    unlabelled = int(np.count_nonzero(labels.per_row == 0))
-    several = bool(labels.per_row.max(initial=0) > 1)
-    return dict(zip(labels.names, sizes, strict=True)), len(labels), unlabelled, several
-
-
-def _labelled(part: P) -> P:
-    return part.take(part.known_labels.per_row > 0)
+def _is_labelled(part: P) -> np.ndarray:
+    return part.known_labels.per_row > 0
 
 
 def _numbered(part: P, places: dict[Any, int], classes: int, multilabel: bool) -> P:
@@ -166,19 +138,15 @@ def number_classes(data: Dataset[Any], *, lists: bool, hint: str = "") -> Corpus
     The corpus is multilabel if the labels came as `lists`, or any row has several. `hint` is added
     to the error for rows that all lack a label.
     """
-    names: collections.Counter[Any] = collections.Counter()
-    rows = unlabelled = 0
-    multilabel = lists
-    for found, count, missing, several in data.each_of_labels(_label_counts):
-        names.update(found)
-        rows, unlabelled, multilabel = rows + count, unlabelled + missing, multilabel or several
+    names, rows, unlabelled, has_several = data.label_counts()
+    multilabel = lists or has_several
     if not names:
         raise InputError(
             "there are no labelled rows to train on" + f": {hint}" * bool(rows and hint)
         )
     if unlabelled and not multilabel:
         warnings.warn(f"skipped {unlabelled:,} rows with no label", DataWarning, stacklevel=2)
-        data = data.store(_labelled)
+        data = data.where(_is_labelled)
     check_class_count(len(names), rows, multilabel=multilabel)
     has_text = any(isinstance(name, str) for name in names)
     classes, numbers = sort_classes(

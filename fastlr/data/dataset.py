@@ -1,5 +1,6 @@
-"""`Dataset`: parts of rows, and applying a function to each. They are in memory while they fit and
-on disk when they do not; `cluster` has the third kind.
+"""`Dataset`: parts of rows, and applying a function to each. They are in memory while they fit.
+Past that, features go to a cache on disk, and texts and cells are read from their files again.
+`cluster` has the last kind.
 
 Everything above this layer is written against `Dataset`, which is why memory, disk and cluster give
 the same model.
@@ -8,22 +9,27 @@ the same model.
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from fastlr.data.spill import Spill
-from fastlr.parts.labels import Labels
+from fastlr.data.survey import LabelCounts, Survey, sample_share
+from fastlr.parts.batch import Batch
 from fastlr.parts.part import P, Part
+from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
-from fastlr.runtime.threads import in_threads
+from fastlr.runtime.threads import ahead, in_threads
+
+if TYPE_CHECKING:
+    from fastlr.data.spill import Spill
 
 Q = TypeVar("Q", bound=Part)
 Result = TypeVar("Result")
 Group = TypeVar("Group")
 Places = slice | np.ndarray
+RowFilter = Callable[[Any], np.ndarray]  # a mask of a part's rows, from their metadata alone
+Changes = tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...]  # functions and their arguments
 
 # Shares of the memory budget. Text exists as strings, counts and weighted rows at one time; a
 # mixed part is trained on while the next is read.
@@ -31,7 +37,7 @@ _STAGES_HELD = 3
 _MIXED_PARTS_HELD = 6
 _LARGEST_MIXED_PART = 64 << 20
 _PIECES_A_MIXED_PART = 128
-_LARGEST_PLAIN_PART = 4 << 20
+_LARGEST_PLAIN_PART, _PLAIN_PARTS_HELD = 4 << 20, 128
 _GROUPS_A_SCAN = 64  # each has a file open
 
 
@@ -45,8 +51,8 @@ def add_up(results: Iterable[Sequence[Any]]) -> list[Any]:
     return totals
 
 
-def _on_labels(part: Part, function: Callable[[Labels], Result]) -> Result:
-    return function(part.known_labels)
+def _taken(part: P, wanted: RowFilter) -> P:
+    return part.take(wanted(part))
 
 
 def _size(part: Part) -> tuple[int, int]:
@@ -95,9 +101,20 @@ class Dataset(ABC, Generic[P]):
         """Bytes that the work on one group may spend."""
         return self.memory
 
-    def each_of_labels(self, function: Callable[[Labels], Result]) -> Iterator[Result]:
-        """As `each`, on the labels alone, which are quicker to read."""
-        return self.each(_on_labels, function)
+    @property
+    def bare(self) -> "Dataset[P]":
+        """The rows for a look at their labels, weights and keys. Features may be left out."""
+        return self
+
+    def where(self, wanted: RowFilter) -> "Dataset[P]":
+        return self.store(_taken, wanted)
+
+    def survey(self) -> Survey:
+        """The sums and the sample of `Records`."""
+        return Survey.joined(self.each(Survey.of, sample_share(*self.size())))
+
+    def label_counts(self) -> LabelCounts:
+        return LabelCounts.joined(self.bare.each(LabelCounts.of))
 
     def size(self) -> tuple[int, int]:
         """The numbers of rows and of bytes."""
@@ -118,10 +135,55 @@ class LocalDataset(Dataset[P]):
         `rng` groups the rows anew. With the same groups in each epoch, SDCA takes twice the epochs.
         """
 
+    @property
+    def bare(self) -> "LocalDataset[P]":
+        return self
 
-def plain_part_bytes(memory: int, threads: int) -> int:
-    """The size of a part, given that each thread holds one and several times as much in results."""
-    return max(1 << 16, min(_LARGEST_PLAIN_PART, memory // (16 * threads)))
+    def numbered_rows(self, numbers: np.ndarray) -> Dataset[P]:
+        """The rows with these sorted numbers, in memory. Nothing past the last of them is read."""
+        found: list[P] = []
+        for places, part in self.parts():
+            assert isinstance(places, slice)
+            wanted = np.zeros(len(part), bool)
+            first, end = np.searchsorted(numbers, [places.start, places.stop])
+            wanted[numbers[first:end] - places.start] = True
+            found += [part.take(wanted)] if end > first or not found else []
+            if end == len(numbers):
+                break
+        return in_memory(found, self.threads, self.memory)
+
+
+def plain_part_bytes(memory: int) -> int:
+    """The size of a part. The thread count must not change it."""
+    return max(1 << 16, min(_LARGEST_PLAIN_PART, memory // _PLAIN_PARTS_HELD))
+
+
+def reading_threads(memory: int, threads: int) -> int:
+    """As many as can each hold a part and several times as much in results."""
+    return max(min(threads, memory // (16 * plain_part_bytes(memory))), 1)
+
+
+def held_bytes(memory: int) -> int:
+    """How large one form of the rows may be in memory."""
+    return memory // _STAGES_HELD
+
+
+def _changed(part: Any, changes: Changes) -> Any:
+    for function, arguments in changes:
+        part = function(part, *arguments)
+    return part
+
+
+def _placed(parts: Iterable[P]) -> Iterator[tuple[Places, P]]:
+    start = 0
+    for part in parts:
+        yield slice(start, start := start + len(part)), part
+
+
+def _new_spill(first: Batch, piece_bytes: int) -> "Spill":
+    from fastlr.data.spill import Spill  # so that a model can be described without Numba
+
+    return Spill(first, piece_bytes)
 
 
 def _mixed_part_bytes(memory: int) -> int:
@@ -141,7 +203,7 @@ class _Local(LocalDataset[P]):
     def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         # The kernels of a mixed part use all the threads themselves.
         threads = 1 if self.is_mixed else min(self.threads, len(self))
-        parts = (part for _, part in self.parts())
+        parts = (part for _, part in progress.counted(self.parts(), len(self)))
         return in_threads(lambda part: function(part, *arguments), parts, max(threads, 1))
 
     def store(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
@@ -156,9 +218,7 @@ class InMemory(_Local[P]):
         return len(self.held)
 
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
-        start = 0
-        for part in self.held:
-            yield slice(start, start := start + len(part)), part
+        return _placed(self.held)
 
     def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
         return InMemory(
@@ -179,12 +239,13 @@ class InMemory(_Local[P]):
 
 
 @dataclass(frozen=True)
-class OnDisk(_Local[P]):
-    spill: Spill[P]
-    changes: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...] = ()
+class OnDisk(_Local[Batch]):
+    spill: "Spill"
+    changes: Changes = ()
+    is_bare: bool = False
 
     def __len__(self) -> int:
-        size = _mixed_part_bytes(self.memory) if self.is_mixed else plain_part_bytes(self.memory, 4)
+        size = _mixed_part_bytes(self.memory) if self.is_mixed else plain_part_bytes(self.memory)
         return min(self.spill.pieces, -(-self.spill.nbytes // size))
 
     def _groups(self, rng: np.random.Generator | None) -> list[np.ndarray]:
@@ -197,51 +258,63 @@ class OnDisk(_Local[P]):
         stretches = stretches if rng is None else rng.permuted(stretches, axis=1)
         return [group[group < pieces] for group in stretches.T]
 
-    def _read(self, pieces: np.ndarray) -> tuple[Places, P]:
-        part = self.spill.read(pieces)
-        for function, arguments in self.changes:
-            part = function(part, *arguments)
-        return self.spill.rows(pieces), part
+    def _read(self, pieces: np.ndarray) -> tuple[Places, Batch]:
+        batch = self.spill.read(pieces, bare=self.is_bare)
+        return self.spill.rows(pieces), _changed(batch, self.changes)
 
-    def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
-        with ThreadPoolExecutor(1) as reader:
-            reads = (reader.submit(self._read, pieces) for pieces in self._groups(rng))
-            current = next(reads, None)
-            while current is not None:
-                following = next(reads, None)
-                yield current.result()
-                current = following
+    @property
+    def _readers(self) -> int:
+        """The threads that read parts ahead. Each holds a few copies of one."""
+        affordable = self.memory // (_MIXED_PARTS_HELD * _mixed_part_bytes(self.memory))
+        return min(self.threads, affordable) if self.is_mixed else self.threads
+
+    def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, Batch]]:
+        return ahead(self._read, self._groups(rng), self._readers)
+
+    @property
+    def bare(self) -> LocalDataset[Batch]:
+        return replace(self, is_bare=True, is_mixed=True)
+
+    def where(self, wanted: RowFilter) -> Dataset[Batch]:
+        """Takes the rows first, so that only they go through the changes."""
+
+        def taken(pieces: np.ndarray) -> Batch:
+            stored = self.spill.read(pieces)
+            return _changed(
+                stored.take(wanted(_changed(stored.bare(), self.changes))), self.changes
+            )
+
+        groups = np.array_split(np.arange(self.spill.pieces), len(self.mixed()))
+        parts = ahead(taken, progress.counted(groups, len(groups)), self.mixed()._readers)
+        return gather(parts, self.memory, self.threads)
 
     def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
         changed: Any = replace(self, changes=(*self.changes, (function, arguments)))
         return changed
 
-    def mixed(self) -> Dataset[P]:
+    def mixed(self) -> "OnDisk":
         return replace(self, is_mixed=True)
-
-    def each_of_labels(self, function: Callable[[Labels], Result]) -> Iterator[Result]:
-        if self.changes:
-            return super().each_of_labels(function)
-        return map(function, map(self.spill.labels, self._groups(None)))
 
     def size(self) -> tuple[int, int]:
         """The numbers of rows and of bytes, as they were written."""
         return self.spill.row_count, self.spill.nbytes
 
-    def _sorted_out(self, pick: Callable[[P, Group], P], groups: Sequence[Group]) -> list[Spill[P]]:
-        spills: list[Spill[P]] = []
+    def _sorted_out(
+        self, pick: Callable[[Batch, Group], Batch], groups: Sequence[Group]
+    ) -> list["Spill"]:
+        spills: list[Spill] = []
         for pieces in np.array_split(np.arange(self.spill.pieces), len(self)):
             part = self._read(pieces)[1]
             for k, picked in enumerate(pick(part, group) for group in groups):
                 if k == len(spills):
-                    spills.append(Spill(picked, _LARGEST_PLAIN_PART))
+                    spills.append(_new_spill(picked, _LARGEST_PLAIN_PART))
                 spills[k].append(picked)
         return spills
 
     def regrouped(
         self,
-        pick: Callable[[P, Group], P],
-        work: Callable[[P, Group], Iterable[Result]],
+        pick: Callable[[Batch, Group], Batch],
+        work: Callable[[Batch, Group], Iterable[Result]],
         groups: Sequence[Group],
     ) -> Iterator[Result]:
         for first in range(0, len(groups), _GROUPS_A_SCAN):
@@ -251,24 +324,83 @@ class OnDisk(_Local[P]):
                 yield from work(spills.pop(0).whole(), group)
 
 
+@dataclass(frozen=True)
+class InFiles(_Local[Any]):
+    """`Records` that are parsed again for each pass. That is about as quick as a cache of them."""
+
+    read: Callable[[], Iterable[Any]]
+    known: Survey | None = None  # these two are from the first pass, while they still hold
+    labels: LabelCounts | None = None
+    changes: Changes = ()
+
+    def __len__(self) -> int:
+        raise TypeError("the number of parts is not known")
+
+    def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, Any]]:
+        return _placed(_changed(part, self.changes) for part in self.read())
+
+    def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        changes = (*self.changes, (function, arguments))
+        threads = reading_threads(self.memory, self.threads)
+        return in_threads(lambda part: _changed(part, changes), self.read(), threads)
+
+    def view(self, function: Callable[..., Any], *arguments: Any) -> Dataset[Any]:
+        known = self.known and self.known._replace(sample=function(self.known.sample, *arguments))
+        changes = (*self.changes, (function, arguments))
+        return replace(self, known=known, labels=None, changes=changes)
+
+    def where(self, wanted: RowFilter) -> Dataset[Any]:
+        return replace(self, known=None).view(_taken, wanted)
+
+    def survey(self) -> Survey:
+        return self.known or self.surveyed().survey()
+
+    def label_counts(self) -> LabelCounts:
+        return self.labels or super().label_counts()
+
+    def surveyed(self) -> "InFiles":
+        """Make the first pass."""
+        labels: list[LabelCounts] = []
+
+        def surveys() -> Iterator[Survey]:
+            for survey, counts in self.each(lambda x: (Survey.of(x, 1), LabelCounts.of(x))):
+                labels.append(counts)
+                yield survey
+
+        known = Survey.joined(surveys())
+        return replace(self, known=known, labels=LabelCounts.joined(labels))
+
+    def size(self) -> tuple[int, int]:
+        return (self.known.rows, self.known.nbytes) if self.known else super().size()
+
+    def mixed(self) -> Dataset[Any]:
+        raise TypeError("only features are mixed")
+
+    def regrouped(self, *_: Any) -> Iterator[Any]:
+        raise TypeError("only features are regrouped")
+
+
 def in_memory(parts: Sequence[P], threads: int, memory: int | None = None) -> Dataset[P]:
     """A data set of parts that the caller already holds."""
     return InMemory(memory or default_memory(), threads, False, parts)
 
 
-def gather(parts: Iterable[P], memory: int, threads: int) -> Dataset[P]:
-    """Keep the parts: in memory, or all on disk from the moment that they outgrow it."""
-    remaining = iter(parts)
-    held: list[P] = []
-    size = 0
+def gather(parts: Iterable[P], memory: int, threads: int, rows: int = 0) -> Dataset[P]:
+    """Keep the parts: in memory or, if they are batches, all on disk from the moment that they
+    outgrow it. Given the number of `rows`, that is foreseen."""
+    remaining: Iterator[Any] = iter(parts)
+    held: list[Any] = []
+    size = seen = 0
     for part in remaining:
         held.append(part)
-        size += part.nbytes
-        if size > memory // _STAGES_HELD:
+        size, seen = size + part.nbytes, seen + len(part)
+        is_sure = size * rows > 2 * held_bytes(memory) * seen and size > held_bytes(memory) / 16
+        if isinstance(part, Batch) and (size > held_bytes(memory) or is_sure):
             break
     else:
         return InMemory(memory, threads, False, held)
-    spill = Spill(held[0], _mixed_part_bytes(memory) // _PIECES_A_MIXED_PART)
-    for part in itertools.chain((held.pop(0) for _ in range(len(held))), remaining):
-        spill.append(part)
-    return OnDisk(memory, threads, False, spill)
+    spill = _new_spill(held[0], _mixed_part_bytes(memory) // _PIECES_A_MIXED_PART)
+    for batch in itertools.chain((held.pop(0) for _ in range(len(held))), remaining):
+        spill.append(batch)
+    on_disk: Any = OnDisk(memory, threads, False, spill)
+    return on_disk

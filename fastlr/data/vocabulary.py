@@ -5,23 +5,25 @@ Kernels are imported on first use, so that a model can be opened and described w
 
 import functools
 import itertools
+import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset, LocalDataset
+from fastlr.data.dataset import Dataset, LocalDataset, RowFilter, gather
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
-from fastlr.spec.arrays import Rows
+from fastlr.spec.arrays import Rows, read_only
 
-LONGEST_LOOKUP = 1 << 24  # features; past this, a table over them all outweighs a few rows
+LONGEST_LOOKUP = 1 << 27  # features; past this, a table over them all outweighs a few rows
+_LONGEST_TALLY = 1 << 24  # the same, for a table with a number for each
+_ROW_BITS = 35
 
-Count = Callable[[Any, Counter[str]], Rows]  # from a part, adding to the notes for the user
-RowFilter = Callable[[Batch], np.ndarray]
+Count = Callable[[Any], Any]  # from a part to its batch and the notes for the user
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,11 @@ class Subset:
         """A rank table. Each word has a bit for each of 32 features, and in its upper half the
         number kept before them. It fits the CPU's cache, which a number for each feature would not.
         """
-        bits = np.zeros(-(-self.n_features // 32) * 32, bool)
-        bits[self.ids] = True
-        words = np.packbits(bits, bitorder="little").view("<u4").astype(np.uint64)
-        counts = np.bitwise_count(words).astype(np.uint64)
-        return words | (counts.cumsum() - counts) << np.uint64(32)
+        from fastlr.kernels import csr
+
+        lookup = np.zeros(-(-self.n_features // 32), np.uint64)
+        csr.fill_lookup(read_only(self.ids.astype(np.int32, copy=False)), lookup)
+        return lookup
 
     def select(self, batch: Batch) -> Batch:
         """These features of `batch`, renumbered from 0."""
@@ -102,30 +104,61 @@ def _add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) 
     return counts
 
 
-def _counted(part: Any, count: Count | None, distinct: bool) -> tuple[Any, int, Counter[str]]:
-    notes: Counter[str] = Counter()
-    rows = part.arrays if count is None else count(part, notes)
-    return np.unique(rows.indices, return_counts=True) if distinct else rows, len(part), notes
+def _distinct(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    return np.unique(batch.indices, return_counts=True)
 
 
-def document_frequencies(
-    data: Dataset[Any], n_features: int, count: Count | None = None, notes: Any = None
-) -> tuple[np.ndarray, int]:
-    """How many rows have each feature, and how many rows there are.
+class Census:
+    """Finds the features that enough rows have, and one such row for each."""
 
-    `count` makes the features of parts that are not batches yet. Its notes are added to `notes`.
-    """
-    frequencies, total = np.zeros(n_features, np.int32), 0
-    is_remote = not isinstance(data, LocalDataset)  # workers send only the features that they have
-    for found, rows, noted in data.each(_counted, count, is_remote):
-        if is_remote:
-            frequencies[found[0]] += found[1]
-        else:
-            _add_rows(found, frequencies)
-        total += rows
-        if notes is not None:
+    def __init__(self, least_rows: np.ndarray) -> None:
+        self._left, self._rows = least_rows, 0
+        self._found = [(np.zeros(0, np.int32), np.zeros(0, np.int64))]
+
+    def add(self, batch: Batch) -> Batch:
+        from fastlr.kernels import csr
+
+        found = np.empty((batch.nonzeros, 2), np.int32)  # pages that stay untouched cost nothing
+        features, rows = found[: csr.count_down(batch.rows, self._left, found)].T
+        self._found.append((features.copy(), rows + np.int64(self._rows)))
+        self._rows += len(batch)
+        return batch
+
+    def add_all(self, data: Dataset[Batch]) -> None:
+        if isinstance(data, LocalDataset):
+            for batch in data.each(lambda batch: batch):
+                self.add(batch)
+            return
+        for features, counts in data.each(_distinct):  # no row leaves a worker, so none is noted
+            left = self._left[features]
+            found = features[(left > 0) & (left <= counts)]
+            self._left[features] = np.maximum(left - counts, 0)
+            self._found.append((found.astype(np.int32), np.zeros(len(found), np.int64)))
+
+    def result(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted features, and the number of a row for each."""
+        features, rows = map(np.concatenate, zip(*self._found, strict=True))
+        both = np.sort(features.astype(np.int64) << _ROW_BITS | rows)
+        return (both >> _ROW_BITS).astype(np.int32), both & (1 << _ROW_BITS) - 1
+
+
+def count_all(
+    data: Dataset[Any], count: Count, census: Census, notes: Counter[str]
+) -> Dataset[Batch]:
+    """Turn each part into a batch and keep it, with the census taken in the same pass."""
+    if not isinstance(data, LocalDataset):
+        pairs: Dataset[Any] = data.store(count)
+        for noted in pairs.each(operator.itemgetter(1)):
             notes.update(noted)
-    return frequencies, total
+        census.add_all(counts := pairs.store(operator.itemgetter(0)))
+        return counts
+
+    def batches() -> Iterator[Batch]:
+        for batch, noted in data.each(count):
+            notes.update(noted)
+            yield census.add(batch)
+
+    return gather(batches(), data.memory, data.threads, data.size()[0])
 
 
 def _by_side(batch: Batch, label: int | None, held_out: RowFilter | None) -> list[Any]:
@@ -172,7 +205,7 @@ class Frequencies:
 
 
 def _occurring(batch: Batch) -> np.ndarray:
-    if batch.n_features > min(LONGEST_LOOKUP, 16 * batch.nonzeros):
+    if batch.n_features > min(_LONGEST_TALLY, 16 * batch.nonzeros):
         return np.unique(batch.indices)
     return np.flatnonzero(_add_rows(batch.arrays, np.zeros(batch.n_features, np.int32)))
 
@@ -180,7 +213,7 @@ def _occurring(batch: Batch) -> np.ndarray:
 def occurring(data: Dataset[Batch], n_features: int, more: np.ndarray | None) -> np.ndarray:
     """The features that some row has, and any `more`, sorted."""
     found = itertools.chain(data.each(_occurring), [] if more is None else [more])
-    if n_features > LONGEST_LOOKUP:
+    if n_features > _LONGEST_TALLY:
         return functools.reduce(np.union1d, found)
     seen = np.zeros(n_features, bool)
     for ids in found:

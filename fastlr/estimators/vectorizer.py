@@ -24,7 +24,7 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
-from fastlr.spec.plan import make_plan, settings_of
+from fastlr.spec.plan import settings_of
 from fastlr.spec.recipe import Recipe
 
 _SPELLED_RUNS, _MOST_SPELLED = 2, 50_000
@@ -116,11 +116,11 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         runs = replace(records, labels=target.labels if target else None).runs()
         # The matrix has to fit in memory, so nothing on the way to it goes to disk.
         data = in_memory(runs, threads, sys.maxsize)
-        ngrams, counts = Ngrams(recipe).fit_count(data, make_plan({}), Counter())
+        ngrams, counts, _ = Ngrams(recipe).fit_count(data, Counter())
         if not ngrams.n_features:
             raise InputError(f"no feature occurs in at least min_df={recipe.min_df} texts")
-        if target:
-            ngrams = ngrams.fit_factors(Frequencies(counts.mixed(), len(target.classes)))
+        counts = counts.mixed()
+        ngrams = ngrams.fit_factors(Frequencies(counts, len(target.classes) if target else 0))
         self._featuriser, self._names = ngrams, _spellings(ngrams, runs, threads)
         return counts
 
@@ -142,7 +142,7 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
             self._fit_buckets(records)
             return to_csr(featurise(self._featuriser, records, thread_count(self.n_jobs)))
         counts = self._learn(records, y)
-        return to_csr(Batch.concatenate(list(counts.each(self._featuriser.weigh_batch))))
+        return to_csr(next(counts.each(self._featuriser.weigh_batch, counts.threads)))
 
     def _learnt(self) -> Ngrams:
         if not self.__sklearn_is_fitted__():

@@ -7,17 +7,19 @@ steps, so that several weightings can be tried on rows that were read once: `cou
 Featurisers import their kernels on first use, so that a model can be described without Numba.
 """
 
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import Dataset
-from fastlr.data.vocabulary import Frequencies
+from fastlr.data.dataset import Dataset, LocalDataset, in_memory
+from fastlr.data.survey import sample_share
+from fastlr.data.vocabulary import Census, Frequencies, Subset, count_all
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
@@ -76,20 +78,40 @@ class Featuriser(ABC):
         """An estimate of the corpus's nonzeros, which decides between a flat model and a tree."""
         return corpus.data.total(_nonzeros, self)[0]
 
-    def tune(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
+    def tune(self, corpus: Corpus, plan: Plan, loss: Loss, say: Say) -> Self:
         """Choose the settings that need trial fits, on a sample."""
         return self
 
-    def fit(self, data: Dataset[Any], plan: Plan, notes: Notes) -> Self:
-        """Learn the vocabulary."""
-        return self
+    def least_rows(self, rows: int) -> np.ndarray:
+        """For each feature, how many of all `rows` must have it for it to be in the vocabulary."""
+        return np.ones(self.n_features, np.uint8)
 
-    def fit_count(
-        self, data: Dataset[Any], plan: Plan, notes: Notes
-    ) -> tuple[Self, Dataset[Batch]]:
-        """`fit`, and then `count` all rows."""
-        fitted = self.fit(data, plan, notes)
-        return fitted, data.store(fitted.count_batch)
+    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset | None]:
+        """Learn the vocabulary. Also returns which of the features so far stay; None is all."""
+        return self, None
+
+    def _count_all(self, data: Dataset[Any], census: Census, notes: Notes) -> Dataset[Batch]:
+        return count_all(data, self.count_noting, census, notes)
+
+    def fit_count(self, data: Dataset[Any], notes: Notes) -> "Counted":
+        """Count all rows and learn the vocabulary, in one pass."""
+        census = Census(self.least_rows(data.size()[0]))
+        counts = self._count_all(data, census, notes)
+        found, rows = census.result()
+        fitted, kept = self.with_vocabulary(Subset(found, self.n_features))
+        if kept is None or len(kept) > len(found):
+            rows, own = np.zeros(fitted.n_features, np.int64), rows
+            rows[found if kept is None else np.searchsorted(kept.ids, found)] = own
+        return Counted(fitted, counts if kept is None else counts.view(kept.select), rows)
+
+    def fit_transform(self, sample: Records, threads: int) -> tuple[Any, Batch]:
+        """Learn from some rows, without their labels, and turn them into features."""
+        fitted, counts, _ = self.fit_count(
+            in_memory(sample.runs(), threads, sys.maxsize), Counter()
+        )
+        counts = counts.mixed()
+        fitted = fitted if fitted.uses_labels else fitted.fit_factors(Frequencies(counts, 0))
+        return fitted, next(counts.each(fitted.weigh_batch, threads))
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
         """A featuriser for each way to weigh the counts. Held-out rows choose among them."""
@@ -134,9 +156,10 @@ class Featuriser(ABC):
         """Give the rows the keys by which they are sampled and held out."""
         return part
 
-    def count_batch(self, part: Any) -> Batch:
-        """The counts as a batch for training."""
-        return self._as_batch(self.keyed(part), self.count(part, Counter()))
+    def count_noting(self, part: Any) -> tuple[Batch, Notes]:
+        """The counts as a batch for training, and the notes on them."""
+        notes: Notes = Counter()
+        return self._as_batch(self.keyed(part), self.count(part, notes)), notes
 
     def weigh_batch(self, counts: Batch, threads: int = 1) -> Batch:
         return Batch.of(counts, self.weigh(counts.arrays, threads), counts.n_features)
@@ -155,8 +178,16 @@ class Featuriser(ABC):
     def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
         """Readable names for these sorted features, as the rows of `data` spell them."""
 
-    def training_names(self, corpus: Corpus, features: np.ndarray) -> list[str]:
-        return self.names(corpus.data, features)
+    def training_names(self, corpus: Corpus, features: np.ndarray, rows: np.ndarray) -> list[str]:
+        """`names`, from little more than the `rows` that are known to have these features."""
+        data = corpus.data
+        if isinstance(data, LocalDataset) and sample_share(*corpus.size) < 1:
+            data = data.numbered_rows(np.unique(rows))
+        return self.names(data, features)
+
+    def account(self) -> str:
+        """What was chosen for the user, in words, and the flags that set it."""
+        return ""
 
     def facts(self) -> dict[str, Any]:
         """Its entries in `fastlr info`."""
@@ -177,6 +208,12 @@ class Featuriser(ABC):
 
     def exported(self) -> Exported:
         raise InputError(f"a model with the featuriser {self.kind!r} cannot be exported")
+
+
+class Counted(NamedTuple):
+    featuriser: Featuriser  # with its vocabulary
+    counts: Dataset[Batch]
+    rows: np.ndarray  # for each feature, the number of a row that has it
 
 
 def _nonzeros(part: Any, featuriser: Featuriser) -> tuple[int]:
@@ -204,10 +241,8 @@ class Matrix(Featuriser):
     def typed_row(self, text: str) -> Records:
         raise InputError("this model was not trained on text; leave the text out")
 
-    def fit_count(
-        self, data: Dataset[Any], plan: Plan, notes: Notes
-    ) -> tuple[Self, Dataset[Batch]]:
-        return self, data
+    def fit_count(self, data: Dataset[Any], notes: Notes) -> Counted:
+        return Counted(self, data, np.zeros(0, np.int64))
 
     def count(self, part: Batch, notes: Notes) -> Rows:
         return part.arrays

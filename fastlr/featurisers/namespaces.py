@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.vocabulary import Subset, document_frequencies
+from fastlr.data.vocabulary import Census, Subset
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
 from fastlr.parts.batch import Batch
@@ -17,7 +17,6 @@ from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.runtime import archive
 from fastlr.spec.arrays import Rows
 from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
-from fastlr.spec.plan import Plan
 
 
 def _lines(records: Records) -> bytes:
@@ -64,9 +63,12 @@ class Namespaces(Featuriser):
     def inputs(self) -> Sequence[str]:
         return (TEXT_COLUMN,)
 
-    def fit(self, data: Dataset[Batch], plan: Plan, notes: Notes) -> Self:
-        frequencies, _ = document_frequencies(data, HASHED_FEATURES)
-        return replace(self, vocabulary=Subset.where(frequencies))
+    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset]:
+        return replace(self, vocabulary=vocabulary), vocabulary
+
+    def _count_all(self, data: Dataset[Batch], census: Census, notes: Notes) -> Dataset[Batch]:
+        census.add_all(data)  # the reader has hashed them
+        return data
 
     def count(self, part: Batch | Records, notes: Notes) -> Rows:
         rows = (_hashed(part) if isinstance(part, Records) else part).arrays
@@ -80,7 +82,7 @@ class Namespaces(Featuriser):
     def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
         return self._names_in(b"".join(data.each(_lines)), features)
 
-    def training_names(self, corpus: Corpus, features: np.ndarray) -> list[str]:
+    def training_names(self, corpus: Corpus, features: np.ndarray, rows: np.ndarray) -> list[str]:
         return self._names_in(self.first_lines, features)
 
     def stored(self) -> archive.Arrays:

@@ -3,21 +3,22 @@
 The rule that picks the recipe unasked is here too, and docs/method.md states it.
 """
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.vocabulary import Frequencies, Subset, document_frequencies
+from fastlr.data.survey import TextSizes, drawn, keys_of_texts, power_of_two_share
+from fastlr.data.vocabulary import Frequencies, Subset
 from fastlr.errors import DataWarning
-from fastlr.featurisers.featuriser import Exported, Notes, Say
+from fastlr.featurisers.featuriser import Exported, Loss, Notes, Say
 from fastlr.featurisers.tabular import UNNAMED, ColumnFeaturiser, Field
-from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Strings
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.runtime import archive
@@ -36,23 +37,14 @@ _NONZEROS_A_CHARACTER = 0.3  # of words and their pairs; each size of character 
 # character n-grams and the features of a single text gain too little for their cost.
 _MOST_FOR_CHARACTERS, _MOST_FOR_SINGLES = 2_000_000, 4_000_000
 
+# Work is nonzeros times blocks of classes. Past this much, character n-grams add seconds.
+_FELT_WORK, _FEW_NONZEROS, _CLASSES_A_BLOCK = 50e6, 10e6, 16
+_TRIED_WORK, _MOST_TRIED_BLOCKS = 8e6, 4
+# The share of the loss that one more nonzero in each row must save. A sample overstates the gain of
+# character n-grams, so they must save as much again for each doubling from it to all rows.
+_GAIN_A_NONZERO = 1.25e-4
+
 _ONLY_TEXT = Field(TEXT_COLUMN, TEXT)
-
-
-class TextSizes(NamedTuple):
-    filled: int  # texts
-    blank: int
-    characters: int
-    syllabic: int  # characters of Han, kana or Hangul, by their first byte
-
-
-def _sizes(records: Records, field: Field) -> TextSizes:
-    indptr, utf8 = Strings.from_arrow(field.strings(records))
-    characters = np.count_nonzero(utf8.view(np.int8) >= -0x40)
-    syllabic = np.count_nonzero(utf8 - np.uint8(0xE3) <= 0xED - 0xE3)
-    starts = indptr[:-1][np.diff(indptr) > 0]
-    filled = int(np.count_nonzero(np.maximum.reduceat(utf8, starts) > ord(" ")))
-    return TextSizes(filled, len(records) - filled, int(characters), int(syllabic))
 
 
 def _default_recipe(sizes: TextSizes, *, for_tree: bool) -> Recipe:
@@ -82,6 +74,7 @@ class Ngrams(ColumnFeaturiser):
     drops_phrases: bool = True  # in version 1, a stop word of several tokens never matched
     field: Field = _ONLY_TEXT
     sizes: TextSizes | None = None  # of the training texts, once `decide` has seen them
+    is_tuned: bool = False
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Ngrams, tuple(getattr(self, entry.name) for entry in fields(self))  # no cached views
@@ -98,12 +91,14 @@ class Ngrams(ColumnFeaturiser):
         return Strings.from_arrow(self.field.strings(records))
 
     def decide(self, corpus: Corpus, plan: Plan, say: Say) -> Self:
-        sizes = TextSizes(*corpus.data.total(_sizes, self.field))
-        rows = sizes.filled + sizes.blank
-        if self.field == _ONLY_TEXT and _BLANK_SHARE * rows < sizes.blank < rows:
-            message = f"{sizes.blank:,} of the {rows:,} texts are empty"
+        survey = corpus.survey
+        if self.field != _ONLY_TEXT:
+            sizes = TextSizes.of(self._texts(survey.sample))
+            return replace(self, sizes=TextSizes(*(round(x / survey.share) for x in sizes)))
+        if _BLANK_SHARE * survey.rows < survey.texts.blank < survey.rows:
+            message = f"{survey.texts.blank:,} of the {survey.rows:,} texts are empty"
             warnings.warn(f"{message}: is this the right --text-column?", DataWarning, stacklevel=3)
-        return replace(self, sizes=sizes)
+        return replace(self, sizes=survey.texts)
 
     def _planned(self, plan: Plan) -> Self:
         """Take the recipe that the user gave, or else the default for these texts and learner."""
@@ -112,42 +107,58 @@ class Ngrams(ColumnFeaturiser):
         recipe = plan.recipe or _default_recipe(self.sizes, for_tree=plan.options.is_tree)
         return replace(self, recipe=recipe)
 
-    def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
+    def _nonzeros(self, char_ngrams: tuple[int, int] | None) -> float:
         assert self.sizes is not None
-        shortest, longest = self._planned(plan).recipe.char_ngrams or (1, 0)
+        shortest, longest = char_ngrams or (1, 0)
         return self.sizes.characters * (_NONZEROS_A_CHARACTER + longest - shortest + 1)
 
-    def _with_vocabulary(self, frequencies: np.ndarray, texts: int) -> Self:
-        vocabulary = Subset.where(frequencies >= self.recipe.min_df)
-        idf = _idf(frequencies[vocabulary.ids], texts) if self.recipe.weighting == "tfidf" else None
-        return replace(self, vocabulary=vocabulary, factors=idf)
+    def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
+        return self._nonzeros((self if self.is_tuned else self._planned(plan)).recipe.char_ngrams)
 
-    def fit(self, data: Dataset[Records], plan: Plan, notes: Notes) -> Self:
-        ngrams = self._planned(plan)
-        if not ngrams.recipe.learns:
+    def _with_characters(self, sizes: tuple[int, int] | None) -> Self:
+        return replace(self, recipe=replace(self.recipe, char_ngrams=sizes))
+
+    def tune(self, corpus: Corpus, plan: Plan, loss: Loss, say: Say) -> Self:
+        """Where the cost of character n-grams is felt, the two shortest sizes must earn theirs."""
+        ngrams = replace(self._planned(plan), is_tuned=True)
+        blocks = 1 if plan.options.is_tree else -(-corpus.outputs // _CLASSES_A_BLOCK)
+        if plan.recipe or not (sizes := ngrams.recipe.char_ngrams):
             return ngrams
-        return ngrams._with_vocabulary(*document_frequencies(data, ngrams.n_features, ngrams.count))
+        if (nonzeros := self._nonzeros(sizes)) < max(_FEW_NONZEROS, _FELT_WORK / blocks):
+            return ngrams
+        words, short = ngrams._with_characters(None), (sizes[0], sizes[0] + 1)
+        nonzeros = self._nonzeros(short) * min(blocks, _MOST_TRIED_BLOCKS)
+        share = power_of_two_share(corpus.survey.share, _TRIED_WORK / nonzeros)
+        sample = self.keyed(drawn(corpus.sample, share))
+        gain, needed = 0.0, 0.0
+        if len(np.unique(sample.known_labels.ids)) > 1:
+            both = words, ngrams._with_characters(short)
+            plain, rich = (x.fit_transform(sample, corpus.data.threads)[1] for x in both)
+            least = loss(plain)
+            gain = 1 - loss(rich) / least if 0 < least < np.inf else 0.0
+            more = (rich.nonzeros - plain.nonzeros) / len(sample)
+            needed = _GAIN_A_NONZERO * more * (1 - math.log2(share))
+        of_column = "" if self.field == _ONLY_TEXT else f" of {self.field.name!r}"
+        say(
+            f"{'taking' if gain > needed else 'leaving out'} character {short[0]}-{short[1]}-grams"
+            f"{of_column}: on {len(sample):,} rows they lower the loss by {max(gain, 0):.0%}, and "
+            f"their cost asks for {needed:.0%}; --char-ngrams sets them"
+        )
+        return ngrams._with_characters(short if gain > needed else None)
 
-    def fit_count(
-        self, data: Dataset[Records], plan: Plan, notes: Notes
-    ) -> tuple[Self, Dataset[Batch]]:
-        """Tokenises once, where `fit` and then `count` would do so twice."""
-        ngrams = self._planned(plan)
-        counts = data.store(ngrams.count_batch)
-        if not ngrams.recipe.learns:
-            return ngrams, counts
-        ngrams = ngrams._with_vocabulary(*document_frequencies(counts, ngrams.n_features))
-        assert ngrams.vocabulary is not None
-        return ngrams, counts.store(ngrams.vocabulary.select)
+    def least_rows(self, rows: int) -> np.ndarray:
+        least = min(self.recipe.min_df, rows + 1)
+        return np.full(self.n_features, least, np.min_scalar_type(least))
+
+    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset | None]:
+        if self.vocabulary is not None or not self.recipe.learns:
+            return self, None
+        return replace(self, vocabulary=vocabulary), vocabulary
 
     def keyed(self, part: Records) -> Records:
         """Key each row by its text. Then the order of a file changes nothing, and no text is on
         both sides of a split."""
-        from fastlr.kernels.hashing import crc32
-
-        texts, keys = self._texts(part), np.empty(len(part), np.uint32)
-        crc32(texts.utf8, texts.indptr, keys)
-        return replace(part, keys=keys)
+        return replace(part, keys=keys_of_texts(self._texts(part)))
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
         if plan.recipe or not binary:
@@ -165,9 +176,11 @@ class Ngrams(ColumnFeaturiser):
         as in a new text, so that it takes no share of its row's length."""
         if self.uses_labels:
             return replace(self, factors=self._log_count_ratios(frequencies))
-        if self.recipe.weighting != "tfidf" or frequencies.held_out is None:
+        if self.recipe.weighting != "tfidf":
             return self
         found, texts = frequencies.overall()
+        if frequencies.held_out is None:
+            return replace(self, factors=_idf(found, texts))
         return replace(self, factors=_idf(found, texts) * (found >= self.recipe.min_df))
 
     def _log_count_ratios(self, frequencies: Frequencies) -> np.ndarray:
@@ -248,6 +261,14 @@ class Ngrams(ColumnFeaturiser):
         if self.field == _ONLY_TEXT:
             return words
         return [f'{self.field.name}: "{word}"' if word else UNNAMED for word in words]
+
+    def account(self) -> str:
+        sizes, weighting = self.recipe.char_ngrams, self.recipe.weighting
+        characters = f"character {sizes[0]}-{sizes[1]}-grams" if sizes else "no character n-grams"
+        return (
+            f"word 1-{self.recipe.ngrams}-grams (--ngrams), {characters} (--char-ngrams), "
+            f"{weighting} weighting (--weighting)"
+        )
 
     def settings(self) -> dict[str, Any]:
         return asdict(self.recipe)

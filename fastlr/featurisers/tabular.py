@@ -21,8 +21,8 @@ import numpy as np
 from fastlr.data import cell_values
 from fastlr.data.cell_values import DECIMAL_POINT, IN_SECONDS, Values
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import Dataset, LocalDataset, in_memory
-from fastlr.data.vocabulary import Subset, document_frequencies
+from fastlr.data.dataset import Dataset, LocalDataset
+from fastlr.data.vocabulary import Subset
 from fastlr.errors import InputError
 from fastlr.featurisers.association import is_predictive
 from fastlr.featurisers.column_types import Column, knots_of
@@ -379,12 +379,13 @@ class Hashed(Member):
     def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
         return corpus.size[0] * 2 * len(self.columns)
 
-    def fit(self, data: Dataset[Records], plan: Plan, notes: Notes) -> Self:
-        if not self.columns:
-            return replace(self, vocabulary=Subset(np.zeros(0, np.int32), HASHED_FEATURES))
-        count = replace(self, vocabulary=None).count
-        frequencies, rows = document_frequencies(data, HASHED_FEATURES, count, notes)
-        return replace(self, vocabulary=Subset.where(frequencies > (rows >= _MANY_ROWS)))
+    def least_rows(self, rows: int) -> np.ndarray:
+        return np.full(self.n_features, 1 + (rows >= _MANY_ROWS), np.uint8)
+
+    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset | None]:
+        if self.vocabulary is not None:
+            return self, None
+        return replace(self, vocabulary=vocabulary), vocabulary
 
     def adapted(self, first_rows: Records, notes: Notes) -> Self:
         return self.with_fields(lambda x: ENCODERS[x.kind](x).adapted(first_rows, notes))
@@ -446,10 +447,6 @@ class Hashed(Member):
             for found in data.each(self._spell, wanted):
                 spelled = found | spelled
         return [spelled.get(bucket, UNNAMED) for bucket in wanted.tolist()]
-
-    def training_names(self, corpus: Corpus, features: np.ndarray) -> list[str]:
-        is_large = corpus.size[0] >= _MANY_ROWS  # the few rare names would cost a whole pass
-        return self.names(in_memory([corpus.sample], 1) if is_large else corpus.data, features)
 
     def exported(self) -> Exported:
         def described(field: Field) -> dict[str, Any]:

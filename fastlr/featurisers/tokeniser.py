@@ -1,7 +1,7 @@
 """The Python side of the tokeniser: Unicode, optional cleaning, and the calls of its kernels.
 
 Texts are compared after NFKC and case folding. For most characters that is one entry of a table,
-which is filled a page at a time as scripts turn up. Only a text with combining marks or the like
+which is filled a page at a time as scripts turn up. Only a word with combining marks or the like
 goes through `unicodedata`.
 """
 
@@ -14,11 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.data import spans
+from fastlr.data.spans import Spans
 from fastlr.data.vocabulary import Subset
 from fastlr.errors import InputError, missing_extra
 from fastlr.kernels import tokens
+from fastlr.kernels.simd import BYTES
 from fastlr.parts.columns import Strings
-from fastlr.spec.arrays import Grams, Rows
+from fastlr.spec.arrays import Grams, Rows, read_only
 from fastlr.spec.recipe import Recipe
 
 _UNSPACED = (
@@ -40,6 +43,7 @@ TABLE = np.zeros(0x110000, np.uint32)
 
 _WORDS_ONLY = Grams(1, 0, 0, 1, 1, 1)
 _LONGEST_NAME = 48
+_SPARE = 2 * BYTES
 
 NAME = f"U{_LONGEST_NAME}"
 
@@ -114,24 +118,32 @@ def _fill(points: range) -> None:
 _fill(range(0x80))
 
 
-def _unstable_rows(texts: Strings) -> np.ndarray:
+def _unstable_runs(texts: Strings) -> np.ndarray:
+    runs = np.empty((len(texts.utf8) // 2, 2), np.int64)  # pages that stay untouched cost nothing
     while True:
         pages = np.zeros(len(TABLE) >> tokens.PAGE_BITS, bool)
-        unstable = np.empty(texts.rows, bool)
-        tokens.survey(texts.utf8, texts.indptr, TABLE, pages, unstable)
+        count = tokens.survey(texts.utf8, texts.indptr, TABLE, pages, runs)
         if not pages.any():
-            return np.flatnonzero(unstable)
+            return runs[:count]
         for page in np.flatnonzero(pages).tolist():
             _fill(range(page << tokens.PAGE_BITS, page + 1 << tokens.PAGE_BITS))
 
 
 def foldable(texts: Strings) -> Strings:
     """The same texts in a form that `TABLE` folds character by character."""
-    if texts.utf8.tobytes().isascii() or not len(rows := _unstable_rows(texts)):
+    if texts.utf8.max(initial=0) < 0x80 or not len(runs := _unstable_runs(texts)):
         return texts
-    texts = texts.with_rows_replaced(rows, [fold(texts.text(row)) for row in rows.tolist()])
-    _unstable_rows(texts)  # normalising may have brought in new pages
-    return texts
+    # Nothing composes across a blank, so all runs are folded at once. A NUL is a blank too.
+    joined = spans.joined([Spans(texts.utf8, *runs.T), "\0"], len(runs))
+    folded = Strings.of([fold(joined.text.tobytes().decode())])
+    _unstable_runs(folded)  # normalising may have brought in new pages
+    edges = np.concatenate([[0], runs.ravel(), [len(texts.utf8)]])
+    ends = np.flatnonzero(folded.utf8 == 0)
+    replacements = Spans(folded.utf8, np.append(0, ends[:-1] + 1), ends)
+    pieces = Spans(texts.utf8, edges[:-1], edges[1:])
+    indptr, utf8 = pieces.with_rows(np.arange(1, len(edges) - 1, 2), replacements).gathered()
+    before = 2 * np.searchsorted(runs[:, 1], texts.indptr, "right")
+    return Strings(read_only(texts.indptr - edges[before] + indptr[before]), read_only(utf8))
 
 
 def _features_a_byte(grams: Grams) -> int:
@@ -139,24 +151,28 @@ def _features_a_byte(grams: Grams) -> int:
 
 
 def _work(texts: Strings, grams: Grams) -> tokens.Work:
-    room = 3 + int(len(texts.utf8) if texts.rows < 2 else np.diff(texts.indptr).max())
-    features = room * _features_a_byte(grams)
+    longest = int(len(texts.utf8) if texts.rows < 2 else np.diff(texts.indptr).max())
+    room, features = longest + _SPARE, (longest + 2) * _features_a_byte(grams)
     slots = max(min(features, grams.buckets) * 2, 1024 if texts.rows < 2 else 1 << 15)
     return tokens.Work(
         table=TABLE,
         characters=np.empty(room, np.uint32),
         starts=np.empty(room, np.int32),
         words=np.empty(room, np.uint64),
+        folded=np.empty(room, np.uint8),
+        offsets=np.empty(room, np.uint32),
         running=np.empty(room, np.uint64),
-        features=np.empty(features, np.int32),
-        slots=np.zeros(1 << (slots - 1).bit_length(), np.uint32),
+        features=np.empty(features + _SPARE, np.uint32),
+        counts=np.empty(features + _SPARE, np.int32),
+        waiting=np.empty(features + _SPARE, np.uint32),
+        slots=np.empty(1 << (slots - 1).bit_length(), np.uint32),
     )
 
 
 def tokenize(text: str) -> list[str]:
     texts = foldable(Strings.of([text]))
     work = _work(texts, _WORDS_ONLY)
-    length, count = tokens.split(texts.utf8, 0, len(texts.utf8), work)
+    length, count = tokens.split(texts.utf8, 0, len(texts.utf8), work, 0)
     folded = work.characters[:length].astype("<u4").tobytes().decode("utf-32-le")
     starts = work.starts[: count + 1].tolist()
     return [folded[starts[k] : starts[k + 1]].rstrip(" ") for k in range(count)]

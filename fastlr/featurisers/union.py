@@ -4,6 +4,7 @@ Their order is each text, each vector, and then the hashed terms of the other co
 gives each column its kind and its weight. docs/tables.md states the rules.
 """
 
+import copy
 import functools
 import json
 import math
@@ -17,13 +18,14 @@ from typing import Any, Self
 import numpy as np
 
 from fastlr.data.cell_values import DECIMAL_POINT, hashes_of
-from fastlr.data.corpus import Corpus, drawn, power_of_two_share
-from fastlr.data.dataset import Dataset, in_memory
+from fastlr.data.corpus import Corpus
+from fastlr.data.dataset import Dataset
+from fastlr.data.survey import drawn, power_of_two_share
 from fastlr.data.vocabulary import Frequencies, Subset
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.association import leak_in
 from fastlr.featurisers.column_types import Column
-from fastlr.featurisers.featuriser import Exported, Featuriser, Loss, Notes, Say
+from fastlr.featurisers.featuriser import Counted, Exported, Featuriser, Loss, Notes, Say
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tabular import ENCODERS, Field, Hashed, Member, Vectors
 from fastlr.parts.batch import Batch
@@ -36,6 +38,7 @@ from fastlr.spec.limits import FIRST_ROWS, HASHED_FEATURES
 from fastlr.spec.plan import WORTHWHILE, Plan
 
 _MOST_LISTED = 40
+_MOST_TEXTS_AT_ONCE = 6
 _MOSTLY_DISTINCT = 0.5
 _TUNED_NONZEROS = 12_000_000
 _MOST_CROSSED, _MOST_PAIRS = 24, 500_000_000  # columns; pairs in all rows
@@ -92,6 +95,8 @@ class Union(Featuriser):
 
     @classmethod
     def _of(cls, fields: Sequence[Field], texts: Sequence[Ngrams], **hashed: Any) -> Self:
+        if not _of_kind(fields, *ENCODERS):
+            hashed.setdefault("vocabulary", Subset(np.zeros(0, np.int32), HASHED_FEATURES))
         return cls(
             tuple((field.name, field.kind) for field in fields),
             (*texts, *map(Vectors, _of_kind(fields, VECTOR))),
@@ -197,14 +202,18 @@ class Union(Featuriser):
     def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
         return sum(member.nonzeros(corpus, plan) for member in self.members)
 
-    def tune(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
+    def tune(self, corpus: Corpus, plan: Plan, loss: Loss, say: Say) -> Self:
+        members = (x.tune(corpus, plan, copy.copy(loss), say) for x in self.members)
+        return self._with_members(members)._with_best_weights(corpus, plan, loss)
+
+    def _with_best_weights(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
         """Cross the columns if that helps, and then move the weight of each group of them."""
-        share = corpus.sample_share
+        share = corpus.survey.share
         share *= power_of_two_share(_TUNED_NONZEROS / max(self.nonzeros(corpus, plan) * share, 1))
         sample, coded = drawn(corpus.sample, share), self.hashed.columns
         if len(np.unique(sample.labels.ids)) < 2 or len(self.blocks) + len(coded) < 2:
             return self
-        search = _WeightSearch(self, self.keyed(sample), corpus.data.threads, plan, loss)
+        search = _WeightSearch(self, self.keyed(sample), corpus.data.threads, loss)
         pairs = corpus.size[0] * math.comb(len(coded), 2)
         if len(coded) <= _MOST_CROSSED and 0 < pairs <= _MOST_PAIRS:
             weight = _PAIR_SHARE * max(field.weight for field in coded)
@@ -216,8 +225,25 @@ class Union(Featuriser):
                     break
         return search.best
 
-    def fit(self, data: Dataset[Records], plan: Plan, notes: Notes) -> Self:
-        return self._with_members(member.fit(data, plan, notes) for member in self.members)
+    def least_rows(self, rows: int) -> np.ndarray:
+        return np.concatenate([member.least_rows(rows) for member in self.members])
+
+    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset]:
+        members, kept = [], []
+        for member, first, end in self._spans():
+            own = vocabulary.ids[slice(*np.searchsorted(vocabulary.ids, [first, end]))] - first
+            fitted, stay = member.with_vocabulary(Subset(own, end - first))
+            members.append(fitted)
+            kept.append((np.arange(end - first, dtype=np.int32) if stay is None else own) + first)
+        return self._with_members(members), Subset(np.concatenate(kept), self.n_features)
+
+    def fit_count(self, data: Dataset[Records], notes: Notes) -> Counted:
+        """The buckets of many texts are too many to keep at once, so the later texts learn their
+        vocabularies in passes of their own."""
+        members = list(self.members)
+        for k in range(_MOST_TEXTS_AT_ONCE, len(self.text_columns)):
+            members[k] = members[k].fit_count(data, Counter()).featuriser  # type: ignore[call-overload]
+        return Featuriser.fit_count(self._with_members(members), data, notes)
 
     def _text_hashes(self, records: Records) -> np.ndarray:
         hashes = [hashes_of(field.strings(records)) for field in _of_kind(self.fields, TEXT)]
@@ -300,18 +326,12 @@ class Union(Featuriser):
 
     # Describing and storing it
 
-    def _named(self, features: np.ndarray, names: Callable[[Member, np.ndarray], Any]) -> list[str]:
+    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
         found: list[str] = []
         for member, first, end in self._spans():
             own = features[slice(*np.searchsorted(features, [first, end]))] - first
-            found += names(member, own) if len(own) else []
+            found += member.names(data, own) if len(own) else []
         return found
-
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        return self._named(features, lambda member, own: member.names(data, own))
-
-    def training_names(self, corpus: Corpus, features: np.ndarray) -> list[str]:
-        return self._named(features, lambda member, own: member.training_names(corpus, own))
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -370,14 +390,10 @@ def _prefixed(texts: Sequence[archive.Arrays]) -> archive.Arrays:
 class _WeightSearch:
     """Tries other weights for a union on a sample, whose cells are read only once."""
 
-    def __init__(self, union: Union, sample: Records, threads: int, plan: Plan, loss: Loss) -> None:
+    def __init__(self, union: Union, sample: Records, threads: int, loss: Loss) -> None:
         self._sample, self._loss = sample, loss
-        data = in_memory(sample.runs(), threads)
-        self._blocks, self._rows = [], []
-        for member in union.blocks:
-            fitted, counts = member.fit_count(data, plan, Counter())
-            self._blocks.append(fitted)
-            self._rows.append(Batch.concatenate(list(counts.each(fitted.weigh_batch))).arrays)
+        fitted = [member.fit_transform(sample, threads) for member in union.blocks]
+        self._blocks, self._rows = [x for x, _ in fitted], [x.arrays for _, x in fitted]
         self._terms = union.hashed.terms(sample, Counter())
         self._vocabularies: dict[bool, Subset] = {}  # with pairs and without
         self.best: Any = union

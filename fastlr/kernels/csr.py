@@ -98,6 +98,15 @@ def place_in(lookup: np.ndarray, feature: int) -> tuple[np.uint64, np.uint64]:
 
 
 @kernel
+def fill_lookup(ids: np.ndarray, lookup: np.ndarray) -> None:
+    for feature in ids:
+        lookup[feature >> 5] |= np.uint64(1 << (feature & 31))
+    before = np.uint64(0)
+    for k in range(len(lookup)):
+        lookup[k], before = lookup[k] | before << np.uint64(32), before + bit_count(lookup[k])
+
+
+@kernel
 def select_features(rows: Rows, lookup: np.ndarray, out: Rows) -> None:
     """Renumber the features of `lookup`, and drop the others. `out` needs one spare entry."""
     kept = np.uint64(0)
@@ -131,6 +140,21 @@ def count_features(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
             for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
                 prefetch(counts, later_feature(rows, k))
                 counts[rows.indices[k]] += 1
+
+
+@kernel
+def count_down(rows: Rows, left: np.ndarray, found: np.ndarray) -> int:
+    """Take 1 off `left` for each row that has a feature. Lists in `found` each feature that gets to
+    0, with that row, and returns how many do."""
+    count = 0
+    for i in range(len(rows.indptr) - 1):
+        for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
+            prefetch(left, later_feature(rows, k))
+            if left[rows.indices[k]]:
+                left[rows.indices[k]] -= 1
+                found[count, 0], found[count, 1] = rows.indices[k], i
+                count += left[rows.indices[k]] == 0
+    return count
 
 
 @kernel

@@ -10,12 +10,14 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
+from fastlr.kernels.simd import BYTES, bit_count, lowest_bit
 from fastlr.runtime.jit import helper, kernel
 
 _ZERO, _E, _DOT, _PLUS, _MINUS = b"0e.+-"
 LOWER_CASE = 0x20
 MOST_DIGITS = 19  # that fit in 64 bits
-_REACH = 60
+REACH = 60
+_BATCH = 10
 
 _NEWLINE, _RETURN, _SPACE, _TAB = b"\n\r \t"
 _ONES, _HIGHS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
@@ -26,7 +28,7 @@ def _split(exact: Fraction) -> tuple[float, float]:
 
 
 # Each power of ten as the sum of two floats.
-_POWERS = np.array([_split(Fraction(10) ** e) for e in range(-_REACH, _REACH + 1)])
+_POWERS = np.array([_split(Fraction(10) ** e) for e in range(-REACH, REACH + 1)])
 
 
 @intrinsic
@@ -38,6 +40,24 @@ def _fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 @helper
 def byte_at(text: np.ndarray, at: int) -> int:
     return np.int64(text[np.uint64(at)])
+
+
+@helper
+def low_bits(count: int) -> int:
+    return (1 << count) - 1 if count < BYTES else -1
+
+
+@helper
+def list_bits(bits: int, first: int, out: np.ndarray, count: int) -> int:
+    """Add `first` plus the place of each set bit to the `count` numbers in `out`. Returns the new
+    count. It writes in batches, since a test for each bit would be mispredicted."""
+    end = count + bit_count(bits)
+    while count < end:
+        for k in range(_BATCH):
+            out[np.uint64(count + k)] = first + lowest_bit(bits)
+            bits &= bits - 1
+        count += _BATCH
+    return end
 
 
 @helper
@@ -58,17 +78,22 @@ def skip(text: np.ndarray, at: int, one: int, other: int) -> int:
 
 
 @helper
+def times_power_of_ten(high: float, low: float, exponent: int) -> tuple[float, float]:
+    """(high + low) · 10^exponent as the sum of two floats, for an exponent within REACH."""
+    power, power_low = _POWERS[exponent + REACH, 0], _POWERS[exponent + REACH, 1]
+    product = high * power
+    return product, _fma(high, power, -product) + (high * power_low + low * power)
+
+
+@helper
 def _scaled(mantissa: np.uint64, exponent: int) -> float:
     """mantissa · 10^exponent, correctly rounded, or NaN if twice the precision cannot tell."""
-    if abs(exponent) > _REACH:
+    if abs(exponent) > REACH:
         return np.nan
     high = np.float64(np.int64(mantissa >> np.uint64(11))) * 2048
     low = np.float64(np.int64(mantissa & np.uint64(2047)))
     whole = high + low
-    low -= whole - high
-    power, power_low = _POWERS[exponent + _REACH, 0], _POWERS[exponent + _REACH, 1]
-    product = whole * power
-    rest = _fma(whole, power, -product) + (whole * power_low + low * power)
+    product, rest = times_power_of_ten(whole, low - (whole - high), exponent)
     doubt = product * 2.0**-100
     return product + rest if product + (rest - doubt) == product + (rest + doubt) else np.nan
 

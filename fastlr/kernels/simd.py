@@ -6,6 +6,7 @@ A number mixed with lanes takes their precision, so float32 kernels stay in floa
 
 An array of lanes has shape (n, WIDTH), or (n,) for lanes of width 1: the number of dimensions is
 how the width reaches the compiler. Indices are never negative, so nothing here wraps around.
+Lanes of integers are unsigned, and hold neighbouring elements: bytes of a text, or hashes.
 
 `stride_dot` and `stride_add` handle `STRIDE` neighbouring nonzeros of a row as one vector, which
 LLVM does not find by itself. Every width does the same operations in order, so gets the same bits.
@@ -27,6 +28,8 @@ WIDTH = 16
 Emit = Callable[..., Any]
 
 CACHE_LINE = 64
+
+BYTES = 64  # in lanes of bytes, so that a mask of them is the bits of one integer
 
 STRIDE = 8
 
@@ -59,7 +62,11 @@ def convert(context: Any, builder: Any, value: Any, source: Any, target: Lanes) 
         return splat(builder, context.cast(builder, value, source, target.dtype), target.width)
     if source == target:
         return value
-    resize = builder.fpext if target.dtype == types.float64 else builder.fptrunc
+    is_wider = target.dtype.bitwidth > source.dtype.bitwidth
+    if isinstance(target.dtype, types.Integer):
+        resize = builder.zext if is_wider else builder.trunc
+    else:
+        resize = builder.fpext if is_wider else builder.fptrunc
     return resize(value, context.get_value_type(target))
 
 
@@ -76,7 +83,7 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **flags: An
 
 def _common(*operands: Any) -> Lanes | None:
     lanes = [operand for operand in operands if isinstance(operand, Lanes)]
-    return max(lanes, key=lambda each: each.dtype.bitwidth, default=None)
+    return max(lanes, key=lambda each: getattr(each.dtype, "bitwidth", 1), default=None)
 
 
 def _converted(context: Any, builder: Any, sources: Any, values: Any) -> list[Any]:
@@ -104,12 +111,24 @@ def _define_unary(function: Any, emit: Emit) -> None:
     lower_builtin(function, Lanes)(lambda context, builder, _, values: emit(builder, *values))
 
 
+def _are_integers(vector: Any) -> bool:
+    return isinstance(vector.type.element, ir.IntType)
+
+
 def _arithmetic(instruction: str) -> Emit:
-    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        if _are_integers(a):
+            return getattr(builder, instruction)(a, b)
+        return getattr(builder, f"f{instruction}")(a, b, flags=("contract",))
+
+    return emit
 
 
 def _comparison(symbol: str) -> Emit:
-    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return (builder.icmp_unsigned if _are_integers(a) else builder.fcmp_ordered)(symbol, a, b)
+
+    return emit
 
 
 def _choice(symbol: str) -> Emit:
@@ -124,11 +143,12 @@ def maximum(a: Any, b: Any) -> Any:
     raise NotImplementedError("only for kernels")
 
 
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _define_binary(getattr(operator, _name), _arithmetic(_instruction))
-    _define_binary(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
-_define_binary(operator.lt, _comparison("<"), gives_mask=True)
-_define_binary(operator.gt, _comparison(">"), gives_mask=True)
+_INSTRUCTIONS = {"truediv": "div", "rshift": "lshr", "lshift": "shl"}
+for _name in "add", "sub", "mul", "xor", "and_", "or_", *_INSTRUCTIONS:
+    for _operator in _name, f"i{_name.rstrip('_')}":
+        _define_binary(getattr(operator, _operator), _arithmetic(_INSTRUCTIONS.get(_name, _name)))
+for _name, _symbol in {"lt": "<", "gt": ">", "eq": "=="}.items():
+    _define_binary(getattr(operator, _name), _comparison(_symbol), gives_mask=True)
 _define_binary(minimum, _choice("<"))
 _define_binary(maximum, _choice(">"))
 _define_unary(operator.neg, lambda builder, x: builder.fneg(x))
@@ -188,7 +208,8 @@ def bits_of(typing: Any, mask: Any) -> Any:
 
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
-    return bits(bits), lambda context, builder, _, values: builder.cttz(*values, cgutils.true_bit)
+    """The place of the lowest bit that is set, or the number of bits if none is."""
+    return bits(bits), lambda context, builder, _, values: builder.cttz(*values, cgutils.false_bit)
 
 
 @intrinsic
@@ -235,7 +256,7 @@ def _reduction(combine: Emit) -> Any:
     return intrinsic(lambda typing, x: (x.dtype(x), emit))
 
 
-lane_sum = _reduction(_arithmetic("fadd"))
+lane_sum = _reduction(_arithmetic("add"))
 lane_max = _reduction(_choice(">"))
 
 
@@ -342,6 +363,74 @@ def store_run(typing: Any, array: Any, start: Any, stop: Any, value: Any) -> Any
         call_llvm(builder, name, ir.VoidType(), lanes, address, cgutils.int32_t(4), mask)
 
     return types.void(array, start, stop, value), emit
+
+
+def _vector_at(context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes) -> Any:
+    """The address of `array[start:]` as `lanes`, all of which must be there."""
+    if config.BOUNDSCHECK:
+        start = context.cast(builder, values[1], signature.args[1], types.intp)
+        count = lanes.width * lanes.dtype.bitwidth // signature.args[0].dtype.bitwidth
+        last = builder.add(start, start.type(count - 1))
+        element_address(context, builder, signature.args[0], values[0], last)
+    address = _address(context, builder, signature, values)
+    return builder.bitcast(address, context.get_value_type(lanes).as_pointer())
+
+
+@intrinsic
+def load_full(typing: Any, array: Any, start: Any) -> Any:
+    """`array[start:start + WIDTH]`. With no mask it is quicker than `load_run`, but needs room."""
+    lanes = Lanes(array.dtype, WIDTH)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_vector_at(context, builder, signature, values, lanes), align=1)
+
+    return lanes(array, start), emit
+
+
+@intrinsic
+def store_full(typing: Any, array: Any, start: Any, value: Any) -> Any:
+    """Write all lanes from `array[start]` on."""
+    lanes = Lanes(array.dtype, value.width)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _vector_at(context, builder, signature, values, lanes)
+        builder.store(convert(context, builder, values[2], value, lanes), address, align=1)
+
+    return types.void(array, start, value), emit
+
+
+@intrinsic
+def word_at(typing: Any, text: Any, start: Any) -> Any:
+    """The eight bytes from `text[start]` on, with the first in the lowest bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _vector_at(context, builder, signature, values, Lanes(types.uint64, 1))
+        return builder.extract_element(builder.load(address, align=1), cgutils.int32_t(0))
+
+    return types.uint64(text, start), emit
+
+
+@intrinsic
+def bytes_at(typing: Any, text: Any, start: Any) -> Any:
+    """The BYTES bytes from `text[start]` on. Those past its end are 0."""
+    lanes = Lanes(types.uint8, BYTES)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, address = (
+            context.get_value_type(lanes),
+            _address(context, builder, signature, values),
+        )
+        size = context.make_array(text)(context, builder, values[0]).nitems
+        left = builder.sub(size, context.cast(builder, values[1], start, types.intp))
+        copy = cgutils.alloca_once(builder, vector)
+        is_short = builder.icmp_signed("<", left, left.type(BYTES))
+        with builder.if_then(is_short, likely=False):
+            builder.store(vector(None), copy)
+            cgutils.raw_memcpy(builder, copy, address, left, 1)
+        address = builder.select(is_short, copy, builder.bitcast(address, copy.type))
+        return builder.load(address, align=1)
+
+    return lanes(text, start), emit
 
 
 def _fetch(builder: Any, address: Any, size: int) -> None:

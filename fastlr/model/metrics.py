@@ -26,10 +26,7 @@ _RANKS = 5
 _DISCOUNTS = 1 / np.log2(np.arange(_RANKS) + 2)
 _BEST_GAINS = np.append(1, np.cumsum(_DISCOUNTS))  # by a row's labels; with none it gains 0 of 1
 _RANKING = "precision_at_3", "precision_at_5", "ndcg_at_5", "recall_at_5"
-_SUMS = (
-    *("rows", "_exact", "_first_right", "_loss", "_ranking", "_hits", "_given", "_support"),
-    *("unknown", "confusions", "bins"),
-)
+_SUMS = "rows", "_exact", "_first_right", "_loss", "_ranking", "_hits", "_given", "_support", "bins"
 _Z = 1.959964  # of a 95% interval
 
 
@@ -141,7 +138,8 @@ class Evaluation:
     def _numbered(self, labels: Labels) -> Labels:
         used, ids = np.unique(labels.ids, return_inverse=True)
         ids = np.array([self._matcher.place(labels.names[k]) for k in used.tolist()], int)[ids]
-        self.unknown.update(plain_label(labels.names[k]) for k in labels.ids[ids < 0].tolist())
+        for k, count in collections.Counter(labels.ids[ids < 0].tolist()).items():
+            self.unknown[plain_label(labels.names[k])] += count
         return Labels(ids, range(len(self.model.classes)), labels.counts)
 
     def add(self, batch: Batch, *, numbered: bool = False) -> None:
@@ -149,6 +147,13 @@ class Evaluation:
         for part, found in self.model.shortlists(batch, _RANKS, self._threads):
             labels = part.known_labels if numbered else self._numbered(part.known_labels)
             self.add_scored(Scored.of(self.model, labels, found, self._threads))
+
+    def of_batch(self, batch: Batch) -> "Evaluation":
+        """The counts of one batch, to `merge`. Any thread may call it."""
+        evaluation = Evaluation(self.model)
+        evaluation._matcher = self._matcher
+        evaluation.add(batch)
+        return evaluation
 
     def add_scored(self, scored: Scored) -> None:
         (labels, found, log_p), decision = scored, self.model.decision
@@ -209,9 +214,11 @@ class Evaluation:
         self.bins += [np.bincount(bins, weights, BINS) for weights in (None, answers, right)]
 
     def merge(self, other: "Evaluation") -> None:
-        """Add the counts of another model of the same classes."""
+        """Add the counts of other rows, which may be from another model of the same classes."""
         for name in _SUMS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.unknown.update(other.unknown)
+        self.confusions.update(other.confusions)
         self.curves.merge(other.curves)
         self.answered.merge(other.answered)
 

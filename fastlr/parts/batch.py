@@ -92,6 +92,11 @@ class Batch(Part):
             indptr=indptr, indices=indices, values=values, n_features=n_features, **metadata
         )
 
+    def bare(self) -> "Batch":
+        """The same rows with no features."""
+        indptr = np.zeros_like(self.indptr)
+        return replace(self, indptr=indptr, indices=self.indices[:0], values=self.values[:0])
+
     def with_targets(self, labels: Labels | None, sample_weight: np.ndarray | None) -> "Batch":
         batch = replace(self, labels=labels, sample_weight=sample_weight)
         if NORMS in self._memo:

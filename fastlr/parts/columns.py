@@ -72,14 +72,6 @@ class Strings(NamedTuple):
     def text(self, row: int) -> str:
         return self.utf8[self.indptr[row] : self.indptr[row + 1]].tobytes().decode()
 
-    def with_rows_replaced(self, rows: np.ndarray, strings: Sequence[str]) -> "Strings":
-        lengths, pieces, at = np.diff(self.indptr), [], 0
-        for row, string in zip(rows.tolist(), strings, strict=True):
-            pieces += [self.utf8.data[at : self.indptr[row]], memoryview(string.encode())]
-            lengths[row], at = len(pieces[-1]), self.indptr[row + 1]
-        utf8 = np.frombuffer(b"".join([*pieces, self.utf8.data[at:]]), np.uint8)
-        return Strings(read_only(offsets(lengths)), utf8)
-
 
 def normal(name: Any) -> str:
     """A column's name without letter case, underscores or extra blanks, for matching."""
@@ -89,6 +81,25 @@ def normal(name: Any) -> str:
 def arrow_scalar(text: str) -> Any:
     """A string as an Arrow scalar. Arrow's functions would import pandas to convert a `str`."""
     return Strings.of([text]).to_arrow()[0]
+
+
+def arrow_array(values: np.ndarray, valid: np.ndarray | None = None) -> Any:
+    """NumPy's numbers or flags as an Arrow array, which is null where they are not `valid`."""
+    import pyarrow as pa
+
+    buffers = [
+        x
+        if x is None
+        else pa.py_buffer(np.packbits(x, bitorder="little") if x.dtype == bool else x)
+        for x in (valid, np.ascontiguousarray(values))
+    ]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def mask_of(flags: Any) -> np.ndarray:
+    """An Arrow array of booleans with no null, for NumPy."""
+    bits = np.unpackbits(np.frombuffer(flags.buffers()[1] or b"", np.uint8), bitorder="little")
+    return bits[flags.offset :][: len(flags)].view(bool)
 
 
 @dataclass(frozen=True)
@@ -114,10 +125,7 @@ class Columns:
             return Columns({name: array[rows] for name, array in self.arrays.items()})
         if not rows.any():
             return Columns.concatenate([self[:0]])  # a copy, which lets go of these buffers
-        import pyarrow as pa
-
-        bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
-        mask = pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits])
+        mask = arrow_array(rows)
         return Columns({name: array.filter(mask) for name, array in self.arrays.items()})
 
     @property
@@ -234,7 +242,7 @@ def as_vectors(cells: Any) -> Any:
         values = np.concatenate([np.zeros(0, np.float32), *lists])
     except (pa.ArrowException, TypeError) as error:
         raise ValueError(str(error)) from error
-    items = pa.Array.from_buffers(pa.float32(), len(values), [None, pa.py_buffer(values)])
+    items = arrow_array(values)
     return pa.Array.from_buffers(kind, len(lists), [None, pa.py_buffer(ends)], children=[items])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.parts.columns import Columns, Decimal, Strings
+from fastlr.parts.columns import Columns, Decimal, Strings, arrow_array
 from fastlr.parts.part import P, Part
 
 _APART = "\x1f"
@@ -46,25 +46,19 @@ def packed(value: Any) -> str:
     return TYPED + _as_json(value)
 
 
-def _unpacked(cell: str) -> str | None:
+def unpacked(cell: str) -> str | None:
     if not cell.startswith(TYPED):
         return cell
     return json.loads(cell[1:]) if cell[1] in '"n' else Json(cell[1:])
 
 
-def cells_of(part: Part, name: str) -> list[str | None]:
+def packed_cells(part: Part, name: str) -> Strings:
     assert part.columns is not None
-    return list(map(_unpacked, part.columns.arrays[key_of(name)].to_pylist()))
+    return part.columns.strings(key_of(name))
 
 
 def places(files: Sequence[str], lines: Sequence[int] | np.ndarray) -> dict[str, Any]:
-    import pyarrow as pa
-
-    numbers = [None, pa.py_buffer(np.array(lines, np.int64))]
-    return {
-        FILE: Strings.of(files).to_arrow(),
-        LINE: pa.Array.from_buffers(pa.int64(), len(lines), numbers),
-    }
+    return {FILE: Strings.of(files).to_arrow(), LINE: arrow_array(np.array(lines, np.int64))}
 
 
 def files_of(part: Part) -> set[str]:

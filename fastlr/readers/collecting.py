@@ -221,11 +221,16 @@ def _texts(columns: list[Cells], refusal: Refusal) -> tuple[Any, int]:
 
 
 def _as_typed(cells: Cells) -> Any:
-    array = _arrow_strings(cells)
-    is_plain = array is not None and not array.null_count
-    if is_plain and ord(passthrough.TYPED) not in Strings.from_arrow(array).first_bytes:
-        return array
-    return Strings.of(list(map(passthrough.packed, _values(cells)))).to_arrow()
+    """The cells as `passthrough.packed` gives them."""
+    array, kind = _arrow_strings(cells), str(getattr(cells, "type", ""))
+    if kind.startswith(("int", "uint", "bool")):
+        import pyarrow.compute as pc
+
+        mark, nothing = arrow_scalar(passthrough.TYPED), arrow_scalar("")
+        array = pc.binary_join_element_wise(mark, cells.cast("large_string"), nothing)
+    elif array is None or ord(passthrough.TYPED) in Strings.from_arrow(array).first_bytes:
+        return Strings.of(list(map(passthrough.packed, _values(cells)))).to_arrow()
+    return array.fill_null(arrow_scalar(passthrough.packed(None))) if array.null_count else array
 
 
 def _count_rejections(cells: Cells) -> int:

@@ -2,20 +2,22 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlr.errors import InputError
 from fastlr.parts.part import Part
-from fastlr.readers.chunks import TableReader, peek
+from fastlr.readers.chunks import TableReader
 from fastlr.readers.collecting import collect
 from fastlr.readers.formats import csv_tsv, jsonl, lines, parquet, svmlight, vw, workbook
-from fastlr.readers.request import Request
+from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import Counts, detect_format
 from fastlr.readers.sniffing.reading import decide
 from fastlr.readers.source import Source
-from fastlr.runtime.threads import in_threads
+from fastlr.runtime import progress
+from fastlr.runtime.threads import in_threads, side_by_side
 from fastlr.spec.layout import IGNORE, Layout
 
 _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], TableReader]] = {
@@ -103,40 +105,80 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     return File(source, Description(reading.layout, reading.account, reading.lists), parts())
 
 
-def open_files(
-    sources: Sequence[Source], request: Request, part_bytes: int, threads: int
-) -> Iterator[File]:
-    """Open files that all have one kind of content. Empty ones are passed over."""
-    first = None
-    filled = [source for source in sources if not source.is_blank]
-    for source in filled or sources[:1]:
-        file = open_file(source, request, part_bytes, threads)
-        first = first or file
-        if file.layout.content != first.layout.content:
-            both = " and ".join(sorted([first.layout.content, file.layout.content], reverse=True))
-            raise InputError(f"{source.name}: {both} cannot be read together")
-        if request.remembered.format is None and first.layout.format != "svmlight":
-            request = replace(request, remembered=first.layout)
-        yield file
+def _filled(sources: Sequence[Source]) -> Sequence[Source]:
+    return [source for source in sources if not source.is_blank] or sources[:1]
+
+
+def _open_like(
+    first: Layout, source: Source, request: Request, part_bytes: int, threads: int
+) -> File:
+    """Open a later file, which must have the kind of content that the first has."""
+    if request.remembered.format is None and first.format != "svmlight":
+        request = replace(request, remembered=first)
+    file = open_file(source, request, part_bytes, threads)
+    if file.layout.content != first.content:
+        both = " and ".join(sorted([first.content, file.layout.content], reverse=True))
+        raise InputError(f"{source.name}: {both} cannot be read together")
+    return file
+
+
+def open_files(sources: Sequence[Source], request: Request, part_bytes: int) -> Iterator[File]:
+    """Open the files one by one. Empty ones are passed over."""
+    source, *later = _filled(sources)
+    yield (first := open_file(source, request, part_bytes, 1))
+    yield from (_open_like(first.layout, source, request, part_bytes, 1) for source in later)
 
 
 class Files:
-    """The parts of several files, one after another."""
+    """The parts of several files, in order. Later files are read beside the current one, up to
+    `ahead` bytes of them in all, since one thread has to decompress each."""
 
     def __init__(
-        self, sources: Sequence[Source], request: Request, part_bytes: int, threads: int
+        self,
+        sources: Sequence[Source],
+        request: Request,
+        part_bytes: int,
+        threads: int,
+        ahead: int = 0,
     ) -> None:
-        (first,), self._files = peek(open_files(sources, request, part_bytes, threads), 1)
-        self.first: Description = first.description
+        self._sources, self._request, self._part_bytes = _filled(sources), request, part_bytes
+        self._sizes = [source.size for source in self._sources]
+        self._threads, self._room = threads, max(ahead // (threads * part_bytes), 1)
+        self._notes = [Notes() for _ in self._sources]  # threads cannot share one counter
+        self._first = open_file(self._sources[0], *self._reading(0))
+        self._tell(0)
+        self.first: Description = self._first.description
+        self.size = sum(self._sizes)
         self._rows = 0
 
-    def _numbered(self, file: File) -> Iterator[Any]:
-        for part in file.parts:
+    def _reading(self, k: int) -> tuple[Request, int, int]:
+        """How file k is read. It gets its share of the threads."""
+        share = self._sizes[k] / (sum(self._sizes[k : k + self._threads]) or 1)
+        threads = max(math.ceil(self._threads * share), 1)
+        return replace(self._request, notes=self._notes[k]), self._part_bytes, threads
+
+    def _tell(self, k: int) -> None:
+        self._request.notes.update(self._notes[k])
+        self._notes[k].clear()
+
+    def _parts(self, k: int) -> Iterator[Any]:
+        if k == 0:
+            yield from self._first.parts
+        else:
+            yield from _open_like(self.first.layout, self._sources[k], *self._reading(k)).parts
+
+    def _numbered(self, k: int, parts: Iterator[Any]) -> Iterator[Any]:
+        for part in parts:
             yield replace(part, first_row=self._rows)
             self._rows += len(part)
+        self._tell(k)
 
     def by_file(self) -> Iterator[Iterator[Any]]:
-        return map(self._numbered, self._files)
+        progress.expect(self.size)
+        files: Iterator[Iterator[Any]] = map(self._parts, range(len(self._sources)))
+        if len(self._sources) > 1 and self._threads > 1:
+            files = side_by_side(files, self._threads, self._room)
+        return itertools.starmap(self._numbered, enumerate(files))
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.chain.from_iterable(self.by_file())

@@ -16,6 +16,7 @@ from fastlr.errors import InputError
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.detection import PARQUET, ZIP, is_data_file
 from fastlr.readers.source import Pipe, Source
+from fastlr.runtime.atomic import writing_temporary
 
 # What Spark, Hadoop, Office and file managers leave beside data.
 _BOOKKEEPING = re.compile(
@@ -155,14 +156,15 @@ def _from_pipe(source: Source, stack: contextlib.ExitStack, *, streams: bool) ->
         is_binary = source.is_compressed or source.magic.startswith((PARQUET, ZIP))
         if not is_binary and (b"\n" in pipe.start or pipe.has_ended):
             return source
-    # On Windows a reader that has stopped early may still have the copy open.
-    folder = tempfile.TemporaryDirectory(prefix="fastlr-", ignore_cleanup_errors=True)
-    copy = os.path.join(stack.enter_context(folder), "in")
-    with open(copy, "wb") as file:
-        if source.pipe is None:
-            shutil.copyfileobj(stream, file)
-        else:
-            file.writelines(source.pipe.chunks(1 << 20))
+    with writing_temporary(f"a copy of {source.name}"):
+        # On Windows a reader that has stopped early may still have the copy open.
+        folder = tempfile.TemporaryDirectory(prefix="fastlr-", ignore_cleanup_errors=True)
+        copy = os.path.join(stack.enter_context(folder), "in")
+        with open(copy, "wb") as file:
+            if source.pipe is None:
+                shutil.copyfileobj(stream, file)
+            else:
+                file.writelines(source.pipe.chunks(1 << 20))
     return replace(source, path=copy, pipe=None)
 
 

@@ -24,6 +24,7 @@ import numpy as np
 from fastlr.errors import InputError
 from fastlr.kernels import parsing
 from fastlr.parts import passthrough
+from fastlr.runtime import progress
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
 
@@ -87,7 +88,7 @@ class Pipe:
 
 
 class _Codec(NamedTuple):
-    open: Callable[[str], Any]
+    open: Callable[[IO[bytes]], Any]
     errors: tuple[type[Exception], ...] = ()
 
 
@@ -98,7 +99,7 @@ def _zstandard() -> _Codec:
         from backports import zstd
 
     any_window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
-    return _Codec(lambda path: zstd.open(path, options=any_window), (zstd.ZstdError,))
+    return _Codec(lambda file: zstd.open(file, options=any_window), (zstd.ZstdError,))
 
 
 _CODECS: dict[bytes, Callable[[], _Codec]] = {
@@ -163,6 +164,18 @@ class Source:
             return file.read(8)
 
     @property
+    def stamp(self) -> list[tuple[int, int]]:
+        """It changes when one of its files does."""
+        return [
+            (x.st_size, x.st_mtime_ns) for x in (os.stat(x.path) for x in self.members or [self])
+        ]
+
+    @property
+    def size(self) -> int:
+        """The bytes of its files, or 0 for a pipe."""
+        return 0 if self.pipe else sum(size for size, _ in self.stamp)
+
+    @property
     def is_blank(self) -> bool:
         if self.members or self.magic.strip():
             return False
@@ -197,17 +210,26 @@ class Source:
         if (pipe := self.pipe) is not None:
             whole_lines = pipe.start[: None if pipe.has_ended else pipe.start.rfind(b"\n") + 1]
             yield from [whole_lines or pipe.start] if self.peeks else pipe.chunks(size)
-        elif (codec := self._codec) is None:
-            with open(self.path, "rb") as file:
-                yield from self._own_bytes(file, size)
-        else:
-            damage: tuple[type[Exception], ...] = EOFError, OSError, *codec.errors
-            try:
-                with codec.open(self.path) as file:
-                    yield from iter(lambda: file.read(size), b"")
-            except damage as error:
-                message = f"{self.name}: the compressed data is cut or damaged ({error})"
-                raise InputError(message) from error
+            return
+        with open(self.path, "rb") as file:
+            codec, told = self._codec, 0
+            for chunk in (
+                self._inflated(file, codec, size) if codec else self._own_bytes(file, size)
+            ):
+                if not self.peeks:
+                    progress.advance(file.tell() - told)
+                    told = file.tell()
+                yield chunk
+
+    def _inflated(self, file: IO[bytes], codec: _Codec, size: int) -> Iterator[bytes]:
+        damage: tuple[type[Exception], ...] = EOFError, OSError, *codec.errors
+        try:
+            with codec.open(file) as inner:
+                yield from iter(lambda: inner.read(size), b"")
+        except damage as error:
+            raise InputError(
+                f"{self.name}: the compressed data is cut or damaged ({error})"
+            ) from error
 
     def _own_bytes(self, file: IO[bytes], size: int) -> Iterator[bytes]:
         """Yield its share of the file. Chunks end with a line where they can, to save a copy."""

@@ -55,10 +55,6 @@ def _shards(file: File, count: int) -> list[_Shard]:
     return [_Shard(source, layout, counts, turn, turns) for turn in range(turns)]
 
 
-def _size(source: Source) -> int:
-    return sum(os.path.getsize(file.path) for file in source.members or [source])
-
-
 def _plan(
     _: None, patterns: list[str], request: Request, slots: int
 ) -> tuple[list[_Shard], Description, Notes]:
@@ -66,12 +62,12 @@ def _plan(
     request = replace(request, notes=Notes())
     with _as_worker():
         sources = sources_of(patterns, request)
-        total = max(sum(map(_size, sources)), 1)
+        total = max(sum(source.size for source in sources), 1)
         wanted = slots * -(-total // (slots * _LARGEST_SHARD))
         shards: list[_Shard] = []
         descriptions = []
-        for file in open_files(sources, request, _PART_BYTES, 1):
-            shards += _shards(file, max(1, round(wanted * _size(file.source) / total)))
+        for file in open_files(sources, request, _PART_BYTES):
+            shards += _shards(file, max(1, round(wanted * file.source.size / total)))
             descriptions.append(file.description)
     lists = any(description.lists for description in descriptions)
     return shards, replace(descriptions[0], lists=lists), request.notes

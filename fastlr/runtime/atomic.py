@@ -3,10 +3,13 @@
 import contextlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+from fastlr.errors import InputError
 
 
 @contextlib.contextmanager
@@ -33,3 +36,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def writing_temporary(what: str) -> Iterator[None]:
+    """Turn a failure to write a temporary file into an error that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"cannot write {what} in {tempfile.tempdir or 'a temporary folder'}: {error.strerror}; "
+            "free some disk space or point TMPDIR to another disk"
+        ) from error

@@ -13,6 +13,7 @@ import psutil
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup versions 2 and 1
 _M_ARENA_MAX = -8
+_LEAST_DEFAULT = 1 << 28
 
 
 def _group_limits() -> Iterator[int]:
@@ -27,18 +28,23 @@ def _group_limits() -> Iterator[int]:
 
 @functools.cache
 def _machine_limit() -> int:
-    return min([psutil.virtual_memory().total, *_group_limits()])
+    """Half of all memory, and no more than is free. That is rounded down to a power of two, so
+    that one run gets the budget of the next."""
+    memory = psutil.virtual_memory()
+    free = max(1 << memory.available.bit_length() - 1, _LEAST_DEFAULT)
+    return min(free, min([memory.total, *_group_limits()]) // 2)
 
 
 def default_memory() -> int:
-    """Three quarters of what the machine, the container or `ulimit -v` allows."""
+    """A budget that leaves room for other programs, within what the container and `ulimit -v`
+    allow."""
     allowed = _machine_limit()
     with contextlib.suppress(ImportError):  # Windows has no such limit
         import resource
 
         if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
-            allowed = min(allowed, limit // 2)
-    return allowed * 3 // 4
+            allowed = min(allowed, limit * 3 // 8)
+    return allowed
 
 
 def share_one_heap() -> None:

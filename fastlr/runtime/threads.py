@@ -7,6 +7,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -24,10 +25,14 @@ _limiting = threading.Lock()
 def in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:
-    """`map`, in order. It reads `threads` items ahead."""
-    if threads == 1:
-        yield from map(function, items)
-        return
+    """`map`, in order. With one thread, it reads no item ahead."""
+    return map(function, items) if threads == 1 else ahead(function, items, threads)
+
+
+def ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """`map`, in order. While the caller has one result, `threads` others work on the next."""
     with ThreadPoolExecutor(threads) as pool:
         running: collections.deque[Future[Result]] = collections.deque()
         for item in items:
@@ -36,6 +41,54 @@ def in_threads(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+class _Ahead(Iterator[Item]):
+    """An iterator that a thread of its own runs, up to `room` items ahead."""
+
+    def __init__(self, items: Iterator[Item], room: int) -> None:
+        self._ready: queue.SimpleQueue[list[Item] | BaseException] = queue.SimpleQueue()
+        self._room, self._is_wanted = threading.Semaphore(room), True
+        self._thread = threading.Thread(target=self._run, args=(items,), daemon=True)
+        self._thread.start()
+
+    def _run(self, items: Iterator[Item]) -> None:
+        try:
+            while self._room.acquire() and self._is_wanted:
+                self._ready.put([next(items)])
+        except BaseException as end:  # StopIteration too
+            self._ready.put(end)
+
+    def __next__(self) -> Item:
+        if isinstance(found := self._ready.get(), BaseException):
+            raise found
+        self._room.release()
+        return found.pop()
+
+    def close(self) -> None:
+        self._is_wanted = False
+        self._room.release()
+        self._thread.join()
+
+
+def side_by_side(
+    iterators: Iterable[Iterator[Item]], threads: int, room: int
+) -> Iterator[Iterator[Item]]:
+    """The same iterators, to be used up in turn. The next `threads` of them run ahead, each by up
+    to `room` items. An error is raised when its turn comes."""
+    remaining, running = iter(iterators), collections.deque[_Ahead[Item]]()
+    try:
+        while True:
+            running += (
+                _Ahead(x, room) for x in itertools.islice(remaining, threads - len(running))
+            )
+            if not running:
+                return
+            yield running[0]
+            running.popleft().close()
+    finally:
+        for ahead in running:
+            ahead.close()
 
 
 def as_they_end(

@@ -7,12 +7,11 @@ averaged. It stops on the certificate.
 """
 
 import functools
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.data.dataset import Places, add_up
+from fastlr.data.dataset import OnDisk, Places, add_up
 from fastlr.data.validation import row_norms
 from fastlr.kernels import sdca_epoch
 from fastlr.kernels.simd import WIDTH, aligned_zeros, as_lanes
@@ -167,7 +166,7 @@ class Sdca(Solver):
             self._add_up_duals()
         if earlier["weights"].shape != self.weights.shape:
             self._rebuild_weights()
-        if earlier["cost"] == self.cost:
+        if earlier["cost"] == self.cost and not isinstance(self.problem.data, OnDisk):
             self._visit_new_rows()
         self.lagging_gaps[0] = _CONTINUED_GAP
 
@@ -179,10 +178,11 @@ class Sdca(Solver):
         """Sum the duals anew. Each change of C has rounded them, and a proof needs all digits."""
         context, blocks = self.problem.context, np.arange(self.problem.wave.blocks)
         self.dual_sums[...] = 0
-        for places, batch in self.problem.local_data.parts():
-            bare = replace(batch, indptr=np.zeros_like(batch.indptr))
+        for places, batch in self.problem.local_data.bare.parts():
             arguments = blocks, self.weights, None, self._duals(places)
-            self.dual_sums += passes.fun_grad(bare, context, *arguments, with_grad=False).dual_sums
+            self.dual_sums += passes.fun_grad(
+                batch.bare(), context, *arguments, with_grad=False
+            ).dual_sums
 
     def _rebuild_weights(self) -> None:
         wave, cost, threads = self.problem.context
@@ -193,7 +193,8 @@ class Sdca(Solver):
             sdca_epoch.rebuild.run(range(wave.blocks), *rows, *arrays, threads=threads, work=work)
 
     def _visit_new_rows(self) -> None:
-        """Visit the rows that the warm start lacked, which hold nearly all of the gap."""
+        """Visit the rows that the warm start lacked, which hold nearly all of the gap. On disk,
+        finding them would take as long as an epoch."""
         rng = epoch_rng(self.problem, self.problem.options.max_iter)
         for places, batch in self.problem.local_data.parts(rng):
             duals = self._duals(places)

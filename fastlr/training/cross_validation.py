@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,6 +54,10 @@ def numbered(part: P) -> P:
     return replace(part, keys=np.arange(len(part), dtype=np.uint32) + np.uint32(part.first_row))
 
 
+def _with_scrambled_keys(part: P) -> P:
+    return replace(part, keys=keys_of(part.row_keys))
+
+
 def groups_in(column: str, part: Part) -> np.ndarray:
     """Each row's group: the hash of its cell in a passthrough column, or 0 if that is empty."""
     assert part.columns is not None
@@ -70,9 +75,8 @@ class Folds:
     def trains_on(self, folds: np.ndarray, fold: int) -> np.ndarray:
         return folds < fold if self.ordered else folds != fold
 
-    def training_rows(self, part: P, fold: int) -> P:
-        rows = passthrough.without(part).take(self.trains_on(self.of_row[part.row_keys], fold))
-        return replace(rows, keys=keys_of(rows.row_keys))
+    def is_trained_on(self, fold: int, part: Part) -> np.ndarray:
+        return self.trains_on(self.of_row[part.row_keys], fold)
 
     def test_rows(self, part: P, fold: int) -> P:
         return passthrough.without(part).take(self.of_row[part.row_keys] == fold)
@@ -172,7 +176,8 @@ def each_fold(
     """Yield each fold's model, with the result of `measure` on each part of its test rows."""
     plan = replace(plan, is_for_a_fold=True)
     for fold in range(assigned.count):
-        rows = corpus.data.store(assigned.training_rows, fold)
+        rows = corpus.data.view(passthrough.without).where(partial(assigned.is_trained_on, fold))
+        rows = rows.view(_with_scrambled_keys)
         model = train(
             replace(corpus, data=rows), featuriser, plan, _for_fold(callbacks, fold, assigned.count)
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import Dataset
+from fastlr.data.dataset import Dataset, OnDisk
 from fastlr.data.vocabulary import Subset, occurring
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser
@@ -33,9 +33,32 @@ class Examples(Corpus):
         shape = featuriser.n_features, featuriser.dtype
         return Examples(data, corpus.classes, corpus.multilabel, *shape)
 
+    def _summary_of(self, data: Dataset[Batch]) -> Summary:
+        return Summary(*data.total(summarise, len(self.classes), data.threads))
+
+    @cached_property
+    def totals(self) -> Summary:
+        """A summary that may lack the sums of features, and so needs no pass over a cache."""
+        return self._summary_of(self.data.bare) if self.is_cached else self.summary
+
     @cached_property
     def summary(self) -> Summary:
-        return Summary(*self.data.total(summarise, len(self.classes), self.data.threads))
+        return self._summary_of(self.data)
+
+    def reweighted(self, data: Dataset[Batch]) -> "Examples":
+        """The same rows, with a few weights changed. On disk, that is not worth a new mean norm."""
+        examples = replace(self, data=data)
+        if self.is_cached:
+            like, totals = self.summary, examples.totals
+            norms = like.mean_norm * totals.total_weight
+            vars(examples)["summary"] = totals._replace(
+                nonzeros=like.nonzeros, pairs=like.pairs, weighted_norms=norms
+            )
+        return examples
+
+    @property
+    def is_cached(self) -> bool:
+        return isinstance(self.data, OnDisk)
 
     @property
     def table_bytes(self) -> int:
@@ -72,7 +95,7 @@ def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
         return examples
     if examples.multilabel:
         raise InputError("class_weight needs one label a row; sample_weight works with several")
-    factors = class_factors(class_weight, examples.classes, examples.summary.class_totals)
+    factors = class_factors(class_weight, examples.classes, examples.totals.class_totals)
     return replace(examples, data=examples.data.view(_weighted, factors))
 
 
@@ -95,11 +118,11 @@ def restricted(examples: Examples, ids: np.ndarray) -> Examples:
 
 def prepared(examples: Examples, options: Options) -> Examples:
     """Apply the class weights, and refuse rows that nothing can be learnt from."""
-    if examples.summary.total_weight > 0:
+    if examples.totals.total_weight > 0:
         examples = with_class_weights(examples, options.class_weight)
-    if examples.summary.total_weight == 0:
+    if examples.totals.total_weight == 0:
         raise InputError("all sample weights are zero: at least one must be above zero")
-    if not examples.multilabel and np.count_nonzero(examples.summary.class_totals) < 2:
-        only = examples.classes.tolist()[examples.summary.class_totals.argmax()]
+    if not examples.multilabel and np.count_nonzero(examples.totals.class_totals) < 2:
+        only = examples.classes.tolist()[examples.totals.class_totals.argmax()]
         raise InputError(f"training needs at least two classes, but has only one class: {only!r}")
     return examples

@@ -14,7 +14,9 @@ from fastlr.data.corpus import Corpus
 from fastlr.errors import DataWarning, warn_of
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
 from fastlr.runtime.memory import give_back_freed
+from fastlr.runtime.progress import stage
 from fastlr.spec.plan import Plan
 from fastlr.training.abstention import with_estimate
 from fastlr.training.callbacks import Callbacks
@@ -37,16 +39,17 @@ def train(
     plan = plan.with_text_defaults() if featuriser.makes_features else plan
 
     # Decide, on a sample.
-    featuriser = featuriser.decide(corpus, plan, say)
-    plan = flat_or_tree(corpus, featuriser, plan, say)
-    tuned = featuriser.tune(corpus, plan, loss := SampleLoss(corpus, plan, progress))
-    known_C = loss.C_of_all_rows if tuned is featuriser else None
+    with stage("choosing features"):
+        featuriser = featuriser.decide(corpus, plan, say)
+        plan = flat_or_tree(corpus, featuriser, plan, say)
+    featuriser = featuriser.tune(corpus, plan, loss := SampleLoss(corpus, plan, progress), say)
 
     # Featurise all rows, and choose their weighting and C.
-    featuriser, counts = _count(corpus, tuned, plan, earlier)
+    with stage("counting features"):
+        featuriser, counts, rows = _count(corpus, featuriser, plan, earlier)
     weightings = featuriser.weightings(plan, binary=corpus.binary)
-    weighting, trial = search(weightings, counts, plan, progress, known_C)
-    featuriser, examples = weighting.of_all_rows
+    weighting, trial = search(weightings, counts, plan, progress, loss.C_of_all_rows)
+    featuriser, examples = weighting.final
     _release(plan)
 
     # Fit.
@@ -56,7 +59,7 @@ def train(
     scorer, report = learner.fit(
         options, callbacks, earlier.scorer if earlier else trial.warm_start
     )
-    report = replace(report, options=plan.options, rows=counts.summary.rows, C=trial.C)
+    report = replace(report, options=plan.options, rows=counts.totals.rows, C=trial.C)
     report = replace(report, given_recipe=plan.recipe is not None)
     model = Model(
         scorer, corpus.classes, learner.decision(examples, options), featuriser, report=report
@@ -67,27 +70,33 @@ def train(
     model = held_out.calibrate(model) if held_out else model
     if plan.target_precision is not None:
         held_out = refit_on_folds(weighting, options, progress)
-    del counts, weighting, examples, learner  # naming reads the rows again, and needs the room
-    return with_estimate(_with_names(model, corpus, plan), held_out, plan)
+    del counts, weighting, examples, learner  # naming needs the room
+    with stage("naming features"):
+        model = _with_names(model, corpus, plan, rows)
+    return with_estimate(model, held_out, plan)
 
 
 def _count(
     corpus: Corpus, featuriser: Featuriser, plan: Plan, earlier: Model | None
-) -> tuple[Featuriser, Examples]:
-    """Learn the vocabulary, and turn all rows into counts of it."""
+) -> tuple[Featuriser, Examples, np.ndarray]:
+    """Learn the vocabulary, and turn all rows into counts of it. See `Counted`."""
     notes: Counter[str] = Counter()
     _release(plan)
-    featuriser, data = featuriser.fit_count(corpus.data, plan, notes)
+    featuriser, data, rows = featuriser.fit_count(corpus.data, notes)
     warn_of(notes)
     _release(plan)
     data = data.mixed()
     _release(plan)
     counts = Examples.of(corpus, data, featuriser)
     counts = replace(counts, needed=earlier.flat.used_features()) if earlier else counts
-    if featuriser.text_columns and not counts.summary.nonzeros:
+    if featuriser.text_columns and not any(data.each(_has_features)):
         message = "no text has a feature, so the model only knows how common each class is"
         warnings.warn(f"{message}: is the text column empty?", DataWarning, stacklevel=2)
-    return featuriser, prepared(counts, plan.options)
+    return featuriser, prepared(counts, plan.options), rows
+
+
+def _has_features(batch: Batch) -> bool:
+    return batch.nonzeros > 0
 
 
 def _release(plan: Plan) -> None:
@@ -95,11 +104,11 @@ def _release(plan: Plan) -> None:
         give_back_freed()
 
 
-def _with_names(model: Model, corpus: Corpus, plan: Plan) -> Model:
+def _with_names(model: Model, corpus: Corpus, plan: Plan, rows: np.ndarray) -> Model:
     """Add the names of the strongest features, which hashing has lost."""
     if plan.is_for_a_fold or not plan.text_defaults:
         return model
     ranked = model.strongest(max(_NAMES // len(model.classes), model.scorer.names_a_class))
     features = np.unique(np.concatenate([terms.features for terms in ranked]))
-    names = model.featuriser.training_names(corpus, features)
+    names = model.featuriser.training_names(corpus, features, rows[features])
     return replace(model, names=dict(zip(features.tolist(), names, strict=True)))

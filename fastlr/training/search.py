@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import in_memory
+from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.vocabulary import Frequencies
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.parts.batch import Batch
+from fastlr.runtime.progress import stage
 from fastlr.spec.options import Options
 from fastlr.spec.plan import WORTHWHILE, Plan
 from fastlr.training.calibration import HeldOut
@@ -37,27 +38,34 @@ class Weighting:
 
     featuriser: Featuriser
     counts: Examples
+    unseen: Fold | None = None  # the rows that the final factors do not learn from
 
     def _fitted(self, fold: Fold | None) -> Featuriser:
         counts, held_out = self.counts, fold.holds_out if fold else None
-        return self.featuriser.fit_factors(Frequencies(counts.data, len(counts.classes), held_out))
+        with stage("weighing features"):
+            frequencies = Frequencies(counts.data, len(counts.classes), held_out)
+            return self.featuriser.fit_factors(frequencies)
 
     def _examples(self, fitted: Featuriser) -> Examples:
         counts, data = self.counts, self.counts.data
-        if fitted.weighs:
-            counts = replace(counts, data=data.view(fitted.weigh_batch, data.threads))
-        return compacted(counts)
+        with stage("weighing features"):
+            if fitted.weighs:
+                threads = 1 if counts.is_cached else data.threads  # several parts are read at once
+                counts = replace(counts, data=data.view(fitted.weigh_batch, threads))
+            return compacted(counts)
 
     @cached_property
-    def of_all_rows(self) -> tuple[Featuriser, Examples]:
-        """The featuriser with its factors learnt from all rows, and the weighted examples."""
-        fitted = self._fitted(None)
+    def final(self) -> tuple[Featuriser, Examples]:
+        """The featuriser with its factors for the model, and the weighted examples."""
+        fitted = self._fitted(self.unseen)
         return fitted, self._examples(fitted)
 
     def without(self, fold: Fold) -> Examples:
         """All rows, weighted by factors that were learnt without the rows that `fold` holds out."""
+        if self.unseen and (fold.start, fold.share) == (self.unseen.start, self.unseen.share):
+            return self.final[1]
         fitted = self._fitted(fold)
-        return self.of_all_rows[1] if fitted is self.featuriser else self._examples(fitted)
+        return self.final[1] if fitted is self.featuriser else self._examples(fitted)
 
 
 @dataclass(frozen=True)
@@ -92,23 +100,32 @@ def search(
     learner = learner_for(options)
     calibrates = plan.text_defaults or learner.needs_calibration
 
-    def attempt(weighting: Weighting, options: Options) -> tuple[Weighting, Trial]:
-        folds = learner.folds(weighting.counts, options)
-        by_fold = weighting.featuriser.uses_labels or learner.leans_on_rare_features
-        splits = [(weighting.without(x) if by_fold else weighting.of_all_rows[1], x) for x in folds]
+    def attempt(
+        featuriser: Featuriser, rows: Examples, options: Options
+    ) -> tuple[Weighting, Trial]:
+        folds = learner.folds(rows, options)
+        by_fold = featuriser.uses_labels or learner.leans_on_rare_features
+        # So few of very many rows are held out that the model can keep the factors of its trial.
+        keeps = featuriser.uses_labels and rows is not sample and len(folds) == 1
+        weighting = Weighting(featuriser, rows, folds[0] if keeps else None)
+        splits = [(weighting.without(x) if by_fold else weighting.final[1], x) for x in folds]
         trial = _best_trial(splits, options, calibrates, progress)
         # A matrix starts afresh, so that C="auto" gives the very weights of the C that it finds.
-        can_go_on = plan.text_defaults and not by_fold
+        can_go_on = plan.text_defaults and (keeps or not by_fold)
         return weighting, trial if can_go_on else replace(trial, warm_start=None)
 
-    sample = row_sample(counts) if is_open else counts
-    attempts = (attempt(Weighting(featuriser, sample), options) for featuriser in featurisers)
+    with stage("drawing a sample"):
+        sample = row_sample(counts) if is_open else counts
+    attempts = (attempt(featuriser, sample, options) for featuriser in featurisers)
     best, trial = min(attempts, key=lambda pair: pair[1].loss)
     if sample is counts:
         return best, trial
-    best = Weighting(best.featuriser, counts)
+    if not calibrates:
+        return Weighting(best.featuriser, counts), trial
     # A fit of a sample is less sure than one of all rows, so its calibration would not carry over.
-    return attempt(best, replace(options, C=trial.C)) if calibrates else (best, trial)
+    featuriser, options = best.featuriser, replace(options, C=trial.C)
+    del best, trial
+    return attempt(featuriser, counts, options)
 
 
 def refit_on_folds(weighting: Weighting, options: Options, progress: Progress) -> HeldOut | None:
@@ -136,7 +153,8 @@ class SampleLoss:
     def __init__(self, corpus: Corpus, plan: Plan, progress: Progress) -> None:
         self._corpus, self._plan, self._progress = corpus, plan, progress
         self._C, self._folds = plan.options.C, list[Fold]()
-        self.C_of_all_rows: float | None = None  # under the first features, if the sample is all
+        self.C_of_all_rows: float | None = None  # if the sample is all, and the first features won
+        self._first = np.inf
 
     def __call__(self, batch: Batch) -> float:
         corpus = self._corpus
@@ -147,7 +165,11 @@ class SampleLoss:
         self._folds = self._folds or learner_for(options).folds(examples, options)
         trial = _best_trial([(examples, x) for x in self._folds], options, True, self._progress)
         self._C = trial.C
-        self.C_of_all_rows = trial.C if len(batch) == corpus.size[0] else None
+        if self._first == np.inf:
+            self._first = trial.loss
+            self.C_of_all_rows = trial.C if len(batch) == corpus.size[0] else None
+        elif trial.loss < self._first * (1 - WORTHWHILE):
+            self.C_of_all_rows = None
         return trial.loss
 
 
@@ -186,8 +208,15 @@ class _Path:
         split = self.learner.fewer_classes(self.examples, self._fold, options)
         return split and _Path(*split, options, self._calibrates, self._decision)
 
-    def judge(self, scorer: Scorer) -> list[HeldOut]:
+    @cached_property
+    def _judges(self) -> Dataset[Batch]:
+        """The examples or, from a cache, only the held-out ones."""
         data = self.examples.data
+        with stage("scoring held-out rows"):
+            return data.where(self._fold.holds_out).mixed() if self.examples.is_cached else data
+
+    def judge(self, scorer: Scorer) -> list[HeldOut]:
+        data = self._judges
         arguments = self.learner.held_out, scorer, self._decision, self._calibrates, data.threads
         return list(filter(None, data.each(_judged, self._fold, *arguments)))
 

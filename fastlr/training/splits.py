@@ -1,17 +1,18 @@
 """Folds and samples. A row's key decides where it goes, wherever the row is stored."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from fastlr.data.corpus import drawn
+from fastlr.data.survey import is_drawn
 from fastlr.parts.batch import Batch
 from fastlr.training.examples import Examples
 
 _KEYS = 1 << 32
 
-_ENOUGH_ROWS, _ROWS_A_CLASS = 250_000, 1000
-_LEAST_SHARE, _MOST_SHARE = 1 / 16, 1 / 4
+_ENOUGH_ROWS, _ROWS_A_CLASS = 100_000, 1000
+_MOST_SHARE = 1 / 5
 _HELD_OUT_SHARE, _MOST_FOLDS = 0.2, 5
 _ENOUGH_HELD_OUT = 10_000  # rows, over all folds
 _WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
@@ -51,12 +52,12 @@ class Fold:
 
     def side(self, examples: Examples, *, held: bool) -> Examples:
         """One side of the split. Rows of the other weigh 0 and are skipped: nothing is copied."""
-        return replace(examples, data=examples.data.view(self._side, held))
+        return examples.reweighted(examples.data.view(self._side, held))
 
 
 def anchors_of(examples: Examples) -> np.ndarray:
     """The key of one row of each class. It is never held out, so every fit sees the class."""
-    return np.min(list(examples.data.each(_smallest_keys, len(examples.classes))), axis=0)
+    return np.min(list(examples.data.bare.each(_smallest_keys, len(examples.classes))), axis=0)
 
 
 def folds(share: float, count: int, seed: int, anchors: np.ndarray | None) -> list[Fold]:
@@ -71,9 +72,11 @@ def plan_folds(
 
     Each holds out at most `most_rows`. A fit costs as much as `blocks` blocks of a flat model.
     """
-    rows, work = examples.summary.rows, max(examples.summary.nonzeros, 1) * blocks
+    rows = examples.totals.rows
     share = min(_HELD_OUT_SHARE, most_rows / rows)
-    count = min(round(_ENOUGH_HELD_OUT / (share * rows)), _WORK_FOR_FOLDS // work, _MOST_FOLDS)
+    count = min(round(_ENOUGH_HELD_OUT / (share * rows)), _MOST_FOLDS)
+    if count > 1:
+        count = min(count, _WORK_FOR_FOLDS // (max(examples.summary.nonzeros, 1) * blocks))
     return folds(share, max(count, 1), seed, anchors)
 
 
@@ -84,8 +87,8 @@ def row_sample(examples: Examples) -> Examples:
     Returns `examples` themselves if a sample would save little, or would lack a class.
     """
     enough = max(_ENOUGH_ROWS, _ROWS_A_CLASS * len(examples.classes))
-    if (share := max(enough / max(examples.summary.rows, 1), _LEAST_SHARE)) > _MOST_SHARE:
+    if (share := enough / max(examples.totals.rows, 1)) > _MOST_SHARE:
         return examples
-    sample = replace(examples, data=examples.data.store(drawn, share).mixed())
-    is_fair = ((sample.summary.class_totals > 0) == (examples.summary.class_totals > 0)).all()
+    sample = replace(examples, data=examples.data.where(partial(is_drawn, share)).mixed())
+    is_fair = ((sample.totals.class_totals > 0) == (examples.totals.class_totals > 0)).all()
     return sample if is_fair else examples

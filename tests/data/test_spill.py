@@ -15,24 +15,42 @@ decimals = st.builds(
 
 
 def round_trip(array):
-    packed, packing = pack(array)
-    packing.unpack(packed, out := np.empty_like(array))
+    """Returns the bytes that each number took."""
+    cuts = np.array([0, len(array) // 3, len(array)])
+    (pieces, packing), out = pack(array, cuts), np.empty_like(array)
+    for piece, start, stop in zip(pieces, cuts, cuts[1:], strict=False):
+        packing.unpack(
+            np.frombuffer(bytearray(piece.tobytes() + bytes(8)), np.uint8), out[start:stop]
+        )
     np.testing.assert_array_equal(out, array)
-    return packed.itemsize
+    return sum(piece.nbytes for piece in pieces) / max(len(array), 1)
 
 
 @given(
     st.lists(decimals | st.floats(allow_nan=False, allow_infinity=False, width=32)),
     st.integers(0, 300),
+    st.sampled_from([1.0, 1 / 3]),
     st.sampled_from([np.float32, np.float64]),
 )
-def test_packing_loses_nothing(numbers, ones, dtype):
-    round_trip(np.array([1.0] * ones + numbers, dtype))
+def test_packing_loses_nothing(numbers, copies, common, dtype):
+    round_trip(np.array([common] * copies + numbers, dtype))
 
 
 @pytest.mark.parametrize(
     ("numbers", "size"),
-    [([1.0, 3.0], 1), ([0.123456, -2.5], 4), ([1 / 3], 8), ([1e150], 8), ([65535], 2), ([-1], 4)],
+    [
+        ([1 / 3, 1 / 3], 0),
+        ([1.0, 3.0], 1),
+        ([0.123456, -2.5], 4),
+        ([1 / 3, 1], 8),
+        ([1e150, 1], 8),
+        ([0, 65535], 2),
+        ([0, -1], 4),
+        (np.int32([5, 2**24 - 1, 65536]), 3),
+        (np.int32([5, 2**24]), 4),
+        (np.float32([1 / 3, 1 / 7] * 50), 1),
+        (np.float32([1 / 3] * 6000 + [k / 7 for k in range(2000)]), pytest.approx(2, abs=0.01)),
+    ],
 )
 def test_packed_sizes(numbers, size):
     assert round_trip(np.array(numbers)) == size

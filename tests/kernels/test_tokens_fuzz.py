@@ -11,6 +11,7 @@ from fastlr import TextVectorizer
 from fastlr.featurisers import tokeniser
 from fastlr.featurisers.tokeniser import fold, kind_of
 from fastlr.parts.columns import Strings
+from fastlr.spec.arrays import Grams, offsets
 from fastlr.spec.recipe import Recipe
 
 MASK = 2**64 - 1
@@ -71,7 +72,9 @@ def test_tokens(text):
     assert tokeniser.tokenize(unicodedata.normalize("NFD", text)) == plain_tokens(text)
 
 
-@given(st.lists(texts, max_size=4), st.sampled_from([8, 4096, 2**24]))
+@given(
+    st.lists(texts | st.text("ab ", max_size=3000), max_size=4), st.sampled_from([8, 4096, 2**24])
+)
 def test_counts(documents, buckets):
     grams = Recipe(ngrams=3, char_ngrams=(2, 3), n_features=buckets).grams
     batch = tokeniser.count_ngrams(Strings.of(documents), grams)
@@ -81,6 +84,25 @@ def test_counts(documents, buckets):
             zip(batch.indices[entries].tolist(), batch.values[entries].tolist(), strict=True)
         )
         assert sorted(found) == sorted(plain_counts(text, buckets).items())
+
+
+ASCII = st.text(st.characters(max_codepoint=127), max_size=70) | st.text("aZ_9 .", max_size=140)
+MIXED = st.lists(ASCII | texts | st.integers(0, 200).map("w".__mul__), max_size=6).map("".join)
+
+
+@given(st.lists(MIXED, max_size=4))
+@example(
+    ["a" * 64, "b" * 63 + "é", "c" * 64 + "é", "." * 128, "👍\u200d!", "é" + " " * 90 + "\u0301a"]
+)
+def test_vectors_find_the_words_that_single_characters_do(documents):
+    """Beside character n-grams, the words come from the scalar tokeniser."""
+    words = Grams(3, 0, 0, 1 << 22, 1 << 23, 1 << 23)
+    both = words._replace(shortest=1, longest=1, buckets=1 << 24)
+    found, scalar = (tokeniser.count_ngrams(Strings.of(documents), x) for x in (words, both))
+    is_word = scalar.indices < words.buckets
+    assert found.indptr.tolist() == offsets(is_word)[scalar.indptr].tolist()
+    assert found.indices.tolist() == scalar.indices[is_word].tolist()
+    assert found.values.tolist() == scalar.values[is_word].tolist()
 
 
 def test_the_hash_is_pinned_because_saved_models_depend_on_it():

@@ -15,7 +15,7 @@ from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
-from fastlr.parts.passthrough import cells_of
+from fastlr.parts.passthrough import packed_cells
 from fastlr.parts.records import Records
 from fastlr.readers.opening import Files
 from fastlr.readers.request import Request
@@ -75,6 +75,7 @@ def test_runs_masks_and_joins(part):
     assert_rows(joined, [*range(500, 510), 7, 8])
 
 
+@pytest.mark.parametrize("part", ["batch"], indirect=True)
 def test_through_the_disk(part):
     data = gather([part.run(k, k + 100) for k in range(0, ROWS, 100)], 30_000, 1).mixed()
     deal = list(data.parts(np.random.default_rng(0)))
@@ -113,7 +114,8 @@ def test_a_column_of_a_file_goes_along_as_typed(kind, tmp_path):
 
     def ids():
         files = Files([Source(str(path), "rows")], Request(passthrough=("ID",)), 200, 1)
-        return [x for part in files for x in cells_of(COUNTER.transform(part), "ID")]
+        columns = (packed_cells(COUNTER.transform(part), "ID") for part in files)
+        return [cell for column in columns for cell in column.to_arrow().to_pylist()]
 
     if kind == "fasttext":
         with pytest.raises(InputError, match="no column 'ID'"):

@@ -115,7 +115,7 @@ def test_one_stray_cell_in_training_does_not_turn_the_column(cells, plain, stray
 
 
 def test_a_weight_is_read_as_the_first_rows_of_its_file_show(command, monkeypatch):
-    monkeypatch.setattr("fastlr.loading.plain_part_bytes", lambda memory, threads: 2000)
+    monkeypatch.setattr("fastlr.loading.plain_part_bytes", lambda memory: 2000)
     for name, weights in ("comma", ("0,5", "1,500")), ("point", ("0.5", "1.5")):
         rows = [f"yes\tsome text\t{weights[0]}\n"] * 300 + [f"no\tsome text\t{weights[1]}\n"] * 900
         Path("rows").write_text("label\ttext\tw\n" + "".join(rows))

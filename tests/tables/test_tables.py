@@ -286,7 +286,7 @@ def test_among_very_many_rows_a_value_needs_two(tmp_path, monkeypatch, elsewhere
 def test_a_checkpoint_and_the_way_of_very_many_rows(tmp_path, monkeypatch):
     monkeypatch.setattr("fastlr.training.splits._ENOUGH_ROWS", 100)
     monkeypatch.setattr("fastlr.training.splits._ROWS_A_CLASS", 100)
-    monkeypatch.setattr("fastlr.data.corpus._SAMPLED_ROWS", 500)
+    monkeypatch.setattr("fastlr.data.survey._SAMPLED_ROWS", 500)
     path, folder = files.write(tmp_path / "rows.csv", tickets(2000)), tmp_path / "saved"
     first, again = (fastlr.fit_files(path, all_columns=True, checkpoint=folder) for _ in range(2))
     assert list(folder.glob("wave-*"))

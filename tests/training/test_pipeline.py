@@ -41,10 +41,10 @@ def write(path, form, rows):
 @pytest.mark.parametrize("memory", [None, "1M"])
 @pytest.mark.parametrize("form", FORMS)
 def test_many_rows_choose_on_a_sample_and_are_calibrated(form, memory, command, monkeypatch):
-    monkeypatch.setattr("fastlr.training.splits._ENOUGH_ROWS", ROWS // 4)
+    monkeypatch.setattr("fastlr.training.splits._ENOUGH_ROWS", ROWS // 5)
     monkeypatch.setattr("fastlr.training.splits._ROWS_A_CLASS", 1)
     monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
-    monkeypatch.setattr("fastlr.data.corpus._SAMPLED_ROWS", ROWS // 4)
+    monkeypatch.setattr("fastlr.data.survey._SAMPLED_ROWS", ROWS // 4)
     trial, rows = search._trial, []
 
     def counted(paths, *arguments):
@@ -83,6 +83,6 @@ def test_a_union_is_its_members_side_by_side():
     records = table_records(frame, union.kinds)
     dense = [to_csr(x.transform(records)).toarray() * x.weight for x in union.members]
     assert [block.any() for block in dense] == [True] * 4
-    weighed = union.weigh_batch(union.count_batch(records))
+    weighed = union.weigh_batch(union.count_noting(records)[0])
     for batch in union.transform(records, Counter()), weighed:
         np.testing.assert_allclose(to_csr(batch).toarray(), np.hstack(dense), 1e-6)

@@ -1,5 +1,6 @@
-"""CSV and TSV. Arrow parses each block of lines that is plainly well formed. It would let a stray
-quote swallow rows and cannot name a line, so any other block goes to `delimited`."""
+"""CSV and TSV. A scanner takes each block of lines that has no quote, and Arrow one that is plainly
+well formed. Arrow would let a stray quote swallow rows and cannot name a line, so any other block
+goes to `delimited`."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from fastlr.kernels import parsing
 from fastlr.parts.columns import Strings, arrow_scalar
-from fastlr.readers import chunks, delimited
+from fastlr.readers import chunks, delimited, scanning
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.delimited import ESCAPE_HINT, Dialect, Row
 from fastlr.readers.formats import lines
@@ -71,6 +72,7 @@ class _Plain:
     block: Block
     size: int  # of its text that they take
     quoted_spaces: int = 0  # fields that start with a quote and a space
+    has_quotes: bool = True
 
 
 def _plain_rows(block: Block, dialect: Dialect) -> _Plain | None:
@@ -80,7 +82,7 @@ def _plain_rows(block: Block, dialect: Dialect) -> _Plain | None:
     if escape and escape.encode() in text:
         return None
     if not quote or quote.encode() not in text:
-        return _Plain(block, len(text))
+        return _Plain(block, len(text), has_quotes=False)
     views = np.frombuffer(text, np.uint8), np.frombuffer(text, np.uint64, len(text) // 8)
     size, quoted_spaces = parsing.survey(*views, ord(delimiter), ord(quote))
     return _Plain(block, size, quoted_spaces) if size > 0 else None
@@ -104,6 +106,10 @@ class _Parser:
         return self._chunk(found)
 
     def _parsed(self, plain: _Plain, width: int, columns: list[int]) -> dict[int, Any]:
+        if not plain.has_quotes:
+            found = scanning.csv_columns(plain.block.text, self.dialect.delimiter, width, columns)
+            if found is not None:
+                return dict(zip(columns, found, strict=True))
         import pyarrow as pa
         from pyarrow import csv
 

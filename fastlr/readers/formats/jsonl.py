@@ -1,8 +1,8 @@
 """JSON Lines, and JSON: an array of objects, or objects one after another on any number of lines.
 
-Arrow parses each block of JSON Lines whose wanted keys are all there, with the types that the first
-rows have. Python parses any other, and names the line of an error. A key may be spelled in another
-letter case from row to row.
+A scanner, or else Arrow, parses each block of JSON Lines whose wanted keys are all there, with the
+types that the first rows have. Python parses any other, and names the line of an error. A key may
+be spelled in another letter case from row to row.
 """
 
 import codecs
@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from fastlr.parts.columns import Decimal, normal
-from fastlr.readers import chunks
+from fastlr.readers import chunks, scanning
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
@@ -128,6 +128,9 @@ def _schema(reading: Reading) -> Any:
 
 def _by_arrow(block: Block, reading: Reading, schema: Any) -> dict[int, Any] | None:
     import pyarrow as pa
+
+    if (columns := scanning.json_columns(block.text, schema)) is not None:
+        return dict(zip(reading.columns, columns, strict=True))
     from pyarrow import json
 
     try:

@@ -2,11 +2,14 @@
 
 import functools
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from fastlr.errors import InputError
-from fastlr.readers import chunks
+from fastlr.parts.columns import arrow_scalar, mask_of
+from fastlr.readers import chunks, scanning
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import FASTTEXT_LABEL
@@ -15,6 +18,7 @@ from fastlr.readers.source import Block, Source
 from fastlr.spec.layout import Layout
 
 _JOINED_LABELS = re.compile(r"[,;|]?__label__", re.IGNORECASE)
+_PLAIN_LABEL = re.compile(r"[^\s,;]+")
 _MARKED = re.compile(r"[,;]|__label__", re.IGNORECASE)
 
 
@@ -24,7 +28,31 @@ def _labels_in(word: str) -> list[str]:
     return [name.rstrip(",;") or name for name in names]
 
 
+def _scanned(source: Source, block: Block, labels: Any, texts: Any) -> Chunk:
+    lines = range(block.first_line, block.first_line + len(texts))
+    return Chunk({0: labels, 1: texts}, lambda: lines, source.error)
+
+
+def _plain_fasttext(reading: Reading, block: Block) -> tuple[Any, Any] | None:
+    """The labels and texts, if each line starts with its labels and none needs a remark."""
+    import pyarrow.compute as pc
+
+    if BOM_UTF8 in block.text or (found := scanning.fasttext_columns(block.text)) is None:
+        return None
+    (lists, texts), counts = found, pc.min_max(found[0].value_lengths()).as_py()
+    if not all(map(_PLAIN_LABEL.fullmatch, lists.flatten().unique().to_pylist())):
+        return None
+    if counts["min"] == 0:
+        return (lists, texts) if counts["max"] == 0 and not reading.labels else None
+    return lists if counts["max"] > 1 else lists.flatten(), pc.utf8_ltrim_whitespace(texts)
+
+
 def _fasttext_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
+    found = _plain_fasttext(reading, block) if len(block.text) >= chunks.SMALL else None
+    return _scanned(source, block, *found) if found else _any_fasttext(source, reading, block)
+
+
+def _any_fasttext(source: Source, reading: Reading, block: Block) -> Chunk:
     rows, notes = [], Notes()
     for number, line in enumerate(source.lines(block), block.first_line):
         if reading.labels and line.isspace():
@@ -49,6 +77,16 @@ def _fasttext_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
 
 
 def _lines_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
+    if len(block.text) >= chunks.SMALL and (found := scanning.lines(block.text)):
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        texts = found.gathered().to_arrow()
+        is_blank = mask_of(pc.utf8_is_space(texts)) | (found.starts == found.stops)
+        if not (reading.labels and is_blank.any()):
+            return _scanned(
+                source, block, pa.repeat(arrow_scalar(source.label or ""), len(texts)), texts
+            )
     lines = enumerate(source.lines(block), block.first_line)
     kept = (pair for pair in lines if not (reading.labels and pair[1].isspace()))
     rows = [(number, (source.label, line.rstrip("\r\n"))) for number, line in kept]

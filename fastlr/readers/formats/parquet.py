@@ -13,6 +13,7 @@ from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample
 from fastlr.readers.source import SAMPLED_ROWS, Source
+from fastlr.runtime import progress
 from fastlr.spec.layout import Layout
 
 _BUFFER = _DICTIONARY_PAGE = 1 << 20
@@ -76,7 +77,7 @@ class _File:
         names, first = [sample.titles[k] for k in reading.columns], 0
         if twice := [name for name in names if sample.titles[: sample.width].count(name) > 1]:
             raise InputError(f"{self.source.name}: two columns are called {twice[0]!r}; rename one")
-        schema = self.metadata.schema
+        schema, bytes_a_row = self.metadata.schema, self.source.size / self.metadata.num_rows
         leaves = [k for k in range(len(schema)) if schema.column(k).path.split(".")[0] in names]
 
         @functools.cache
@@ -99,10 +100,12 @@ class _File:
             if rows <= at_once:
                 yield functools.partial(whole, number, first)
                 first += rows
+                progress.advance(rows * bytes_a_row)
                 continue
             for batch in self.batches(names, at_once, [number]):
                 yield chunks.done(self._chunk(batch, first, reading))
                 first += batch.num_rows
+                progress.advance(batch.num_rows * bytes_a_row)
 
 
 def open_parquet(source: Source, layout: Layout, request: Request) -> TableReader:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.data.corpus import lots
+from fastlr.data.survey import lots
 from fastlr.kernels import kmeans
 from fastlr.kernels.kmeans import Profiles
 from fastlr.model.scorers.tree import TreeShape

@@ -16,7 +16,7 @@ class Letters(Featuriser):
 
     n_features = property(lambda self: len(self.alphabet))
 
-    def tune(self, corpus, plan, loss):
+    def tune(self, corpus, plan, loss, say):
         def loss_of(letters):
             return loss(letters.transform(corpus.sample))
 

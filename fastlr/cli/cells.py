@@ -1,0 +1,246 @@
+"""Columns of results, and how each is spelt in JSON, in CSV and in Arrow.
+
+They hold no Python object for each row. What users typed stays text.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastlr.cli.console import CONTROL, printable
+from fastlr.data.spans import Spans, joined
+from fastlr.errors import InputError
+from fastlr.kernels import printing
+from fastlr.parts import passthrough
+from fastlr.parts.columns import Strings, arrow_array, arrow_scalar, mask_of
+from fastlr.parts.passthrough import TYPED, Json
+
+_LONGEST_FLOAT = 24
+_FORMULA = r"^([\s\pZ\x0b\x1c-\x1f\x85]*[=+\-@]|[\t\r])"
+_NUMBER = r"^[-+]?(\p{Nd}+\.?\p{Nd}*|\.\p{Nd}+)([eE][-+]?\p{Nd}+)?$"
+_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
+
+
+def as_json(value: Any) -> str:
+    return printable(value if isinstance(value, Json) else _ENCODER.encode(value))
+
+
+def _spans(strings: Sequence[str]) -> Spans:
+    return Spans.of(Strings.of(strings))
+
+
+def _matching(strings: Spans, pattern: str) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    return mask_of(pc.match_substring_regex(strings.gathered().to_arrow(), pattern))
+
+
+def _replaced(strings: Spans, replacements: dict[str, str]) -> Spans:
+    import pyarrow.compute as pc
+
+    array = strings.gathered().to_arrow()
+    for old, new in replacements.items():
+        array = pc.replace_substring(array, old, new)
+    return Spans.of(Strings.from_arrow(array))
+
+
+def _wrapped(strings: Spans, before: str, after: str = "") -> Spans:
+    return joined([before, strings, after], len(strings.starts))
+
+
+def in_a_sheet(strings: Spans, delimiter: str) -> Spans:
+    """Quote the cells that need it. One that a spreadsheet would run as a formula gets an
+    apostrophe first."""
+    if (risky := _matching(strings, _FORMULA)).any():
+        risky &= ~_matching(strings, _NUMBER)
+        strings = strings.with_rows(risky, _wrapped(strings.take(risky), "'"))
+    special = _matching(strings, f'["\r\n{delimiter}]')
+    quoted = _wrapped(_replaced(strings.take(special), {'"': '""'}), '"', '"')
+    return strings.with_rows(special, quoted)
+
+
+class Column(ABC):
+    @abstractmethod
+    def json(self) -> Spans: ...
+
+    @abstractmethod
+    def text(self) -> Spans:
+        """The cells as plain text. A missing one is empty."""
+
+    def csv(self, delimiter: str) -> Spans:
+        return in_a_sheet(self.text(), delimiter)
+
+    @abstractmethod
+    def arrow(self, kind: Any) -> Any:
+        """An Arrow array. `kind` is the type that its earlier rows had, or None."""
+
+
+@dataclass(frozen=True)
+class Numbers(Column):
+    values: np.ndarray  # NaN where there is none
+
+    def _written(self, missing: str) -> Spans:
+        values, rows = np.ascontiguousarray(self.values, np.float64), len(self.values)
+        out, lengths = np.empty((rows, _LONGEST_FLOAT), np.uint8), np.zeros(rows, np.int64)
+        printing.write_floats(values, out, lengths)
+        starts = np.arange(rows) * _LONGEST_FLOAT
+        written, is_finite = Spans(out.ravel(), starts, starts + lengths), np.isfinite(values)
+        if lengths.all():
+            return written
+        hard = (lengths == 0) & is_finite
+        written = written.with_rows(hard, _spans(list(map(repr, values[hard].tolist()))))
+        return written.with_rows(~is_finite, _spans([missing]))
+
+    def json(self) -> Spans:
+        return self._written("null")
+
+    def text(self) -> Spans:
+        return self._written("")
+
+    def csv(self, delimiter: str) -> Spans:
+        return self.text()
+
+    def arrow(self, kind: Any) -> Any:
+        return arrow_array(self.values.astype(np.float64), ~np.isnan(self.values))
+
+
+class Classes:
+    """A model's labels, each spelt once. After them comes the one for no label."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self._labels, self._in_sheets = labels, dict[str, Spans]()
+
+    @cached_property
+    def json(self) -> Spans:
+        return _spans(list(map(as_json, [*self._labels, None])))
+
+    @cached_property
+    def text(self) -> Spans:
+        return _spans([*map(str, self._labels), ""])
+
+    def csv(self, delimiter: str) -> Spans:
+        if delimiter not in self._in_sheets:
+            self._in_sheets[delimiter] = in_a_sheet(self.text, delimiter)
+        return self._in_sheets[delimiter]
+
+    @cached_property
+    def arrow(self) -> Any:
+        if all(type(label) is int and abs(label) < 2**63 for label in self._labels):
+            return arrow_array(np.array(self._labels, np.int64))
+        return self.text.gathered().to_arrow().cast("string")
+
+
+@dataclass(frozen=True)
+class Answers(Column):
+    classes: Classes
+    ids: np.ndarray  # −1 where there is none
+
+    def json(self) -> Spans:
+        return self.classes.json.take(self.ids)
+
+    def text(self) -> Spans:
+        return self.classes.text.take(self.ids)
+
+    def csv(self, delimiter: str) -> Spans:
+        return self.classes.csv(delimiter).take(self.ids)
+
+    def arrow(self, kind: Any) -> Any:
+        return self.classes.arrow.take(arrow_array(self.ids, self.ids >= 0))
+
+
+@dataclass(frozen=True)
+class Lists(Column):
+    items: Column
+    indptr: np.ndarray
+    separator: str  # within a cell of CSV
+
+    def json(self) -> Spans:
+        return _wrapped(self.items.json().listed(self.indptr, ", "), "[", "]")
+
+    def text(self) -> Spans:
+        items = self.items.text()
+        is_there = items.stops > items.starts
+        return items.take(is_there).listed(
+            np.append(0, is_there.cumsum())[self.indptr], self.separator
+        )
+
+    def arrow(self, kind: Any) -> Any:
+        import pyarrow as pa
+
+        ends = arrow_array(self.indptr.astype(np.int32))
+        return pa.ListArray.from_arrays(ends, self.items.arrow(None))
+
+
+@dataclass(frozen=True)
+class Kept(Column):
+    """Cells of any type, each as `passthrough.packed` gives it."""
+
+    name: str
+    cells: Strings
+
+    @staticmethod
+    def of(name: str, values: Sequence[Any]) -> "Kept":
+        return Kept(name, Strings.of(list(map(passthrough.packed, values))))
+
+    @cached_property
+    def _is_typed(self) -> np.ndarray:
+        return self.cells.first_bytes == ord(TYPED)
+
+    @property
+    def _bare(self) -> Spans:
+        return Spans(
+            self.cells.utf8, self.cells.indptr[:-1] + self._is_typed, self.cells.indptr[1:]
+        )
+
+    def _values(self, rows: np.ndarray) -> list[Any]:
+        return [passthrough.unpacked(self.cells.text(row)) for row in np.flatnonzero(rows).tolist()]
+
+    def json(self) -> Spans:
+        plain = _wrapped(_replaced(self._bare.take(~self._is_typed), _ESCAPES), '"', '"')
+        cells = self._bare.with_rows(~self._is_typed, plain)
+        rare = _matching(cells, CONTROL)
+        return cells.with_rows(rare, _spans(list(map(as_json, self._values(rare)))))
+
+    def text(self) -> Spans:
+        firsts = self._bare.gathered().first_bytes * self._is_typed
+        cells, is_string = (
+            self._bare.with_rows(firsts == ord("n"), _spans([""])),
+            firsts == ord('"'),
+        )
+        return cells.with_rows(is_string, _spans(self._values(is_string)))
+
+    def arrow(self, kind: Any) -> Any:
+        """With no `kind`, cells of one type keep it, and a mix becomes text."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        strings = self.text().gathered().to_arrow()
+        is_null = pc.equal(self.cells.to_arrow(), arrow_scalar(passthrough.packed(None)))
+        strings = pc.if_else(is_null, pa.nulls(len(strings), strings.type), strings).cast("string")
+        if kind == pa.string() or (kind is None and not self._is_typed.all()):
+            return strings
+        try:
+            return self._typed(kind)
+        except (pa.ArrowException, OverflowError) as error:
+            if kind is None:
+                return strings
+            problem = f"the column {self.name!r} starts as {kind}, but has other values later"
+            raise InputError(f"{problem}; write JSON Lines or CSV instead") from error
+
+    def _typed(self, kind: Any) -> Any:
+        import pyarrow as pa
+
+        array = pa.array(json.loads(b"[%b]" % self._listed.tobytes()), kind)
+        if array.type == pa.null() or "struct" in str(array.type):
+            raise pa.ArrowInvalid
+        return array
+
+    @property
+    def _listed(self) -> np.ndarray:
+        return self.json().listed(np.array([0, self.cells.rows]), ",").gathered().utf8
