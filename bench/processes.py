@@ -7,11 +7,23 @@ import sys
 
 FASTLR = [sys.executable, "-m", "fastlr"]
 
-# A child inherits its parent's peak, so a small go-between starts it.
+# A child inherits its parent's peak, so a small go-between starts it. That also adds up the sizes of
+# the child's files that have no name.
 _MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+import os, resource, subprocess, sys, threading, time
+child, cache = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL), 0
+def watch():
+    global cache
+    while not time.sleep(0.2):
+        try:
+            files = [os.stat(entry) for entry in os.scandir(f"/proc/{child.pid}/fd")]
+            cache = max(cache, sum(file.st_size for file in files if not file.st_nlink))
+        except OSError:
+            pass
+threading.Thread(target=watch, daemon=True).start()
+child.wait()
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, cache)
+sys.exit(child.returncode)
 """
 
 
@@ -20,9 +32,14 @@ def output(*arguments, **environment):
     return subprocess.check_output(command, env={**os.environ, **environment}, text=True)
 
 
+def peak_and_cache(*arguments):
+    """Train. Returns the peak resident memory in MiB, and the bytes of the cache."""
+    found = output(sys.executable, "-S", "-c", _MEASURE, *FASTLR, "train", "-q", *arguments)
+    return tuple(map(float, found.split()))
+
+
 def train(*arguments):
-    """Returns the peak resident memory in MiB."""
-    return float(output(sys.executable, "-S", "-c", _MEASURE, *FASTLR, "train", "-q", *arguments))
+    return peak_and_cache(*arguments)[0]
 
 
 def report(command, *arguments):

@@ -80,7 +80,7 @@ def test_out_of_core(race, tmp_path):
     )
     race.against(
         "ten times the rows",
-        1 / 12,
+        1 / 11,
         "a tenth of them",
         lambda: processes.train(tenth, "-o", other, "--memory", "256M"),
         is_proven,
@@ -191,7 +191,7 @@ def test_vowpal_wabbit(race, tmp_path):
     seconds, loss = min((at, loss) for run in runs for loss, at in run if loss <= goal)
     race.against(
         "out of core, on defaults",
-        3,
+        4,
         f"Vowpal Wabbit; log loss {ours:.4f} against {loss:.4f}, and its best is {best:.4f}",
         Timed(seconds, loss),
         lambda _, theirs: max(ours, theirs) <= goal,

@@ -43,7 +43,7 @@ def test_text_to_counts(race, name):
     race.ours(lambda: ours.transform(documents))
     race.against(
         "text to counts",
-        20,
+        50,
         "HashingVectorizer",
         lambda: peer.transform(documents),
         lambda ours, theirs: ours.sum() >= theirs.sum(),  # it drops punctuation and single letters

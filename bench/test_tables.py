@@ -102,7 +102,8 @@ def test_a_click_log(race, tmp_path, passes=3):
         pytest.skip("vowpalwabbit is not installed")
     train, held = click_files(CLICKS, range(2, 2 + CLICKS // AT_ONCE)), click_files("held", [1])
     model = tmp_path / "model"
-    peak = race.ours(lambda: processes.train(train[0], "-o", model, "--memory", "1G"), 1, 0)
+    flags = "-o", model, "--memory", "1G"
+    peak, cache = race.ours(lambda: processes.peak_and_cache(train[0], *flags), 1, 0)
     ours = processes.calibrated_loss(race, model, held[0])
 
     def run(flags):
@@ -121,7 +122,11 @@ def test_a_click_log(race, tmp_path, passes=3):
     best = min(results)[0]
     seconds = min(at for loss, at in results if loss <= best * 1.001)
     race.note("Vowpal Wabbit's passes", ", ".join(f"{x:.4f} at {at:.0f} s" for x, at in results))
-    race.note("click log", f"peak {peak:.0f} MiB, model {model.stat().st_size / 1e6:.0f} MB")
+    race.note(
+        "click log",
+        f"peak {peak:.0f} MiB, cache {cache / 1e9:.2f} GB, model {model.stat().st_size / 1e6:.0f} MB",
+    )
+    assert cache <= 250 * CLICKS and processes.report("info", model)["gap"] <= 1e-4
     assert peak * 2**20 <= 2**30 + 400e6 + model.stat().st_size
     peer = f"Vowpal Wabbit; log loss {ours:.4f} against {best:.4f}"
-    race.against("click log", 3, peer, Timed(seconds, best), lambda *both: ours <= best * 1.001)
+    race.against("click log", 2, peer, Timed(seconds, best), lambda *both: ours <= best * 1.001)

@@ -1,14 +1,21 @@
-"""`fastlr train` on raw text with no options: accuracy, time, memory and size."""
+"""The command on raw text with no options: accuracy, time, memory and size."""
 
+import functools
 import importlib.util
+import json
+import math
+import os
 
 import fasttext_peer
+import numpy as np
 import processes
+import pyarrow as pa
+import pyarrow.json
 import pytest
 import tuning
 from sklearn.pipeline import make_pipeline
-from timing import best_time
-from workloads import case, text_file, texts
+from timing import SLOW_ROUNDS, best_time
+from workloads import LARGE_ROWS, LARGE_TEXT, case, large_text, text_file, texts
 
 import fastlr
 from fastlr.features import ClassFrequencies
@@ -22,21 +29,31 @@ FLOORS = {
     "zh_shopping": ("accuracy", 93.0),
     "nsmc": ("accuracy", 90.2),
     "reddit100": ("accuracy", 79.8),
+    "languages": ("accuracy", 97.2),
     "reuters": ("micro_f1", 86.3),
     "cooking": ("precision_at_1", 65.0),
 }
 
 
-def race_fasttext(race, name, accuracy):
+TARGETS = {"imdb": 3, "reddit100": 5, "languages": 1.5, LARGE_TEXT: 3}  # times fastText's speed
+LARGE_LOSS = 0.6360  # with character 2-5-grams, which are left out for their cost
+SCORED_BYTES = 500e6
+
+
+def fasttext_settings(name):
     if importlib.util.find_spec("fasttext") is None:
         pytest.skip("fasttext is not installed")
-    rate, epochs = tuning.settings(name)
+    return tuning.settings(name)
+
+
+def race_fasttext(race, name, accuracy):
+    rate, epochs = fasttext_settings(name)
     timed = best_time(lambda: fasttext_peer.run(name, rate, epochs))
     theirs, cleared = timed.result
     peer = f"fastText, {epochs} epochs at {rate}{', memory cleared' * cleared}"
     peer += f"; accuracy {accuracy:.2%} against {theirs:.2%}"
     equal = accuracy >= theirs - fasttext_peer.SAME_ACCURACY
-    race.against("fastlr train on text", 8, peer, timed, lambda *results: equal)
+    race.against(f"fastlr train on {name}", TARGETS[name], peer, timed, lambda *results: equal)
 
 
 @pytest.mark.parametrize("name", [case(name, quick=name == "imdb") for name in FLOORS])
@@ -57,6 +74,61 @@ def test_no_options(race, name, tmp_path):
     assert report["calibration_error"] < 0.03
     if raced:
         race_fasttext(race, name, report[metric])
+
+
+def test_large_text(race, tmp_path):
+    path, model = text_file(LARGE_TEXT, "train"), tmp_path / "model"
+    flags = "-o", model, "--memory", "2G"
+    peak, cache = race.ours(lambda: processes.peak_and_cache(path, *flags), SLOW_ROUNDS, 0)
+    report = processes.report("evaluate", model, text_file(LARGE_TEXT, "test"), "-q")
+    race.note(
+        "large text",
+        f"log loss {report['log_loss']:.4f} (at most {1.02 * LARGE_LOSS:.4f}), peak {peak:.0f} MiB, "
+        f"cache {cache / path.stat().st_size:.2f} times the file (at most 2)",
+    )
+    assert report["log_loss"] <= 1.02 * LARGE_LOSS
+    assert cache <= 2 * path.stat().st_size
+    race_fasttext(race, LARGE_TEXT, report["accuracy"])
+    tenth = large_text("train", LARGE_ROWS["train"] // 10)
+    race.against(
+        "ten times the texts",
+        1 / 11,
+        "a tenth of them",
+        lambda: processes.train(tenth, *flags),
+        lambda *_: processes.report("info", model)["gap"] <= 1e-4,
+    )
+
+
+@pytest.mark.parametrize("name", [LARGE_TEXT, "imdb"])
+def test_scoring(race, name, tmp_path):
+    """Copies of the test split, from file to file. fastText has a share of them for each core."""
+    model, theirs, out = tmp_path / "model", tmp_path / "fasttext.bin", tmp_path / "out.jsonl"
+    fasttext_peer.train(name, *fasttext_settings(name), theirs)
+    processes.train(text_file(name, "train"), "-o", model, "--memory", "2G")
+    documents, labels = texts(name, "test")
+    rows = ({"text": a, "label": b} for a, b in zip(documents, labels, strict=True))
+    lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+    cores = os.cpu_count()
+    each = math.ceil(SCORED_BYTES / len(lines) / cores)
+    (path := tmp_path / "rows.jsonl").write_bytes(lines * each * cores)
+    (share := tmp_path / "share").write_bytes(
+        fasttext_peer.prepared(name, "test").read_bytes() * each
+    )
+
+    race.ours(lambda: processes.output(*processes.FASTLR, "predict", model, path, "-o", out), 3)
+    answers = pa.json.read_json(out)["label"].to_numpy().reshape(-1, len(labels))
+    accuracy = (answers == np.array(labels)).mean()
+    race.against(
+        f"scoring {name}",
+        4,
+        f"fastText; {path.stat().st_size / 1e6:.0f} MB",
+        lambda: fasttext_peer.accuracy(theirs, *[share] * cores),
+        lambda _, found: accuracy >= found - fasttext_peer.SAME_ACCURACY,
+    )
+    report = functools.partial(processes.report, "evaluate", model, path)
+    race.note("evaluate on the same rows", f"{best_time(report).seconds:.2f} s")
+    for file in path, share, theirs, out:
+        file.unlink()
 
 
 @pytest.mark.parametrize("name", ["imdb", "banking77"])

@@ -25,6 +25,7 @@ from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
 from fastlr.runtime import progress
+from fastlr.runtime.memory import reuse_freed
 from fastlr.spec.arrays import Rows
 from fastlr.spec.layout import Layout
 from fastlr.spec.plan import settings_of
@@ -44,6 +45,7 @@ def load_model(flags: Flags) -> Model:
 @contextlib.contextmanager
 def _scoring(flags: Flags, *, quiet: bool = False) -> Iterator[Layout]:
     """Show the progress, and yield the layout that the flags give."""
+    reuse_freed()
     if not flags["quiet"]:
         announce_compilation()
     with progress_bar(quiet=quiet or flags["quiet"]), progress.stage("scoring"):

@@ -20,7 +20,7 @@ from fastlr.model import storage
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.part import Part
-from fastlr.runtime.memory import share_one_heap
+from fastlr.runtime.memory import reuse_freed, share_one_heap
 from fastlr.spec.plan import Plan, make_plan, settings_of
 from fastlr.spec.recipe import Recipe
 from fastlr.training import audit, cross_validation
@@ -60,6 +60,7 @@ def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Pla
     plan = make_plan(settings)
     if flags.get("output") is not None:
         check_output(flags["output"], [] if flags["scheduler"] else flags["data"])
+    reuse_freed()
     if plan.memory:
         share_one_heap()
     if not quiet:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.data.dataset import Dataset
-from fastlr.data.survey import Survey
+from fastlr.data.survey import sample_share
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.labels import composed, label_text
 from fastlr.parts.part import P
@@ -42,14 +42,14 @@ class Corpus:
         """The numbers of rows and of bytes."""
         return self.data.size()
 
-    @cached_property
-    def survey(self) -> Survey:
-        return self.data.survey()
-
     @property
+    def sample_share(self) -> float:
+        return sample_share(*self.size)
+
+    @cached_property
     def sample(self) -> Any:
         """`Records` from all over the data, as one part in this process; or all of them."""
-        return self.survey.sample
+        return self.data.survey(draws=True).sample
 
 
 def sort_classes(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +146,7 @@ def number_classes(data: Dataset[Any], *, lists: bool, hint: str = "") -> Corpus
         )
     if unlabelled and not multilabel:
         warnings.warn(f"skipped {unlabelled:,} rows with no label", DataWarning, stacklevel=2)
-        data = data.where(_is_labelled)
+        data = data.where(_is_labelled).surveyed()
     check_class_count(len(names), rows, multilabel=multilabel)
     has_text = any(isinstance(name, str) for name in names)
     classes, numbers = sort_classes(

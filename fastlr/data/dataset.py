@@ -109,9 +109,13 @@ class Dataset(ABC, Generic[P]):
     def where(self, wanted: RowFilter) -> "Dataset[P]":
         return self.store(_taken, wanted)
 
-    def survey(self) -> Survey:
-        """The sums and the sample of `Records`."""
-        return Survey.joined(self.each(Survey.of, sample_share(*self.size())))
+    def survey(self, *, draws: bool) -> Survey:
+        """The sums of `Records` and, if it `draws`, their sample."""
+        return Survey.joined(self.each(Survey.of, sample_share(*self.size()) if draws else 0))
+
+    def surveyed(self) -> "Dataset[P]":
+        """The same rows, with their size, survey and label counts at hand."""
+        return self
 
     def label_counts(self) -> LabelCounts:
         return LabelCounts.joined(self.bare.each(LabelCounts.of))
@@ -139,8 +143,8 @@ class LocalDataset(Dataset[P]):
     def bare(self) -> "LocalDataset[P]":
         return self
 
-    def numbered_rows(self, numbers: np.ndarray) -> Dataset[P]:
-        """The rows with these sorted numbers, in memory. Nothing past the last of them is read."""
+    def numbered_rows(self, numbers: np.ndarray) -> P:
+        """The rows with these sorted numbers. Nothing past the last of them is read."""
         found: list[P] = []
         for places, part in self.parts():
             assert isinstance(places, slice)
@@ -150,7 +154,7 @@ class LocalDataset(Dataset[P]):
             found += [part.take(wanted)] if end > first or not found else []
             if end == len(numbers):
                 break
-        return in_memory(found, self.threads, self.memory)
+        return found[0].concatenate(found)
 
 
 def plain_part_bytes(memory: int) -> int:
@@ -352,14 +356,13 @@ class InFiles(_Local[Any]):
     def where(self, wanted: RowFilter) -> Dataset[Any]:
         return replace(self, known=None).view(_taken, wanted)
 
-    def survey(self) -> Survey:
-        return self.known or self.surveyed().survey()
+    def survey(self, *, draws: bool) -> Survey:
+        return self.known or self.surveyed().survey(draws=draws)
 
     def label_counts(self) -> LabelCounts:
         return self.labels or super().label_counts()
 
     def surveyed(self) -> "InFiles":
-        """Make the first pass."""
         labels: list[LabelCounts] = []
 
         def surveys() -> Iterator[Survey]:

@@ -61,13 +61,12 @@ def columns_of(
     text: np.ndarray, befores: np.ndarray, stops: np.ndarray, wanted: Sequence[int]
 ) -> list[Strings]:
     """The `wanted` columns of cells, which lie after `befores` up to `stops`: (rows, columns)."""
-    sizes = stops.sum(axis=0, dtype=np.int64) - befores.sum(axis=0, dtype=np.int64) - len(stops)
-    places, indptr = (
-        offsets(sizes[wanted] + BYTES),
-        np.zeros((len(wanted), len(stops) + 1), np.int64),
-    )
-    out, cells = np.empty(places[-1], np.uint8), map(read_only, (text, befores, stops))
-    fields.gather_columns(*cells, np.array(wanted, np.int64), places, indptr, out)
+    text, befores, stops = map(read_only, (text, befores, stops))
+    fields.add_lengths(befores, stops, sizes := np.zeros(stops.shape[1], np.int32))
+    places, columns = offsets(sizes[wanted] + BYTES), np.array(wanted, np.int64)
+    indptr, out = np.empty((len(wanted), len(stops) + 1), np.int64), np.empty(places[-1], np.uint8)
+    indptr[:, 0] = 0
+    fields.gather_columns(text, befores, stops, columns, places, indptr, out)
     return [
         Strings(ends, out[at : at + ends[-1]]) for at, ends in zip(places, indptr, strict=False)
     ]

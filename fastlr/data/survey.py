@@ -105,15 +105,11 @@ class Survey(NamedTuple):
     texts: TextSizes  # of the only text, where the rows are no table
     sample: Records
 
-    @property
-    def share(self) -> float:
-        return sample_share(self.rows, self.nbytes)
-
     @staticmethod
     def of(part: Records, share: float) -> "Survey":
         if TEXT_COLUMN not in part.columns.arrays:
             return Survey(len(part), part.nbytes, TextSizes(), drawn(part, share))
-        keyed = replace(part, keys=keys_of_texts(part.texts))
+        keyed = replace(part, keys=keys_of_texts(part.texts)) if share else part
         return Survey(len(part), part.nbytes, TextSizes.of(part.texts), _drawn_once(keyed, share))
 
     @staticmethod

@@ -113,7 +113,14 @@ def _inspect(batch: Batch, threads: int, *, find_duplicates: bool) -> tuple[np.n
 
 def row_norms(batch: Batch, threads: int = 1) -> np.ndarray:
     """‖xᵢ‖² for each row."""
-    return batch.remember(NORMS, None, lambda: _inspect(batch, threads, find_duplicates=False)[0])
+
+    def measured() -> np.ndarray:
+        chunks, norms = batch.chunks(threads), np.empty(len(batch))
+        tasks = range(len(chunks) - 1)
+        csr.measure.run(tasks, batch.rows, chunks, norms, threads=threads, work=batch.nonzeros)
+        return norms
+
+    return batch.remember(NORMS, None, measured)
 
 
 def _check_values(batch: Batch) -> None:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from fastlr.spec.arrays import Rows, read_only
 
 LONGEST_LOOKUP = 1 << 27  # features; past this, a table over them all outweighs a few rows
 _LONGEST_TALLY = 1 << 24  # the same, for a table with a number for each
-_ROW_BITS = 35
 
 Count = Callable[[Any], Any]  # from a part to its batch and the notes for the user
 
@@ -77,22 +76,23 @@ class Subset:
         if self.n_features > LONGEST_LOOKUP:
             present, inverse = np.unique(rows.indices, return_inverse=True)
             here = np.flatnonzero(np.isin(present, self.ids))
-            places = np.searchsorted(self.ids, present[here])
-            found = Subset(here, len(present))._looked_up(
-                rows._replace(indices=inverse.astype(np.int32))
-            )
-            return found._replace(indices=places.astype(np.int32)[found.indices])
-        return self._looked_up(rows)
+            table = np.full(len(present), -1, np.int32)
+            table[here] = np.searchsorted(self.ids, present[here])
+            return _selected(rows._replace(indices=inverse.astype(np.int32)), table)
+        return _selected(rows, self.lookup)
 
-    def _looked_up(self, rows: Rows) -> Rows:
-        from fastlr.kernels import csr
 
-        room = len(rows.indices) + 1
-        indptr, indices = np.empty(len(rows.indptr), np.int64), np.empty(room, np.int32)
-        values = np.empty(room, rows.values.dtype)
-        csr.select_features(rows.as_input(), self.lookup, Rows(indptr, indices, values))
-        kept = indptr[-1]
-        return Rows(indptr, indices[:kept], values[:kept])
+def _selected(rows: Rows, table: np.ndarray) -> Rows:
+    from fastlr.kernels import csr
+
+    room, indptr = len(rows.indices) + 1, np.empty(len(rows.indptr), np.int64)
+    out = Rows(indptr, np.empty(room, np.int32), np.empty(room, rows.values.dtype))
+    csr.select_features(rows.as_input(), table, np.empty(csr.TILE, np.int32), out)
+    return Rows(indptr, out.indices[: indptr[-1]], out.values[: indptr[-1]])
+
+
+def _renumbered(batch: Batch, places: np.ndarray, n_features: int) -> Batch:
+    return Batch.of(batch, _selected(batch.arrays, places), n_features)
 
 
 def _add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
@@ -104,61 +104,105 @@ def _add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) 
     return counts
 
 
-def _distinct(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    return np.unique(batch.indices, return_counts=True)
+class Census(NamedTuple):
+    """The features that occur, in order."""
+
+    ids: np.ndarray
+    frequencies: np.ndarray  # how many rows have each
+    first_rows: np.ndarray  # the number of the first that does; on a cluster, 0
+    rows: int
+
+    def of_features(self, start: int, stop: int) -> "Census":
+        """The census of a range of features, numbered from 0."""
+        own = slice(*np.searchsorted(self.ids, [start, stop]))
+        return Census(self.ids[own] - start, self.frequencies[own], self.first_rows[own], self.rows)
 
 
-class Census:
-    """Finds the features that enough rows have, and one such row for each."""
+class Counting:
+    """Takes the census of batches, and numbers their features as they first occur.
 
-    def __init__(self, least_rows: np.ndarray) -> None:
-        self._left, self._rows = least_rows, 0
-        self._found = [(np.zeros(0, np.int32), np.zeros(0, np.int64))]
+    The common ones then lie together, so the table that gives them their places in a vocabulary
+    mostly stays in the CPU's cache. A cache on disk needs that in each pass.
+    """
 
-    def add(self, batch: Batch) -> Batch:
-        from fastlr.kernels import csr
+    def __init__(self, n_features: int) -> None:
+        from fastlr.kernels.csr import Tally
 
-        found = np.empty((batch.nonzeros, 2), np.int32)  # pages that stay untouched cost nothing
-        features, rows = found[: csr.count_down(batch.rows, self._left, found)].T
-        self._found.append((features.copy(), rows + np.int64(self._rows)))
+        kinds = np.int32, np.int32, np.int32, np.uint32  # pages that stay untouched cost nothing
+        self._tally = Tally(*(np.zeros(n_features + 1, kind) for kind in kinds))
+        self._count = self._rows = 0
+
+    def numbered(self, batch: Batch) -> Batch:
+        from fastlr.kernels.csr import number_features
+
+        numbers = np.empty(batch.nonzeros, np.int32)
+        self._count = number_features(batch.rows, self._rows, self._count, self._tally, numbers)
         self._rows += len(batch)
-        return batch
+        return replace(batch, indices=numbers)
 
-    def add_all(self, data: Dataset[Batch]) -> None:
+    def census(self) -> tuple[Census, np.ndarray]:
+        """Also returns the number that each of its features was given."""
+        _, features, frequencies, first_rows = self._tally
+        numbers = np.arange(1, self._count + 1)
+        both = np.sort(features[1 : self._count + 1].astype(np.int64) << 32 | numbers)
+        ids, numbers = (both >> 32).astype(np.int32), both.astype(np.int32)
+        return Census(ids, frequencies[numbers], first_rows[numbers], self._rows), numbers
+
+
+def _distinct(batch: Batch) -> tuple[np.ndarray, np.ndarray, int]:
+    return *np.unique(batch.indices, return_counts=True), len(batch)
+
+
+class Counts(NamedTuple):
+    """Counted rows, before their vocabulary is known."""
+
+    data: Dataset[Batch]
+    census: Census
+    numbers: np.ndarray | None = None  # by which `data` knows the census's features; None is ids
+
+    @staticmethod
+    def of(data: Dataset[Batch], n_features: int) -> "Counts":
+        frequencies, rows = np.zeros(n_features, np.int32), 0
         if isinstance(data, LocalDataset):
             for batch in data.each(lambda batch: batch):
-                self.add(batch)
-            return
-        for features, counts in data.each(_distinct):  # no row leaves a worker, so none is noted
-            left = self._left[features]
-            found = features[(left > 0) & (left <= counts)]
-            self._left[features] = np.maximum(left - counts, 0)
-            self._found.append((found.astype(np.int32), np.zeros(len(found), np.int64)))
+                frequencies, rows = _add_rows(batch.arrays, frequencies), rows + len(batch)
+        else:  # workers send only the features that they have
+            for ids, found, count in data.each(_distinct):
+                frequencies[ids], rows = frequencies[ids] + found, rows + count
+        ids = np.flatnonzero(frequencies).astype(np.int32)
+        return Counts(data, Census(ids, frequencies[ids], np.zeros(len(ids), np.uint32), rows))
 
-    def result(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sorted features, and the number of a row for each."""
-        features, rows = map(np.concatenate, zip(*self._found, strict=True))
-        both = np.sort(features.astype(np.int64) << _ROW_BITS | rows)
-        return (both >> _ROW_BITS).astype(np.int32), both & (1 << _ROW_BITS) - 1
+    @staticmethod
+    def made(data: Dataset[Any], count: Count, n_features: int, notes: Counter[str]) -> "Counts":
+        """Turn each part into a batch and keep it, with the census taken in the same pass."""
+        if not isinstance(data, LocalDataset):
+            pairs: Dataset[Any] = data.store(count)
+            for noted in pairs.each(operator.itemgetter(1)):
+                notes.update(noted)
+            return Counts.of(pairs.store(operator.itemgetter(0)), n_features)
+        counting = Counting(n_features)
 
+        def batches() -> Iterator[Batch]:
+            for batch, noted in data.each(count):
+                notes.update(noted)
+                yield counting.numbered(batch)
 
-def count_all(
-    data: Dataset[Any], count: Count, census: Census, notes: Counter[str]
-) -> Dataset[Batch]:
-    """Turn each part into a batch and keep it, with the census taken in the same pass."""
-    if not isinstance(data, LocalDataset):
-        pairs: Dataset[Any] = data.store(count)
-        for noted in pairs.each(operator.itemgetter(1)):
-            notes.update(noted)
-        census.add_all(counts := pairs.store(operator.itemgetter(0)))
-        return counts
+        return Counts(
+            gather(batches(), data.memory, data.threads, data.size()[0]), *counting.census()
+        )
 
-    def batches() -> Iterator[Batch]:
-        for batch, noted in data.each(count):
-            notes.update(noted)
-            yield census.add(batch)
-
-    return gather(batches(), data.memory, data.threads, data.size()[0])
+    def over(self, vocabulary: Subset) -> tuple[Dataset[Batch], np.ndarray]:
+        """The rows with only these features, and for each the number of a row that has it."""
+        ids, first_rows = self.census.ids, np.zeros(len(vocabulary), np.uint32)
+        found = vocabulary.select_rows(
+            Rows(np.array([0, len(ids)]), ids, np.arange(len(ids), dtype=float))
+        )
+        first_rows[found.indices] = self.census.first_rows[among := found.values.astype(np.intp)]
+        if self.numbers is None:
+            return self.data.view(vocabulary.select), first_rows
+        places = np.full(len(ids) + 1, -1, np.int32)
+        places[self.numbers[among]] = found.indices
+        return self.data.view(_renumbered, places, len(vocabulary)), first_rows
 
 
 def _by_side(batch: Batch, label: int | None, held_out: RowFilter | None) -> list[Any]:

@@ -18,8 +18,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, LocalDataset, in_memory
-from fastlr.data.survey import sample_share
-from fastlr.data.vocabulary import Census, Frequencies, Subset, count_all
+from fastlr.data.vocabulary import Census, Counts, Frequencies, Subset
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
@@ -31,6 +30,8 @@ Notes = Counter[str]  # what the user should hear of, under messages with {} for
 Say = Callable[[str], None]
 Loss = Callable[[Batch], float]  # the held-out loss of a model of these labelled rows
 Exported = tuple[dict[str, Any], Arrays]  # the facts and arrays that `export.standalone` reads
+
+_SPELLED_IN_FULL = 4 << 20  # bytes of rows; where they share a bucket, the commonest then wins
 
 
 class Featuriser(ABC):
@@ -82,36 +83,25 @@ class Featuriser(ABC):
         """Choose the settings that need trial fits, on a sample."""
         return self
 
-    def least_rows(self, rows: int) -> np.ndarray:
-        """For each feature, how many of all `rows` must have it for it to be in the vocabulary."""
-        return np.ones(self.n_features, np.uint8)
+    def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
+        """Learn the vocabulary. Also returns which of the features so far are in it."""
+        return self, Subset(np.arange(self.n_features, dtype=np.int32), self.n_features)
 
-    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset | None]:
-        """Learn the vocabulary. Also returns which of the features so far stay; None is all."""
-        return self, None
-
-    def _count_all(self, data: Dataset[Any], census: Census, notes: Notes) -> Dataset[Batch]:
-        return count_all(data, self.count_noting, census, notes)
+    def _counts(self, data: Dataset[Any], notes: Notes) -> Counts:
+        return Counts.made(data, self.count_noting, self.n_features, notes)
 
     def fit_count(self, data: Dataset[Any], notes: Notes) -> "Counted":
         """Count all rows and learn the vocabulary, in one pass."""
-        census = Census(self.least_rows(data.size()[0]))
-        counts = self._count_all(data, census, notes)
-        found, rows = census.result()
-        fitted, kept = self.with_vocabulary(Subset(found, self.n_features))
-        if kept is None or len(kept) > len(found):
-            rows, own = np.zeros(fitted.n_features, np.int64), rows
-            rows[found if kept is None else np.searchsorted(kept.ids, found)] = own
-        return Counted(fitted, counts if kept is None else counts.view(kept.select), rows)
+        counts = self._counts(data, notes)
+        fitted, kept = self.with_vocabulary(counts.census)
+        return Counted(fitted, *counts.over(kept))
 
     def fit_transform(self, sample: Records, threads: int) -> tuple[Any, Batch]:
         """Learn from some rows, without their labels, and turn them into features."""
         fitted, counts, _ = self.fit_count(
             in_memory(sample.runs(), threads, sys.maxsize), Counter()
         )
-        counts = counts.mixed()
-        fitted = fitted if fitted.uses_labels else fitted.fit_factors(Frequencies(counts, 0))
-        return fitted, next(counts.each(fitted.weigh_batch, threads))
+        return fitted, next(counts.mixed().each(fitted.weigh_batch, threads))
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
         """A featuriser for each way to weigh the counts. Held-out rows choose among them."""
@@ -180,9 +170,9 @@ class Featuriser(ABC):
 
     def training_names(self, corpus: Corpus, features: np.ndarray, rows: np.ndarray) -> list[str]:
         """`names`, from little more than the `rows` that are known to have these features."""
-        data = corpus.data
-        if isinstance(data, LocalDataset) and sample_share(*corpus.size) < 1:
-            data = data.numbered_rows(np.unique(rows))
+        data, size = corpus.data, corpus.size[1]
+        if isinstance(data, LocalDataset) and size > _SPELLED_IN_FULL and len(rows):
+            data = in_memory(data.numbered_rows(np.unique(rows)).runs(), data.threads)
         return self.names(data, features)
 
     def account(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.vocabulary import Census, Subset
+from fastlr.data.vocabulary import Census, Counts, Subset
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
 from fastlr.parts.batch import Batch
@@ -63,12 +63,12 @@ class Namespaces(Featuriser):
     def inputs(self) -> Sequence[str]:
         return (TEXT_COLUMN,)
 
-    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset]:
+    def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
+        vocabulary = Subset(census.ids, HASHED_FEATURES)
         return replace(self, vocabulary=vocabulary), vocabulary
 
-    def _count_all(self, data: Dataset[Batch], census: Census, notes: Notes) -> Dataset[Batch]:
-        census.add_all(data)  # the reader has hashed them
-        return data
+    def _counts(self, data: Dataset[Batch], notes: Notes) -> Counts:
+        return Counts.of(data, HASHED_FEATURES)  # the reader has hashed them
 
     def count(self, part: Batch | Records, notes: Notes) -> Rows:
         rows = (_hashed(part) if isinstance(part, Records) else part).arrays

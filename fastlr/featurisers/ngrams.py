@@ -15,7 +15,7 @@ import numpy as np
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
 from fastlr.data.survey import TextSizes, drawn, keys_of_texts, power_of_two_share
-from fastlr.data.vocabulary import Frequencies, Subset
+from fastlr.data.vocabulary import Census, Frequencies, Subset
 from fastlr.errors import DataWarning
 from fastlr.featurisers.featuriser import Exported, Loss, Notes, Say
 from fastlr.featurisers.tabular import UNNAMED, ColumnFeaturiser, Field
@@ -91,10 +91,10 @@ class Ngrams(ColumnFeaturiser):
         return Strings.from_arrow(self.field.strings(records))
 
     def decide(self, corpus: Corpus, plan: Plan, say: Say) -> Self:
-        survey = corpus.survey
         if self.field != _ONLY_TEXT:
-            sizes = TextSizes.of(self._texts(survey.sample))
-            return replace(self, sizes=TextSizes(*(round(x / survey.share) for x in sizes)))
+            sizes = TextSizes.of(self._texts(corpus.sample))
+            return replace(self, sizes=TextSizes(*(round(x / corpus.sample_share) for x in sizes)))
+        survey = corpus.data.survey(draws=False)
         if _BLANK_SHARE * survey.rows < survey.texts.blank < survey.rows:
             message = f"{survey.texts.blank:,} of the {survey.rows:,} texts are empty"
             warnings.warn(f"{message}: is this the right --text-column?", DataWarning, stacklevel=3)
@@ -128,14 +128,14 @@ class Ngrams(ColumnFeaturiser):
             return ngrams
         words, short = ngrams._with_characters(None), (sizes[0], sizes[0] + 1)
         nonzeros = self._nonzeros(short) * min(blocks, _MOST_TRIED_BLOCKS)
-        share = power_of_two_share(corpus.survey.share, _TRIED_WORK / nonzeros)
+        share = power_of_two_share(corpus.sample_share, _TRIED_WORK / nonzeros)
         sample = self.keyed(drawn(corpus.sample, share))
         gain, needed = 0.0, 0.0
         if len(np.unique(sample.known_labels.ids)) > 1:
             both = words, ngrams._with_characters(short)
             plain, rich = (x.fit_transform(sample, corpus.data.threads)[1] for x in both)
-            least = loss(plain)
-            gain = 1 - loss(rich) / least if 0 < least < np.inf else 0.0
+            lower, higher = loss(rich), loss(plain)  # the first settles how many folds there are
+            gain = 1 - lower / higher if 0 < higher < np.inf else 0.0
             more = (rich.nonzeros - plain.nonzeros) / len(sample)
             needed = _GAIN_A_NONZERO * more * (1 - math.log2(share))
         of_column = "" if self.field == _ONLY_TEXT else f" of {self.field.name!r}"
@@ -146,14 +146,16 @@ class Ngrams(ColumnFeaturiser):
         )
         return ngrams._with_characters(short if gain > needed else None)
 
-    def least_rows(self, rows: int) -> np.ndarray:
-        least = min(self.recipe.min_df, rows + 1)
-        return np.full(self.n_features, least, np.min_scalar_type(least))
-
-    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset | None]:
+    def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
         if self.vocabulary is not None or not self.recipe.learns:
-            return self, None
-        return replace(self, vocabulary=vocabulary), vocabulary
+            return super().with_vocabulary(census)
+        is_kept, has_idf = (
+            census.frequencies >= self.recipe.min_df,
+            self.recipe.weighting == "tfidf",
+        )
+        vocabulary = Subset(census.ids[is_kept], self.n_features)
+        idf = _idf(census.frequencies[is_kept], census.rows) if has_idf else None
+        return replace(self, vocabulary=vocabulary, factors=idf), vocabulary
 
     def keyed(self, part: Records) -> Records:
         """Key each row by its text. Then the order of a file changes nothing, and no text is on
@@ -176,11 +178,9 @@ class Ngrams(ColumnFeaturiser):
         as in a new text, so that it takes no share of its row's length."""
         if self.uses_labels:
             return replace(self, factors=self._log_count_ratios(frequencies))
-        if self.recipe.weighting != "tfidf":
+        if self.recipe.weighting != "tfidf" or frequencies.held_out is None:
             return self
         found, texts = frequencies.overall()
-        if frequencies.held_out is None:
-            return replace(self, factors=_idf(found, texts))
         return replace(self, factors=_idf(found, texts) * (found >= self.recipe.min_df))
 
     def _log_count_ratios(self, frequencies: Frequencies) -> np.ndarray:

@@ -22,7 +22,7 @@ from fastlr.data import cell_values
 from fastlr.data.cell_values import DECIMAL_POINT, IN_SECONDS, Values
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, LocalDataset
-from fastlr.data.vocabulary import Subset
+from fastlr.data.vocabulary import Census, Subset
 from fastlr.errors import InputError
 from fastlr.featurisers.association import is_predictive
 from fastlr.featurisers.column_types import Column, knots_of
@@ -379,12 +379,11 @@ class Hashed(Member):
     def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
         return corpus.size[0] * 2 * len(self.columns)
 
-    def least_rows(self, rows: int) -> np.ndarray:
-        return np.full(self.n_features, 1 + (rows >= _MANY_ROWS), np.uint8)
-
-    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset | None]:
+    def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
         if self.vocabulary is not None:
-            return self, None
+            return super().with_vocabulary(census)
+        is_kept = census.frequencies > (census.rows >= _MANY_ROWS)
+        vocabulary = Subset(census.ids[is_kept], HASHED_FEATURES)
         return replace(self, vocabulary=vocabulary), vocabulary
 
     def adapted(self, first_rows: Records, notes: Notes) -> Self:

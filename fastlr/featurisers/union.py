@@ -21,7 +21,7 @@ from fastlr.data.cell_values import DECIMAL_POINT, hashes_of
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
 from fastlr.data.survey import drawn, power_of_two_share
-from fastlr.data.vocabulary import Frequencies, Subset
+from fastlr.data.vocabulary import Census, Frequencies, Subset
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.association import leak_in
 from fastlr.featurisers.column_types import Column
@@ -38,7 +38,7 @@ from fastlr.spec.limits import FIRST_ROWS, HASHED_FEATURES
 from fastlr.spec.plan import WORTHWHILE, Plan
 
 _MOST_LISTED = 40
-_MOST_TEXTS_AT_ONCE = 6
+_MOST_TEXTS_AT_ONCE, _MEMORY_A_TEXT = 4, 512 << 20
 _MOSTLY_DISTINCT = 0.5
 _TUNED_NONZEROS = 12_000_000
 _MOST_CROSSED, _MOST_PAIRS = 24, 500_000_000  # columns; pairs in all rows
@@ -208,7 +208,7 @@ class Union(Featuriser):
 
     def _with_best_weights(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
         """Cross the columns if that helps, and then move the weight of each group of them."""
-        share = corpus.survey.share
+        share = corpus.sample_share
         share *= power_of_two_share(_TUNED_NONZEROS / max(self.nonzeros(corpus, plan) * share, 1))
         sample, coded = drawn(corpus.sample, share), self.hashed.columns
         if len(np.unique(sample.labels.ids)) < 2 or len(self.blocks) + len(coded) < 2:
@@ -225,24 +225,19 @@ class Union(Featuriser):
                     break
         return search.best
 
-    def least_rows(self, rows: int) -> np.ndarray:
-        return np.concatenate([member.least_rows(rows) for member in self.members])
-
-    def with_vocabulary(self, vocabulary: Subset) -> tuple[Self, Subset]:
-        members, kept = [], []
-        for member, first, end in self._spans():
-            own = vocabulary.ids[slice(*np.searchsorted(vocabulary.ids, [first, end]))] - first
-            fitted, stay = member.with_vocabulary(Subset(own, end - first))
-            members.append(fitted)
-            kept.append((np.arange(end - first, dtype=np.int32) if stay is None else own) + first)
-        return self._with_members(members), Subset(np.concatenate(kept), self.n_features)
+    def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
+        fitted = [x.with_vocabulary(census.of_features(*span)) for x, *span in self._spans()]
+        kept = [own.ids + first for (_, own), first in zip(fitted, self.edges, strict=False)]
+        union = self._with_members(member for member, _ in fitted)
+        return union, Subset(np.concatenate(kept), self.n_features)
 
     def fit_count(self, data: Dataset[Records], notes: Notes) -> Counted:
-        """The buckets of many texts are too many to keep at once, so the later texts learn their
+        """Each text needs a table of all its buckets, so those past the first few learn their
         vocabularies in passes of their own."""
-        members = list(self.members)
-        for k in range(_MOST_TEXTS_AT_ONCE, len(self.text_columns)):
-            members[k] = members[k].fit_count(data, Counter()).featuriser  # type: ignore[call-overload]
+        members: list[Any] = list(self.members)
+        at_once = min(max(data.memory // _MEMORY_A_TEXT, 1), _MOST_TEXTS_AT_ONCE)
+        for k in range(at_once, len(self.text_columns)):
+            members[k] = members[k].fit_count(data, Counter()).featuriser
         return Featuriser.fit_count(self._with_members(members), data, notes)
 
     def _text_hashes(self, records: Records) -> np.ndarray:

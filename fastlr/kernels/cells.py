@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from fastlr.kernels.hashing import SEED, bucket_of, extended, merge_repeats, mixed
+from fastlr.kernels.simd import WIDTH, bit_count, bits_of, load_run, prefetch
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Rows
 
@@ -22,6 +23,7 @@ _FOLDED = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 _DECORATIONS = np.zeros(256, bool)  # blanks, and the bytes of $ % ' ’ € £ ¥ and no-break spaces
 _DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
 _LONG_MINUS = 0x88  # the second byte of −
+_ROWS_AHEAD = 32
 _POWERS = 10.0 ** np.arange(23)
 
 
@@ -210,9 +212,9 @@ def bin_values(values: np.ndarray, knots: np.ndarray, bins: np.ndarray, trend: n
     """The bin between two knots, from 1, or 0 for NaN; and the place among the knots, −1 to 1."""
     count = len(knots) - 1
     for row in range(len(values)):
-        value, low = min(max(values[row], knots[0]), knots[count]), 0
-        for k in range(1, count):
-            low += value >= knots[k]
+        value, low = min(max(values[row], knots[0]), knots[count]), count - 1
+        for k in range(1, count, WIDTH):
+            low -= bit_count(bits_of(load_run(knots, k, count, -np.inf) > value))
         width = knots[low + 1] / 2 - knots[low] / 2
         within = (value / 2 - knots[low] / 2) / width if width > 0 else 1.0
         is_known = values[row] == values[row]
@@ -245,17 +247,18 @@ def hash_rows(
     a feature, as is each of the `pairs`. Equal buckets are added up, if there are `slots`."""
     filled = out.indptr[0] = 0
     for row in range(codes.shape[1]):
-        start = filled
+        start, later = filled, min(row + _ROWS_AHEAD, codes.shape[1] - 1)
+        for term in range(row % 8, len(codes), 8):  # too many streams for the CPU to follow
+            prefetch(codes[term], later)
+            prefetch(values[term], later)
         for term in range(len(codes)):
             out.indices[np.uint64(filled)] = bucket_of(codes[term, row])
             out.values[np.uint64(filled)] = values[term, row]
             filled += values[term, row] != 0
         for k in range(len(pairs)):
             both = mixed(codes[pairs[k, 0], row]) + mixed(codes[pairs[k, 1], row])
-            out.indices[np.uint64(filled)], out.values[np.uint64(filled)] = (
-                bucket_of(both),
-                pair_value,
-            )
+            out.indices[np.uint64(filled)] = bucket_of(both)
+            out.values[np.uint64(filled)] = pair_value
             filled += 1
         if len(slots) and _may_repeat(out.indices, start, filled, marks, np.uint16(row + 1)):
             filled = merge_repeats(out.indices, out.values, start, filled, slots)

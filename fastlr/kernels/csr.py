@@ -1,23 +1,45 @@
 """Checking, selecting, counting and weighting the features of CSR rows."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.simd import WIDTH, bit_count, lane_sum, like, load_run, prefetch
+from fastlr.kernels.loss import log
+from fastlr.kernels.parsing import low_bits
+from fastlr.kernels.simd import (
+    WIDTH,
+    Lanes,
+    any_lane,
+    bit_count,
+    bits_of,
+    item_bits,
+    lane_sum,
+    like,
+    load_full,
+    load_run,
+    lowest_bit,
+    prefetch,
+    store_full,
+    store_run,
+    where,
+)
 from fastlr.runtime.jit import helper, kernel
 from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
 
 FINE, BAD_INDEX, UNSORTED, DUPLICATES = range(4)
 
-_AHEAD = 32  # nonzeros of notice for a table that no cache holds
+TILE = 2048
+_AHEAD = 64  # nonzeros of notice for a table that no cache holds
 _STAMPS = np.iinfo(np.uint16).max
 
 COUNT, PRESENCE, LOGARITHM = range(3)
 FREQUENCIES = {"count": COUNT, "binary": PRESENCE, "tfidf": LOGARITHM, "nb": PRESENCE}
 
-_ONE_PLUS_LOG = 1 + np.log(np.arange(64).clip(1))
+_FEW = 4  # counts up to this are not worth a logarithm
+_ONE_PLUS_LOG = 1 + np.log(np.arange(_FEW + 1).clip(1))
+_ROWS_A_GATHER = 16
 
 
 @helper
@@ -55,6 +77,18 @@ def _has_duplicates(rows: Rows, first: int, last: int, seen: np.ndarray) -> bool
     return repeats > 0
 
 
+@helper
+def _fill_norms(rows: Rows, first: int, last: int, norms: np.ndarray) -> None:
+    for i in range(first, last):
+        total = load_run(norms, 0, 0, 0.0)
+        k, stop = rows.indptr[i], rows.indptr[i + 1]
+        while k < stop:
+            values = like(total, load_run(rows.values, k, stop, 0.0))
+            total += values * values
+            k += WIDTH
+        norms[i] = lane_sum(total)
+
+
 @Tasks
 def inspect(
     chunk: int,
@@ -74,14 +108,12 @@ def inspect(
     if verdict == UNSORTED and seen.shape[1] == n_features:
         verdict = DUPLICATES if _has_duplicates(rows, first, last, seen[chunk]) else FINE
     verdicts[chunk] = verdict
-    for i in range(first, last):
-        total = load_run(norms, 0, 0, 0.0)
-        k, stop = rows.indptr[i], rows.indptr[i + 1]
-        while k < stop:
-            values = like(total, load_run(rows.values, k, stop, 0.0))
-            total += values * values
-            k += WIDTH
-        norms[i] = lane_sum(total)
+    _fill_norms(rows, first, last, norms)
+
+
+@Tasks
+def measure(chunk: int, rows: Rows, chunks: np.ndarray, norms: np.ndarray) -> None:
+    _fill_norms(rows, chunks[chunk], chunks[chunk + 1], norms)
 
 
 @helper
@@ -90,9 +122,16 @@ def later_feature(rows: Rows, k: int) -> int:
 
 
 @helper
+def _notice(rows: Rows, stop: int) -> int:
+    """How far ahead a loop that ends at `stop` can prefetch."""
+    return min(_AHEAD, len(rows.indices) - stop)
+
+
+@helper
 def place_in(lookup: np.ndarray, feature: int) -> tuple[np.uint64, np.uint64]:
     """How many features of a `Subset.lookup` come before this one, and 1 if it is among them."""
-    word, bit = lookup[np.uint64(feature) >> np.uint64(5)], np.uint64(feature) & np.uint64(31)
+    word = np.uint64(lookup[np.uint64(feature) >> np.uint64(5)])
+    bit = np.uint64(feature) & np.uint64(31)
     below = word & ((np.uint64(1) << bit) - np.uint64(1))
     return (word >> np.uint64(32)) + bit_count(below), word >> bit & np.uint64(1)
 
@@ -106,18 +145,54 @@ def fill_lookup(ids: np.ndarray, lookup: np.ndarray) -> None:
         lookup[k], before = lookup[k] | before << np.uint64(32), before + bit_count(lookup[k])
 
 
+@helper
+def _keep_placed(rows: Rows, start: int, stop: int, places: np.ndarray, out: Rows, row: int) -> int:
+    """Append these entries with `places` for their features, but for those whose place is −1.
+
+    `out.indptr[row]` counts the entries so far, for the first row that has not ended. Returns that
+    row. `out` needs one spare entry.
+    """
+    kept = out.indptr[row]
+    for k in range(start, stop, WIDTH):
+        indices = load_full(places, k - start)
+        bits = bits_of(indices < 1 << 31) & low_bits(stop - k)
+        while rows.indptr[row] < min(k + WIDTH, stop):
+            out.indptr[row] = kept + bit_count(bits & low_bits(rows.indptr[row] - k))
+            row += 1
+        if bits == low_bits(WIDTH):
+            store_full(out.indices, kept, indices)
+            store_full(out.values, kept, load_full(rows.values, k))
+            kept += WIDTH
+            continue
+        for j in range(min(WIDTH, stop - k)):
+            out.indices[np.uint64(kept)] = places[np.uint64(k - start + j)]
+            out.values[np.uint64(kept)] = rows.values[np.uint64(k + j)]
+            kept += bits >> j & 1  # no branch to mispredict
+    out.indptr[row] = kept
+    return row
+
+
 @kernel
-def select_features(rows: Rows, lookup: np.ndarray, out: Rows) -> None:
-    """Renumber the features of `lookup`, and drop the others. `out` needs one spare entry."""
-    kept = np.uint64(0)
-    out.indptr[0] = 0
-    for i in range(len(rows.indptr) - 1):
-        for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-            prefetch(lookup, np.int64(later_feature(rows, k)) >> 5)
-            out.indices[kept], is_kept = place_in(lookup, rows.indices[k])
-            out.values[kept] = rows.values[k]
-            kept += is_kept  # no branch to mispredict
-        out.indptr[i + 1] = kept
+def select_features(rows: Rows, table: np.ndarray, places: np.ndarray, out: Rows) -> None:
+    """Renumber the features that `table` has, and drop the others. It is a `Subset.lookup`, or has
+    each feature's place or −1. `places` is room for TILE entries.
+
+    They are found in a loop of their own, or each look at the table would wait for a store.
+    """
+    row = out.indptr[0] = 0
+    for start in range(rows.indptr[0], rows.indptr[-1], TILE):
+        stop, is_lookup = min(start + TILE, rows.indptr[-1]), item_bits(table) == 64
+        features, later = rows.indices[start:stop], rows.indices[start + _notice(rows, stop) :]
+        for k in range(len(features)):
+            prefetch(table, later[k] >> 5 * is_lookup)
+            if is_lookup:
+                place, is_kept = place_in(table, features[k])
+                places[k] = place | (is_kept - np.uint64(1))
+            else:
+                places[k] = table[features[k]]
+        row = _keep_placed(rows, start, stop, places, out, row)
+    for later_row in range(row + 1, len(out.indptr)):
+        out.indptr[later_row] = out.indptr[row]
 
 
 @kernel
@@ -142,18 +217,28 @@ def count_features(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
                 counts[rows.indices[k]] += 1
 
 
+class Tally(NamedTuple):
+    """Features, numbered from 1 as they first occur. The last three go by that number."""
+
+    numbers: np.ndarray  # of each feature; 0 until it occurs
+    features: np.ndarray
+    frequencies: np.ndarray
+    first_rows: np.ndarray
+
+
 @kernel
-def count_down(rows: Rows, left: np.ndarray, found: np.ndarray) -> int:
-    """Take 1 off `left` for each row that has a feature. Lists in `found` each feature that gets to
-    0, with that row, and returns how many do."""
-    count = 0
+def number_features(rows: Rows, first_row: int, count: int, tally: Tally, out: np.ndarray) -> int:
+    """Add the rows to a tally of `count` features, and fill `out` with their features' numbers.
+    Returns the new count."""
     for i in range(len(rows.indptr) - 1):
         for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-            prefetch(left, later_feature(rows, k))
-            if left[rows.indices[k]]:
-                left[rows.indices[k]] -= 1
-                found[count, 0], found[count, 1] = rows.indices[k], i
-                count += left[rows.indices[k]] == 0
+            prefetch(tally.numbers, later_feature(rows, k))
+            if tally.numbers[rows.indices[k]] == 0:
+                tally.numbers[rows.indices[k]] = count = count + 1
+                tally.features[count], tally.first_rows[count] = rows.indices[k], first_row + i
+            out[k] = tally.numbers[rows.indices[k]]
+    for number in out:
+        tally.frequencies[np.uint32(number)] += 1
     return count
 
 
@@ -166,9 +251,40 @@ def add_feature_sizes(rows: Rows, sample_weight: np.ndarray, sizes: np.ndarray) 
 
 
 @helper
-def _scale(values: np.ndarray, factor: float) -> None:
-    for k in range(len(values)):
-        values[k] *= np.float32(factor)
+def _scale(values: np.ndarray, start: int, stop: int, factor: float) -> None:
+    for k in range(start, stop, WIDTH):
+        store_run(values, k, stop, load_run(values, k, stop, 0.0) * factor)
+
+
+@helper
+def _first_from(rows: Rows, start: int, stop: int, feature: int) -> int:
+    """Where a row's features stop being below `feature`."""
+    for k in range(start, stop, WIDTH):
+        later = bits_of(load_run(rows.indices, k, stop, feature) < feature) + 1
+        if later < 1 << WIDTH:
+            return k + lowest_bit(later)
+    return stop
+
+
+@helper
+def _gather(rows: Rows, start: int, stop: int, factors: np.ndarray, out: np.ndarray) -> None:
+    features, own = rows.indices[start:stop], out[start:]
+    later = rows.indices[start + _notice(rows, stop) :]
+    for k in range(len(features)):
+        prefetch(factors, later[k])
+        own[k] = factors[features[k]] if len(factors) else 1
+
+
+@helper
+def _frequencies(counts: Lanes, frequency: int) -> Lanes:
+    if frequency != LOGARITHM:
+        return like(counts, 1) if frequency == PRESENCE else counts
+    if any_lane(counts > _FEW):
+        return where(counts > 1, 1 + log(counts), 1)
+    values = like(counts, 1)
+    for count in range(2, _FEW + 1):
+        values = where(counts == count, _ONE_PLUS_LOG[count], values)
+    return values
 
 
 @Tasks
@@ -183,25 +299,23 @@ def weigh(
 ) -> None:
     """out = f(count) · factor. If there are `ends`, each row gets length 1, shared equally among
     the ranges of features that they end. A row lists its features range by range."""
+    zero = load_run(_ONE_PLUS_LOG, 0, 0, 0.0)
     for i in range(chunks[chunk], chunks[chunk + 1]):
-        start = k = rows.indptr[i]
-        stop, filled = rows.indptr[i + 1], 0
+        start, stop, filled = rows.indptr[i], rows.indptr[i + 1], 0
+        if i % _ROWS_A_GATHER == 0 or i == chunks[chunk]:
+            last = min(i - i % _ROWS_A_GATHER + _ROWS_A_GATHER, chunks[chunk + 1])
+            _gather(rows, start, rows.indptr[last], factors, out)
+        end = start
         for kind in range(max(len(ends), 1)):
-            first, square = k, 0.0
-            while k < stop and (kind + 1 >= len(ends) or rows.indices[np.uint64(k)] < ends[kind]):
-                x = np.float64(rows.values[np.uint64(k)])
-                if frequency == PRESENCE:
-                    x = 1.0
-                elif frequency == LOGARITHM:
-                    x = _ONE_PLUS_LOG[np.uint64(x)] if x < len(_ONE_PLUS_LOG) else 1 + math.log(x)
-                if len(factors):
-                    prefetch(factors, later_feature(rows, np.uint64(k)))
-                    x *= factors[rows.indices[np.uint64(k)]]
-                out[np.uint64(k)] = x
-                square += x * x
-                k += 1
-            if len(ends) and square > 0:
-                _scale(out[first:k], 1 / math.sqrt(square))
+            first, squares = end, zero
+            end = stop if kind + 1 >= len(ends) else _first_from(rows, first, stop, ends[kind])
+            for k in range(first, end, WIDTH):
+                x = like(zero, load_run(out, k, end, 0.0))
+                x *= _frequencies(like(zero, load_run(rows.values, k, end, 1.0)), frequency)
+                store_run(out, k, end, x)
+                squares += x * x
+            if len(ends) and lane_sum(squares) > 0:
+                _scale(out, first, end, 1 / math.sqrt(lane_sum(squares)))
                 filled += 1
         if filled > 1:
-            _scale(out[start:stop], 1 / math.sqrt(filled))
+            _scale(out, start, stop, 1 / math.sqrt(filled))

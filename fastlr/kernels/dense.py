@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from fastlr.kernels.simd import WIDTH, lane_sum, like, load, load_run, store, zeros
+from fastlr.kernels.parsing import list_bits
+from fastlr.kernels.simd import BYTES, WIDTH, bits_of, lane_sum, like, load, load_run, store, zeros
 from fastlr.runtime.jit import helper, kernel
 from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
@@ -148,3 +149,15 @@ def weighted_sums(
             for at in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
                 line[rows.indices[at]] += factor * rows.values[at]
             line[len(line) - 1] += factor
+
+
+@kernel
+def list_larger(values: np.ndarray, floor: float, out: np.ndarray) -> int:
+    """List the places of the values whose size is above `floor`, and return how many there are."""
+    count = 0
+    for first in range(0, len(values), BYTES):
+        larger = 0
+        for k in range(first, min(first + BYTES, len(values)), WIDTH):
+            larger |= bits_of(abs(load_run(values, k, len(values), 0.0)) > floor) << k - first
+        count = list_bits(larger, first, out, count)
+    return count

@@ -9,9 +9,11 @@ import numpy as np
 from fastlr.kernels.parsing import LOWER_CASE, byte_at, list_bits, read_digits, skip
 from fastlr.kernels.simd import (
     BYTES,
+    WIDTH,
     bit_count,
     bits_of,
     bytes_at,
+    load_full,
     lowest_bit,
     store_full,
 )
@@ -19,7 +21,7 @@ from fastlr.runtime.jit import helper, kernel, subroutine
 
 _NEWLINE, _RETURN, _SPACE, _TAB, _QUOTE, _BACKSLASH, _UNDERSCORE = b'\n\r \t"\\_'
 _OPEN, _CLOSE, _COLON, _COMMA, _MINUS, _PLUS, _DOT, _ZERO, _E, _L, _U = b"{}:,-+.0elu"
-_ROWS_A_TILE = 64  # the first-level cache holds them while each column is copied
+_ROWS_A_TILE = 512  # the second-level cache holds them while each column is copied
 
 _UNESCAPED, _HEX = np.zeros(256, np.uint8), np.full(256, -1 << 16, np.int32)
 _UNESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
@@ -32,10 +34,11 @@ _LABEL, _TRUE, _FALSE, _NULL = (
 @helper
 def _copy(text: np.ndarray, start: int, stop: int, out: np.ndarray, at: int) -> int:
     """Copy in whole vectors, so `out` needs BYTES to spare. Returns where the copy ends."""
-    if start < len(text):
-        store_full(out, at, bytes_at(text, start))
-    for k in range(BYTES, stop - start, BYTES):
-        store_full(out, at + k, bytes_at(text, start + k))
+    if stop - start <= WIDTH <= len(text) - start:
+        store_full(out, at, load_full(text, start))
+    else:
+        for k in range(0, stop - start, BYTES):
+            store_full(out, at + k, bytes_at(text, start + k))
     return at + stop - start
 
 
@@ -44,6 +47,14 @@ def gather(text: np.ndarray, starts: np.ndarray, stops: np.ndarray, out: np.ndar
     at = 0
     for k in range(len(starts)):
         at = _copy(text, starts[k], stops[k], out, at)
+
+
+@kernel
+def add_lengths(befores: np.ndarray, stops: np.ndarray, out: np.ndarray) -> None:
+    """Add up the lengths of the cells of each column."""
+    for row in range(len(stops)):
+        for column in range(len(out)):
+            out[column] += stops[row, column] - befores[row, column] - 1
 
 
 @kernel

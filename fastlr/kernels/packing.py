@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fastlr.kernels.simd import word_at
+from fastlr.kernels.parsing import low_bits
+from fastlr.kernels.simd import BYTES, bits_of, bytes_at, lowest_bit, word_at
 from fastlr.runtime.jit import kernel
 
 ESCAPE = 255  # the code of a value that is not in the palette
@@ -47,9 +48,12 @@ def pack_values(
 def unpack_values(
     codes: np.ndarray, palette: np.ndarray, rest: np.ndarray, out: np.ndarray
 ) -> None:
-    """`rest` is bytes, with eight to spare. The palette has 0 for ESCAPE."""
+    """`rest` is bytes, with eight to spare."""
     at = 0
-    for k in range(len(out)):
-        is_other = np.int64(codes[k] == ESCAPE)
-        out[k] = palette[codes[k]] | np.int64(word_at(rest, at)) & -is_other
-        at += 4 * is_other
+    for first in range(0, len(out), BYTES):
+        for k in range(np.uint64(first), np.uint64(min(first + BYTES, len(out)))):
+            out[k] = palette[codes[k]]
+        others = bits_of(bytes_at(codes, first) == ESCAPE) & low_bits(len(out) - first)
+        while others:
+            out[np.uint64(first + lowest_bit(others))] = word_at(rest, at)
+            at, others = at + 4, others & (others - 1)

@@ -400,6 +400,12 @@ def store_full(typing: Any, array: Any, start: Any, value: Any) -> Any:
 
 
 @intrinsic
+def item_bits(typing: Any, array: Any) -> Any:
+    """The size of an element, as a constant."""
+    return types.intp(array), lambda *_: cgutils.intp_t(array.dtype.bitwidth)
+
+
+@intrinsic
 def word_at(typing: Any, text: Any, start: Any) -> Any:
     """The eight bytes from `text[start]` on, with the first in the lowest bits."""
 

@@ -3,6 +3,7 @@ well formed. Arrow would let a stray quote swallow rows and cannot name a line, 
 goes to `delimited`."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -143,10 +144,14 @@ class _Parser:
         cells = self._parsed(plain, sample.width, reading.columns + unnamed)
         if any(len(Strings.from_arrow(cells.pop(k)).utf8) for k in unnamed):
             return None
-        firsts = {k: Strings.from_arrow(array).first_bytes for k, array in cells.items()}
-        if reading.labels and (functools.reduce(np.maximum, firsts.values()) <= _SPACE).any():
-            return None
-        spaced = sum(np.count_nonzero(first == _SPACE) for first in firsts.values())
+        firsts = (Strings.from_arrow(array).first_bytes for array in cells.values())
+        so_far = itertools.accumulate(firsts, np.maximum)
+        if reading.labels and all((first <= _SPACE).any() for first in so_far):
+            return None  # a row may be blank
+        spaced = 0
+        if b" " in plain.block.text:
+            firsts = (Strings.from_arrow(array).first_bytes for array in cells.values())
+            spaced = sum(int(np.count_nonzero(first == _SPACE)) for first in firsts)
         if spaced and self.dialect.delimiter not in " \t":
             # Spaces after a separator go, and those after a quote stay.
             if not plain.quoted_spaces:

@@ -10,6 +10,8 @@ import numpy as np
 
 from fastlr.data.dataset import LocalDataset
 from fastlr.errors import InputError
+from fastlr.kernels import dense
+from fastlr.kernels.simd import BYTES
 from fastlr.model.scorers.flat import Flat
 from fastlr.runtime import sparse as sp
 from fastlr.runtime.threads import in_threads
@@ -34,6 +36,8 @@ SOLVERS: dict[str, type[Solver]] = {s.name: s for s in (Sdca, Newton, Sgd, Gradi
 _CHEAP_GRAM = 8.0  # passes: about what SDCA needs for a whole fit
 
 _CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
+
+_STRIDE, _SPARE = 101, 1.1  # of the sample that guesses the least weight that pruning keeps
 
 _WAVE_BYTES = 1 << 30
 _MOST_BLOCKS = 32  # two for each of 16 cores
@@ -160,16 +164,24 @@ class Run:
             holder.restore({name: state[f"{prefix}.{name}"] for name in holder.STATE})
 
 
+def _candidates(weights: np.ndarray, keep: int) -> np.ndarray:
+    """The places of a few more than the `keep` largest weights, or of all that are not 0."""
+    sample, places = np.sort(np.abs(weights[::_STRIDE])), np.empty(len(weights) + BYTES, np.int64)
+    floor = sample[-min(int(_SPARE * keep / _STRIDE) + _STRIDE, len(sample)) :][:1].sum()
+    if (count := dense.list_larger(weights, float(floor), places)) <= keep:
+        count = dense.list_larger(weights, 0.0, places)
+    return places[:count]
+
+
 def _prune(block: np.ndarray, classes: int, keep: int) -> Any:
     """Zero all but the `keep` largest weights of a block, in place. Returns them as CSR."""
     block[:-1, classes:] = 0
     weights, shape = block[:-1].reshape(-1), (len(block) - 1, classes)
-    sizes, dropped = np.abs(weights), max(len(weights) - keep - 1, 0)
-    sizes.partition(dropped)
-    floor = sizes[dropped] if keep < len(weights) else 0
-    del sizes
-    places = np.flatnonzero((weights > floor) | (weights < -floor))
+    places = _candidates(weights, keep)
     kept = weights[places]
+    if len(kept) > keep:
+        is_large = np.abs(kept) > np.partition(np.abs(kept), -keep - 1)[-keep - 1]
+        places, kept = places[is_large], kept[is_large]
     weights.fill(0)
     weights[places] = kept
     features, lanes = np.divmod(places, block.shape[1])
@@ -308,7 +320,8 @@ def _run_wave(
         pruned_gap = relative_gap(objective, solver.bound)[problem.live].max(initial=0)
     state = None
     if keep_state and isinstance(solver, Sdca) and not (tables.prunes and problem.wave.softmax):
-        state = solver.lighter_state() if tables.prunes or not is_only else solver.state()
+        is_heavy = solver.weights.size > problem.summary.nonzeros or tables.prunes or not is_only
+        state = solver.lighter_state() if is_heavy else solver.state()
     solvers = [run.first_solver, solver.name]
     return _Outcome(run.epochs, solvers, bool(solver.done.all()), gap, pruned_gap, state)
 
