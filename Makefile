@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 export FASTLR_PECOS_PYTHON ?= $(abspath $(VENV))/pecos/bin/python
 
-.PHONY: run test lint check-kernels fuzz bench bench-quick bench-tune bench-compare clean
+.PHONY: run test lint check-kernels check-arm check-windows fuzz bench bench-quick bench-tune bench-compare clean
 
 run: $(VENV)/.has-package
 	$(BIN)/fastlr demo
@@ -24,6 +24,9 @@ CHECKED := NUMBA_BOUNDSCHECK=1 NUMBA_NUM_THREADS=1
 check-kernels: $(VENV)/.has-test
 	NUMBA_OPT=1 $(CHECKED) $(PYTEST) tests/kernels
 	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(PYTEST) tests/kernels
+
+check-arm check-windows: check-%: $(VENV)/.has-test
+	tests/emulate.sh $* $(VENV) $(ONLY)
 
 fuzz: $(VENV)/.has-test
 	$(CHECKED) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n auto tests/kernels/*_fuzz.py

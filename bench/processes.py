@@ -7,8 +7,8 @@ import sys
 
 FASTLR = [sys.executable, "-m", "fastlr"]
 
-# A child inherits its parent's peak, so a small go-between starts it. That also adds up the sizes of
-# the child's files that have no name.
+# A child inherits its parent's peak, so a small go-between starts it. That also adds up the sizes
+# of the child's files that have no name.
 _MEASURE = """
 import os, resource, subprocess, sys, threading, time
 child, cache = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL), 0

@@ -124,7 +124,8 @@ def test_a_click_log(race, tmp_path, passes=3):
     race.note("Vowpal Wabbit's passes", ", ".join(f"{x:.4f} at {at:.0f} s" for x, at in results))
     race.note(
         "click log",
-        f"peak {peak:.0f} MiB, cache {cache / 1e9:.2f} GB, model {model.stat().st_size / 1e6:.0f} MB",
+        f"peak {peak:.0f} MiB, cache {cache / 1e9:.2f} GB, "
+        f"model {model.stat().st_size / 1e6:.0f} MB",
     )
     assert cache <= 250 * CLICKS and processes.report("info", model)["gap"] <= 1e-4
     assert peak * 2**20 <= 2**30 + 400e6 + model.stat().st_size

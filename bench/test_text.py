@@ -83,8 +83,8 @@ def test_large_text(race, tmp_path):
     report = processes.report("evaluate", model, text_file(LARGE_TEXT, "test"), "-q")
     race.note(
         "large text",
-        f"log loss {report['log_loss']:.4f} (at most {1.02 * LARGE_LOSS:.4f}), peak {peak:.0f} MiB, "
-        f"cache {cache / path.stat().st_size:.2f} times the file (at most 2)",
+        f"log loss {report['log_loss']:.4f} (at most {1.02 * LARGE_LOSS:.4f}), "
+        f"peak {peak:.0f} MiB, cache {cache / path.stat().st_size:.2f} times the file (at most 2)",
     )
     assert report["log_loss"] <= 1.02 * LARGE_LOSS
     assert cache <= 2 * path.stat().st_size
