@@ -21,6 +21,7 @@ from fastlr.data.dataset import (
     plain_part_bytes,
     reading_threads,
 )
+from fastlr.data.vocabulary import Census, Counts
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser, Matrix, Notes
 from fastlr.featurisers.namespaces import Namespaces
@@ -38,6 +39,7 @@ from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
+from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.spec.plan import Plan
 from fastlr.training import pipeline
 from fastlr.training.callbacks import Callbacks
@@ -57,6 +59,7 @@ class Loaded:
 
     data: Dataset[Any]
     description: Description  # of the first
+    census: Census | None = None  # of features that the reader has hashed
 
     @property
     def layout(self) -> Layout:
@@ -79,6 +82,9 @@ def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds:
         _check_unchanged(sources, stamps)
 
     files = Files(sources, request, *sizes)
+    if files.first.layout.format == "vw":
+        counts = Counts.gathered(parts(files), HASHED_FEATURES, memory, threads)
+        return Loaded(counts.data, files.first, counts.census)
     if not files.first.layout.is_text:
         return Loaded(gather(parts(files), memory, threads), files.first)
     is_slow = files.first.layout.format in _SLOW_FORMATS or any(
@@ -155,7 +161,7 @@ def _featuriser_of(loaded: Loaded) -> Featuriser:
         return Union(loaded.layout.columns)
     if loaded.layout.is_text:
         return Ngrams()
-    return Namespaces(first_lines=loaded.description.first_lines)
+    return Namespaces(first_lines=loaded.description.first_lines, census=loaded.census)
 
 
 class TrainingSet(NamedTuple):

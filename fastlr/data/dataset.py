@@ -34,7 +34,7 @@ Changes = tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...]  # functions an
 # Shares of the memory budget. Text exists as strings, counts and weighted rows at one time; a
 # mixed part is trained on while the next is read.
 _STAGES_HELD = 3
-_MIXED_PARTS_HELD = 6
+_MIXED_PARTS_HELD, _MIXED_PARTS_A_READER = 8, 4
 _LARGEST_MIXED_PART = 64 << 20
 _PIECES_A_MIXED_PART = 128
 _LARGEST_PLAIN_PART, _PLAIN_PARTS_HELD = 4 << 20, 128
@@ -269,7 +269,7 @@ class OnDisk(_Local[Batch]):
     @property
     def _readers(self) -> int:
         """The threads that read parts ahead. Each holds a few copies of one."""
-        affordable = self.memory // (_MIXED_PARTS_HELD * _mixed_part_bytes(self.memory))
+        affordable = self.memory // (_MIXED_PARTS_A_READER * _mixed_part_bytes(self.memory))
         return min(self.threads, affordable) if self.is_mixed else self.threads
 
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, Batch]]:
@@ -403,7 +403,8 @@ def gather(parts: Iterable[P], memory: int, threads: int, rows: int = 0) -> Data
     else:
         return InMemory(memory, threads, False, held)
     spill = _new_spill(held[0], _mixed_part_bytes(memory) // _PIECES_A_MIXED_PART)
-    for batch in itertools.chain((held.pop(0) for _ in range(len(held))), remaining):
-        spill.append(batch)
+    batches = itertools.chain((held.pop(0) for _ in range(len(held))), remaining)
+    for _ in ahead(spill.append, batches, 1):  # one is written while the next is made
+        pass
     on_disk: Any = OnDisk(memory, threads, False, spill)
     return on_disk

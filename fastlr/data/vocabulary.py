@@ -7,14 +7,14 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset, LocalDataset, RowFilter, gather
+from fastlr.data.dataset import Dataset, LocalDataset, OnDisk, RowFilter, gather
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
 from fastlr.spec.arrays import Rows, read_only
@@ -67,32 +67,34 @@ class Subset:
         csr.fill_lookup(read_only(self.ids.astype(np.int32, copy=False)), lookup)
         return lookup
 
-    def select(self, batch: Batch) -> Batch:
-        """These features of `batch`, renumbered from 0."""
+    def select(self, batch: Batch, in_place: bool = False) -> Batch:
+        """These features of `batch`, renumbered from 0. `in_place` overwrites its own."""
         assert batch.n_features <= self.n_features
-        return Batch.of(batch, self.select_rows(batch.arrays), len(self))
+        return Batch.of(batch, self.select_rows(batch.arrays, in_place), len(self))
 
-    def select_rows(self, rows: Rows) -> Rows:
+    def select_rows(self, rows: Rows, in_place: bool = False) -> Rows:
         if self.n_features > LONGEST_LOOKUP:
             present, inverse = np.unique(rows.indices, return_inverse=True)
             here = np.flatnonzero(np.isin(present, self.ids))
             table = np.full(len(present), -1, np.int32)
             table[here] = np.searchsorted(self.ids, present[here])
-            return _selected(rows._replace(indices=inverse.astype(np.int32)), table)
-        return _selected(rows, self.lookup)
+            return _selected(rows._replace(indices=inverse.astype(np.int32)), table, in_place)
+        return _selected(rows, self.lookup, in_place)
 
 
-def _selected(rows: Rows, table: np.ndarray) -> Rows:
+def _selected(rows: Rows, table: np.ndarray, in_place: bool) -> Rows:
     from fastlr.kernels import csr
 
-    room, indptr = len(rows.indices) + 1, np.empty(len(rows.indptr), np.int64)
-    out = Rows(indptr, np.empty(room, np.int32), np.empty(room, rows.values.dtype))
+    out = rows._replace(indptr=np.empty(len(rows.indptr), np.int64))
+    if not in_place:
+        room = len(rows.indices)
+        out = Rows(out.indptr, np.empty(room, np.int32), np.empty(room, rows.values.dtype))
     csr.select_features(rows.as_input(), table, np.empty(csr.TILE, np.int32), out)
-    return Rows(indptr, out.indices[: indptr[-1]], out.values[: indptr[-1]])
+    return Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
 
 
-def _renumbered(batch: Batch, places: np.ndarray, n_features: int) -> Batch:
-    return Batch.of(batch, _selected(batch.arrays, places), n_features)
+def _renumbered(batch: Batch, places: np.ndarray, n_features: int, in_place: bool) -> Batch:
+    return Batch.of(batch, _selected(batch.arrays, places, in_place), n_features)
 
 
 def _add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
@@ -109,8 +111,13 @@ class Census(NamedTuple):
 
     ids: np.ndarray
     frequencies: np.ndarray  # how many rows have each
-    first_rows: np.ndarray  # the number of the first that does; on a cluster, 0
+    first_rows: np.ndarray  # the number of the first that does, or 0 if that is not known
     rows: int
+
+    @staticmethod
+    def of(frequencies: np.ndarray, rows: int) -> "Census":
+        ids = np.flatnonzero(frequencies).astype(np.int32)
+        return Census(ids, frequencies[ids], np.zeros(len(ids), np.uint32), rows)
 
     def of_features(self, start: int, stop: int) -> "Census":
         """The census of a range of features, numbered from 0."""
@@ -169,8 +176,19 @@ class Counts(NamedTuple):
         else:  # workers send only the features that they have
             for ids, found, count in data.each(_distinct):
                 frequencies[ids], rows = frequencies[ids] + found, rows + count
-        ids = np.flatnonzero(frequencies).astype(np.int32)
-        return Counts(data, Census(ids, frequencies[ids], np.zeros(len(ids), np.uint32), rows))
+        return Counts(data, Census.of(frequencies, rows))
+
+    @staticmethod
+    def gathered(batches: Iterable[Batch], n_features: int, memory: int, threads: int) -> "Counts":
+        """Keep batches as they are, with the census taken in the same pass."""
+        frequencies = np.zeros(n_features, np.int32)
+
+        def counted(batch: Batch) -> Batch:
+            _add_rows(batch.arrays, frequencies)
+            return batch
+
+        data = gather(map(counted, batches), memory, threads)
+        return Counts(data, Census.of(frequencies, data.size()[0]))
 
     @staticmethod
     def made(data: Dataset[Any], count: Count, n_features: int, notes: Counter[str]) -> "Counts":
@@ -198,11 +216,12 @@ class Counts(NamedTuple):
             Rows(np.array([0, len(ids)]), ids, np.arange(len(ids), dtype=float))
         )
         first_rows[found.indices] = self.census.first_rows[among := found.values.astype(np.intp)]
+        in_place = isinstance(self.data, OnDisk)  # each part that it reads is a fresh copy
         if self.numbers is None:
-            return self.data.view(vocabulary.select), first_rows
+            return self.data.view(vocabulary.select, in_place), first_rows
         places = np.full(len(ids) + 1, -1, np.int32)
         places[self.numbers[among]] = found.indices
-        return self.data.view(_renumbered, places, len(vocabulary)), first_rows
+        return self.data.view(_renumbered, places, len(vocabulary), in_place), first_rows
 
 
 def _by_side(batch: Batch, label: int | None, held_out: RowFilter | None) -> list[Any]:

@@ -46,6 +46,7 @@ class Namespaces(Featuriser):
 
     vocabulary: Subset | None = None  # None keeps every bucket
     first_lines: bytes = b""  # of the training file, to name features by; not saved
+    census: Census | None = None  # of the training files, from their reading; not saved
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Namespaces, (self.vocabulary,)
@@ -65,10 +66,13 @@ class Namespaces(Featuriser):
 
     def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
         vocabulary = Subset(census.ids, HASHED_FEATURES)
-        return replace(self, vocabulary=vocabulary), vocabulary
+        return replace(self, vocabulary=vocabulary, census=None), vocabulary
 
     def _counts(self, data: Dataset[Batch], notes: Notes) -> Counts:
-        return Counts.of(data, HASHED_FEATURES)  # the reader has hashed them
+        """The reader has hashed the rows, and counted them too unless some are left out."""
+        if self.census is not None and self.census.rows == data.size()[0]:
+            return Counts(data, self.census)
+        return Counts.of(data, HASHED_FEATURES)
 
     def count(self, part: Batch | Records, notes: Notes) -> Rows:
         rows = (_hashed(part) if isinstance(part, Records) else part).arrays

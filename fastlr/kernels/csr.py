@@ -150,7 +150,7 @@ def _keep_placed(rows: Rows, start: int, stop: int, places: np.ndarray, out: Row
     """Append these entries with `places` for their features, but for those whose place is −1.
 
     `out.indptr[row]` counts the entries so far, for the first row that has not ended. Returns that
-    row. `out` needs one spare entry.
+    row.
     """
     kept = out.indptr[row]
     for k in range(start, stop, WIDTH):
@@ -175,7 +175,8 @@ def _keep_placed(rows: Rows, start: int, stop: int, places: np.ndarray, out: Row
 @kernel
 def select_features(rows: Rows, table: np.ndarray, places: np.ndarray, out: Rows) -> None:
     """Renumber the features that `table` has, and drop the others. It is a `Subset.lookup`, or has
-    each feature's place or −1. `places` is room for TILE entries.
+    each feature's place or −1. `places` is room for TILE entries. `out` may share the indices and
+    values of `rows`.
 
     They are found in a loop of their own, or each look at the table would wait for a store.
     """

@@ -17,6 +17,7 @@ _ZERO, _E, _DOT, _PLUS, _MINUS = b"0e.+-"
 LOWER_CASE = 0x20
 MOST_DIGITS = 19  # that fit in 64 bits
 REACH = 60
+_EXACT_POWER = 22  # of ten, in a float
 _BATCH = 10
 
 _NEWLINE, _RETURN, _SPACE, _TAB = b"\n\r \t"
@@ -88,6 +89,8 @@ def times_power_of_ten(high: float, low: float, exponent: int) -> tuple[float, f
 @helper
 def _scaled(mantissa: np.uint64, exponent: int) -> float:
     """mantissa · 10^exponent, correctly rounded, or NaN if twice the precision cannot tell."""
+    if mantissa < np.uint64(1 << 53) and -_EXACT_POWER <= exponent <= 0:  # Clinger 1990
+        return np.int64(mantissa) / _POWERS[REACH - exponent, 0]
     if abs(exponent) > REACH:
         return np.nan
     high = np.float64(np.int64(mantissa >> np.uint64(11))) * 2048

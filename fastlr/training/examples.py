@@ -111,7 +111,7 @@ def restricted(examples: Examples, ids: np.ndarray) -> Examples:
     if len(ids) > examples.n_features // 2:
         return examples
     subset = Subset(ids.astype(np.int32), examples.n_features)
-    data, earlier = examples.data.view(subset.select), examples.subset
+    data, earlier = examples.data.view(subset.select, examples.is_cached), examples.subset
     origin = subset if earlier is None else Subset(earlier.ids[ids], earlier.n_features)
     return replace(examples, data=data, n_features=len(subset), subset=origin, needed=None)
 
