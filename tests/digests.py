@@ -9,6 +9,7 @@ from pathlib import Path
 
 import fastlr
 from fastlr.cli.main import main
+from fastlr.model import storage
 
 LETTERS = "abcdeEFG019_" * 8 + "éßİ語한,.!'😀\u0301"
 
@@ -40,7 +41,7 @@ def digests(folder):
         writer.writeheader()
         writer.writerows({**row, "text": row["text"].replace(",", "")} for row in made)
     main(["train", train, "-o", model, "-q", "--memory", "8M"])
-    show("weights", fastlr.load(model).coef_.tobytes())
+    show("weights", storage.load(model).scorer.coef().tobytes())
     main(["predict", model, test, "-o", out, "-q"])
     show("predictions", Path(out).read_bytes())
 

@@ -73,7 +73,7 @@ class _Bar:
             bar.set_postfix_str(remark, refresh=False)
             bar.reset()
         bar.set_postfix_str(remark, refresh=False)
-        bar.update(max(min(share, 1) - bar.n, 0))
+        bar.update(min(share, 1) - bar.n)  # an estimate may fall
 
     def show_epoch(self, stage: str, epoch: Any) -> None:
         gap = "" if math.isnan(epoch.gap) else f", gap {epoch.gap:.1e}"

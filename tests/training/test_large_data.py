@@ -248,6 +248,7 @@ def test_a_full_disk_harms_no_earlier_model(folder, command, monkeypatch, fails,
     result = command("train", folder / "binary", "-o", "m", "-q", *flags)
     assert result.status == 1
     assert "No space left" in result.err
+    assert ("TMPDIR" in result.err) == ("Spill" in fails)
     assert len(load("m").classes_) == 3
     assert not list(Path().rglob("*.partial"))
 

@@ -1,6 +1,7 @@
 """Fitting a flat model at one value of C: a wave of classes at a time, each by the solver that
 suits it, with the weights collected into one table and pruned if there is a budget."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from fastlr.kernels import dense
 from fastlr.kernels.simd import BYTES
 from fastlr.model.scorers.flat import Flat
 from fastlr.runtime import sparse as sp
+from fastlr.runtime.progress import stage
 from fastlr.runtime.threads import in_threads
 from fastlr.solvers.certificate import relative_gap
 from fastlr.solvers.dense_newton import dense_newton_cost, newton_for
@@ -35,10 +37,13 @@ SOLVERS: dict[str, type[Solver]] = {s.name: s for s in (Sdca, Newton, Sgd, Gradi
 
 _CHEAP_GRAM = 8.0  # passes: about what SDCA needs for a whole fit
 
+_USUAL_FALL = 3  # of the gap in an epoch
+
 _CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
 
 _STRIDE, _SPARE = 101, 1.1  # of the sample that guesses the least weight that pruning keeps
 
+_COPIED_FEATURES = 1 << 14  # at once, so that their rows stay in the cache for all blocks
 _WAVE_BYTES = 1 << 30
 _MOST_BLOCKS = 32  # two for each of 16 cores
 _BYTES_A_WEIGHT, _BYTES_A_DUAL = 12, 4  # SDCA's float32 state, and the float64 sums of its proof
@@ -140,12 +145,21 @@ class Run:
         objectives = solver.objective[problem.live]
         loss = (objectives[:1] if problem.wave.softmax else objectives).sum() / problem.total_cost
         gap = solver.estimated_gap[problem.live].max(initial=0)
-        share, tol = (len(self.epochs) + 1) / problem.options.max_iter, problem.options.tol
-        if 0 < tol < 1 and gap > 0:  # the gap falls by about the same factor each epoch
-            share = min(max(share, np.log(gap) / np.log(tol)), 1)
         self.epochs.append(
-            Epoch(float(loss), float(gap), time.perf_counter() - started, float(share))
+            Epoch(float(loss), float(gap), time.perf_counter() - started, self._share_done(gap))
         )
+
+    def _share_done(self, gap: float) -> float:
+        """Of all epochs, after one more that left `gap`. Each lowers it by about one factor."""
+        options, done = self.solver.problem.options, len(self.epochs) + 1
+        left = options.max_iter - done
+        first = self.epochs[0].gap if self.epochs else gap
+        if 0 <= gap <= options.tol:
+            left = 0
+        elif options.tol > 0 and gap > 0:
+            fall = max(np.fmin(first, 1) * _USUAL_FALL / min(gap, 1), _USUAL_FALL) ** (1 / done)
+            left = min(left, math.ceil(math.log(max(min(gap, 1) / options.tol, 1), fall)))
+        return done / (done + left)
 
     def _holders(self) -> dict[str, Stateful]:
         return {"solver": self.solver} | ({"stopping": self.stopping} if self.stopping else {})
@@ -225,7 +239,13 @@ class Tables:
             if self._dense is None:
                 self._dense = np.empty((examples.n_features, examples.outputs), examples.dtype)
             out = self._dense[:, wave.first : wave.first + wave.count]
-            np.concatenate(tables, 1, out, casting="same_kind")
+
+            def copy(start: int) -> None:
+                rows = slice(start, start + _COPIED_FEATURES)
+                np.concatenate([x[rows] for x in tables], 1, out[rows], casting="same_kind")
+
+            starts = range(0, len(out) or 1, _COPIED_FEATURES)
+            list(in_threads(copy, starts, min(examples.data.threads, len(starts))))
 
     def scorer(self) -> Flat:
         dtype, intercept = self._examples.dtype, np.concatenate(self._intercepts)
@@ -344,15 +364,16 @@ def fit(
 
     def train(number: int) -> _Outcome:
         problem = Problem(*rows, waves[number], options)
-        run = _begin(problem, start, earlier.pop(number, None), held_out)
+        with stage("fitting"):  # shown until the first epoch ends
+            run = _begin(problem, start, earlier.pop(number, None), held_out)
         if checkpoint is not None and (state := checkpoint.load(number)) is not None:
             run.restore(state)
-        stage = f"C={options.C:g}" + f", classes {number + 1}/{len(waves)}" * (len(waves) > 1)
+        name = f"C={options.C:g}" + f", classes {number + 1}/{len(waves)}" * (len(waves) > 1)
 
         def after_epoch(run: Run) -> None:
             if checkpoint is not None:
                 checkpoint.save(number, run.state())
-            progress(stage, run.epochs[-1])
+            progress(name, run.epochs[-1])
 
         return _run_wave(run, after_epoch, tables, keep_state=keeps_states, is_only=len(waves) == 1)
 

@@ -1,0 +1,160 @@
+"""What makes large files quick changes no result: samples, reading again, and threads."""
+
+import json
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import reference
+
+from fastlr import fit_files, load, loading
+from fastlr.data.dataset import InFiles
+from fastlr.data.spill import Spill
+from fastlr.errors import InputError
+from fastlr.model import storage
+from fastlr.runtime import memory
+from fastlr.runtime.threads import side_by_side
+from fastlr.spec.plan import make_plan
+from fastlr.training import search
+from fastlr.training.callbacks import Callbacks
+
+SMALL = "--memory", "1M"
+
+
+@pytest.fixture(autouse=True)
+def one_fold(monkeypatch):
+    monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
+
+
+def write(name, texts, labels):
+    rows = ({"text": a, "label": b} for a, b in zip(texts, labels, strict=True))
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return name
+
+
+def noisy_texts(rows):
+    texts, labels = reference.labelled_texts(rows)
+    labels[::7] = ["food"] * len(labels[::7])
+    return texts, labels
+
+
+@pytest.mark.parametrize("telling", ["words", "endings"])
+def test_character_ngrams_must_earn_a_cost_that_is_felt(command, monkeypatch, telling):
+    texts, labels = noisy_texts(1500)
+    if telling == "endings":  # no word occurs twice
+        texts = [f"{k * 7919}{label[:2]}" for k, label in enumerate(labels)]
+    write("a.jsonl", texts, labels)
+    assert "character 2-5-grams (--char-ngrams)" in command("train", "a.jsonl", "-o", "m").err
+    for name in "_FELT_WORK", "_FEW_NONZEROS":
+        monkeypatch.setattr(f"fastlr.featurisers.ngrams.{name}", 1000)
+    said = command("train", "a.jsonl", "-o", "m").err
+    assert f"{'taking' if telling == 'endings' else 'leaving out'} character 2-3-grams" in said
+    assert load("m").vectorizer_.char_ngrams == ((2, 3) if telling == "endings" else None)
+    given = command("train", "a.jsonl", "-o", "m", "--char-ngrams", "2-4", "-C", 1).err
+    assert load("m").vectorizer_.char_ngrams == (2, 4) and "chose" not in given
+
+
+def test_the_sample_for_c_does_not_grow_with_the_file(command, monkeypatch):
+    sizes, walk = [], search._along_the_grid
+
+    def noting(paths, *arguments):
+        sizes.append(paths[0].examples.summary.rows)
+        return walk(paths, *arguments)
+
+    monkeypatch.setattr(search, "_along_the_grid", noting)
+    monkeypatch.setattr("fastlr.training.splits._ENOUGH_ROWS", 400)
+    monkeypatch.setattr("fastlr.training.splits._ROWS_A_CLASS", 1)
+    for rows in 2500, 7500:
+        command("train", write("a.jsonl", *noisy_texts(rows)), "-o", "m", *SMALL)
+        assert load("m").gap_ <= 1e-4
+    assert sizes == pytest.approx([400, 400], rel=0.2)
+
+
+def test_large_texts_are_cached_only_as_counts_and_keep_their_names(command, monkeypatch):
+    write("a.jsonl", *noisy_texts(8000))
+    expected, cached, append = fit_files("a.jsonl"), [], Spill.append
+
+    def noting(spill, batch):
+        cached.append((len(batch), batch.columns))
+        append(spill, batch)
+
+    monkeypatch.setattr(Spill, "append", noting)
+    monkeypatch.setattr("fastlr.featurisers.featuriser._SPELLED_IN_FULL", 0)
+    model = fit_files("a.jsonl", memory="16M")
+    assert sum(rows for rows, _ in cached) == 8000 and {x for _, x in cached} == {None}
+    for label, features in model.top_features(100).items():
+        names = {name for name, _ in features}
+        assert len(names) == 100 and names >= {name for name, _ in expected.top_features(20)[label]}
+
+
+@pytest.mark.parametrize(("kind", "budget"), [("jsonl", "8M"), ("csv", "2M"), ("vw", "2M")])
+def test_threads_change_no_bit_of_a_model_or_its_answers(command, kind, budget):
+    rows = list(zip(*noisy_texts(12_000), strict=True))
+    for k in range(3):
+        name, own = f"{k}.{kind}", rows[k::3]
+        if kind == "jsonl":
+            write(name, *zip(*own, strict=True))
+        elif kind == "csv":
+            cells = (f"{b},{a.split()[0]},{a.split()[1]},{len(a)}\n" for a, b in own)
+            Path(name).write_text("label,first,second,size\n" + "".join(cells), "utf-8")
+        else:
+            Path(name).write_text("".join(f"{len(b)} |w {a}\n" for a, b in own), "utf-8")
+    found = []
+    for threads in 1, 2:
+        flags = f"?.{kind}", "--threads", threads, "-q"
+        assert command("train", *flags, "-o", "m", "-C", 1, "--memory", budget).status == 0
+        answers = command("predict", "m", *flags).rows
+        report = command("evaluate", "m", *flags, "--json").json
+        found.append((storage.load("m").scorer.coef().tobytes(), answers, report))
+    assert found[0] == found[1] and len(answers) == len(rows)
+
+
+def test_a_file_that_changes_between_passes_is_refused(command):
+    plan = make_plan({"memory": "1M"})
+    with loading.load_files([write("a.jsonl", *noisy_texts(8000))], plan) as loaded:
+        assert isinstance(loaded.data, InFiles)
+        write("a.jsonl", *noisy_texts(8001))
+        with pytest.raises(InputError, match=r"a\.jsonl changed while it was being read"):
+            loading.train(loaded, plan, Callbacks())
+
+
+def test_files_are_read_side_by_side_and_fail_in_their_turn():
+    both, before = threading.Barrier(2, timeout=60), threading.active_count()
+
+    def parts(k):
+        if k < 2:
+            both.wait()
+        yield from range(10 * k, 10 * k + 5)
+        if k:
+            raise InputError(f"file {k}")
+
+    found = []
+    files = side_by_side(map(parts, range(4)), 2, 2)
+    with pytest.raises(InputError, match="file 1"):
+        for own in files:
+            found += [next(own) for _ in range(5)]
+            assert not list(own)
+    files.close()
+    assert found == [*range(5), *range(10, 15)] and threading.active_count() <= before
+
+
+@pytest.mark.parametrize(("free", "limit", "budget"), [(30, 64, 16), (5, 64, 4), (30, 6, 3)])
+def test_the_default_budget_leaves_room(monkeypatch, free, limit, budget):
+    machine = SimpleNamespace(total=32 << 30, available=free << 30)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: machine)
+    monkeypatch.setattr(memory, "_group_limits", lambda: [limit << 30])
+    assert memory._machine_limit.__wrapped__() == budget << 30
+
+
+def test_a_terminal_shows_each_stage_and_its_time_left(command, monkeypatch):
+    write("a.jsonl", *noisy_texts(8000))
+    assert "left" not in command("train", "a.jsonl", "-o", "m", "-C", 1).err
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    shown = command("train", "a.jsonl", "-o", "m", "-C", 1, *SMALL).err
+    for stage in "reading", "counting features", "naming features":
+        assert f"\r{stage} " in shown
+    last_epoch = [x for x in shown.split("\r") if x.startswith("C=1 ")][-1]
+    assert "100%" in last_epoch and "00:00 left" in last_epoch
+    assert "\rscoring " in command("evaluate", "m", "a.jsonl").err
+    assert command("evaluate", "m", "a.jsonl", "-q").err == ""
