@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import random
+import re
 import tempfile
 from pathlib import Path
 
@@ -42,8 +43,9 @@ def digests(folder):
         writer.writerows({**row, "text": row["text"].replace(",", "")} for row in made)
     main(["train", train, "-o", model, "-q", "--memory", "8M"])
     show("weights", storage.load(model).scorer.coef().tobytes())
-    main(["predict", model, test, "-o", out, "-q"])
-    show("predictions", Path(out).read_bytes())
+    main(["predict", model, test, "-o", out, "-q", "--scores"])
+    # Calibration is fitted with the system's exp, so a probability's last digit may differ.
+    show("scores", re.sub(rb'"probability": [^,]*', b"", Path(out).read_bytes()))
 
 
 if __name__ == "__main__":

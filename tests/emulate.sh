@@ -39,6 +39,7 @@ fi
 "$venv/bin/python" -m tests.digests >"$home/native.txt"
 export PYTHONPATH=$home/packages NUMBA_CACHE_DIR=$home/kernels
 unset PYTHONDONTWRITEBYTECODE
-"${python[@]}" -m tests.digests </dev/null | diff --strip-trailing-cr "$home/native.txt" -
+emulated() { "${python[@]}" "$@" </dev/null 2> >(cat >&2) | cat; } # Wine's streams must be pipes
+emulated -m tests.digests | diff --strip-trailing-cr "$home/native.txt" -
 echo "$machine gives the same bits"
-"${python[@]}" -m pytest -q tests/kernels "$@" </dev/null | cat # Wine's console needs a pipe
+emulated -m pytest -q tests/kernels "$@"
