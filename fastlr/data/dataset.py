@@ -34,7 +34,7 @@ Changes = tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...]  # functions an
 # Shares of the memory budget. Text exists as strings, counts and weighted rows at one time; a
 # mixed part is trained on while the next is read.
 _STAGES_HELD = 3
-_MIXED_PARTS_HELD, _MIXED_PARTS_A_READER = 8, 4
+_MIXED_PARTS_HELD, _MIXED_PARTS_A_READER = 6, 3  # a checkpoint depends on the first
 _LARGEST_MIXED_PART = 64 << 20
 _PIECES_A_MIXED_PART = 128
 _LARGEST_PLAIN_PART, _PLAIN_PARTS_HELD = 4 << 20, 128

@@ -70,8 +70,8 @@ class Checkpoint:
                 file.write(fingerprint)
         elif not stamp.exists() or stamp.read_bytes() != fingerprint:
             raise InputError(
-                f"{folder}: this checkpoint is from other data, options or memory budget; "
-                "delete it or name another folder"
+                f"{folder}: this checkpoint is from other data, options, memory budget or "
+                "release; delete it or name another folder"
             )
         for abandoned in self._folder.glob(".wave-*.partial"):
             abandoned.unlink()
