@@ -20,6 +20,7 @@ from fastlr.parts.part import P, Part
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import ahead, in_threads
+from fastlr.spec.arrays import Rows, offsets
 
 if TYPE_CHECKING:
     from fastlr.data.spill import Spill
@@ -302,6 +303,20 @@ class OnDisk(_Local[Batch]):
     def size(self) -> tuple[int, int]:
         """The numbers of rows and of bytes, as they were written."""
         return self.spill.row_count, self.spill.nbytes
+
+    def loaded(self) -> InMemory[Batch]:
+        """The changed rows in memory, as one mixed part. No change may add a nonzero."""
+        kinds = self._read(np.arange(1))[1].arrays[1:]
+        indices, values = (np.empty(self.spill.nonzeros, x.dtype) for x in kinds)
+        bare, lengths, end = [], [], 0
+        for batch in replace(self, is_mixed=False).each(lambda batch: batch):
+            own = slice(end, end := end + batch.nonzeros)
+            indices[own], values[own] = batch.indices, batch.values
+            bare.append(batch.bare())
+            lengths.append(np.diff(batch.indptr))
+        rows = Rows(offsets(np.concatenate(lengths)), indices[:end], values[:end])
+        whole = Batch.of(Batch.concatenate(bare), rows, batch.n_features)
+        return InMemory(self.memory, self.threads, True, [whole])
 
     def _sorted_out(
         self, pick: Callable[[Batch, Group], Batch], groups: Sequence[Group]

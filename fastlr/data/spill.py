@@ -135,6 +135,10 @@ class Spill:
     def row_count(self) -> int:
         return int(self._edges[-1][-1, _ROWS])
 
+    @property
+    def nonzeros(self) -> int:
+        return int(self._edges[-1][-1, _NONZEROS])
+
     def _metadata(self, batch: Batch) -> dict[str, tuple[np.ndarray, int]]:
         """The labels, weights and keys as flat arrays, each with its unit."""
         labels = batch.known_labels

@@ -94,8 +94,8 @@ class Batch(Part):
 
     def bare(self) -> "Batch":
         """The same rows with no features."""
-        indptr = np.zeros_like(self.indptr)
-        return replace(self, indptr=indptr, indices=self.indices[:0], values=self.values[:0])
+        indices, values = self.indices[:0].copy(), self.values[:0].copy()  # a view would hold all
+        return replace(self, indptr=np.zeros_like(self.indptr), indices=indices, values=values)
 
     def with_targets(self, labels: Labels | None, sample_weight: np.ndarray | None) -> "Batch":
         batch = replace(self, labels=labels, sample_weight=sample_weight)

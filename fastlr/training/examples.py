@@ -18,6 +18,9 @@ from fastlr.parts.labels import Matcher, label_text
 from fastlr.solvers.problem import Summary, summarise
 from fastlr.spec.options import Options
 
+_MOST_LOADED = 7 / 8  # of the budget
+_STATE_A_ROW, _STATE_A_SCORE, _STATE_A_WEIGHT = 40, 8, 12  # bytes that a solver adds
+
 
 @dataclass(frozen=True)
 class Examples(Corpus):
@@ -97,6 +100,17 @@ def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
         raise InputError("class_weight needs one label a row; sample_weight works with several")
     factors = class_factors(class_weight, examples.classes, examples.totals.class_totals)
     return replace(examples, data=examples.data.view(_weighted, factors))
+
+
+def loaded_if_they_fit(examples: Examples) -> Examples:
+    """Counts go to disk since several forms of them would not fit, but this last one may. An epoch
+    in memory is several times as quick."""
+    if not isinstance(data := examples.data, OnDisk):
+        return examples
+    rows, size = data.size()
+    size += rows * _STATE_A_ROW
+    size += examples.outputs * (rows * _STATE_A_SCORE + examples.n_features * _STATE_A_WEIGHT)
+    return replace(examples, data=data.loaded()) if size <= _MOST_LOADED * data.memory else examples
 
 
 def compacted(examples: Examples) -> Examples:

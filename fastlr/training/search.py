@@ -23,7 +23,7 @@ from fastlr.spec.options import Options
 from fastlr.spec.plan import WORTHWHILE, Plan
 from fastlr.training.calibration import HeldOut
 from fastlr.training.callbacks import Progress
-from fastlr.training.examples import Examples, compacted, prepared
+from fastlr.training.examples import Examples, compacted, loaded_if_they_fit, prepared
 from fastlr.training.learners.learner import learner_for
 from fastlr.training.splits import Fold, row_sample
 
@@ -39,6 +39,7 @@ class Weighting:
     featuriser: Featuriser
     counts: Examples
     unseen: Fold | None = None  # the rows that the final factors do not learn from
+    is_alone: bool = False  # whether its final examples may take the whole budget
 
     def _fitted(self, fold: Fold | None) -> Featuriser:
         counts, held_out = self.counts, fold.holds_out if fold else None
@@ -46,19 +47,19 @@ class Weighting:
             frequencies = Frequencies(counts.data, len(counts.classes), held_out)
             return self.featuriser.fit_factors(frequencies)
 
-    def _examples(self, fitted: Featuriser) -> Examples:
+    def _examples(self, fitted: Featuriser, *, may_load: bool = False) -> Examples:
         counts, data = self.counts, self.counts.data
         with stage("weighing features"):
             if fitted.weighs:
                 threads = 1 if counts.is_cached else data.threads  # several parts are read at once
                 counts = replace(counts, data=data.view(fitted.weigh_batch, threads))
-            return compacted(counts)
+            return compacted(loaded_if_they_fit(counts) if may_load else counts)
 
     @cached_property
     def final(self) -> tuple[Featuriser, Examples]:
         """The featuriser with its factors for the model, and the weighted examples."""
         fitted = self._fitted(self.unseen)
-        return fitted, self._examples(fitted)
+        return fitted, self._examples(fitted, may_load=self.is_alone)
 
     def without(self, fold: Fold) -> Examples:
         """All rows, weighted by factors that were learnt without the rows that `fold` holds out."""
@@ -107,7 +108,9 @@ def search(
         by_fold = featuriser.uses_labels or learner.leans_on_rare_features
         # So few of very many rows are held out that the model can keep the factors of its trial.
         keeps = featuriser.uses_labels and rows is not sample and len(folds) == 1
-        weighting = Weighting(featuriser, rows, folds[0] if keeps else None)
+        copies_rows = options.is_tree or options.l1 > 0
+        is_alone = plan.text_defaults and rows is not sample and not copies_rows
+        weighting = Weighting(featuriser, rows, folds[0] if keeps else None, is_alone)
         splits = [(weighting.without(x) if by_fold else weighting.final[1], x) for x in folds]
         trial = _best_trial(splits, options, calibrates, progress)
         # A matrix starts afresh, so that C="auto" gives the very weights of the C that it finds.

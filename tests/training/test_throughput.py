@@ -5,11 +5,12 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import reference
 
 from fastlr import fit_files, load, loading
-from fastlr.data.dataset import InFiles
+from fastlr.data.dataset import InFiles, OnDisk
 from fastlr.data.spill import Spill
 from fastlr.errors import InputError
 from fastlr.model import storage
@@ -69,6 +70,19 @@ def test_the_sample_for_c_does_not_grow_with_the_file(command, monkeypatch):
         command("train", write("a.jsonl", *noisy_texts(rows)), "-o", "m", *SMALL)
         assert load("m").gap_ <= 1e-4
     assert sizes == pytest.approx([400, 400], rel=0.2)
+
+
+def test_cached_rows_are_loaded_if_their_last_form_fits(command, monkeypatch):
+    monkeypatch.setattr("fastlr.training.splits._ENOUGH_ROWS", 400)
+    monkeypatch.setattr("fastlr.training.splits._ROWS_A_CLASS", 1)
+    texts, labels = noisy_texts(8000)
+    write("a.jsonl", texts, [label == "food" for label in labels])
+    found, loaded = [], OnDisk.loaded
+    monkeypatch.setattr(OnDisk, "loaded", lambda data: found.append(data) or loaded(data))
+    model, expected = fit_files("a.jsonl", memory="16M"), fit_files("a.jsonl")
+    (data,) = found
+    assert data.size()[1] < 16 << 20 and model.gap_ <= 1e-4
+    np.testing.assert_array_equal(model.predict_proba(texts), expected.predict_proba(texts))
 
 
 def test_large_texts_are_cached_only_as_counts_and_keep_their_names(command, monkeypatch):
