@@ -180,7 +180,7 @@ def _held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:
     """The rows that judge a fold. Single-label rows whose class was not sampled are left out."""
     held = fold.holds_out(batch) & (batch.row_weights > 0)
     held &= multilabel | (batch.known_labels.per_row > 0)
-    return replace(batch.take(held), sample_weight=batch.row_weights[held])
+    return replace(batch if held.all() else batch.take(held), sample_weight=batch.row_weights[held])
 
 
 def _judged(
