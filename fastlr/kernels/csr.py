@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.kernels.loss import log
-from fastlr.kernels.parsing import low_bits
 from fastlr.kernels.simd import (
     WIDTH,
     Lanes,
@@ -18,6 +17,7 @@ from fastlr.kernels.simd import (
     like,
     load_full,
     load_run,
+    low_bits,
     lowest_bit,
     prefetch,
     store_full,

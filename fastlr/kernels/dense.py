@@ -7,8 +7,18 @@ import math
 
 import numpy as np
 
-from fastlr.kernels.parsing import list_bits
-from fastlr.kernels.simd import BYTES, WIDTH, bits_of, lane_sum, like, load, load_run, store, zeros
+from fastlr.kernels.simd import (
+    BYTES,
+    WIDTH,
+    bits_of,
+    lane_sum,
+    like,
+    list_bits,
+    load,
+    load_run,
+    store,
+    zeros,
+)
 from fastlr.runtime.jit import helper, kernel
 from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows

@@ -6,13 +6,14 @@ then goes to a full parser, which also names what is wrong. A text ends with a l
 
 import numpy as np
 
-from fastlr.kernels.parsing import LOWER_CASE, byte_at, list_bits, read_digits, skip
+from fastlr.kernels.parsing import LOWER_CASE, byte_at, read_digits, skip
 from fastlr.kernels.simd import (
     BYTES,
     WIDTH,
     bit_count,
     bits_of,
     bytes_at,
+    list_bits,
     load_full,
     lowest_bit,
     store_full,

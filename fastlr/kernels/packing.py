@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fastlr.kernels.parsing import low_bits
-from fastlr.kernels.simd import BYTES, bits_of, bytes_at, lowest_bit, word_at
+from fastlr.kernels.simd import BYTES, bits_of, bytes_at, low_bits, lowest_bit, word_at
 from fastlr.runtime.jit import kernel
 
 ESCAPE = 255  # the code of a value that is not in the palette

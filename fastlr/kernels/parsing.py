@@ -10,7 +10,6 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from fastlr.kernels.simd import BYTES, bit_count, lowest_bit
 from fastlr.runtime.jit import helper, kernel
 
 _ZERO, _E, _DOT, _PLUS, _MINUS = b"0e.+-"
@@ -18,7 +17,6 @@ LOWER_CASE = 0x20
 MOST_DIGITS = 19  # that fit in 64 bits
 REACH = 60
 _EXACT_POWER = 22  # of ten, in a float
-_BATCH = 10
 
 _NEWLINE, _RETURN, _SPACE, _TAB = b"\n\r \t"
 _ONES, _HIGHS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
@@ -41,24 +39,6 @@ def _fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 @helper
 def byte_at(text: np.ndarray, at: int) -> int:
     return np.int64(text[np.uint64(at)])
-
-
-@helper
-def low_bits(count: int) -> int:
-    return (1 << count) - 1 if count < BYTES else -1
-
-
-@helper
-def list_bits(bits: int, first: int, out: np.ndarray, count: int) -> int:
-    """Add `first` plus the place of each set bit to the `count` numbers in `out`. Returns the new
-    count. It writes in batches, since a test for each bit would be mispredicted."""
-    end = count + bit_count(bits)
-    while count < end:
-        for k in range(_BATCH):
-            out[np.uint64(count + k)] = first + lowest_bit(bits)
-            bits &= bits - 1
-        count += _BATCH
-    return end
 
 
 @helper

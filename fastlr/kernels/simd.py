@@ -22,6 +22,8 @@ from llvmlite import ir
 from numba.core import cgutils, config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from fastlr.runtime.jit import helper
+
 WIDTH = 16
 
 # Compile-time code takes Numba's contexts, builders and types, none of which is annotated.
@@ -34,6 +36,7 @@ BYTES = 64  # in lanes of bytes, so that a mask of them is the bits of one integ
 STRIDE = 8
 
 _HALF = STRIDE // 2
+_BITS_AT_ONCE = 10
 
 
 class Lanes(types.Type):
@@ -246,6 +249,24 @@ def halved(builder: Any, x: Any, combine: Emit) -> Any:
         high = builder.shuffle_vector(x, x, picks(list(range(half, 2 * half))))
         x = combine(low, high)
     return x
+
+
+@helper
+def low_bits(count: int) -> int:
+    return (1 << count) - 1 if count < BYTES else -1
+
+
+@helper
+def list_bits(bits: int, first: int, out: np.ndarray, count: int) -> int:
+    """Add `first` plus the place of each set bit to the `count` numbers in `out`. Returns the new
+    count. It writes in batches, since a test for each bit would be mispredicted."""
+    end = count + bit_count(bits)
+    while count < end:
+        for k in range(_BITS_AT_ONCE):
+            out[np.uint64(count + k)] = first + lowest_bit(bits)
+            bits &= bits - 1
+        count += _BITS_AT_ONCE
+    return end
 
 
 def _reduction(combine: Emit) -> Any:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.kernels.csr import place_in
-from fastlr.kernels.parsing import LOWER_CASE, list_bits, low_bits
+from fastlr.kernels.parsing import LOWER_CASE
 from fastlr.kernels.simd import (
     BYTES,
     WIDTH,
@@ -19,7 +19,9 @@ from fastlr.kernels.simd import (
     bits_of,
     bytes_at,
     like,
+    list_bits,
     load_full,
+    low_bits,
     lowest_bit,
     mask_of,
     prefetch,
@@ -296,7 +298,7 @@ def _tally(features: int, work: Work, out: Rows, filled: int) -> int:
     has just written, which would be several times as slow as a table with probing.
     """
     buckets, counts, slots, waiting = work.features, work.counts, work.slots, work.waiting
-    shift, mixer, left = np.uint32(22), np.uint32(0x9E3779B1), 0
+    shift, left = np.uint32(22), 0
     while 1 << 32 - shift < min(_SLOTS_A_FEATURE * features, len(slots)):
         shift -= np.uint32(1)
     last = np.uint32((1 << 32 - shift) - 1)
