@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from fastlr.data.dataset import (
     Dataset,
     InFiles,
     OnDisk,
+    draining,
     gather,
     held_bytes,
     in_memory,
@@ -82,7 +82,7 @@ def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds:
         _check_unchanged(sources, stamps)
 
     files = Files(sources, request, *sizes)
-    if files.first.layout.format == "vw":
+    if files.first.layout.format == "vw" and not for_folds:  # each fold takes its own census
         counts = Counts.gathered(parts(files), HASHED_FEATURES, memory, threads)
         return Loaded(counts.data, files.first, counts.census)
     if not files.first.layout.is_text:
@@ -98,8 +98,7 @@ def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds:
             return Loaded(in_memory(held, threads, memory), files.first)
         held.append(part)
         size += part.nbytes
-    first = itertools.chain((held.pop(0) for _ in range(len(held))), remaining)
-    data = InFiles(memory, threads, False, lambda: first).surveyed()
+    data = InFiles(memory, threads, lambda: draining(held, remaining)).surveyed()
     return Loaded(replace(data, read=again), files.first)
 
 

@@ -6,7 +6,6 @@ Everything above this layer is written against `Dataset`, which is why memory, d
 the same model.
 """
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -140,6 +139,9 @@ class LocalDataset(Dataset[P]):
         `rng` groups the rows anew. With the same groups in each epoch, SDCA takes twice the epochs.
         """
 
+    def store(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+        return gather(self.each(function, *arguments), self.memory, self.threads)
+
     @property
     def bare(self) -> "LocalDataset[P]":
         return self
@@ -210,9 +212,6 @@ class _Local(LocalDataset[P]):
         threads = 1 if self.is_mixed else min(self.threads, len(self))
         parts = (part for _, part in progress.counted(self.parts(), len(self)))
         return in_threads(lambda part: function(part, *arguments), parts, max(threads, 1))
-
-    def store(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
-        return gather(self.each(function, *arguments), self.memory, self.threads)
 
 
 @dataclass(frozen=True)
@@ -344,16 +343,15 @@ class OnDisk(_Local[Batch]):
 
 
 @dataclass(frozen=True)
-class InFiles(_Local[Any]):
+class InFiles(LocalDataset[Any]):
     """`Records` that are parsed again for each pass. That is about as quick as a cache of them."""
 
+    memory: int
+    threads: int
     read: Callable[[], Iterable[Any]]
     known: Survey | None = None  # these two are from the first pass, while they still hold
     labels: LabelCounts | None = None
     changes: Changes = ()
-
-    def __len__(self) -> int:
-        raise TypeError("the number of parts is not known")
 
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, Any]]:
         return _placed(_changed(part, self.changes) for part in self.read())
@@ -403,6 +401,13 @@ def in_memory(parts: Sequence[P], threads: int, memory: int | None = None) -> Da
     return InMemory(memory or default_memory(), threads, False, parts)
 
 
+def draining(held: list[P], remaining: Iterator[P]) -> Iterator[P]:
+    """The `held` parts and then the rest. Each leaves the list as it goes, which frees it."""
+    while held:
+        yield held.pop(0)
+    yield from remaining
+
+
 def gather(parts: Iterable[P], memory: int, threads: int, rows: int = 0) -> Dataset[P]:
     """Keep the parts: in memory or, if they are batches, all on disk from the moment that they
     outgrow it. Given the number of `rows`, that is foreseen."""
@@ -418,8 +423,8 @@ def gather(parts: Iterable[P], memory: int, threads: int, rows: int = 0) -> Data
     else:
         return InMemory(memory, threads, False, held)
     spill = _new_spill(held[0], _mixed_part_bytes(memory) // _PIECES_A_MIXED_PART)
-    batches = itertools.chain((held.pop(0) for _ in range(len(held))), remaining)
-    for _ in ahead(spill.append, batches, 1):  # one is written while the next is made
+    # One is written while the next is made.
+    for _ in ahead(spill.append, draining(held, remaining), 1):
         pass
     on_disk: Any = OnDisk(memory, threads, False, spill)
     return on_disk

@@ -38,11 +38,6 @@ class Subset:
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, int]]:
         return Subset, (self.ids, self.n_features)  # a worker makes `lookup` for itself
 
-    @staticmethod
-    def where(kept: np.ndarray) -> "Subset":
-        """The features whose entry is true, or not 0."""
-        return Subset(np.flatnonzero(kept).astype(np.int32), len(kept))
-
     def gaps(self) -> np.ndarray:
         """The ids as differences, which compress."""
         return archive.narrowest(np.diff(self.ids, prepend=0))
