@@ -31,10 +31,6 @@ def as_json(value: Any) -> str:
     return printable(value if isinstance(value, Json) else _ENCODER.encode(value))
 
 
-def _spans(strings: Sequence[str]) -> Spans:
-    return Spans.of(Strings.of(strings))
-
-
 def _matching(strings: Spans, pattern: str) -> np.ndarray:
     import pyarrow.compute as pc
 
@@ -94,8 +90,8 @@ class Numbers(Column):
         if lengths.all():
             return written
         hard = (lengths == 0) & is_finite
-        written = written.with_rows(hard, _spans(list(map(repr, values[hard].tolist()))))
-        return written.with_rows(~is_finite, _spans([missing]))
+        written = written.with_rows(hard, Spans.spelling(list(map(repr, values[hard].tolist()))))
+        return written.with_rows(~is_finite, Spans.spelling([missing]))
 
     def json(self) -> Spans:
         return self._written("null")
@@ -118,11 +114,11 @@ class Classes:
 
     @cached_property
     def json(self) -> Spans:
-        return _spans(list(map(as_json, [*self._labels, None])))
+        return Spans.spelling(list(map(as_json, [*self._labels, None])))
 
     @cached_property
     def text(self) -> Spans:
-        return _spans([*map(str, self._labels), ""])
+        return Spans.spelling([*map(str, self._labels), ""])
 
     def csv(self, delimiter: str) -> Spans:
         if delimiter not in self._in_sheets:
@@ -205,15 +201,15 @@ class Kept(Column):
         plain = _wrapped(_replaced(self._bare.take(~self._is_typed), _ESCAPES), '"', '"')
         cells = self._bare.with_rows(~self._is_typed, plain)
         rare = _matching(cells, CONTROL)
-        return cells.with_rows(rare, _spans(list(map(as_json, self._values(rare)))))
+        return cells.with_rows(rare, Spans.spelling(list(map(as_json, self._values(rare)))))
 
     def text(self) -> Spans:
         firsts = self._bare.gathered().first_bytes * self._is_typed
         cells, is_string = (
-            self._bare.with_rows(firsts == ord("n"), _spans([""])),
+            self._bare.with_rows(firsts == ord("n"), Spans.spelling([""])),
             firsts == ord('"'),
         )
-        return cells.with_rows(is_string, _spans(self._values(is_string)))
+        return cells.with_rows(is_string, Spans.spelling(self._values(is_string)))
 
     def arrow(self, kind: Any) -> Any:
         """With no `kind`, cells of one type keep it, and a mix becomes text."""

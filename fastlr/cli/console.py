@@ -68,11 +68,10 @@ class _Bar:
 
     def show(self, stage: str, share: float, remark: str = "") -> None:
         bar = self._bar
+        bar.set_postfix_str(remark, refresh=False)
         if stage != bar.desc or share == 0:
             bar.set_description_str(stage, refresh=False)
-            bar.set_postfix_str(remark, refresh=False)
             bar.reset()
-        bar.set_postfix_str(remark, refresh=False)
         bar.update(min(share, 1) - bar.n)  # an estimate may fall
 
     def show_epoch(self, stage: str, epoch: Any) -> None:

@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 from fastlr.cli.cells import Column, as_json, in_a_sheet
 from fastlr.data.spans import Spans, joined
 from fastlr.errors import InputError
-from fastlr.parts.columns import Strings
 from fastlr.readers.paths import all_files
 from fastlr.runtime.atomic import replacing
 from fastlr.spec.layout import Layout
@@ -98,7 +97,7 @@ class Output:
                 self._write_parquet(out, runs, empty)
                 return
             if is_flat(self.path):
-                header = [Spans.of(Strings.of([name])) for name in self.names]
+                header = [Spans.spelling([name]) for name in self.names]
                 out.write(self._sheet_lines([in_a_sheet(x, self._delimiter) for x in header]))
             for run in runs:
                 out.write(run)

@@ -129,7 +129,6 @@ class _Predictions:
             runs.append(self.output.encoded([*kept, *self._own_columns(rows)]))
         return runs
 
-    @property
     def empty(self) -> list[cells.Column]:
         nothing = Rows(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
         rows = Batch(**nothing._asdict(), n_features=self.model.scorer.n_features)
@@ -146,7 +145,7 @@ def run_predict(flags: Flags) -> None:
     with _scoring(flags, quiet=is_printed and sys.stdout.isatty()) as layout:
         arguments = model, flags["data"], layout, flags["n_jobs"], predictions.encoded
         runs = loading.each_batch(*arguments, labelled=False, passthrough=kept)
-        predictions.output.write(itertools.chain.from_iterable(runs), lambda: predictions.empty)
+        predictions.output.write(itertools.chain.from_iterable(runs), predictions.empty)
 
 
 def run_evaluate(flags: Flags) -> None:

@@ -22,6 +22,10 @@ class Spans(NamedTuple):
     def of(strings: Strings) -> "Spans":
         return Spans(strings.utf8, strings.indptr[:-1], strings.indptr[1:])
 
+    @staticmethod
+    def spelling(strings: Sequence[str]) -> "Spans":
+        return Spans.of(Strings.of(strings))
+
     def take(self, rows: np.ndarray) -> "Spans":
         return Spans(self.text, self.starts[rows], self.stops[rows])
 
@@ -46,7 +50,7 @@ class Spans(NamedTuple):
 
 def joined(pieces: Sequence[Spans | str], rows: int) -> Spans:
     """Row by row, the pieces one after another. A `str` is the same in each row."""
-    columns = [Spans.of(Strings.of([x])) if isinstance(x, str) else x for x in pieces]
+    columns = [Spans.spelling([x]) if isinstance(x, str) else x for x in pieces]
     starts, stops = np.empty((2, rows, len(pieces)), np.int64)
     size = 0
     for k, column in enumerate(columns):
