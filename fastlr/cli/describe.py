@@ -39,7 +39,7 @@ def estimate(model: Model) -> str | None:
         name, share = "precision at 1", quality.precision_at_1
         more = f", micro-F1 {quality.micro_f1:.1%}"
     more += "" if quality.abstention is None else f"; {_abstention(quality.abstention)}"
-    ends = interval(share, quality.rows)
+    ends = interval(share, quality.rows) if model.decision.multilabel else quality.accuracy_interval
     return f"{name} {share:.1%} ({_range(ends)}) on {quality.rows:,} rows{more}"
 
 

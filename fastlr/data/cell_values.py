@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.parts.columns import DURATION, Strings, are_vectors, arrow_array, as_strings
+from fastlr.parts.part import keys_of
+from fastlr.spec.arrays import offsets
 from fastlr.spec.layout import DATE, NUMBER
 
 DECIMAL_POINT, DECIMAL_COMMA = "decimal point", "decimal comma"
@@ -82,6 +84,10 @@ def hashes_of(array: Any) -> np.ndarray:
     """A hash of each cell, ignoring letter case, Unicode form and outer blanks. 0 is empty."""
     from fastlr.kernels import cells
 
+    if are_vectors(array):
+        lengths, numbers = vectors_of(array)
+        sums = np.append(np.uint64(0), keys_of(numbers.view(np.uint32)).cumsum(dtype=np.uint64))
+        return np.diff(sums[offsets(lengths)])
     if (strings := Strings.from_arrow(array)).utf8.max(initial=0) >= 0x80:
         import pyarrow.compute as pc
 

@@ -10,8 +10,10 @@ import copy
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from fastlr.data.dataset import Dataset, Group, Q, Result, add_up
 from fastlr.errors import InputError, missing_extra
@@ -79,6 +81,10 @@ def _add(*results: Sequence[Any]) -> list[Any]:
     return add_up([list(map(copy.copy, results[0])), *results[1:]])
 
 
+def _keyed(part: P, keys: np.ndarray) -> P:
+    return replace(part, keys=keys)
+
+
 def _work_on(
     parts: list[P], work: Callable[[P, Group], Iterable[Result]], group: Group
 ) -> list[Result]:
@@ -127,6 +133,10 @@ class OnCluster(Dataset[P]):
 
     def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
         return self.store(function, *arguments)
+
+    def with_keys(self, keys: np.ndarray) -> Dataset[P]:
+        pairs = zip(self.shards, np.split(keys, np.cumsum(list(self.each(len)))), strict=False)
+        return replace(self, shards=[submit(self.client, _keyed, *pair) for pair in pairs])
 
     def mixed(self) -> Dataset[P]:
         return self  # only sums are taken, and they know no order

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from fastlr.data.survey import LabelCounts, Survey, sample_share
+from fastlr.data.survey import LabelCounts, Survey, TextSizes, sample_share
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import P, Part
 from fastlr.runtime import progress
@@ -77,6 +77,10 @@ class Dataset(ABC, Generic[P]):
     @abstractmethod
     def view(self, function: Callable[..., Q], *arguments: Any) -> "Dataset[Q]":
         """The changed parts, for a change that keeps the rows and is cheap to repeat."""
+
+    @abstractmethod
+    def with_keys(self, keys: np.ndarray) -> "Dataset[P]":
+        """The same rows with these keys, which are in the order that `each` has now."""
 
     @abstractmethod
     def mixed(self) -> "Dataset[P]":
@@ -187,6 +191,10 @@ def _placed(parts: Iterable[P]) -> Iterator[tuple[Places, P]]:
         yield slice(start, start := start + len(part)), part
 
 
+def _keyed(parts: Iterable[tuple[Places, P]], keys: np.ndarray) -> Iterator[P]:
+    return (replace(part, keys=keys[places]) for places, part in parts)
+
+
 def _new_spill(first: Batch, piece_bytes: int) -> "Spill":
     from fastlr.data.spill import Spill  # so that a model can be described without Numba
 
@@ -229,6 +237,9 @@ class InMemory(_Local[P]):
             self.memory, self.threads, self.is_mixed, list(self.each(function, *arguments))
         )
 
+    def with_keys(self, keys: np.ndarray) -> Dataset[P]:
+        return replace(self, held=list(_keyed(self.parts(), keys)))
+
     def mixed(self) -> Dataset[P]:
         return replace(self, held=[self.held[0].concatenate(self.held)], is_mixed=True)
 
@@ -247,6 +258,7 @@ class OnDisk(_Local[Batch]):
     spill: "Spill"
     changes: Changes = ()
     is_bare: bool = False
+    keys: np.ndarray | None = None  # in place of the stored ones
 
     def __len__(self) -> int:
         size = _mixed_part_bytes(self.memory) if self.is_mixed else plain_part_bytes(self.memory)
@@ -262,9 +274,14 @@ class OnDisk(_Local[Batch]):
         stretches = stretches if rng is None else rng.permuted(stretches, axis=1)
         return [group[group < pieces] for group in stretches.T]
 
-    def _read(self, pieces: np.ndarray) -> tuple[Places, Batch]:
+    def _stored(self, pieces: np.ndarray) -> Batch:
         batch = self.spill.read(pieces, bare=self.is_bare)
-        return self.spill.rows(pieces), _changed(batch, self.changes)
+        return (
+            batch if self.keys is None else replace(batch, keys=self.keys[self.spill.rows(pieces)])
+        )
+
+    def _read(self, pieces: np.ndarray) -> tuple[Places, Batch]:
+        return self.spill.rows(pieces), _changed(self._stored(pieces), self.changes)
 
     @property
     def _readers(self) -> int:
@@ -283,7 +300,7 @@ class OnDisk(_Local[Batch]):
         """Takes the rows first, so that only they go through the changes."""
 
         def taken(pieces: np.ndarray) -> Batch:
-            stored = self.spill.read(pieces)
+            stored = self._stored(pieces)
             return _changed(
                 stored.take(wanted(_changed(stored.bare(), self.changes))), self.changes
             )
@@ -295,6 +312,17 @@ class OnDisk(_Local[Batch]):
     def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
         changed: Any = replace(self, changes=(*self.changes, (function, arguments)))
         return changed
+
+    def with_keys(self, keys: np.ndarray) -> Dataset[Batch]:
+        assert not self.is_mixed
+        return replace(self, keys=keys)
+
+    def survey(self, *, draws: bool) -> Survey:
+        """Its sample is of whole pieces, which needs no pass over the cache."""
+        (rows, size), pieces = self.size(), self.spill.pieces
+        some = np.random.default_rng(0).permutation(pieces)
+        some = np.sort(some[: int(pieces * sample_share(rows, size)) + 1])
+        return Survey(rows, size, TextSizes(), self._read(some)[1])
 
     def mixed(self) -> "OnDisk":
         return replace(self, is_mixed=True)
@@ -365,6 +393,9 @@ class InFiles(LocalDataset[Any]):
         known = self.known and self.known._replace(sample=function(self.known.sample, *arguments))
         changes = (*self.changes, (function, arguments))
         return replace(self, known=known, labels=None, changes=changes)
+
+    def with_keys(self, keys: np.ndarray) -> Dataset[Any]:
+        return replace(self, read=lambda: _keyed(self.parts(), keys), changes=())
 
     def where(self, wanted: RowFilter) -> Dataset[Any]:
         return replace(self, known=None).view(_taken, wanted)

@@ -45,6 +45,10 @@ def sample_share(rows: int, size: int) -> float:
     return power_of_two_share(_SAMPLED_ROWS / max(rows, 1), _SAMPLED_BYTES / max(size, 1))
 
 
+def is_plain_text(part: Part) -> bool:
+    return isinstance(part, Records) and TEXT_COLUMN in part.columns.arrays
+
+
 def keys_of_texts(texts: Strings) -> np.ndarray:
     from fastlr.kernels.hashing import crc32  # so that a model can be described without Numba
 
@@ -92,7 +96,7 @@ class LabelCounts(NamedTuple):
 
 def _drawn_once(part: Records, share: float) -> Records:
     """The sample, with one copy of each text: a text that fills half the file must not fill it."""
-    if share >= 1 or TEXT_COLUMN not in part.columns.arrays:
+    if share >= 1 or not is_plain_text(part):
         return drawn(part, share)
     rows, wanted = np.flatnonzero(is_drawn(share, part)), np.zeros(len(part), bool)
     wanted[rows[np.unique(part.row_keys[rows], return_index=True)[1]]] = True
@@ -107,7 +111,7 @@ class Survey(NamedTuple):
 
     @staticmethod
     def of(part: Records, share: float) -> "Survey":
-        if TEXT_COLUMN not in part.columns.arrays:
+        if not is_plain_text(part):
             return Survey(len(part), part.nbytes, TextSizes(), drawn(part, share))
         keyed = replace(part, keys=keys_of_texts(part.texts)) if share else part
         return Survey(len(part), part.nbytes, TextSizes.of(part.texts), _drawn_once(keyed, share))
@@ -120,7 +124,7 @@ class Survey(NamedTuple):
         for part in parts:
             rows, size, texts = rows + part.rows, size + part.nbytes, texts + part.texts
             if (smaller := sample_share(rows, size)) < share and samples:
-                samples = [_drawn_once(Records.concatenate(samples), smaller)]
+                samples = [_drawn_once(part.sample.concatenate(samples), smaller)]
             samples.append(_drawn_once(part.sample, share := smaller))
-        sample = _drawn_once(Records.concatenate(samples), share)
+        sample = _drawn_once(samples[0].concatenate(samples), share)
         return Survey(rows, size, TextSizes(*texts.tolist()), sample)

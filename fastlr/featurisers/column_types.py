@@ -57,8 +57,19 @@ class Column:
 
     def __init__(self, name: str, array: Any, labels: np.ndarray, kind: str | None = None) -> None:
         self.name, self.array, self.labels, self._given = name, array, labels, kind
+        self._is_vector = columns.are_vectors(array)
         self._read: dict[str, tuple[cell_values.Values, str | None]] = {}
         self._words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+    def without_copies(self, keys: np.ndarray) -> "Column":
+        """The column with each cell once for each key, since a copy is no more evidence."""
+        if self.array is None:
+            return self
+        cells = cell_values.hashes_of(self.array) + keys * np.uint64(1 << 32 | 1)
+        wanted = np.zeros(len(keys), bool)
+        wanted[np.unique(cells, return_index=True)[1]] = True
+        array = self.array.filter(columns.arrow_array(wanted))
+        return Column(self.name, array, self.labels[wanted], self._given)
 
     @cached_property
     def _written(self) -> Any:
@@ -100,9 +111,7 @@ class Column:
 
     @cached_property
     def filled(self) -> np.ndarray:
-        if columns.are_vectors(self.array):
-            return cell_values.vectors_of(self.array)[0] > 0
-        return self.hashes != 0
+        return (cell_values.hashes_of(self.array) if self._is_vector else self.hashes) != 0
 
     @cached_property
     def distinct_share(self) -> float:
@@ -167,7 +176,7 @@ class Column:
         """The kind, and for a column that is ignored, why. docs/tables.md states the rule."""
         if not self.filled.any():
             return IGNORE, "empty"
-        if columns.are_vectors(self.array):
+        if self._is_vector:
             return VECTOR, ""
         if (self.hashes == self.hashes[0]).all():
             return IGNORE, "constant"

@@ -143,13 +143,13 @@ class Featuriser(ABC):
         return Batch.of(part, rows, self.n_features, columns=others)
 
     def keyed(self, part: Any) -> Any:
-        """Give the rows the keys by which they are sampled and held out."""
+        """Give the rows keys that do not depend on their order, where that can be done."""
         return part
 
     def count_noting(self, part: Any) -> tuple[Batch, Notes]:
         """The counts as a batch for training, and the notes on them."""
         notes: Notes = Counter()
-        return self._as_batch(self.keyed(part), self.count(part, notes)), notes
+        return self._as_batch(part, self.count(part, notes)), notes
 
     def weigh_batch(self, counts: Batch, threads: int = 1) -> Batch:
         return Batch.of(counts, self.weigh(counts.arrays, threads), counts.n_features)

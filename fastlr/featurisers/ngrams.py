@@ -14,7 +14,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.survey import TextSizes, drawn, keys_of_texts, power_of_two_share
+from fastlr.data.survey import TextSizes, keys_of_texts, power_of_two_share
 from fastlr.data.vocabulary import Census, Frequencies, Subset
 from fastlr.errors import DataWarning
 from fastlr.featurisers.featuriser import Exported, Loss, Notes, Say
@@ -129,7 +129,7 @@ class Ngrams(ColumnFeaturiser):
         words, short = ngrams._with_characters(None), (sizes[0], sizes[0] + 1)
         nonzeros = self._nonzeros(short) * min(blocks, _MOST_TRIED_BLOCKS)
         share = power_of_two_share(corpus.sample_share, _TRIED_WORK / nonzeros)
-        sample = self.keyed(drawn(corpus.sample, share))
+        sample = corpus.keyed_sample(self.keyed, share)
         gain, needed = 0.0, 0.0
         if len(np.unique(sample.known_labels.ids)) > 1:
             both = words, ngrams._with_characters(short)
@@ -158,8 +158,6 @@ class Ngrams(ColumnFeaturiser):
         return replace(self, vocabulary=vocabulary, factors=idf), vocabulary
 
     def keyed(self, part: Records) -> Records:
-        """Key each row by its text. Then the order of a file changes nothing, and no text is on
-        both sides of a split."""
         return replace(part, keys=keys_of_texts(self._texts(part)))
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:

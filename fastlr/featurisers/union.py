@@ -20,7 +20,7 @@ import numpy as np
 from fastlr.data.cell_values import DECIMAL_POINT, hashes_of
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.survey import drawn, power_of_two_share
+from fastlr.data.survey import power_of_two_share
 from fastlr.data.vocabulary import Census, Frequencies, Subset
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.association import leak_in
@@ -158,8 +158,10 @@ class Union(Featuriser):
         # A row with several labels stands for its first, and one with none for a class of its own.
         labels = np.full(len(sample), len(corpus.classes))
         np.minimum.at(labels, sample.labels.rows, sample.labels.ids)
+        has_copies = len(np.unique(sample.keys)) < len(sample)
         for name, given in self.columns:
             column = Column(name, sample.columns.arrays.get(name), labels, given)
+            column = column.without_copies(sample.keys) if has_copies else column
             kind, why = (given, "") if given else column.kind_by_rule()
             fields.append(_field_of(column, kind, corpus))
             reasons.append(why)
@@ -210,10 +212,10 @@ class Union(Featuriser):
         """Cross the columns if that helps, and then move the weight of each group of them."""
         share = corpus.sample_share
         share *= power_of_two_share(_TUNED_NONZEROS / max(self.nonzeros(corpus, plan) * share, 1))
-        sample, coded = drawn(corpus.sample, share), self.hashed.columns
+        sample, coded = corpus.keyed_sample(self.keyed, share), self.hashed.columns
         if len(np.unique(sample.labels.ids)) < 2 or len(self.blocks) + len(coded) < 2:
             return self
-        search = _WeightSearch(self, self.keyed(sample), corpus.data.threads, loss)
+        search = _WeightSearch(self, sample, corpus.data.threads, loss)
         pairs = corpus.size[0] * math.comb(len(coded), 2)
         if len(coded) <= _MOST_CROSSED and 0 < pairs <= _MOST_PAIRS:
             weight = _PAIR_SHARE * max(field.weight for field in coded)
@@ -245,8 +247,7 @@ class Union(Featuriser):
         return np.bitwise_xor.reduce([np.zeros(len(records), np.uint64), *hashes])
 
     def keyed(self, part: Records) -> Records:
-        """Key each row by its texts, so that none is on both sides of a split. Texts that repeat a
-        lot are more like categories, and would make poor splits."""
+        """Key each row by its texts, unless they repeat so much that they are like categories."""
         if len(self.blocks) == 1 and not self.hashed.columns:
             return self.blocks[0].keyed(part)
         if not self.is_keyed_by_texts:

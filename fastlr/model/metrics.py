@@ -91,7 +91,7 @@ def _ranking_sums(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
     )
 
 
-def interval(share: float, rows: int) -> list[float]:
+def interval(share: float, rows: float) -> list[float]:
     """Wilson's 95% interval for a share."""
     pull = _Z**2 / rows
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)

@@ -69,6 +69,11 @@ class Strings(NamedTuple):
             return np.zeros(self.rows, np.uint8)
         return self.utf8.take(self.indptr[:-1], mode="clip") * (self.indptr[1:] > self.indptr[:-1])
 
+    @property
+    def may_have_phrases(self) -> bool:
+        """Whether any byte is a blank, or outside ASCII."""
+        return bool((self.utf8.view(np.int8) <= ord(" ")).any())
+
     def text(self, row: int) -> str:
         return self.utf8[self.indptr[row] : self.indptr[row + 1]].tobytes().decode()
 

@@ -43,6 +43,11 @@ class Plan:
         options = self.options if is_set else replace(self.options, C="auto")
         return replace(self, options=options, text_defaults=True, tree_if_slow=True)
 
+    @property
+    def holds_rows_out(self) -> bool:
+        is_searched = self.options.C == "auto" or self.options.early_stopping
+        return bool(is_searched or self.text_defaults or self.target_precision)
+
     def options_at(self, C: float | str, outputs: int) -> Options:
         """The options for a learner, with this C and the budget of weights."""
         return replace(self.options, C=C, max_weights=self.most_weights(outputs))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.errors import DataWarning
-from fastlr.model.metrics import Evaluation, Scored
+from fastlr.model.metrics import Evaluation, Scored, interval
 from fastlr.model.trained import Model
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import PrecisionTarget
@@ -33,7 +33,7 @@ class Candidates(NamedTuple):
 
     probabilities: np.ndarray
     right: np.ndarray
-    sources: np.ndarray  # equal for those of one row, or of copies of a text
+    sources: np.ndarray  # equal for those of one row, or of its copies
     floor: float = 0.0  # the threshold that lets them all through
 
 
@@ -138,4 +138,9 @@ def with_estimate(model: Model, held_out: HeldOut | None, plan: Plan) -> Model:
         model = _abstaining(model, candidates, target, len(keys))
     evaluation = Evaluation(model)
     evaluation.add_scored(scored)
-    return model.with_report(held_out=evaluation.quality())
+    quality, sources = evaluation.quality(), np.unique(keys, return_inverse=True)[1]
+    if sources.max() + 1 < len(keys):  # copies are right or wrong together
+        right = scored.truth()[0][np.arange(len(keys)), scored.found.scores.argmax(axis=1)]
+        ends = interval(quality.accuracy, sum(_evidence(right, sources)))
+        quality = replace(quality, accuracy_interval=ends)
+    return model.with_report(held_out=quality)

@@ -90,7 +90,7 @@ def find_suspects(
     callbacks: Callbacks,
 ) -> list[Suspect]:
     """The `top` rows whose labels are hardest to believe, worst first."""
-    assigned = assign_folds(corpus, scheme, plan.options.random_state)
+    assigned = assign_folds(corpus, featuriser, scheme, plan.options.random_state)
     plan = replace(plan, target_precision=None)
     doubts: list[_Doubt] = []
     for model, parts in each_fold(

@@ -121,7 +121,7 @@ class HeldOut:
     scores: np.ndarray  # (rows, outputs)
     labels: Labels  # their ids are columns of `scores`, or −1 for a label that has none
     sample_weight: np.ndarray
-    keys: np.ndarray  # equal for copies of a text
+    keys: np.ndarray  # equal for copies of a row
 
     @classmethod
     def of(

@@ -3,10 +3,11 @@
 Until a fold is trained on, a row's key is its number, which finds its fold wherever the row lives.
 """
 
-import heapq
+import copy
+import itertools
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -14,7 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastlr.data.cell_values import raw_hashes
-from fastlr.data.corpus import Corpus
+from fastlr.data.copies import Groups
+from fastlr.data.corpus import Corpus, all_keys
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.metrics import Evaluation
@@ -24,8 +26,8 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Strings
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import P, Part, keys_of
-from fastlr.parts.records import Records
 from fastlr.runtime.memory import give_back_freed
+from fastlr.spec.arrays import offsets
 from fastlr.spec.checks import is_count, is_flag, require
 from fastlr.spec.plan import Plan
 from fastlr.training.callbacks import Callbacks
@@ -103,19 +105,45 @@ def _strata(labels: Labels, classes: int) -> np.ndarray:
     return strata
 
 
-def _by_group(groups: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
-    """Assign whole groups to folds: the largest first, each to the fold with the fewest rows."""
-    ids = np.unique(groups, return_inverse=True)[1]
-    ids[groups == 0] = len(groups) + np.arange(np.count_nonzero(groups == 0))
-    found, firsts, sizes = np.unique(ids[order], return_index=True, return_counts=True)
-    if len(found) < count:
-        raise InputError(f"{count:,} folds need as many groups, but there are {len(found):,}")
-    of_group, loads = np.empty(found[-1] + 1, np.int64), [(0, fold) for fold in range(count)]
-    turns = np.lexsort((firsts, -sizes))
-    for group, size in zip(found[turns].tolist(), sizes[turns].tolist(), strict=True):
-        rows, of_group[group] = loads[0]
-        heapq.heapreplace(loads, (rows + size, loads[0][1]))
-    return of_group[ids]
+def _groups(given: np.ndarray | None, copies: np.ndarray, count: int) -> Groups:
+    """The user's groups, joined by the copies that they share while the folds can stay even."""
+    groups, rows = Groups(len(copies)), np.arange(len(copies), dtype=np.uint64)
+    if given is not None:
+        groups.join_equal(np.where(given == 0, ~rows, given.astype(np.uint64)), len(rows))
+        if (found := np.count_nonzero(groups.roots == rows)) < count:
+            raise InputError(f"{count:,} folds need as many groups, but there are {found:,}")
+    joined = copy.deepcopy(groups)
+    joined.join_equal(copies, max(len(rows) // (count if given is None else 2 * count), 1))
+    return joined if np.count_nonzero(joined.roots == rows) >= count else groups
+
+
+def _stratified(groups: Groups, strata: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
+    """Deal out the single rows in `order`. Then each group, from the one with the largest share of
+    a class, goes where it leaves the folds' shares of its classes and of all rows most even."""
+    alone, folds = groups.sizes == 1, np.empty(len(order), np.int64)
+    singles, members = order[alone[order]], order[~alone[order]]
+    folds[singles] = np.arange(len(singles)) % count
+    if not len(members):
+        return folds
+    totals = np.bincount(strata)
+    loads = np.zeros((len(totals), count))
+    np.add.at(loads, (strata[singles], folds[singles]), 1)
+    _, firsts, ids = np.unique(groups.roots[members], return_index=True, return_inverse=True)
+    pairs, sizes = np.unique(ids * len(totals) + strata[members], return_counts=True)
+    owners, classes = np.divmod(pairs, len(totals))
+    pulls, rows = sizes / totals[classes] ** 2, loads.sum(axis=0)
+    spans = list(
+        itertools.starmap(slice, itertools.pairwise(offsets(np.bincount(owners)).tolist()))
+    )
+    of_group, each = np.empty(len(firsts), np.int64), np.count_nonzero(totals) / len(order) ** 2
+    for group in np.lexsort((firsts, -np.bincount(owners, pulls * sizes))).tolist():
+        own, size = spans[group], sizes[spans[group]].sum()
+        costs = pulls[own] @ loads[classes[own]] + each * size * rows
+        fold = of_group[group] = costs.argmin() if rows.all() else rows.argmin()
+        loads[classes[own], fold] += sizes[own]
+        rows[fold] += size
+    folds[members] = of_group[ids]
+    return folds
 
 
 def _check_classes(assigned: Folds, folds: np.ndarray, labels: Labels, corpus: Corpus) -> None:
@@ -129,26 +157,37 @@ def _check_classes(assigned: Folds, folds: np.ndarray, labels: Labels, corpus: C
             raise InputError(f"fold {fold + 1} would train on the class {only!r} alone: {cause}")
 
 
-def assign_folds(corpus: Corpus, scheme: Scheme, seed: int) -> Folds:
+def assign_folds(corpus: Corpus, featuriser: Featuriser, scheme: Scheme, seed: int) -> Folds:
     keys, parts, groups = zip(*corpus.data.each(_facts, scheme), strict=True)
     numbers, labels, count = np.concatenate(keys), Labels.concatenate(parts), int(scheme.folds)
     if (rows := len(numbers)) < count + scheme.ordered:
         raise InputError(
             f"{count:,} folds need at least {count + scheme.ordered:,} rows, but there are {rows:,}"
         )
+    grouped = corpus.grouped(featuriser.keyed, thorough=True)
+    copies = all_keys(grouped.data)
     if scheme.ordered:  # the first block is only trained on, and takes the rows that are left over
         later = rows - 1 - numbers.argsort().argsort()
         folds = np.maximum(count - 1 - later // (rows // (count + 1)), NO_FOLD)
     else:
-        lots = np.random.default_rng(seed).permutation(rows)
-        order = np.lexsort((lots, _strata(labels, len(corpus.classes))))
-        by_class = scheme.groups is None
-        folds = order.argsort() % count if by_class else _by_group(np.hstack(groups), order, count)
+        lots, strata = (
+            np.random.default_rng(seed).permutation(rows),
+            _strata(labels, len(corpus.classes)),
+        )
+        together = _groups(np.hstack(groups) if scheme.groups else None, copies, count)
+        folds = _stratified(together, strata, np.lexsort((lots, strata)), count)
     of_row = np.full(numbers.max() + 1, NO_FOLD, np.min_scalar_type(-count))
     of_row[numbers] = folds
     assigned = Folds(of_row, count, bool(scheme.ordered))
     if not corpus.multilabel:
         _check_classes(assigned, folds, labels, corpus)
+    if apart := assigned.on_both_sides(numbers, copies) or round(grouped.recurring * rows):
+        warnings.warn(
+            f"{apart:,} test rows have the same text or cells as a training row of their fold, or "
+            "nearly; that flatters the metrics, unless new rows are such copies too",
+            DataWarning,
+            stacklevel=3,
+        )
     return assigned
 
 
@@ -189,29 +228,6 @@ def each_fold(
         give_back_freed()
 
 
-def _text_hashes(records: Records, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of the rows that have any text, and the hashes of those texts."""
-    hashes = np.zeros(len(records), np.uint64)
-    for name in names:
-        own = raw_hashes(records.columns.strings(name)) ^ raw_hashes(Strings.of([""]))
-        hashes = hashes * np.uint64(3) + own
-    return records.row_keys[hashes != 0], hashes[hashes != 0]
-
-
-def _warn_of_copies(corpus: Corpus, assigned: Folds, names: Sequence[str]) -> None:
-    numbers, hashes = map(np.concatenate, zip(*corpus.data.each(_text_hashes, names), strict=True))
-    if copies := assigned.on_both_sides(numbers, hashes):
-        mend = "drop the duplicates" + ", or group by the text (--group-column)" * (
-            not assigned.ordered
-        )
-        warnings.warn(
-            f"{copies:,} test rows have the same text as a training row of their fold, which "
-            f"flatters the metrics if new texts are no such copies; {mend}",
-            DataWarning,
-            stacklevel=3,
-        )
-
-
 def _evaluated(model: Model, rows: Batch) -> Evaluation:
     evaluation = Evaluation(model)
     evaluation.add(rows, numbered=True)
@@ -221,7 +237,11 @@ def _evaluated(model: Model, rows: Batch) -> Evaluation:
 def cross_validate(
     corpus: Corpus, featuriser: Featuriser, scheme: Scheme, plan: Plan, callbacks: Callbacks
 ) -> dict[str, Any]:
-    assigned, total, reports = assign_folds(corpus, scheme, plan.options.random_state), None, []
+    assigned, total, reports = (
+        assign_folds(corpus, featuriser, scheme, plan.options.random_state),
+        None,
+        [],
+    )
     for model, parts in each_fold(corpus, featuriser, assigned, plan, callbacks, _evaluated):
         evaluation, total = Evaluation(model), total or Evaluation(model)
         for part in parts:
@@ -229,6 +249,4 @@ def cross_validate(
         reports.append(evaluation.report())
         total.merge(evaluation)
     assert total is not None
-    if names := total.model.featuriser.text_columns:
-        _warn_of_copies(corpus, assigned, names)
     return {**total.report(), "folds": reports}

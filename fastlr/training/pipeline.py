@@ -12,7 +12,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.errors import DataWarning, warn_of
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurisers.featuriser import Featuriser, Say
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.runtime.memory import give_back_freed
@@ -45,8 +45,10 @@ def train(
     featuriser = featuriser.tune(corpus, plan, loss := SampleLoss(corpus, plan, progress), say)
 
     # Featurise all rows, and choose their weighting and C.
+    with stage("finding copies"):
+        keyed = _with_copies_together(corpus, featuriser, plan, say)
     with stage("counting features"):
-        featuriser, counts, rows = _count(corpus, featuriser, plan, earlier)
+        featuriser, counts, rows = _count(keyed, featuriser, plan, earlier)
     weightings = featuriser.weightings(plan, binary=corpus.binary)
     weighting, trial = search(weightings, counts, plan, progress, loss.C_of_all_rows)
     featuriser, examples = weighting.final
@@ -74,6 +76,15 @@ def train(
     with stage("naming features"):
         model = _with_names(model, corpus, plan, rows)
     return with_estimate(model, held_out, plan)
+
+
+def _with_copies_together(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Corpus:
+    if not plan.holds_rows_out:
+        return corpus
+    grouped = corpus.grouped(featuriser.keyed, thorough=plan.target_precision is not None)
+    for remark in grouped.remarks():
+        say(remark)
+    return replace(corpus, data=grouped.data)
 
 
 def _count(

@@ -15,10 +15,10 @@ def objects(texts, labels, **others):
 
 
 def folds_of(labels, **scheme):
-    corpus, _ = LogisticRegression()._corpus(
+    corpus, matrix = LogisticRegression()._corpus(
         np.ones((len(labels), 1)), labels, None, for_folds=True
     )
-    return assign_folds(corpus, Scheme(**scheme), 0).of_row
+    return assign_folds(corpus, matrix, Scheme(**scheme), 0).of_row
 
 
 def test_how_rows_are_assigned():
@@ -57,16 +57,13 @@ def test_the_library_gives_what_the_command_does(command):
     assert "95% interval" in command("cv", "rows.csv", "--folds", 2, "-C", 1).out
 
 
-def test_copies_are_named_and_groups_keep_them_apart(command):
-    texts, labels = (3 * each for each in topics(60, 2, clarity=0))
-    path = write("rows.csv", objects(texts, labels, user=lambda k: f"{k % 60:03}"))
-    leaky = command("cv", path, "--json", "-C", 100)
-    assert "same text" in leaky.err
-    fair = command("cv", path, "--json", "-C", 100, "--group-column", "user")
-    assert "same text" not in fair.err
-    assert fair.json["accuracy"] < 0.7 < 0.9 < leaky.json["accuracy"]
-    model = TextClassifier(classifier=LogisticRegression(100))
-    assert fastlr.cross_validate(model, texts, labels, groups=texts) == fair.json
+def test_groups_are_stratified():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(1, 61), rng.integers(2, 30, 60))
+    labels = np.where(np.isin(groups, rng.permutation(60)[:5] + 1), 2, groups % 2)
+    folds = folds_of(labels, groups=lambda part: groups[part.row_keys])
+    assert sorted(set(folds[labels == 2])) == list(range(5))
+    assert np.ptp(np.bincount(folds)) < 0.2 * len(folds) / 5
 
 
 @pytest.mark.parametrize(

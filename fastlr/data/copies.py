@@ -1,0 +1,262 @@
+"""Finding the rows that are copies or near-copies of each other, so that no split parts them.
+
+Each row gets sketches of 32 slots: a MinHash of its words (Broder 1997), and a hash of its cells.
+Rows that agree in a band of slots are compared, and a value counts by how rare it is (Fellegi and
+Sunter 1969). Alike rows are copies only if their labels agree too; otherwise they are separate
+observations, as a customer's orders are. docs/deciding.md states the rules.
+"""
+
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.data.cell_values import hashes_of
+from fastlr.data.survey import keys_of_texts
+from fastlr.kernels import sketches
+from fastlr.kernels.sketches import COUNT, NO_ITEM, ORDER, SLOTS
+from fastlr.parts import passthrough
+from fastlr.parts.batch import Batch
+from fastlr.parts.columns import Strings, are_vectors
+from fastlr.parts.part import Part, keys_of
+from fastlr.parts.records import TEXT_COLUMN, Records
+from fastlr.runtime.threads import in_threads
+from fastlr.spec.arrays import Rows
+
+_BLANKS_OF_PROSE = 3
+_EIGHTHS = 8  # information is counted in eighths of a bit
+_COUNTED_ROWS = 1 << 15
+_MOST_CHANGED_SLOTS, _SLOTS_A_STEP = 15, 4  # that many differ if a third of the words do
+_MOST_CHANGED_CELLS, _SURE_BITS = 4, 3  # with these to spare, one row in 8 has a twin by chance
+# How often the labels of copies may differ, as a share of chance, at each step of distance.
+_MOST_DISAGREEMENT = 0.4, 0.4, 0.4, 0.15, 0.15
+_CLOSE_STEPS, _MOSTLY_DISTINCT = 2, 0.6
+_MOST_CHAINED = 0.25  # of the rows, in groups that are too large
+_ROWS_FOR_THREADS, _NONZEROS_A_TASK = 1 << 13, 1 << 19
+
+_FACTORS = keys_of(np.arange(2 * SLOTS)).view(np.uint64) | np.uint64(1)
+_SLOT = np.arange(SLOTS)
+_WORD_BANDS = [k == _SLOT // 3 for k in range(SLOTS // 3)]
+# The first bands each leave out an eighth of the cells. Of the others, one leaves out any two.
+_LEFT_OUT = list(itertools.combinations(range(7), 4))[:SLOTS]
+_CELL_BANDS = [k != _SLOT % 8 for k in range(8)]
+_CELL_BANDS += [np.array([k not in bands for bands in _LEFT_OUT]) for k in range(7)]
+
+
+class Sketched(NamedTuple):
+    labels: np.ndarray  # equal for equal sets of labels
+    words: np.ndarray  # (rows, slots), all 0 for a row with none
+    cells: np.ndarray | None  # None for plain texts
+
+    @staticmethod
+    def joined(parts: Iterable["Sketched"]) -> "Sketched":
+        fields = zip(*parts, strict=True)
+        return Sketched(*(None if x[0] is None else np.concatenate(x) for x in fields))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _cases(count: int) -> np.ndarray:
+    """The first characters with no letter case. Latin-1's punctuation is a blank."""
+    kept = (x if x.isalnum() or x > "\xff" else " " for x in map(chr, range(count)))
+    return np.array([ord(x.casefold()[0]) for x in kept], np.uint16)
+
+
+def _add_words(texts: Strings, fewest_blanks: int, least: np.ndarray) -> None:
+    room = int(np.diff(texts.indptr).max(initial=0)) * sketches.FOLDED_BYTES + 128
+    cases = _cases(sketches.FIRST_UNCASED if texts.utf8.max(initial=0) > 0x7F else 0x80)
+    work = cases, np.empty(room, np.uint8), np.empty(room, np.uint32)
+    sketches.sketch_words(texts.utf8, texts.indptr, fewest_blanks, *work, least)
+
+
+def _cells(records: Records, least: np.ndarray) -> np.ndarray:
+    sums = np.zeros((SLOTS, len(records)), np.uint16)
+    for k, array in enumerate(records.columns.arrays.values()):
+        sums[k % SLOTS] += keys_of(hashes_of(array) + np.uint64(k)).astype(np.uint16)
+        if not are_vectors(array) and (texts := Strings.from_arrow(array)).may_have_phrases:
+            _add_words(texts, _BLANKS_OF_PROSE, least)
+    return np.ascontiguousarray(sums.T)
+
+
+def _features(batch: Batch, least: np.ndarray, threads: int) -> np.ndarray:
+    cells, (indptr, *entries) = np.zeros(len(batch) * SLOTS, np.uint16), batch.rows
+
+    def add(edges: tuple[int, int]) -> None:
+        rows, own = Rows(indptr[edges[0] : edges[1] + 1], *entries), slice(edges[0] * SLOTS, None)
+        items = np.empty(np.diff(rows.indptr).max(initial=0), np.uint32)
+        sketches.sketch_features(rows, items, least[own], cells[own])
+
+    threads = min(threads, batch.nonzeros // _NONZEROS_A_TASK + 1)
+    list(in_threads(add, itertools.pairwise(batch.chunks(threads).tolist()), threads))
+    return cells.reshape(-1, SLOTS)
+
+
+def sketch(part: Part, threads: int = 1) -> Sketched:
+    part, cells = passthrough.without(part), None
+    least = np.full(len(part) * SLOTS, NO_ITEM)
+    if not isinstance(part, Records):
+        assert isinstance(part, Batch)
+        cells = _features(part, least, threads)
+    elif TEXT_COLUMN in part.columns.arrays:
+        _add_words(part.texts, 0, least)
+    else:
+        cells = _cells(part, least)
+    words = ~least.astype(np.uint16).reshape(-1, SLOTS)
+    if isinstance(part, Records) and cells is None and (bare := least[::SLOTS] == NO_ITEM).any():
+        whole = ~keys_of_texts(part.take(bare).texts)  # of texts with no word
+        words[bare, :ORDER] = np.tile(whole[:, None].view(np.uint16), ORDER // 2)
+    labels, hashes = part.known_labels, np.zeros(len(part), np.uint32)
+    np.add.at(hashes, labels.rows, keys_of(labels.ids))
+    return Sketched(hashes, words, cells)
+
+
+def _hashed(slots: np.ndarray, band: Any = True) -> np.ndarray:
+    sketches.hash_slots(slots, _FACTORS * band, hashes := np.empty(len(slots), np.uint64))
+    return hashes
+
+
+def _information(slots: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """How rare each value of each slot is among these rows, in eighths of a bit."""
+    some = slots.take(rows[:: len(rows) // _COUNTED_ROWS + 1], axis=0)
+    counts = np.zeros((SLOTS, min(2 << len(some).bit_length(), 1 << 16)), np.int32)
+    sketches.count_values(some, counts)
+    bits = np.log2(len(some) / np.arange(len(some) + 1).clip(1))
+    return (bits * _EIGHTHS).astype(np.uint8).take(counts)
+
+
+def _in_order(
+    hashes: np.ndarray, ties: Any = 0, tie_bits: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows by their hashes and then by `ties`, and whether each has the hash of the next."""
+    row_bits = len(hashes).bit_length()
+    both = hashes >> row_bits + tie_bits << tie_bits
+    both = (both | ties) << row_bits if tie_bits else both << row_bits
+    both |= np.arange(len(hashes), dtype=np.uint32)
+    both.sort()  # several times as quick as argsort
+    is_same = both[1:] ^ both[:-1] < 1 << row_bits + tie_bits
+    return both.astype(np.int32) & (1 << row_bits) - 1, is_same
+
+
+def largest_group(rows: int) -> int:
+    """A row with more copies than there could be such groups is no accident: it recurs."""
+    return max(math.isqrt(rows), 2)
+
+
+class _Alike:
+    """The pairs of rows that are alike in their words, or in their `cells`."""
+
+    def __init__(self, sketched: Sketched, *, cells: bool) -> None:
+        labels, slots = sketched.labels, sketched.cells if cells else sketched.words
+        assert slots is not None
+        self._slots, self._cells, self._are_texts = slots, cells, sketched.cells is None
+        hashes = _hashed(slots)
+        rows, is_same = _in_order(hashes, labels % 16, 4)  # so that the rows' order is no matter
+        firsts = np.flatnonzero(np.append(True, ~is_same))
+        sizes = np.diff(firsts, append=len(rows))
+        is_rare = (sizes <= largest_group(len(rows))) & (hashes[rows[firsts]] != 0)
+        self.recurring = rows[np.repeat(~is_rare, sizes)]
+        later = np.flatnonzero(is_same & np.repeat(is_rare, sizes)[1:]) + 1
+        self._equal = np.column_stack([np.repeat(rows[firsts], sizes)[later], rows[later]])
+        self._distinct = rows[firsts[is_rare]]
+
+    def _distances(self, pairs: np.ndarray, bits: np.ndarray) -> np.ndarray:
+        """How far apart each pair is, in steps from 0; or −1 if it is not alike."""
+        most = _MOST_CHANGED_CELLS if self._cells else _MOST_CHANGED_SLOTS
+        sketches.compare(self._slots, pairs, bits, most, found := np.empty((len(pairs), 4), "i2"))
+        changed, filled, shared, others = found.T
+        enough = (math.log2(len(self._distinct)) + _SURE_BITS) * _EIGHTHS
+        if self._cells:
+            return np.where((shared >= enough) & (changed <= (filled + 1) // 3), changed, -1)
+        # A slot stands for one word, of which a text may have more or fewer than there are slots.
+        is_rare = shared * (self._slots[pairs, COUNT].min(axis=1) / ORDER) >= enough
+        return np.where(is_rare & (shared > others), changed // _SLOTS_A_STEP + 1, -1)
+
+    def by_distance(self, threads: int) -> Iterator[np.ndarray]:
+        """Yield the pairs at each step of distance, from 0."""
+        if not len(distinct := self._distinct):
+            return
+        bits, equal = _information(self._slots, distinct), self._equal
+        bits = bits if self._cells else bits[:ORDER]
+        # Among rows that mostly differ, equal ones stand out however little they hold.
+        are_few = self._cells and len(distinct) >= _MOSTLY_DISTINCT * len(self._slots)
+        yield equal if self._are_texts or are_few else equal[self._distances(equal, bits) >= 0]
+
+        def in_band(band: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            order, is_same = _in_order(_hashed(self._slots, band).take(distinct))
+            firsts = np.flatnonzero(is_same)
+            pairs = distinct[np.column_stack([order[firsts], order[firsts + 1]])]
+            steps = self._distances(pairs, bits)
+            return pairs[steps > 0], steps[steps > 0]
+
+        bands = _CELL_BANDS if self._cells else _WORD_BANDS
+        found = in_threads(in_band, bands, threads if len(distinct) > _ROWS_FOR_THREADS else 1)
+        pairs, steps = map(np.concatenate, zip(*found, strict=True))
+        for step in range(1, len(_MOST_DISAGREEMENT)):
+            yield pairs[steps == step]
+
+
+class Groups:
+    """Disjoint sets of rows. `roots` has one row of each row's set."""
+
+    def __init__(self, rows: int) -> None:
+        self.roots, self._sizes = np.arange(rows, dtype=np.int32), np.ones(rows, np.int32)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The size of each row's set."""
+        return self._sizes[self.roots]
+
+    def join(self, pairs: np.ndarray, largest: int) -> None:
+        """Join the sets of each pair in turn, unless that makes one of over `largest` rows."""
+        sketches.join(np.ascontiguousarray(pairs, np.int32), largest, self.roots, self._sizes)
+
+    def join_equal(self, ids: np.ndarray, largest: int) -> None:
+        _, firsts, places = np.unique(ids, return_index=True, return_inverse=True)
+        self.join(np.column_stack([firsts[places], np.arange(len(ids))]), largest)
+
+    def would_chain(self, pairs: np.ndarray, largest: int) -> bool:
+        """Whether these pairs reach from row to row, as they do among all the combinations of a few
+        values. New rows then have such neighbours too."""
+        trial = copy.deepcopy(self)
+        trial.join(pairs, len(self.roots))
+        return bool((trial.sizes > largest).mean() > _MOST_CHAINED)
+
+
+class Copies(NamedTuple):
+    rows: int
+    copied: np.ndarray  # the rows that have a copy
+    roots: np.ndarray  # for each of those, one row of its group
+    close: int  # how many have a copy that is nearly whole
+    recurring: np.ndarray  # plain texts that are too common to be held out together
+
+    def shared(self, keys: np.ndarray) -> np.ndarray:
+        """Give each group the key of any one of its rows, so it stays uniform and in its sample."""
+        keys, own, least = keys.copy(), keys[self.copied], np.full(self.rows, ~np.uint64(0))
+        np.minimum.at(least, self.roots, keys_of(own).astype(np.uint64) << 32 | own)
+        keys[self.copied] = least[self.roots].astype(np.uint32)
+        keys[self.recurring] = keys_of(self.recurring)
+        return keys
+
+    @staticmethod
+    def among(rows: Sketched, threads: int) -> "Copies":
+        count, labels, recurring = len(rows.labels), rows.labels, np.zeros(0, np.int32)
+        if count < 2:
+            return Copies(count, recurring, recurring, 0, recurring)
+        groups, largest = Groups(count), largest_group(count)
+        is_close = np.zeros(count, bool)
+        chance = 1 - ((np.unique(labels, return_counts=True)[1] / count) ** 2).sum()
+        for cells in (False,) if rows.cells is None else (False, True):
+            alike = _Alike(rows, cells=cells)
+            recurring = alike.recurring if rows.cells is None else recurring
+            for step, pairs in enumerate(alike.by_distance(threads)):
+                differing = np.count_nonzero(labels[pairs[:, 0]] != labels[pairs[:, 1]])
+                agree = differing < _MOST_DISAGREEMENT[step] * chance * len(pairs)
+                is_same_text = rows.cells is None and not step
+                if is_same_text or (agree and not groups.would_chain(pairs, largest)):
+                    groups.join(pairs, largest)
+                    is_close[pairs] |= step <= _CLOSE_STEPS
+        copied = np.flatnonzero(groups.sizes > 1)
+        return Copies(count, copied, groups.roots[copied], int(is_close.sum()), recurring)
