@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Mapping
 
+_MOST_WARNINGS = 50  # at once; a wide table may have one for each column
+
 
 class InputError(ValueError):
     """Bad data, options or files. The message says what to mend."""
@@ -20,6 +22,8 @@ def missing_extra(purpose: str, extra: str) -> InputError:
 
 def warn_of(notes: Mapping[str, int]) -> None:
     """Warn of each note. Its message has {} for its count."""
-    for message, count in notes.items():
-        if count:
-            warnings.warn(message.replace("{}", f"{count:,}", 1), DataWarning, stacklevel=3)
+    messages = [text.replace("{}", f"{count:,}", 1) for text, count in notes.items() if count]
+    if more := messages[_MOST_WARNINGS:]:
+        messages[_MOST_WARNINGS:] = [f"there are {len(more):,} more warnings like those"]
+    for message in messages:
+        warnings.warn(message, DataWarning, stacklevel=3)

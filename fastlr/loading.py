@@ -200,6 +200,7 @@ def each_batch(
     *,
     labelled: bool,
     passthrough: tuple[str, ...] = (),
+    keeps_types: bool = False,
 ) -> Iterator[Result]:
     """Turn the files' rows into the model's features, a few at a time, and yield what `work` makes
     of each batch. All threads do both, and the results come in order."""
@@ -209,7 +210,7 @@ def each_batch(
     wanted = (remembered if featuriser.makes_features else Layout("svmlight")).content
     if not featuriser.makes_features and layout.format is None:
         remembered = replace(remembered, format="svmlight")
-    request = Request(layout, remembered, labelled, passthrough)
+    request = Request(layout, remembered, labelled, passthrough, keeps_types=keeps_types)
     with opened(patterns, request, streams=not labelled) as sources:
         if any(source.pipe for source in sources):
             threads = 1  # more would read ahead, and hold an answer back until more lines come

@@ -173,6 +173,11 @@ class Lists(Column):
         return pa.ListArray.from_arrays(ends, self.items.arrow(None))
 
 
+def _changed_type(name: str, kind: Any) -> InputError:
+    problem = f"the column {name!r} starts as {kind}, but has other values later"
+    return InputError(f"{problem}; write JSON Lines or CSV instead")
+
+
 @dataclass(frozen=True)
 class Kept(Column):
     """Cells of any type, each as `passthrough.packed` gives it."""
@@ -226,17 +231,48 @@ class Kept(Column):
         except (pa.ArrowException, OverflowError) as error:
             if kind is None:
                 return strings
-            problem = f"the column {self.name!r} starts as {kind}, but has other values later"
-            raise InputError(f"{problem}; write JSON Lines or CSV instead") from error
+            raise _changed_type(self.name, kind) from error
 
     def _typed(self, kind: Any) -> Any:
         import pyarrow as pa
 
-        array = pa.array(json.loads(b"[%b]" % self._listed.tobytes()), kind)
-        if array.type == pa.null() or "struct" in str(array.type):
+        values = json.loads(b"[%b]" % self._listed.tobytes())
+        array = pa.array(values, kind)
+        # A struct would drop the keys that it lacks, and give each object those of the others.
+        is_changed = "struct" in str(array.type) and array.to_pylist() != values
+        if is_changed or array.type == pa.null() or "struct<>" in str(array.type):
             raise pa.ArrowInvalid
         return array
 
     @property
     def _listed(self) -> np.ndarray:
         return self.json().listed(np.array([0, self.cells.rows]), ",").gathered().utf8
+
+
+@dataclass(frozen=True)
+class KeptArray(Column):
+    """A Parquet file's own array, on its way to another."""
+
+    name: str
+    array: Any
+
+    def json(self) -> Spans:
+        raise TypeError("only for Parquet")
+
+    text = json
+
+    def arrow(self, kind: Any) -> Any:
+        import pyarrow as pa
+
+        try:
+            is_same = kind is None or kind == self.array.type
+            if not is_same and pa.types.is_struct(kind):
+                raise pa.ArrowInvalid  # a cast would drop fields
+            return self.array if is_same else self.array.cast(kind)
+        except pa.ArrowException as error:
+            raise _changed_type(self.name, kind) from error
+
+
+def kept_column(name: str, array: Any) -> Column:
+    is_packed = str(array.type) == "large_string"
+    return Kept(name, Strings.from_arrow(array)) if is_packed else KeptArray(name, array)

@@ -2,15 +2,20 @@
 
 import json
 import math
+import os
 import sys
+import warnings
 from typing import Any
 
+import numpy as np
+
 from fastlr.cli.console import printable, strict, table
+from fastlr.errors import DataWarning, InputError
 from fastlr.model import storage
 from fastlr.model.explain import Explanation, explain, top_features
 from fastlr.model.metrics import interval
 from fastlr.model.trained import Model
-from fastlr.parts.labels import label_text, plain_label
+from fastlr.parts.labels import Matcher, label_text, plain_label
 from fastlr.spec.report import Coverage
 
 _MOST_CLASSES_SHOWN = 100
@@ -180,22 +185,53 @@ def readable(explanation: Explanation, top: int) -> str:
     return f"{printable(label_text(label))}{sure}\n{table(rows, '><')}"
 
 
-def run_explain(path: str, text: str | None, top: int, *, as_json: bool) -> None:
-    model = storage.load(path)
-    if text is not None:
-        row = model.featuriser.typed_row(sys.stdin.read() if text == "-" else text)
-        explanation = explain(model, row)
-        as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()
-        print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top))
-        return
-    features = {label_text(label): pairs for label, pairs in top_features(model, top).items()}
-    if as_json:
-        print(json.dumps(features))
-        return
-    for label, pairs in features.items():
-        print(
-            printable(label),
-            table([[f"{weight:+9.3f}", name] for name, weight in pairs], "><"),
-            "",
-            sep="\n",
+def class_number(model: Model, name: str, flag: str) -> int:
+    if (number := Matcher(model.classes.tolist()).place(name)) < 0:
+        listed = ", ".join(map(repr, model.labels[:_MOST_CLASSES_NAMED]))
+        more = ", … (fastlr info --json lists all)" * (len(model.classes) > _MOST_CLASSES_NAMED)
+        raise InputError(f"{flag}: the model has no class {name!r}, but {listed}{more}")
+    return number
+
+
+def _commonest(model: Model) -> list[int]:
+    """The classes with the most rows, as far as the model knows, in that order."""
+    rows = np.zeros(len(model.classes))
+    if (known := model.scorer.class_rows) is not None:
+        rows = known
+    elif quality := model.report.held_out:
+        rows[quality.per_class.classes] = quality.per_class.rows
+    return np.argsort(-rows.astype(float), kind="stable")[:_MOST_CLASSES_SHOWN].tolist()
+
+
+def _explain_row(model: Model, text: str, top: int, number: int | None, as_json: bool) -> None:
+    if os.path.isfile(text) and text != "-":
+        warnings.warn(
+            f"{text!r} is explained as it is typed, though a file of that name exists; to explain "
+            "the file's content, give - and send it to standard input",
+            DataWarning,
+            stacklevel=1,
         )
+    row = model.featuriser.typed_row(sys.stdin.read() if text == "-" else text)
+    explanation = explain(model, row, None if number is None else model.classes.tolist()[number])
+    as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()
+    print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top))
+
+
+def run_explain(path: str, text: str | None, top: int, label: str | None, *, as_json: bool) -> None:
+    model = storage.load(path)
+    number = None if label is None else class_number(model, label, "--class")
+    if text is not None:
+        _explain_row(model, text, top, number, as_json)
+        return
+    features = [(label_text(label), pairs) for label, pairs in top_features(model, top).items()]
+    hidden = 0 if as_json or number is not None else max(len(features) - _MOST_CLASSES_SHOWN, 0)
+    if hidden or number is not None:
+        features = [features[k] for k in (_commonest(model) if number is None else [number])]
+    if as_json:
+        print(json.dumps(dict(features)))
+        return
+    for label, pairs in features:
+        lines = table([[f"{weight:+9.3f}", name] for name, weight in pairs], "><")
+        print(printable(label), lines, "", sep="\n")
+    if hidden:
+        print(f"and {hidden:,} rarer classes; --class NAME shows one, and --json all")

@@ -120,15 +120,16 @@ def audit(**flags: Any) -> None:
     show_default=True,
     help="Features to show.",
 )
+@option("--class", "label", metavar="NAME", help="Explain this class alone.")
 @options.as_json
-def explain(model: str, text: str | None, top: int, as_json: bool) -> None:
+def explain(model: str, text: str | None, top: int, label: str | None, as_json: bool) -> None:
     """Show each class's strongest features, or why TEXT gets its label.
 
     For a model of a table, TEXT is a JSON object of the columns.
     """
     from fastlr.cli.describe import run_explain
 
-    run_explain(model, text, top, as_json=as_json)
+    run_explain(model, text, top, label, as_json=as_json)
 
 
 @cli.command()

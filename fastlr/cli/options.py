@@ -29,7 +29,10 @@ keep = option(
     "--keep", metavar="COLUMN", multiple=True, help="Copy it into the output. May repeat."
 )
 results = option(
-    "-o", "--output", metavar="FILE", help="Write .csv, .tsv, .parquet or else JSON Lines."
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write .csv, .tsv, .parquet or else JSON Lines; .gz, .bz2, .xz or .zst compresses it.",
 )
 
 Flags = dict[str, Any]
@@ -201,4 +204,4 @@ folds = _together(
 def given(flags: Flags) -> dict[str, Any]:
     """The flags that were set, as `make_plan` takes them."""
     settings = {name: value for name, value in flags.items() if value is not None}
-    return {**settings, "perceptron": settings.get("solver") == "perceptron"}
+    return {**settings, "perceptron": settings.get("solver") == "perceptron", "is_command": True}

@@ -1,15 +1,21 @@
 """Writing columns of results as JSON Lines, CSV, TSV or Parquet."""
 
+import bz2
+import contextlib
+import gzip
+import lzma
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from fastlr.cli.cells import Column, as_json, in_a_sheet
 from fastlr.data.spans import Spans, joined
-from fastlr.errors import InputError
+from fastlr.errors import DataWarning, InputError
 from fastlr.readers.paths import all_files
+from fastlr.readers.source import zstandard
 from fastlr.runtime.atomic import replacing
 from fastlr.spec.layout import Layout
 
@@ -17,9 +23,27 @@ Empty = Callable[[], Sequence[Column]]
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
+_COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
+    ".gz": lambda file: gzip.GzipFile("", "wb", 4, file, mtime=0),  # 9 would take most of the run
+    ".bz2": lambda file: bz2.BZ2File(file, "wb"),
+    ".xz": lambda file: lzma.LZMAFile(file, "wb", preset=1),  # noqa: SIM115
+    ".zst": lambda file: zstandard().open(file, "wb"),
+}
+_NOT_WRITTEN = ".xlsx", ".xls", ".ods", ".zip", ".feather", ".arrow", ".orc", ".avro", ".lz4"
+
+
+def _suffixes(path: str | None) -> tuple[str, str]:
+    """The suffix of the format, and that of any compression."""
+    stem, last = os.path.splitext("x" + os.path.basename(path or "").lower())
+    return (os.path.splitext(stem)[1], last) if last in _COMPRESSORS else (last, "")
+
 
 def _suffix(path: str | None) -> str:
-    return "".join((path or "").lower().rpartition(".")[1:])
+    return _suffixes(path)[0]
+
+
+def is_parquet(path: str | None) -> bool:
+    return _suffix(path) == ".parquet"
 
 
 def is_flat(path: str | None) -> bool:
@@ -63,7 +87,7 @@ class Output:
 
     def encoded(self, columns: Sequence[Column]) -> Any:
         """Some rows, ready for `write`. Any thread may call it."""
-        if _suffix(self.path) == ".parquet":
+        if is_parquet(self.path):
             return columns
         if is_flat(self.path):
             return self._sheet_lines([column.csv(self._delimiter) for column in columns])
@@ -92,8 +116,13 @@ class Output:
                 sys.stdout.write(str(run, "utf-8"))
                 sys.stdout.flush()  # before the next rows are waited for
             return
-        with replacing(self.path) as out:
-            if _suffix(self.path) == ".parquet":
+        suffix, compression = _suffixes(self.path)
+        if suffix in _NOT_WRITTEN:
+            message = f"{self.path} gets JSON Lines, since fastlr writes no {suffix}"
+            warnings.warn(f"{message}; a spreadsheet opens a .csv", DataWarning, stacklevel=1)
+        compressed = _COMPRESSORS.get(compression, contextlib.nullcontext)
+        with replacing(self.path) as file, compressed(file) as out:
+            if is_parquet(self.path):
                 self._write_parquet(out, runs, empty)
                 return
             if is_flat(self.path):
@@ -101,7 +130,15 @@ class Output:
                 out.write(self._sheet_lines([in_a_sheet(x, self._delimiter) for x in header]))
             for run in runs:
                 out.write(run)
-                out.flush()
+                file.flush()
+
+
+def _is_same(path: str, other: str) -> bool:
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # the input may be no file
+        return os.path.samestat(
+            os.stat(path), os.stat(sys.stdin.fileno() if other == "-" else other)
+        )
+    return False
 
 
 def check_output(path: str, inputs: list[str]) -> None:
@@ -113,7 +150,5 @@ def check_output(path: str, inputs: list[str]) -> None:
         raise InputError(f"{path}: the folder {folder} does not exist")
     if not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise InputError(f"{path}: no permission to write here")
-    if os.path.isfile(path) and any(
-        p != "-" and os.path.samefile(path, p) for p in all_files(inputs)
-    ):
+    if os.path.isfile(path) and any(_is_same(path, other) for other in all_files(inputs)):
         raise InputError(f"{path} is also an input, and would be lost; name another file to write")

@@ -14,16 +14,15 @@ import numpy as np
 from fastlr import loading
 from fastlr.cli import cells
 from fastlr.cli.console import announce_compilation, progress_bar
-from fastlr.cli.describe import show
+from fastlr.cli.describe import class_number, show
 from fastlr.cli.options import Flags, given
-from fastlr.cli.output import Output, check_output, is_flat, kept_names, separator_of
+from fastlr.cli.output import Output, check_output, is_flat, is_parquet, kept_names, separator_of
 from fastlr.errors import DataWarning, InputError
 from fastlr.model import storage
 from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Matcher
 from fastlr.runtime import progress
 from fastlr.runtime.memory import reuse_freed
 from fastlr.spec.arrays import Rows
@@ -31,7 +30,6 @@ from fastlr.spec.layout import Layout
 from fastlr.spec.plan import settings_of
 
 _ANSWERS_AT_ONCE = 1 << 18
-_MOST_LISTED = 12
 _NOUNS = ("label", "labels"), ("probability", "probabilities"), ("score", "scores")
 
 
@@ -50,15 +48,6 @@ def _scoring(flags: Flags, *, quiet: bool = False) -> Iterator[Layout]:
         announce_compilation()
     with progress_bar(quiet=quiet or flags["quiet"]), progress.stage("scoring"):
         yield Layout(**settings_of(Layout, given(flags)))
-
-
-def _number_of(model: Model, name: str) -> int:
-    model.decision.require_probabilities()
-    if (number := Matcher(model.classes.tolist()).place(name)) < 0:
-        listed = ", ".join(map(repr, model.labels[:_MOST_LISTED]))
-        more = ", … (fastlr info --json lists all)" * (len(model.classes) > _MOST_LISTED)
-        raise InputError(f"--probability-of: the model has no class {name!r}, but {listed}{more}")
-    return number
 
 
 @dataclass(frozen=True)
@@ -125,7 +114,9 @@ class _Predictions:
         runs = []
         for start in range(0, len(batch), size):
             rows = batch.run(start, start + size)
-            kept = [cells.Kept(name, passthrough.packed_cells(rows, name)) for name in self.kept]
+            kept = [
+                cells.kept_column(name, passthrough.kept_cells(rows, name)) for name in self.kept
+            ]
             runs.append(self.output.encoded([*kept, *self._own_columns(rows)]))
         return runs
 
@@ -137,14 +128,18 @@ class _Predictions:
 
 def run_predict(flags: Flags) -> None:
     model, path, kept = load_model(flags), flags["output"], tuple(dict.fromkeys(flags["keep"]))
-    wanted = None if flags["probability_of"] is None else _number_of(model, flags["probability_of"])
+    if (wanted := flags["probability_of"]) is not None:
+        model.decision.require_probabilities()
+        wanted = class_number(model, wanted, "--probability-of")
     predictions = _Predictions(model, path, flags["top"], wanted, flags["scores"], kept)
     is_printed = path in (None, "-")
     if not is_printed:
         check_output(path, [flags["model"], *flags["data"]])
     with _scoring(flags, quiet=is_printed and sys.stdout.isatty()) as layout:
         arguments = model, flags["data"], layout, flags["n_jobs"], predictions.encoded
-        runs = loading.each_batch(*arguments, labelled=False, passthrough=kept)
+        runs = loading.each_batch(
+            *arguments, labelled=False, passthrough=kept, keeps_types=is_parquet(path)
+        )
         predictions.output.write(itertools.chain.from_iterable(runs), predictions.empty)
 
 

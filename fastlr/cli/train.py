@@ -10,7 +10,7 @@ from typing import Any
 
 from fastlr import loading
 from fastlr.cli import output
-from fastlr.cli.cells import Kept
+from fastlr.cli.cells import Kept, kept_column
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import estimate, show
 from fastlr.cli.options import Flags, given
@@ -30,7 +30,8 @@ from fastlr.training.cross_validation import Scheme, groups_in
 
 def _outcome(model: Model) -> str:
     report = model.report
-    proof = "" if math.isnan(report.gap) else f", within {report.gap:.1e} of the optimum"
+    gap, pruned = report.pruned_gap or report.gap, " after pruning" * bool(report.pruned_gap)
+    proof = "" if math.isnan(gap) else f", within {gap:.1e} of the optimum{pruned}"
     fit = f"C={report.C:g}, {report.epochs} epochs{proof}"
     if tree := model.scorer.facts()["tree"]:
         trees = "a label tree" if tree["trees"] == 1 else f"{tree['trees']} label trees"
@@ -133,7 +134,7 @@ def run_audit(flags: Flags) -> None:
         for key in "label", "suggested":
             own[key] = [output.separator_of(loaded.layout).join(map(str, x)) for x in own[key]]
     rows = suspects[0].row.concatenate([suspect.row for suspect in suspects])
-    cells = [Kept(name, passthrough.packed_cells(rows, name)) for name in kept]
+    cells = [kept_column(name, passthrough.kept_cells(rows, name)) for name in kept]
     cells += [Kept.of(name, values) for name, values in own.items()]
     out = output.Output(path, [*output.kept_names(kept, list(own)), *own])
     out.write(iter([out.encoded(cells)]))

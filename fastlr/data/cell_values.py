@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.parts.columns import DURATION, Strings, are_vectors, arrow_array, as_strings
+from fastlr.parts.columns import (
+    DURATION,
+    PERCENTAGE,
+    Strings,
+    are_vectors,
+    arrow_array,
+    as_strings,
+    mask_of,
+)
 from fastlr.parts.part import keys_of
 from fastlr.spec.arrays import offsets
 from fastlr.spec.layout import DATE, NUMBER
@@ -21,14 +29,30 @@ IN_SECONDS = "in seconds"  # durations and times of day, whatever their unit
 DAY = 86_400
 UNITS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 FRACTIONS = {"millisecond": 10**3, "microsecond": 10**6, "nanosecond": 10**9}
-# 90 seconds; 0:01:30.5; and 1 day, 0:01:30 or -1 days +23:58:30, as Python and pandas write them.
+# 90 seconds; 0:01:30.5; 2:05 PM; and 1 day, 0:01:30 or -1 days +23:58:30, as Python and pandas
+# write them.
 DURATION_PATTERN = (
     rf"^[ {DURATION}]*(?:(?P<count>-?[0-9]{{1,19}}) (?P<unit>{'|'.join(UNITS | FRACTIONS)})s?,? ?)?"
-    r"\+?(?:(?P<hours>[0-9]{1,4}):(?P<minutes>[0-5][0-9]):(?P<seconds>[0-5][0-9])"
-    r"(?P<fraction>\.[0-9]+)?)? *$"
+    r"\+?(?:(?P<hours>[0-9]{1,4}):(?P<minutes>[0-5][0-9])"
+    r"(?::(?P<seconds>[0-5][0-9])(?P<fraction>\.[0-9]+)?)?(?: ?(?P<half>[AaPp])\.?[Mm]\.?)?)? *$"
 )
+# Dates that are not three fields and then a time, which the kernel reads. Arrow tries them in turn.
+_DATE_PATTERNS = (
+    *("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y"),
+    *("%d/%b/%Y:%H:%M:%S %z", "[%d/%b/%Y:%H:%M:%S %z]", "%d/%b/%Y:%H:%M:%S"),
+    *("%a %b %d %H:%M:%S %z %Y", "%a %b %d %H:%M:%S %Y"),
+    *("%Y-%m-%d %H:%M:%S %z", "%a, %d %b %Y %H:%M:%S %z"),
+    *("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%S%z", "%Y%m%d %H:%M:%S"),
+    *("%Y年%m月%d日", "%Y年%m月%d日 %H:%M:%S", "%Y年%m月%d日 %H:%M", "%Y年%m月%d日 %H時%M分"),
+    *("%Y年%m月", "%Y년 %m월 %d일"),
+)
+_ZONES = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EDT": -4, "EST": -5, "CDT": -5, "CST": -6}
+_ZONES |= {"MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+_YEARS = -5.4e9, 7.3e9  # 1800 and 2200, in seconds; 1234-05 is a code
+DATE_RULES = {"patterns": _DATE_PATTERNS, "zones": _ZONES, "years": _YEARS}  # for an export
 
 _EMPTY = "", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"
+_INFINITE = "inf", "+inf", "infinity", "+infinity", "∞"
 _FIRST_SHORT_YEAR = 69  # as POSIX reads two digits
 _SECONDS_OR_MILLISECONDS = 1e11  # the year 5138, or 1973
 # The open cells that each cell of the other spelling can speak for. New rows are mostly spelt as
@@ -97,9 +121,11 @@ def hashes_of(array: Any) -> np.ndarray:
     return hashes
 
 
-def _unread(array: Any, numbers: np.ndarray) -> int:
+def _unread(array: Any, numbers: np.ndarray) -> np.ndarray:
+    """The rows whose cells are neither read nor empty."""
     unread = np.isnan(numbers) & (np.diff(Strings.from_arrow(array).indptr) > 0)
-    return int(np.count_nonzero(hashes_of(array)[unread])) if unread.any() else 0
+    rows = np.flatnonzero(unread)
+    return rows[hashes_of(array.take(arrow_array(rows))) != 0] if len(rows) else rows
 
 
 def numbers_of(array: Any, spelling: str | None = None) -> Values:
@@ -110,10 +136,26 @@ def numbers_of(array: Any, spelling: str | None = None) -> Values:
     forms = np.zeros(len(cells.FORMS), np.int64)
     mark = cells.COMMA if spelling == DECIMAL_COMMA else cells.POINT
     cells.parse_numbers(strings.utf8, strings.indptr, mark, numbers, forms)
+    if len(unread := _unread(array, numbers)):
+        hashes = raw_hashes(strings)[unread]
+        for value, words in (np.inf, _INFINITE), (-np.inf, [f"-{x}" for x in _INFINITE]):
+            numbers[unread[np.isin(hashes, raw_hashes(Strings.of(words)))]] = value
     _, points, commas, open_points, open_commas = forms.tolist()
     shown = _first(spelling, {DECIMAL_POINT: points, DECIMAL_COMMA: commas})
-    doubtful = 0 if spelling else open_commas
-    return Values(numbers, _unread(array, numbers), shown, open_points + open_commas, doubtful)
+    doubtful, lost = 0 if spelling else open_commas, int(np.isnan(numbers[unread]).sum())
+    return Values(numbers, lost, shown, open_points + open_commas, doubtful)
+
+
+def in_percent_units(array: Any, whole: float) -> Any:
+    """The strings, with each percentage in the units in which 100% is `whole`: 1 or 100."""
+    utf8 = Strings.from_arrow(array).utf8
+    if not (utf8 == ord("%" if whole == 1 else PERCENTAGE[-1])).any():
+        return array
+    import pyarrow.compute as pc
+
+    if whole == 1:  # an exponent, since a division would round the number a second time
+        return pc.replace_substring_regex(array, r"^([^%]*\d[^%]*)%([^%]*)$", r"\1\2e-2")
+    return pc.replace_substring(array, PERCENTAGE, "e2")
 
 
 def _seconds(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
@@ -130,6 +172,28 @@ def _from_numbers(numbers: np.ndarray) -> np.ndarray:
     unix = np.where(np.abs(numbers) < _SECONDS_OR_MILLISECONDS, numbers, numbers / 1000)
     unix[(np.abs(unix) >= _SECONDS_OR_MILLISECONDS) | (np.abs(numbers) < 1000_00_00)] = np.nan
     return np.where(is_packed, _seconds(packed // 10_000, packed // 100 % 100, packed % 100), unix)
+
+
+def _by_patterns(array: Any) -> np.ndarray:
+    """Seconds since 1970 by the first of `_DATE_PATTERNS` that fits each cell, or NaN."""
+    seconds = np.full(len(array), np.nan)
+    if not len(array):
+        return seconds
+    import pyarrow.compute as pc
+
+    rows = np.flatnonzero(mask_of(pc.match_substring_regex(array, r"^.{0,40}\d{4}.{0,40}$")))
+    array = pc.utf8_trim_whitespace(array.take(arrow_array(rows)))
+    if mask_of(pc.match_substring_regex(array, " [A-Z]{3}")).any():
+        for zone, hours in _ZONES.items():
+            array = pc.replace_substring(array, f" {zone}", f" {hours:+03}00")
+    for pattern in _DATE_PATTERNS:
+        if not len(rows):
+            break
+        found = pc.strptime(array, pattern, "s", error_is_null=True)
+        is_read, times = mask_of(found.is_valid()), np.frombuffer(found.buffers()[1], np.int64)
+        seconds[rows[is_read]] = times[: len(rows)][is_read]
+        rows, array = rows[~is_read], array.filter(found.is_null())
+    return np.where((seconds > _YEARS[0]) & (seconds < _YEARS[1]), seconds, np.nan)
 
 
 def dates_of(array: Any, spelling: str | None = None) -> Values:
@@ -152,11 +216,14 @@ def dates_of(array: Any, spelling: str | None = None) -> Values:
     month = np.abs(np.where(is_day_first, second, first))
     day = np.where(is_year_first, third, np.where(is_day_first, first, second))
     numbers = _seconds(year, month, day) + seconds
-    if _unread(array, numbers):
+    if len(unread := _unread(array, numbers)):
         numbers = np.where(second == 0, _from_numbers(numbers_of(array).numbers), numbers)
+        unread = unread[np.isnan(numbers[unread])]
+        numbers[unread] = _by_patterns(array.take(arrow_array(unread)))
     shown = _first(spelling, {MONTH_FIRST: months, DAY_FIRST: days})
     open_cells = int(np.count_nonzero(is_open & ~is_dotted & (first != second)))
-    return Values(numbers, _unread(array, numbers), shown, open_cells, open_cells * (not spelling))
+    lost = int(np.isnan(numbers[unread]).sum())
+    return Values(numbers, lost, shown, open_cells, open_cells * (not spelling))
 
 
 READERS = {NUMBER: numbers_of, DATE: dates_of}
@@ -185,7 +252,9 @@ def in_seconds(array: Any) -> Any:
             whole[own] = (billions[own] * 1e9 + rest[own]) * size
         else:
             whole[own] = billions[own] * (1e9 / size) + rest[own] // size + rest[own] % size / size
-    clock = number("hours") * 3600 + number("minutes") * 60 + number("seconds")
+    half, hours = Strings.from_arrow(as_strings(parts["half"])).first_bytes | 0x20, number("hours")
+    hours = np.where(half > ord(" "), hours % 12 + 12 * (half == ord("p")), hours)
+    clock = hours * 3600 + number("minutes") * 60 + number("seconds")
     seconds = np.copysign(whole, number("count")) + clock + number("fraction")
     is_read = (units != 0) | (hashes_of(as_strings(parts["hours"])) != 0)
     numbers = arrow_array(seconds, is_read)

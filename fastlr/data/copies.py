@@ -51,6 +51,7 @@ class Sketched(NamedTuple):
     labels: np.ndarray  # equal for equal sets of labels
     words: np.ndarray  # (rows, slots), all 0 for a row with none
     cells: np.ndarray | None  # None for plain texts
+    checks: np.ndarray  # more bits to tell equal cells by, since a narrow table fills few slots
 
     @staticmethod
     def joined(parts: Iterable["Sketched"]) -> "Sketched":
@@ -72,10 +73,11 @@ def _add_words(texts: Strings, fewest_blanks: int, least: np.ndarray) -> None:
     sketches.sketch_words(texts.utf8, texts.indptr, fewest_blanks, *work, least)
 
 
-def _cells(records: Records, least: np.ndarray) -> np.ndarray:
+def _cells(records: Records, least: np.ndarray, checks: np.ndarray) -> np.ndarray:
     sums = np.zeros((SLOTS, len(records)), np.uint16)
     for k, array in enumerate(records.columns.arrays.values()):
-        sums[k % SLOTS] += keys_of(hashes_of(array) + np.uint64(k)).astype(np.uint16)
+        checks += (hashes := keys_of(hashes_of(array) + np.uint64(k)))
+        sums[k % SLOTS] += hashes.astype(np.uint16)
         if not are_vectors(array) and (texts := Strings.from_arrow(array)).may_have_phrases:
             _add_words(texts, _BLANKS_OF_PROSE, least)
     return np.ascontiguousarray(sums.T)
@@ -96,21 +98,21 @@ def _features(batch: Batch, least: np.ndarray, threads: int) -> np.ndarray:
 
 def sketch(part: Part, threads: int = 1) -> Sketched:
     part, cells = passthrough.without(part), None
-    least = np.full(len(part) * SLOTS, NO_ITEM)
+    least, checks = np.full(len(part) * SLOTS, NO_ITEM), np.zeros(len(part), np.uint32)
     if not isinstance(part, Records):
         assert isinstance(part, Batch)
         cells = _features(part, least, threads)
     elif TEXT_COLUMN in part.columns.arrays:
         _add_words(part.texts, 0, least)
     else:
-        cells = _cells(part, least)
+        cells = _cells(part, least, checks)
     words = ~least.astype(np.uint16).reshape(-1, SLOTS)
     if isinstance(part, Records) and cells is None and (bare := least[::SLOTS] == NO_ITEM).any():
         whole = ~keys_of_texts(part.take(bare).texts)  # of texts with no word
         words[bare, :ORDER] = np.tile(whole[:, None].view(np.uint16), ORDER // 2)
     labels, hashes = part.known_labels, np.zeros(len(part), np.uint32)
     np.add.at(hashes, labels.rows, keys_of(labels.ids))
-    return Sketched(hashes, words, cells)
+    return Sketched(hashes, words, cells, checks)
 
 
 def _hashed(slots: np.ndarray, band: Any = True) -> np.ndarray:
@@ -152,7 +154,7 @@ class _Alike:
         labels, slots = sketched.labels, sketched.cells if cells else sketched.words
         assert slots is not None
         self._slots, self._cells, self._are_texts = slots, cells, sketched.cells is None
-        hashes = _hashed(slots)
+        hashes = _hashed(slots) + sketched.checks * _FACTORS[0] if cells else _hashed(slots)
         rows, is_same = _in_order(hashes, labels % 16, 4)  # so that the rows' order is no matter
         firsts = np.flatnonzero(np.append(True, ~is_same))
         sizes = np.diff(firsts, append=len(rows))

@@ -3,7 +3,7 @@
 import collections
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -117,16 +117,17 @@ class Grouped(NamedTuple):
     apart: bool = False  # whether near-copies may still be on both sides of a split
     needed: int = 0  # the bytes that comparing all rows would take, if it lacks them
 
-    def remarks(self) -> Iterator[str]:
+    def report(self, say: Callable[[str], None]) -> None:
         found = f"about {self.copied:.0%} of the rows have a copy or near-copy"
         if self.copied >= _WORTH_SAYING and not self.apart:
-            yield f"{found}; copies are held out together"
+            say(f"{found}; copies are held out together")
         elif self.copied >= _WORTH_SAYING:
-            mend = f"; keeping them together takes {self.needed / 2**30 + 0.05:.1f}G of memory"
-            mend = mend if self.needed else "; cross-validation keeps them together"
-            yield f"{found}, which flatters the held-out estimate{mend}"
+            mend = f"keeping them together takes {self.needed / 2**30 + 0.05:.1f}G of memory"
+            mend = mend if self.needed else "cross-validation keeps them together"
+            message = f"{found}, which flatters the held-out estimate; {mend}"
+            warnings.warn(message, DataWarning, stacklevel=2)
         if self.recurring >= _WORTH_SAYING:
-            yield (
+            say(
                 f"a few texts fill {self.recurring:.0%} of the rows; the estimate takes it that "
                 "new rows repeat them as often"
             )

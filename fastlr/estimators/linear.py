@@ -1,8 +1,9 @@
 """`LogisticRegression` and `Perceptron`: classifiers of matrices."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -32,6 +33,14 @@ from fastlr.training.learners.partial_fit import Stream
 from fastlr.training.pipeline import train
 
 _FEWEST_FOR_BLAS = 1 << 14  # values of a dense X
+_PENALTIES = {
+    "l1": "l1_ratio=1",
+    "l2": "l1_ratio=0, which is the default,",
+    "elasticnet": "only l1_ratio, such as l1_ratio=0.5,",
+    "none": "C=float('inf')",
+}
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _checked_scorer(coef: Any, intercept: Any) -> Flat:
@@ -58,6 +67,28 @@ def _no_going_on(name: str) -> InputError:
         f"a tree has no {name}, because other rows would cluster its labels otherwise; "
         "fit anew, or use multi_class 'ovr'"
     )
+
+
+def _refuse_scikit_learns(given: dict[str, Any]) -> None:
+    """Say what to write for a parameter that only scikit-learn's class has."""
+    if "penalty" in given:
+        line = _PENALTIES.get(str(given["penalty"]).lower(), "l1_ratio=1 for L1, or 0 for L2")
+        raise _NoSuchParameter(f"there is no penalty={given['penalty']!r}; write {line} instead")
+    if needless := given.keys() & {"dual", "intercept_scaling"}:
+        raise _NoSuchParameter(f"there is no {min(needless)}, and no need for it; leave it out")
+
+
+class _NoSuchParameter(InputError, TypeError):
+    """Python gives a TypeError for an unknown argument, and `set_params` a ValueError."""
+
+
+def _with_advice(method: Method) -> Method:
+    @functools.wraps(method)
+    def checked(self: Any, *arguments: Any, **parameters: Any) -> Any:
+        _refuse_scikit_learns(parameters)
+        return method(self, *arguments, **parameters)
+
+    return cast(Method, checked)
 
 
 class Linear(Classifier):
@@ -227,7 +258,9 @@ class LogisticRegression(Linear, Probabilistic):
     """
 
     n_trees, beam = Options.n_trees, Options.beam  # for pickles of the first release
+    set_params = _with_advice(Linear.set_params)
 
+    @_with_advice
     def __init__(
         self,
         C: float | str = Options.C,

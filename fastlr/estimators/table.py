@@ -11,13 +11,20 @@ from fastlr.estimators.linear import Linear
 from fastlr.featurisers.union import Union
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
-from fastlr.parts.records import Records, column_names, place_of, row_records, table_records
+from fastlr.parts.records import (
+    Records,
+    as_table,
+    column_names,
+    place_of,
+    row_records,
+    table_records,
+)
 from fastlr.spec.checks import require
 from fastlr.spec.plan import make_plan
 
 
 class TableClassifier(Featurising):
-    """`TextClassifier` for a pandas, polars or Arrow table, whose columns are matched by name.
+    """`TextClassifier` for a data frame or a list of dicts, whose columns are matched by name.
 
     `columns` maps a name to "text", "category", "number", "date", "vector" or "ignore". The others
     get a kind by rule, and `columns_` holds them all. `classifier` fixes the training options; give
@@ -51,7 +58,7 @@ class TableClassifier(Featurising):
         return {**super()._given(), "columns": columns, "all_columns": True}
 
     def _training_rows(self, X: Any) -> tuple[Records, Union]:
-        names = column_names(X)
+        names = column_names(X := as_table(X))
         kinds: dict[str, str | None] = dict.fromkeys(names)
         for name, kind in make_plan({"columns": self.columns}).layout.columns or ():
             if (place := place_of(name, names)) is None:

@@ -11,6 +11,7 @@ or sparse matrix. This file is the same for every model. One model can serve man
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
 import itertools
@@ -254,9 +255,11 @@ _UNITS |= {
     x: n * 10**9 for x, n in (("minute", 60), ("hour", 3600), ("day", _DAY), ("week", 7 * _DAY))
 }
 _DURATION = re.compile(
-    rf"[ \x01]*(?:(-?[0-9]{{1,19}}) ({'|'.join(_UNITS)})s?,? ?)?"
-    r"\+?(?:([0-9]{1,4}):([0-5][0-9]):([0-5][0-9])(\.[0-9]+)?)? *"
+    rf"(?:(-?[0-9]{{1,19}}) ({'|'.join(_UNITS)})s?,? ?)?"
+    r"\+?(?:([0-9]{1,4}):([0-5][0-9])(?::([0-5][0-9])(\.[0-9]+)?)?(?: ?([AaPp])\.?[Mm]\.?)?)?"
 )
+_INFINITE = dict.fromkeys(("inf", "+inf", "infinity", "+infinity", "∞"), math.inf)
+_INFINITE |= {f"-{x}": -math.inf for x in _INFINITE}
 _TIME_DIGITS = {"time32[s]": 0, "time32[ms]": 3, "time64[ns]": 9, "time": 9}  # the last is polars'
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
@@ -326,7 +329,8 @@ def _settled(usual: str, shown: list[str], spellings: tuple[str, str]) -> str:
 
 
 def _numbers(cells: list[str], spelling: str | None = None) -> list[float]:
-    return [_number(cell.encode(), "," if spelling == _COMMA else ".")[0] for cell in cells]
+    mark = "," if spelling == _COMMA else "."
+    return [_INFINITE.get(x.strip(_BLANKS).lower()) or _number(x.encode(), mark)[0] for x in cells]
 
 
 def _shown_by_number(cell: str) -> str:
@@ -390,6 +394,19 @@ def _shown_by_date(cell: str) -> str:
     return _DAY_FIRST if first > 12 else _MONTH_FIRST if second > 12 else "?" * (mark != b".")
 
 
+def _by_patterns(field: dict[str, Any], cell: str) -> float:
+    if not re.fullmatch(r".{0,40}[0-9]{4}.{0,40}", cell):
+        return math.nan
+    for zone, hours in field["zones"].items():
+        cell = cell.replace(f" {zone}", f" {hours:+03}00")
+    for pattern in field["patterns"]:
+        with contextlib.suppress(ValueError):
+            moment = datetime.datetime.strptime(cell.strip(), pattern)
+            seconds = moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()  # noqa: UP017
+            return seconds if field["years"][0] < seconds < field["years"][1] else math.nan
+    return math.nan
+
+
 def _dates(cells: list[str], spelling: str | None) -> list[float]:
     """Seconds since 1970."""
     dates, has_day_first = [_date(cell.encode()) for cell in cells], spelling == _DAY_FIRST
@@ -408,17 +425,25 @@ def _dates(cells: list[str], spelling: str | None) -> list[float]:
 
 
 def _in_seconds(cell: str) -> str:
-    if not (found := _DURATION.fullmatch(cell)) or not found.lastindex:
+    if not (found := _DURATION.fullmatch(cell.lstrip(" \x01").rstrip(" "))) or not found.lastindex:
         return cell
-    count, unit, hours, minutes, seconds, fraction = found.groups("0")
+    count, unit, hours, minutes, seconds, fraction, half = found.groups("0")
+    hours = hours if half == "0" else int(hours) % 12 + 12 * (half in "Pp")
     whole, rest = divmod(abs(int(count)) * _UNITS.get(unit, 0), 10**9)
     clock = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
     return _cell(math.copysign(whole + rest / 1e9, int(count)) + clock + float(fraction))
 
 
+def _in_hundredths(cell: str) -> str:
+    is_percentage = cell.count("%") == 1 and re.search("[0-9]", cell.partition("%")[0])
+    return cell.replace("%", "") + "e-2" if is_percentage else cell
+
+
 def _cells(field: dict[str, Any], column: list[Any]) -> list[str]:
     if field["spelling"] == "in seconds":
         return [_in_seconds(_cell(value)) for value in column]
+    if field["percent"] == 1:
+        column = [_in_hundredths(_cell(value)) for value in column]
     return [re.sub(r"^\x01(-?\d+) [a-z]*seconds$", r"\1", _cell(value)) for value in column]
 
 
@@ -438,7 +463,10 @@ def _values(field: dict[str, Any], cells: list[str]) -> list[float]:
     if other in shown and ({"?", spelling} & set(shown) or (trained and other != _POINT)):
         message = f"{shown.count(other):,} cells of the column {name!r} are spelt otherwise"
         warnings.warn(f"{message} ({other}); the rest are read as usual ({spelling})", stacklevel=2)
-    return (_dates if kind == "date" else _numbers)(cells, spelling)
+    if kind != "date":
+        return _numbers(cells, spelling)
+    pairs = zip(cells, _dates(cells, spelling), strict=True)
+    return [_by_patterns(field, cell) if math.isnan(x) else x for cell, x in pairs]
 
 
 def _binned(knots: np.ndarray, value: float) -> tuple[int, float]:
@@ -595,7 +623,7 @@ class _Table:
 
 # Vowpal Wabbit's lines, and matrices
 
-_DECIMAL = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_DECIMAL = re.compile(rb"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 class _Namespaces:

@@ -1,7 +1,7 @@
 """Statistical tests of a column against the labels: does it predict them, does its order matter,
 and does it give them away? Each row is judged by the other rows alone."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from fastlr.parts.labels import label_text
 _PRIOR_ROWS = 2, 10, 50
 _SURE = 3.0  # standard errors
 _FEWEST_ROWS = 30
-_MOST_MISSED = 0.02  # of what chance would miss
+_MOST_MISSED = 0.02  # of the rows, by a column that still gives the label away
+_MOST_OF_CHANCE = 0.3  # where one class has nearly all rows, that many would be no feat
 _EXPECTED_CELLS = 10  # in a class that has none, for that to be no chance
 _MOST_NAMED = 3
 
@@ -37,34 +38,55 @@ def is_predictive(groups: np.ndarray, labels: np.ndarray) -> bool:
     return any(_is_sure(np.log((alike / base + prior) / (total + prior))) for prior in _PRIOR_ROWS)
 
 
-def is_unordered(numbers: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether two rows with one number surely share a label more often than two with neighbouring
-    numbers do."""
-    repeats = _others(numbers) > 0
-    if not repeats.any():
-        return False
-    numbers, labels = numbers[repeats], labels[repeats]
-    pairs, counts = np.unique(_pairs(numbers, labels), return_counts=True)
-    step = labels.max() + 1
-    sizes = np.bincount(places := pairs // step, counts)
-    within = np.bincount(places, counts * (counts - 1)) / (sizes * (sizes - 1))
-    following = np.searchsorted(pairs, pairs + step).clip(max=len(pairs) - 1)
-    shared = np.bincount(places, counts * counts[following] * (pairs[following] == pairs + step))
-    return _is_sure((within[:-1] + within[1:]) / 2 - shared[:-1] / (sizes[:-1] * sizes[1:]))
+class Agreement(NamedTuple):
+    """How often two rows share a label, for each number that repeats."""
+
+    within: np.ndarray  # if they have that number
+    between: np.ndarray  # if one has the next
+    chance: float
+
+    @staticmethod
+    def of(numbers: np.ndarray, labels: np.ndarray) -> "Agreement":
+        if not (repeats := _others(numbers) > 0).any():
+            return Agreement(np.zeros(0), np.zeros(0), 1.0)
+        numbers, labels = numbers[repeats], labels[repeats]
+        pairs, counts = np.unique(_pairs(numbers, labels), return_counts=True)
+        step = labels.max() + 1
+        sizes = np.bincount(places := pairs // step, counts)
+        within = np.bincount(places, counts * (counts - 1)) / (sizes * (sizes - 1))
+        later = np.searchsorted(pairs, pairs + step).clip(max=len(pairs) - 1)
+        shared = np.bincount(places, counts * counts[later] * (pairs[later] == pairs + step))
+        between, chance = shared[:-1] / (sizes[:-1] * sizes[1:]), 1 - _chance_to_differ(labels)
+        return Agreement((within[:-1] + within[1:]) / 2, between, chance)
+
+    @property
+    def is_unordered(self) -> bool:
+        """Whether equal numbers surely share a label more often than neighbouring ones."""
+        return _is_sure(self.within - self.between)
+
+    @property
+    def is_of_copied_amounts(self) -> bool:
+        """Whether equal numbers always agree, as copies do, while their order tells the label."""
+        return _is_sure(self.between - self.chance) and self.within.mean() > 1 - _MOST_MISSED
+
+
+def _chance_to_differ(labels: np.ndarray) -> float:
+    return float(1 - ((np.bincount(labels) / len(labels)) ** 2).sum())
 
 
 def _missed_share(order: np.ndarray, labels: np.ndarray, is_tied: np.ndarray) -> float:
     """How often neighbours in `order` differ in label, as a share of how often they would by
     chance. Neighbours that are not `is_tied` count as chance."""
-    chance = 1 - ((np.bincount(labels) / len(labels)) ** 2).sum()
+    chance = _chance_to_differ(labels)
     differs = labels[order][1:] != labels[order][:-1]
     return float(np.where(is_tied, differs, chance).mean() / chance) if chance else 1.0
 
 
 def _only_in(marked: np.ndarray, labels: np.ndarray, least_rate: float) -> np.ndarray | None:
-    """The classes that have marked rows, if another class surely has none; else None."""
+    """The classes that have marked rows, if another class surely has next to none; else None."""
     rows, counts = np.bincount(labels), np.bincount(labels, marked)
-    has = counts > 0
+    rates = counts / np.maximum(rows, 1)
+    has = rates > _MOST_MISSED * (rates.max() >= least_rate)
     rate = counts.sum() / max(rows[has].sum(), 1)
     is_usual = rate >= least_rate or (rate >= least_rate / 5 and rows[has].sum() <= len(labels) / 2)
     is_sure = counts.sum() >= _EXPECTED_CELLS and (rows[~has] * rate >= _EXPECTED_CELLS).any()
@@ -85,7 +107,9 @@ def _decides(values: np.ndarray, labels: np.ndarray) -> bool:
     unavoidable = 2 * (labels.max() + 1) / len(labels)  # where one class gives way to the next
     if values.dtype.kind != "f":
         unavoidable = min(unavoidable, (~is_tied).mean() * 2)
-    return _missed_share(order, labels, is_tied) <= _MOST_MISSED + min(unavoidable, 0.15)
+    # A row that is missed differs from both its neighbours.
+    allowed = min(2 * _MOST_MISSED / (_chance_to_differ(labels) or 1), _MOST_OF_CHANCE)
+    return _missed_share(order, labels, is_tied) <= allowed + min(unavoidable, 0.15)
 
 
 def leak_in(filled: np.ndarray, values: Any, labels: np.ndarray, classes: np.ndarray) -> str | None:
@@ -98,6 +122,6 @@ def leak_in(filled: np.ndarray, values: Any, labels: np.ndarray, classes: np.nda
     if values is not None and _decides(values, labels):
         return "its value alone tells the label"
     some = _only_in(~filled, labels, 0.5)
-    if some is not None and not filled[np.isin(labels, some)].any():
+    if some is not None and filled[np.isin(labels, some)].mean() <= _MOST_MISSED:
         return f"it is empty only for {_listed(classes[some])}"
     return None

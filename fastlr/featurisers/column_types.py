@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.data import cell_values
-from fastlr.featurisers.association import is_unordered
+from fastlr.featurisers.association import Agreement
 from fastlr.parts import columns
 from fastlr.parts.columns import Strings, as_strings
 from fastlr.spec.layout import CATEGORY, DATE, IGNORE, NUMBER, TEXT, VECTOR
@@ -17,24 +17,32 @@ _ROWS_A_BIN = 250  # with that many in each, there are twice as many bins
 FEW_VALUES = 32  # each gets a bin of its own
 
 _LOOKED_AT = 300  # cells
+_PLACES = np.arange(_LOOKED_AT) * 0.6180339887 % 1  # even steps could fall in with a period
 _READABLE = 0.8  # of the filled cells of a number or date
 _UNIQUE, _REPEATING = 0.98, 0.6  # distinct values for each filled cell
-_SENTENCE_WORDS, _LONG_FOR_A_CATEGORY = 4, 40
+_CODES_REPEAT, _CHOICES_REPEAT = 0.5, 0.1  # the same
+_SENTENCE_WORDS, _LONGEST_CHOICE, _LONG_FOR_A_CATEGORY = 4, 6, 40
+_LAST_DAYS = 25  # of a month, which a column of dates reaches
 _FREQUENT, _SPIKE = 8, 5  # rows of a value; and how many times its neighbours' that is, for a code
 _ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "row", "rowid", "unnamed", "pk"}
 _CODE_WORDS = _ID_WORDS - {"index", "row"} | {"code", "zip", "zipcode", "postcode", "sku", "type"}
 _TIME_WORDS = {"time", "timestamp", "date", "datetime", "created", "updated", "at", "utc", "ts"}
 _TEXT_WORDS = {"text", "title", "body", "subject", "message", "description", "review", "comment"}
-_WRITTEN_VECTOR = re.compile(r"[\[({]\s*[-+.\deE]+([\s,;]+[-+.\deE]+)+\s*[\])}]")
-_INTERVAL = re.compile(r"\{'left': .*, 'right': .*\}")  # as Arrow has the output of `pandas.cut`
-_DURATION = re.compile(cell_values.DURATION_PATTERN)
+_VERSION_WORDS = {"version", "ver", "release", "build", "firmware"}
+_DOTTED, _SHORT_DOTTED = re.compile(r"\d++(\.\d++)++"), re.compile(r"\d\d?\.\d\d?\.\d\d?")
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_WRITTEN_VECTOR = re.compile(r"[\[({]\s*+[-+.\deE]++([\s,;]++[-+.\deE]++)++\s*+[\])}]")
+_INTERVAL = re.compile(
+    r"\{'left': (?>.*?, 'right': ).*\}"
+)  # as Arrow has the output of `pandas.cut`
+_DURATION = re.compile(cell_values.DURATION_PATTERN.replace("]*", "]*+"))  # Arrow has no *+
 _LEADING_ZERO = re.compile(r"0\d+")
 _SINCE_1990, _UNTIL_2100 = 6e8, 4e9
 
 
 def knots_of(numbers: np.ndarray) -> np.ndarray:
     """The minimum, the edges of quantile bins, and the maximum."""
-    known = np.sort(numbers[~np.isnan(numbers)])
+    known = np.sort(numbers[np.isfinite(numbers)])
     if not len(known):
         return np.zeros(2)
     edges = np.unique(known)
@@ -49,7 +57,8 @@ def knots_of(numbers: np.ndarray) -> np.ndarray:
 def _spread(array: Any, filled: np.ndarray) -> list[str]:
     """Some of the filled cells, from all over the column."""
     rows, strings = np.flatnonzero(filled), Strings.from_arrow(array)
-    return [strings.text(row).strip() for row in rows[:: len(rows) // _LOOKED_AT + 1].tolist()]
+    rows = rows if len(rows) <= _LOOKED_AT else rows[(_PLACES * len(rows)).astype(int)]
+    return [strings.text(row).strip() for row in rows.tolist()]
 
 
 class Column:
@@ -83,6 +92,8 @@ class Column:
             return False
         some = _spread(self._written, cell_values.hashes_of(self._written) != 0)
         read = [cell for cell in some if (x := _DURATION.match(cell)) and x.lastindex]
+        if {1, 2} <= {cell.count(":") for cell in read}:  # 59:59 may be just below 1:00:00
+            read = [cell for cell in read if cell.count(":") != 1]
         is_varied = len(set(read)) > FEW_VALUES and len(read) >= _READABLE * len(some)
         return is_varied or 0 < len(read) == len(some)
 
@@ -98,6 +109,24 @@ class Column:
             spelling = (found := read(self.strings)).spelling_in_training()
             self._read[kind] = read(self.strings, spelling) if spelling else found, spelling
         return self._read[kind]
+
+    @cached_property
+    def _has_percent_signs(self) -> bool:
+        return self._mostly(lambda cell: "%" in cell)
+
+    @cached_property
+    def percent(self) -> float | None:
+        """What 100% is among its numbers, if they show it: by signs, or by all being fractions."""
+        if self._has_percent_signs:
+            return 100.0
+        numbers = self.read_as(NUMBER)[0].numbers
+        numbers = np.abs(numbers[np.isfinite(numbers)])
+        are_fractions = numbers.max(initial=0) <= 1 and (numbers % 1).any()
+        return 1.0 if are_fractions or self._is_shown_as_percent else None
+
+    @cached_property
+    def _is_shown_as_percent(self) -> bool:
+        return columns.PERCENTAGE.encode() in Strings.from_arrow(self.strings).utf8.tobytes()
 
     def comparable(self, kind: str) -> np.ndarray | None:
         """A hash or a number for each cell, for the kinds that have one."""
@@ -124,13 +153,31 @@ class Column:
     def _mostly(self, holds: Any) -> bool:
         return sum(map(bool, map(holds, self._some))) > len(self._some) / 2
 
-    def _is_readable(self, found: cell_values.Values) -> bool:
-        """Whether most cells were read. One or two words, such as "unknown", may be common."""
+    def _is_readable(self, kind: str) -> bool:
+        """Whether most cells are numbers, or dates. One or two words, such as "unknown", may be
+        common."""
+        if np.isnan(cell_values.READERS[kind](as_strings(self._some)).numbers).all():
+            return False  # which saves parsing all of them
+        found = self.read_as(kind)[0]
         if found.unread <= (1 - _READABLE) * np.count_nonzero(self.filled):
             return True
         is_read = ~np.isnan(found.numbers)
         words = np.unique(self.hashes[self.filled & ~is_read])
         return len(words) <= 2 and len(np.unique(found.numbers[is_read])) > FEW_VALUES
+
+    def _has_versions(self) -> bool:
+        """Whether it has cells such as 2.3.1. Dates with dots have a year of four digits, or one of
+        two and then all exist, and mostly fill the days and months with zeros."""
+        if self._words & _VERSION_WORDS:
+            return self._mostly(_DOTTED.fullmatch)
+        if self._words & _TIME_WORDS or not self._mostly(_SHORT_DOTTED.fullmatch):
+            return False
+        parts = [x.split(".") for x in self._some if _SHORT_DOTTED.fullmatch(x)]
+        if any(_LEADING_ZERO.fullmatch(part) for each in parts for part in each):
+            return False
+        days = {int(day) for day, _, _ in parts}
+        are_dates = all(len(year) == 2 and 0 < int(month) <= 12 for _, month, year in parts)
+        return not (are_dates and 0 not in days and _LAST_DAYS <= max(days) <= 31)
 
     def _is_spiky(self, whole: np.ndarray) -> bool:
         """Whether some numbers are far more common than their neighbours, as codes are. Counts and
@@ -152,10 +199,14 @@ class Column:
             return IGNORE if counts_rows or self._words & _ID_WORDS else NUMBER
         is_padded = sum(map(bool, map(_LEADING_ZERO.fullmatch, self._some))) > len(self._some) / 50
         distinct = len(np.unique(whole))
-        if distinct <= 2 or is_padded or self._words & _CODE_WORDS or self._is_spiky(whole):
+        if distinct <= 2 or is_padded or self._words & _CODE_WORDS:
             return CATEGORY
-        labels = self.labels[~np.isnan(self.read_as(NUMBER)[0].numbers)]
-        return CATEGORY if distinct > FEW_VALUES and is_unordered(whole, labels) else NUMBER
+        # A value that is seldom seen again is of no use as a code, whatever its twins suggest.
+        if self.distinct_share > _CODES_REPEAT:
+            return NUMBER
+        agreement = Agreement.of(whole, self.labels[np.isfinite(self.read_as(NUMBER)[0].numbers)])
+        is_code = self._is_spiky(whole) or (distinct > FEW_VALUES and agreement.is_unordered)
+        return CATEGORY if is_code and not agreement.is_of_copied_amounts else NUMBER
 
     def _of_words(self) -> str:
         if self._mostly(_INTERVAL.fullmatch):
@@ -163,6 +214,10 @@ class Column:
         words = np.mean([len(cell.split()) for cell in self._some])
         is_long = np.mean(list(map(len, self._some))) > _LONG_FOR_A_CATEGORY
         is_prose = self._mostly(lambda cell: " " in cell or max(cell) >= "\u0e00")
+        distinct = self.distinct_share * np.count_nonzero(self.filled)
+        is_a_choice = distinct <= FEW_VALUES and self.distinct_share <= _CHOICES_REPEAT
+        if is_a_choice and words < _LONGEST_CHOICE and not self._words & _TEXT_WORDS:
+            return CATEGORY
         if is_prose and (words >= _SENTENCE_WORDS or is_long or self._words & _TEXT_WORDS):
             return TEXT
         if self.distinct_share <= _REPEATING or len(set(self._some)) <= 2:
@@ -180,17 +235,23 @@ class Column:
             return VECTOR, ""
         if (self.hashes == self.hashes[0]).all():
             return IGNORE, "constant"
+        if _PANDAS_INDEX.fullmatch(self.name):
+            return IGNORE, "pandas' index"
         if self.is_duration:
             return NUMBER, ""
+        if self._has_versions():
+            return CATEGORY, ""
         is_vector = self._mostly(_WRITTEN_VECTOR.fullmatch)
         if (
             is_vector
             and len({len(re.split(r"[\s,;]+", x.strip("[](){} "))) for x in self._some}) < 2
         ):
             return VECTOR, ""
-        if self._is_readable(self.read_as(NUMBER)[0]):
-            known = self.read_as(NUMBER)[0].numbers[~np.isnan(self.read_as(NUMBER)[0].numbers)]
-            kind = NUMBER if (known % 1).any() else self._of_whole_numbers(known)
+        if self._is_readable(NUMBER):
+            numbers = self.read_as(NUMBER)[0].numbers
+            known, is_share = numbers[np.isfinite(numbers)], self.percent is not None
+            is_whole = len(known) and not is_share and not (known % 1).any()
+            kind = self._of_whole_numbers(known) if is_whole else NUMBER
         else:
-            kind = DATE if self._is_readable(self.read_as(DATE)[0]) else self._of_words()
+            kind = DATE if self._is_readable(DATE) else self._of_words()
         return kind, "an id" * (kind == IGNORE)

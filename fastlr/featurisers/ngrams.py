@@ -97,7 +97,8 @@ class Ngrams(ColumnFeaturiser):
         survey = corpus.data.survey(draws=False)
         if _BLANK_SHARE * survey.rows < survey.texts.blank < survey.rows:
             message = f"{survey.texts.blank:,} of the {survey.rows:,} texts are empty"
-            warnings.warn(f"{message}: is this the right --text-column?", DataWarning, stacklevel=3)
+            doubt = f"is this the right {plan.setting('--text-column', 'column')}?"
+            warnings.warn(f"{message}: {doubt}", DataWarning, stacklevel=3)
         return replace(self, sizes=survey.texts)
 
     def _planned(self, plan: Plan) -> Self:
@@ -142,7 +143,8 @@ class Ngrams(ColumnFeaturiser):
         say(
             f"{'taking' if gain > needed else 'leaving out'} character {short[0]}-{short[1]}-grams"
             f"{of_column}: on {len(sample):,} rows they lower the loss by {max(gain, 0):.0%}, and "
-            f"their cost asks for {needed:.0%}; --char-ngrams sets them"
+            f"their cost asks for {needed:.0%}; {plan.setting('--char-ngrams', 'char_ngrams')} "
+            "sets them"
         )
         return ngrams._with_characters(short if gain > needed else None)
 

@@ -36,6 +36,7 @@ from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
 from fastlr.spec.plan import Plan
 
 UNNAMED = "(a rare value)"
+_LATER_KEYS = "percent", "salt"  # of a field; they need version 3, and are written only if set
 _LONGEST_NAME = 60
 _CYCLES = "weekday", "month", "hour"
 _CYCLE_SHARE = 0.5  # of a date's weight
@@ -56,6 +57,8 @@ class Field:
     cycles: tuple[str, ...] = ()  # of a date
     centre: tuple[float, ...] = ()  # of a vector
     spread: float = 1.0  # its mean distance from that
+    percent: float | None = None  # what 100% is among its numbers, 1 or 100, if training showed it
+    salt: str | None = None  # for its hashes, if its name is another's but for letter case
 
     def __post_init__(self) -> None:
         check_kind(self.name, self.kind)
@@ -63,7 +66,19 @@ class Field:
         is_sound = all(map(math.isfinite, numbers)) and self.spread > 0
         is_sound &= (len(self.knots) > 1) == (self.kind in (NUMBER, DATE))
         is_sound &= bool(self.centre) == (self.kind == VECTOR) and set(self.cycles) <= set(_CYCLES)
+        is_sound &= self.percent in (None, 1, 100)
         require(is_sound, "column", self.name, "described in full")
+
+    def to_json(self) -> dict[str, Any]:
+        return {k: x for k, x in vars(self).items() if x is not None or k not in _LATER_KEYS}
+
+    def salt_of(self, *words: str) -> int:
+        """What sets the hashes of this column, and of this kind of term, apart from all others."""
+        text = " ".join([self.salt or self.name, *words]).casefold()
+        return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8])
+
+    def salted(self, codes: np.ndarray, *words: str) -> np.ndarray:
+        return codes.astype(np.uint64, copy=False) ^ np.uint64(self.salt_of(*words))
 
     def strings(self, records: Records) -> Any:
         """Its cells, as an Arrow array."""
@@ -71,7 +86,8 @@ class Field:
         if self.name == TEXT_COLUMN:
             return array
         read = cell_values.in_seconds if self.spelling == IN_SECONDS else cell_values.without_units
-        return read(as_strings(array))
+        array = read(as_strings(array))
+        return array if self.percent is None else cell_values.in_percent_units(array, self.percent)
 
 
 class Member(Featuriser):
@@ -165,15 +181,6 @@ class Term(NamedTuple):
     name: Callable[[int], str]  # of a row's feature
 
 
-def _salt(*words: str) -> int:
-    digest = hashlib.sha256(" ".join(words).casefold().encode(errors="replace")).digest()
-    return int.from_bytes(digest[:8])
-
-
-def _salted(codes: np.ndarray, *words: str) -> np.ndarray:
-    return codes.astype(np.uint64, copy=False) ^ np.uint64(_salt(*words))
-
-
 @dataclass(frozen=True)
 class Encoder(ABC):
     """Turns the cells of one column into terms."""
@@ -208,7 +215,7 @@ class Categories(Encoder):
             value = Strings.from_arrow(array).text(row).strip()[:_LONGEST_NAME]
             return f"{title} = {value}" if hashes[row] else f"{title} is empty"
 
-        return [Term(_salted(hashes, title), 1.0, name)]
+        return [Term(self.field.salted(hashes), 1.0, name)]
 
 
 class Numbers(Encoder):
@@ -233,6 +240,7 @@ class Numbers(Encoder):
         knots, cycles = tuple(knots_of(found.numbers).tolist()), cls._cycles(column)
         spelling = IN_SECONDS if column.is_duration else spelling
         field = Field(column.name, cls.kind, knots=knots, spelling=spelling, cycles=cycles)
+        field = replace(field, percent=column.percent) if cls.kind == NUMBER else field
         bins, _ = cls(field)._binned(found.numbers)
         helps = cycles or any(is_predictive(x, column.labels) for x in (bins, (bins + 3) // 4))
         return field if helps else replace(field, weight=_DOUBTED_WEIGHT)
@@ -294,10 +302,10 @@ class Numbers(Encoder):
 
     def _terms(self, numbers: np.ndarray) -> list[Term]:
         name, (bins, ranks) = self.field.name, self._binned(numbers)
-        rising = f"{name}, the {self._words[2]} it is"
+        rising, salted = f"{name}, the {self._words[2]} it is", self.field.salted
         return [
-            Term(_salted(bins, name, "bin"), 1.0, lambda row: self._bin_name(int(bins[row]))),
-            Term(_salted(np.zeros_like(bins), name, "trend"), ranks, lambda row: rising),
+            Term(salted(bins, "bin"), 1.0, lambda row: self._bin_name(int(bins[row]))),
+            Term(salted(np.zeros_like(bins), "trend"), ranks, lambda row: rising),
         ]
 
     def terms(self, records: Records, notes: Notes) -> list[Term]:
@@ -347,7 +355,7 @@ class Dates(Numbers):
                 return f"{title} in {calendar.month_name[places[row] + 1]}"
             return f"{title} on a {calendar.day_name[places[row]]}"
 
-        return Term(_salted(places, title, cycle), _CYCLE_SHARE * ~np.isnan(seconds), name)
+        return Term(self.field.salted(places, cycle), _CYCLE_SHARE * ~np.isnan(seconds), name)
 
     def _terms(self, numbers: np.ndarray) -> list[Term]:
         cycles = [self._cycle_term(cycle, numbers) for cycle in self.field.cycles]
@@ -449,8 +457,9 @@ class Hashed(Member):
 
     def exported(self) -> Exported:
         def described(field: Field) -> dict[str, Any]:
-            salts = {x: _salt(field.name, x) for x in ("bin", "trend", *field.cycles)}
-            return {**asdict(field), "salts": {"": _salt(field.name), **salts}}
+            salts = {x: field.salt_of(x) for x in ("bin", "trend", *field.cycles)}
+            dates = cell_values.DATE_RULES if field.kind == DATE else {}
+            return {**asdict(field), **dates, "salts": {"": field.salt_of(), **salts}}
 
         assert self.vocabulary is not None
         facts = {

@@ -48,7 +48,7 @@ _STEP, _MOST_STEPS = 2.5, 2
 _MOST_OWN_GROUPS = 3  # texts or vectors that are weighed one by one
 
 
-def _field_of(column: Column, kind: str, corpus: Corpus) -> Field:
+def _field_of(column: Column, kind: str, corpus: Corpus, plan: Plan) -> Field:
     """Learn a column of this kind from the sample, and warn if it gives the label away."""
     if kind == IGNORE:
         return Field(column.name, kind)
@@ -57,13 +57,26 @@ def _field_of(column: Column, kind: str, corpus: Corpus) -> Field:
     if not corpus.multilabel and (
         how := leak_in(column.filled, column.comparable(kind), column.labels, corpus.classes)
     ):
+        name = column.name
+        way = plan.setting(f"--column '{name}=ignore'", f"columns={{{name!r}: 'ignore'}}")
         warnings.warn(
-            f"the column {column.name!r} may give the label away: {how}. If new rows will not have "
-            f"that, leave it out, as --column '{column.name}=ignore' does",
+            f"the column {name!r} may give the label away: {how}. If new rows will not have that, "
+            f"leave it out, as {way} does",
             DataWarning,
             stacklevel=2,
         )
     return field
+
+
+def _apart(fields: Sequence[Field]) -> list[Field]:
+    """Hashes ignore the letter case of a name, so columns such as T and t need their own salts."""
+    times = Counter(field.name.casefold() for field in _of_kind(fields, *ENCODERS))
+    return [
+        replace(x, salt=x.name.encode(errors="replace").hex())
+        if times[x.name.casefold()] > 1
+        else x
+        for x in fields
+    ]
 
 
 def _account(fields: Sequence[Field], reasons: Sequence[str]) -> str:
@@ -163,14 +176,13 @@ class Union(Featuriser):
             column = Column(name, sample.columns.arrays.get(name), labels, given)
             column = column.without_copies(sample.keys) if has_copies else column
             kind, why = (given, "") if given else column.kind_by_rule()
-            fields.append(_field_of(column, kind, corpus))
+            fields.append(_field_of(column, kind, corpus, plan))
             reasons.append(why)
-        account = _account(fields, reasons)
+        fields, account = _apart(fields), _account(fields, reasons)
+        way = plan.setting("--column NAME=KIND", "columns={name: kind}")
         if len(_of_kind(fields, IGNORE)) == len(fields):
-            raise InputError(
-                f"no column is left to learn from ({account}); give one a kind with --column"
-            )
-        say(f"{account}. --column NAME=KIND changes one")
+            raise InputError(f"no column is left to learn from ({account}); {way} gives one a kind")
+        say(f"{account}. {way} changes one")
         texts = [Ngrams(field=x).decide(corpus, plan, say) for x in _of_kind(fields, TEXT)]
         union = self._of(fields, texts)._with_first_weights()
         distinct = len(np.unique(union._text_hashes(sample)))
@@ -343,7 +355,7 @@ class Union(Featuriser):
 
     def settings(self) -> dict[str, Any]:
         return {
-            "fields": list(map(asdict, self.fields)),
+            "fields": [field.to_json() for field in self.fields],
             "texts": [text.settings() for text in self._texts],
             "pair_weight": self.hashed.pair_weight,
         }

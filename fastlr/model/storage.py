@@ -27,6 +27,7 @@ _USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need n
 _IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
 _STORED_KINDS = {"union": "table"}  # where the file has another name
 _KEYS_OF_VERSION_2 = {"scorer", "featuriser", "drops_phrases", "bend", "min_probability"}
+_FIELD_KEYS_OF_VERSION_3 = {"percent", "salt"}
 _FORMATS_OF_VERSION_2 = "json", "xlsx", "folder", "vw"
 
 Location = str | os.PathLike[str]
@@ -68,7 +69,8 @@ def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser:
 
 def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
     """The earliest format version that can hold the model, so that older releases open it."""
-    if any(x["spelling"] == IN_SECONDS for x in (metadata["recipe"] or {}).get("fields", ())):
+    fields = (metadata["recipe"] or {}).get("fields", ())
+    if any(x["spelling"] == IN_SECONDS or x.keys() & _FIELD_KEYS_OF_VERSION_3 for x in fields):
         return 3
     layout = metadata["about"].get("layout", {})
     keys = {*metadata, *arrays, *metadata["decision"]} & _KEYS_OF_VERSION_2

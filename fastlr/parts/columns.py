@@ -24,6 +24,8 @@ _LIKE_THOUSANDS = r"^(-?\d{1,3}\.\d{3})$"
 _LISTS = list, tuple, np.ndarray
 # A typed duration is this character, a count and a unit, such as "1500 milliseconds".
 DURATION = "\x01"
+# These blanks end a fraction that a workbook shows as a percentage. No parser or hash heeds them.
+PERCENTAGE = "\t \t"
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
@@ -167,6 +169,14 @@ class Decimal(str):
     """A JSON number with a fraction, as it was typed: the label 1.50 is not the label 1.5."""
 
 
+class SheetNumber(str):
+    """A workbook's number, whose point parts no thousands."""
+
+
+class SheetPercentage(SheetNumber):
+    """A workbook's 0.75 that it shows as 75%."""
+
+
 def is_missing(value: Any) -> bool:
     is_nan = isinstance(value, float | np.floating) and math.isnan(value)
     return is_nan or type(value).__name__ in MISSING_TYPES
@@ -175,6 +185,10 @@ def is_missing(value: Any) -> bool:
 def _as_string(value: Any) -> str:
     if is_missing(value):
         return ""
+    if isinstance(value, SheetNumber):
+        return re.sub(_LIKE_THOUSANDS, r"\g<1>0", value) + PERCENTAGE * (
+            type(value) is not SheetNumber
+        )
     if isinstance(value, float | np.floating | Decimal):
         is_whole = float(value).is_integer() and abs(float(value)) < 2**63
         return (
@@ -215,6 +229,28 @@ def _cast(cells: Any) -> Any:
     return pc.if_else(is_whole, whole.cast(pa.large_string()), strings)
 
 
+def _with_times_as_text(kind: Any) -> Any:
+    import pyarrow as pa
+
+    if pa.types.is_struct(kind):
+        return pa.struct([x.with_type(_with_times_as_text(x.type)) for x in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(*map(_with_times_as_text, (kind.key_type, kind.item_type)))
+    if pa.types.is_nested(kind):
+        return pa.large_list(_with_times_as_text(kind.value_type))
+    plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.large_string() if pa.types.is_temporal(plain) else kind
+
+
+def python_values(array: Any) -> list[Any]:
+    """An Arrow array as a list. Python's own times have no nanoseconds and end at the year 9999, so
+    an array with such times gives them as text."""
+    try:
+        return array.to_pylist()
+    except (ValueError, OverflowError):
+        return array.cast(_with_times_as_text(array.type)).to_pylist()
+
+
 def as_strings(cells: Any) -> Any:
     """The cells of an Arrow array or a list, as a `large_string` array with no null."""
     import pyarrow as pa
@@ -223,7 +259,7 @@ def as_strings(cells: Any) -> Any:
         with contextlib.suppress(pa.ArrowException):
             strings = cells if cells.type == pa.large_string() else _cast(cells)
             return strings.fill_null(arrow_scalar("")) if strings.null_count else strings
-        cells = cells.to_pylist()
+        cells = python_values(cells)
     return Strings.of(list(map(_as_string, cells))).to_arrow()
 
 

@@ -52,9 +52,10 @@ def unpacked(cell: str) -> str | None:
     return json.loads(cell[1:]) if cell[1] in '"n' else Json(cell[1:])
 
 
-def packed_cells(part: Part, name: str) -> Strings:
+def kept_cells(part: Part, name: str) -> Any:
+    """The Arrow array of a column that passes through."""
     assert part.columns is not None
-    return part.columns.strings(key_of(name))
+    return part.columns.arrays[key_of(name)]
 
 
 def places(files: Sequence[str], lines: Sequence[int] | np.ndarray) -> dict[str, Any]:

@@ -3,7 +3,7 @@ a data frame."""
 
 import itertools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,11 +54,26 @@ class Records(Part):
         return [self.run(*pair) for pair in itertools.pairwise([0, *edges.tolist(), len(self)])]
 
 
+def as_table(table: Any, names: Iterable[str] = ()) -> Any:
+    """A list of dicts as a dict of columns; or any other table as it is. A key that a row lacks is
+    an empty cell. With no rows, the columns are `names`."""
+    if not (isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table)):
+        return table
+    keys = dict.fromkeys(itertools.chain.from_iterable(table) if table else names)
+    return {key: _typed([row.get(key) for row in table]) for key in keys}
+
+
+def _typed(cells: list[Any]) -> Any:
+    """Periods and intervals go through pandas, which alone converts them for Arrow."""
+    kinds = {type(cell).__name__ for cell in cells if not columns.is_missing(cell)}
+    return sys.modules["pandas"].array(cells) if kinds in ({"Period"}, {"Interval"}) else cells
+
+
 def _titles(table: Any) -> list[Any]:
     titles = table if isinstance(table, Mapping) else getattr(table, "columns", None)
     if (titles := getattr(table, "column_names", titles)) is None:
         raise InputError(
-            f"expected a pandas, polars or Arrow table, not {type(table).__name__}; "
+            f"expected dicts, or a pandas, polars or Arrow table, not {type(table).__name__}; "
             "TextClassifier takes a list of texts, and LogisticRegression a matrix"
         )
     return list(titles)
@@ -90,7 +105,8 @@ def _array(name: str, kind: str | None, column: Any) -> Any:
         if not isinstance(array, pa.Array | pa.ChunkedArray):
             array = pa.array(array, from_pandas=True)
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-        first = array.drop_null()[:_LOOKED_AT].to_pylist() if pa.types.is_nested(array.type) else []
+        is_nested = pa.types.is_nested(array.type)
+        first = columns.python_values(array.drop_null()[:_LOOKED_AT]) if is_nested else []
     except (pa.ArrowException, OverflowError, UnicodeError):  # its cells are of several types
         array = first = list(column)
     try:
@@ -107,6 +123,7 @@ def is_vector(kind: str | None, first_cells: Sequence[Any]) -> bool:
 def table_records(table: Any, kinds: Mapping[str, str | None]) -> Records:
     """The columns of `kinds` that are not ignored. A kind that is None is still to be found."""
     wanted = [name for name, kind in kinds.items() if kind != IGNORE]
+    table = as_table(table, wanted)
     titles, names = _titles(table), column_names(table)
     places = {name: place_of(name, names) for name in wanted}
     if missing := [repr(name) for name, place in places.items() if place is None]:
@@ -123,9 +140,4 @@ def table_records(table: Any, kinds: Mapping[str, str | None]) -> Records:
 
 def row_records(row: Any, kinds: Mapping[str, str | None]) -> Records:
     """One row from a dict or a pandas Series."""
-
-    def column(value: Any) -> Any:
-        is_typed = type(value).__name__ in ("Period", "Interval")  # which only pandas converts
-        return sys.modules["pandas"].array([value]) if is_typed else [value]
-
-    return table_records({name: column(value) for name, value in row.items()}, kinds)
+    return table_records([dict(row.items())], kinds)

@@ -19,6 +19,7 @@ from fastlr.parts.columns import (
     as_strings,
     as_vectors,
     holds_vectors,
+    python_values,
 )
 from fastlr.parts.labels import Labels, flag_of, label_text, listed_labels
 from fastlr.parts.records import TEXT_COLUMN, Records
@@ -99,11 +100,11 @@ def as_written(cells: Cells, separator: str | None = None, whole_numbers: bool =
         cells = cells.dictionary_decode()
     if not pa.types.is_nested(cells.type) and not pa.types.is_null(cells.type):
         encoded = cells.dictionary_encode("encode")
-        distinct = _of_values(encoded.dictionary.to_pylist(), separator, whole_numbers)
+        distinct = _of_values(python_values(encoded.dictionary), separator, whole_numbers)
         return _at(distinct, _int32s(encoded.indices))
     is_list = pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type)
     if not is_list or cells.null_count or pa.types.is_nested(cells.type.value_type):
-        return _of_values(cells.to_pylist(), separator, whole_numbers)
+        return _of_values(python_values(cells), separator, whole_numbers)
     items = as_written(cells.flatten(), None, whole_numbers).labels
     counts = _int32s(cells.value_lengths().cast(pa.int32()))
     return Labelled(replace(items, counts=counts), np.zeros(len(cells), bool))
@@ -185,7 +186,7 @@ def _arrow_strings(cells: Cells) -> Any:
 
 
 def _values(cells: Cells) -> list[Any]:
-    return cells if isinstance(cells, list) else cells.to_pylist()
+    return cells if isinstance(cells, list) else python_values(cells)
 
 
 def _python_strings(cells: Cells, refusal: Refusal) -> list[str | None]:
@@ -220,9 +221,11 @@ def _texts(columns: list[Cells], refusal: Refusal) -> tuple[Any, int]:
     return Strings.of(list(map("\n".join, found))).to_arrow(), found.count([])
 
 
-def _as_typed(cells: Cells) -> Any:
-    """The cells as `passthrough.packed` gives them."""
+def _as_typed(cells: Cells, as_is: bool) -> Any:
+    """The cells as `passthrough.packed` gives them; or `as_is`, unless they are strings."""
     array, kind = _arrow_strings(cells), str(getattr(cells, "type", ""))
+    if as_is and kind not in ("", "string", "large_string"):
+        return cells
     if kind.startswith(("int", "uint", "bool")):
         import pyarrow.compute as pc
 
@@ -266,7 +269,7 @@ def _weights(chunk: Chunk, reading: Reading) -> np.ndarray:
     first = as_strings(list(reading.sample.values(reading.weights)))
     cells = without_units(as_strings(chunk.columns[reading.weights]))
     found = numbers_of(cells, numbers_of(first).spelling_in_training())
-    if (bad := ~(found.numbers >= 0)).any():
+    if (bad := ~(found.numbers >= 0) | np.isinf(found.numbers)).any():
         cell = cells[row := int(bad.argmax())].as_py()
         raise chunk.refusal(row, f"the weight {cell!r:.40} is not a number of 0 or more")
     chunk.notes["took the comma of {} weights to part thousands, as in 1,234"] += found.doubtful
@@ -283,7 +286,8 @@ def collect(
         return None, notes
     chunk = _with_folders(chunk, reading)
     pairs = zip(request.passthrough, reading.passthrough, strict=True)
-    arrays = {passthrough.key_of(title): _as_typed(chunk.columns[k]) for title, k in pairs}
+    as_is = request.keeps_types and reading.layout.format == "parquet"
+    arrays = {passthrough.key_of(x): _as_typed(chunk.columns[k], as_is) for x, k in pairs}
     arrays |= source.places(chunk.lines()) if request.traced else {}
     if reading.fields:
         arrays |= {field.name: _field(chunk, field) for field in reading.fields}

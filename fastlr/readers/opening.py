@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlr.errors import InputError
+from fastlr.parts.columns import normal
 from fastlr.parts.part import Part
 from fastlr.readers.chunks import TableReader
 from fastlr.readers.collecting import collect
@@ -62,9 +63,12 @@ def _refuse_columns(source: Source, layout: Layout, request: Request) -> None:
         return
     given, reads = request.given, f"{source.name} reads as {layout.format}"
     named = [name for name, kind in request.setting("columns") or () if kind != IGNORE]
-    for column in *request.passthrough, *named, given.weight_column:
+    has_tags = layout.format == "vw"
+    kept = [name for name in request.passthrough if not (has_tags and normal(name) == vw.TAG)]
+    for column in *kept, *named, given.weight_column:
         if column is not None:
-            raise InputError(f"{reads}, which has no column {column!r}")
+            hint = f"; --keep {vw.TAG} gives each row's tag" * (has_tags and column in kept)
+            raise InputError(f"{reads}, which has no column {column!r}{hint}")
     if given.all_columns:
         request.notes.doubt(f"{reads}, so --all-columns does not apply")
 

@@ -16,6 +16,7 @@ from fastlr.errors import InputError
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.detection import PARQUET, ZIP, is_data_file
 from fastlr.readers.source import Pipe, Source
+from fastlr.readers.versioned import current_files
 from fastlr.runtime.atomic import writing_temporary
 
 # What Spark, Hadoop, Office and file managers leave beside data.
@@ -112,7 +113,7 @@ def _by_class(folder: str, classes: dict[str, str | None], request: Request) -> 
 
 
 def _folder(folder: str, request: Request, *, among_folders: bool) -> list[Source]:
-    paths = _files_under(folder)
+    paths = current_files(_files_under(folder), request)
     paths = [path for path in paths if not _NOTES_NAME.fullmatch(os.path.relpath(path, folder))]
     if not paths:
         raise InputError(f"{folder}: there are no files in this folder")
@@ -137,7 +138,9 @@ def _folder(folder: str, request: Request, *, among_folders: bool) -> list[Sourc
 
 
 def sources_of(patterns: Iterable[str], request: Request) -> list[Source]:
+    patterns = list(patterns)
     paths, sources = _expanded(patterns), []
+    paths = current_files(paths, request) if paths[1:] or paths != patterns else paths
     among_folders = sum(map(os.path.isdir, paths)) > 1
     for path in paths:
         if os.path.isdir(path):

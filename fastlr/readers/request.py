@@ -28,6 +28,7 @@ class Request:
     memory: int | None = None  # the budget, if the user has set one
     notes: Notes = field(default_factory=Notes)
     traced: bool = False  # each row's file and line go along with it too
+    keeps_types: bool = False  # a Parquet file's passthrough columns stay its own arrays
 
     def setting(self, name: str) -> Any:
         value = getattr(self.given, name)

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import contextlib
 import gzip
+import importlib
 import io
 import itertools
 import lzma
@@ -92,12 +93,15 @@ class _Codec(NamedTuple):
     errors: tuple[type[Exception], ...] = ()
 
 
-def _zstandard() -> _Codec:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
+def zstandard() -> Any:
+    """The module, which Python has from 3.14 on."""
+    return importlib.import_module(
+        f"{'compression' if sys.version_info >= (3, 14) else 'backports'}.zstd"
+    )
 
+
+def _zstandard() -> _Codec:
+    zstd = zstandard()
     any_window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
     return _Codec(lambda file: zstd.open(file, options=any_window), (zstd.ZstdError,))
 

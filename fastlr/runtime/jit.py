@@ -30,6 +30,11 @@ from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
+from fastlr.errors import InputError
+
+if numba.config.DISABLE_JIT:
+    raise InputError("fastlr's kernels run only compiled: unset NUMBA_DISABLE_JIT")
+
 # All that can be compiled into a kernel: other kernels, constants and the types of arguments.
 # They are read as resources, since the package may be in a zip file.
 _COMPILED_IN = "kernels", "runtime", "spec/limits.py", "spec/arrays.py"

@@ -16,6 +16,7 @@ WEIGHTINGS = ("count", "binary", "tfidf", "nb")
 TREE_OPTIONS = ("n_trees", "beam")
 
 _MOST_TREES = 100
+_SCIKIT_LEARNS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,11 @@ class Options:
         )
         for name in "fit_intercept", "average", "shuffle", "early_stopping", "perceptron":
             check(name, is_flag, "True or False")
+        if self.solver in _SCIKIT_LEARNS:
+            raise InputError(
+                f"solver {self.solver!r} is scikit-learn's; write solver='auto', or leave it out: "
+                "that takes every penalty, and reaches the same optimum"
+            )
         choices = {"solver": SOLVERS, "multi_class": MULTI_CLASS, "schedule": SCHEDULES}
         for name, allowed in choices.items():
             check(name, allowed.__contains__, f"one of {', '.join(allowed)}")

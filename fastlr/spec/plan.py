@@ -37,6 +37,11 @@ class Plan:
     text_defaults: bool = False  # for features that fastlr makes: calibrate, prune and name them
     tree_if_slow: bool = False  # a tree may be taken unasked where a flat model is only slow
     is_for_a_fold: bool = False  # the model is only scored, so it needs no names and no estimate
+    is_command: bool = False
+
+    def setting(self, flag: str, parameter: str) -> str:
+        """How this user gives a setting, for a message."""
+        return flag if self.is_command else parameter
 
     def with_text_defaults(self) -> "Plan":
         is_set = "C" in self.named or self.options.perceptron
@@ -90,7 +95,7 @@ def _options(settings: dict[str, Any]) -> Options:
 
 def _bytes(size: str | int) -> int:
     """Parse a size: a number of bytes, or text such as 512M or 1.5GB."""
-    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([KMGT]?)(?:I?B)?\s*", str(size).upper())
+    match = re.fullmatch(r"\s*+(\d++\.?\d*+)\s*+([KMGT]?)(?:I?B)?\s*+", str(size).upper())
     count = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
     require(count >= _SMALLEST_MEMORY, "memory", size, "a size of at least 1M, such as 512M or 4G")
     return count
@@ -108,7 +113,7 @@ def _target_precision(target: Any, options: Options) -> float | None:
 
 def make_plan(given: Mapping[str, Any]) -> Plan:
     """Check the settings that the user named, and fill in the rest. Their names are `memory`,
-    `target_precision` and the fields of `Options`, `Recipe` and `Layout`."""
+    `target_precision`, `is_command` and the fields of `Options`, `Recipe` and `Layout`."""
     recipe, memory = settings_of(Recipe, given), given.get("memory")
     settings = settings_of(Options, given)
     options = _options(dict(settings))
@@ -122,4 +127,5 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         named=frozenset(settings),
         tree_options=_options(tree) if is_open else None,
         target_precision=_target_precision(given.get("target_precision"), options),
+        is_command=given.get("is_command", False),
     )

@@ -22,6 +22,9 @@ from fastlr.solvers.solver import State
 from fastlr.spec.options import Options
 from fastlr.training.examples import Examples
 
+_LOGGER = logging.getLogger("fastlr")
+_LOGGER.addHandler(logging.NullHandler())  # or Python would print it to standard error
+
 _LAYOUT = 1  # raise it when the `STATE` of a solver changes
 
 
@@ -44,7 +47,7 @@ class Callbacks:
     progress: Progress = _silent
     checkpoint: str | os.PathLike[str] | None = None
     # Not a Python warning: nothing is wrong, and `-W error` would stop the training.
-    say: Callable[[str], None] = logging.getLogger("fastlr").warning
+    say: Callable[[str], None] = _LOGGER.warning
 
 
 def _digest(batch: Batch) -> str:

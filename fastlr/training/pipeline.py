@@ -82,8 +82,7 @@ def _with_copies_together(corpus: Corpus, featuriser: Featuriser, plan: Plan, sa
     if not plan.holds_rows_out:
         return corpus
     grouped = corpus.grouped(featuriser.keyed, thorough=plan.target_precision is not None)
-    for remark in grouped.remarks():
-        say(remark)
+    grouped.report(say)
     return replace(corpus, data=grouped.data)
 
 

@@ -224,3 +224,20 @@ def test_the_history_of_a_stream_is_bounded(monkeypatch):
         11,
         12,
     ] and model.n_iter_ == 12
+
+
+def test_scikit_learns_settings_get_the_line_to_write():
+    with pytest.raises(TypeError, match="write l1_ratio=1 instead"):
+        LogisticRegression(penalty="l1")
+    with pytest.raises(ValueError, match=r"write C=float\('inf'\)"):
+        LogisticRegression().set_params(penalty=None)
+    with pytest.raises(ValueError, match="write solver='auto'"):
+        LogisticRegression(solver="lbfgs").fit(np.eye(2), [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_tree_refuses_values_that_its_weights_cannot_follow():
+    rng = np.random.default_rng(0)
+    model = LogisticRegression(multi_class="tree", max_iter=30)
+    with pytest.raises(ValueError, match="scale the columns down"):
+        model.fit(rng.random((900, 6)) * 1e60, rng.integers(5, size=900))

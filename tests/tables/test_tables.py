@@ -68,10 +68,14 @@ def test_each_column_gets_its_kind_and_adds_to_the_text(model):
     assert model.score(NEW, NEW_Y) > max(0.75, alone + 0.08)
 
 
-@pytest.mark.parametrize("kind", [*files.FORMATS, "polars", "arrow", "typed"])
+@pytest.mark.parametrize("kind", [*files.FORMATS, "polars", "arrow", "typed", "dicts"])
 def test_the_same_table_gives_the_same_model(model, kind, tmp_path, either_parser):
     if kind in files.FORMATS:
         other = fastlr.fit_files(files.write(tmp_path / "rows", tickets(), kind), all_columns=True)
+    elif kind == "dicts":
+        other = TableClassifier().fit(X.to_dict("records"), Y)
+        assert other.predict(NEW.to_dict("records")).tolist() == model.predict(NEW).tolist()
+        assert other.predict([]).shape == (0,)
     elif kind == "typed":
         typed = X.assign(
             opened=pd.to_datetime(X["opened"]), product=X["product"].astype("category")
@@ -137,11 +141,13 @@ def test_explanations_are_in_the_tables_words(model):
     [
         (np.where((Y == "urgent") & (np.arange(400) % 3 > 0), "yes", ""), "only for 'urgent'"),
         (Y.map({"calm": "P3", "urgent": "P1"}), "value alone"),
+        (np.where((Y == "urgent") ^ (np.arange(400) % 100 == 0), "P1", "P3"), "value alone"),
+        (np.where((Y == "urgent") ^ (np.arange(400) % 100 == 0), "yes", ""), "only for 'urgent'"),
         ((Y == "urgent") * 5 + np.random.default_rng(0).random(400), "value alone"),
     ],
 )
 def test_a_leak_is_named(cells, how):
-    with pytest.warns(DataWarning, match=f"'after' may give the label away.*{how}"):
+    with pytest.warns(DataWarning, match=f"'after' may give the label away.*{how}.*columns="):
         TableClassifier().fit(X.assign(after=cells), Y)
     TableClassifier({"after": "ignore"}).fit(X.assign(after=cells), Y)
 

@@ -28,9 +28,10 @@ NAN = float("nan")
         (["1 234,5", "1'234", "1\u202f234", "1.234.567"], [1234.5, 1234, 1234, 1234567], 0, 0),
         (["1,234", "2.5", "1,234,567"], [1234, 2.5, 1234567], 0, 0),
         (["1,234", "17", "1.234"], [1234, 17, 1.234], 0, 1),
+        (["inf", " -Inf", "+Infinity", "∞", "2"], [np.inf, -np.inf, np.inf, np.inf, 2], 0, 0),
         (["0,125", "3"], [0.125, 3], 0, 0),
         (["", "NA", "n/a", "null", "1"], [NAN] * 4 + [1], 0, 0),
-        (["many", "1.2.3", "1 2", "3-4", "inf", "1e", "12kg", "1e999"], [NAN] * 8, 8, 0),
+        (["many", "1.2.3", "1 2", "3-4", "info", "1e", "12kg", "1e999"], [NAN] * 8, 8, 0),
     ],
 )
 def test_numbers(cells, numbers, strays, doubtful):
@@ -57,6 +58,12 @@ FORMS = {
     "%B %d, %Y": 86400,
     "%a, %d %b %Y %H:%M:%S GMT": 1,
     "%Y%m%d": 86400,
+    "%d/%b/%Y:%H:%M:%S +0000": 1,
+    "%a %b %d %H:%M:%S +0000 %Y": 1,
+    "%a %b %d %H:%M:%S UTC %Y": 1,
+    "%Y%m%dT%H%M%S": 1,
+    "%Y%m%dT%H%M%SZ": 1,
+    "%Y年%m月%d日": 86400,
 }
 MOMENTS = st.datetimes(datetime.datetime(1971, 1, 1), datetime.datetime(2060, 1, 1))
 
@@ -73,11 +80,17 @@ def test_dates(moments, form):
 
 def test_zones_unix_times_and_what_is_no_date():
     same = ["2024-03-01 02:30+02:30", "2024-02-29T19:00:00-0500", "1709251200", "1709251200000"]
+    same += [
+        "2024-03",
+        "March 2024",
+        "Thu Feb 29 16:00:00 PST 2024",
+        "[01/Mar/2024:01:00:00 +0100]",
+    ]
     found = cell_values.dates_of(
-        as_strings([*same, "2023-02-29", "13/13/2024", "soon", "5", "1.2.3.4:x"])
+        as_strings([*same, "2023-02-29", "13/13/2024", "soon", "5", "1.2.3.4:x", "1234-05"])
     )
-    np.testing.assert_array_equal(found.numbers, [1709251200] * 4 + [NAN] * 5)
-    assert found.unread == 5
+    np.testing.assert_array_equal(found.numbers, [1709251200] * 8 + [NAN] * 6)
+    assert found.unread == 6
 
 
 def test_an_open_order_is_that_of_training_or_else_is_counted():
@@ -176,6 +189,21 @@ LABELS = (RNG.random(ROWS) < RNG.random(300)[CODES]).astype(int)
         ("a", [f"{k % 24:02}:{k % 60:02}:{k * 7 % 59:02}" for k in range(ROWS)], "number"),
         ("a", [f"{k} days 00:01:30" for k in range(ROWS)], "number"),
         ("a", RNG.choice(["30 days", "90 days", "1 year"], ROWS), "category"),
+        ("a", [f"{k % 12 + 1}:{k % 59:02} {'AP'[k % 7 % 2]}M" for k in range(ROWS)], "number"),
+        ("a", [f"{k % 3 + 1}.{k % 5 + 1}.{k % 7 + 1}" for k in range(ROWS)], "category"),
+        ("a", [f"{k % 3 + 9}.{k % 5 + 1}.{k % 7 + 10}" for k in range(ROWS)], "category"),
+        ("app version", RNG.choice(["1.9", "1.10", "2.1"], ROWS), "category"),
+        ("a", [f"{k % 28 + 1}.{k % 11 + 1}.{k % 3 + 22}" for k in range(ROWS)], "date"),
+        ("a", [f"{k % 9 + 1:02}.{k % 11 + 1:02}.24" for k in range(ROWS)], "date"),
+        ("a", [f"{2020 + k % 5}-{k % 12 + 1:02}" for k in range(ROWS)], "date"),
+        (
+            "a",
+            RNG.choice(["Bank transfer (automatic)", "Sent by the post office"], ROWS),
+            "category",
+        ),
+        ("a", RNG.choice(["0%", "50%"], ROWS), "number"),
+        ("a", ["inf" if k % 3 else k for k in range(ROWS)], "number"),
+        ("__index_level_0__", RNG.integers(900, size=ROWS), "ignore"),
         ("a", [f"[{k}, 0.5, 1]" for k in range(ROWS)], "vector"),
     ],
 )

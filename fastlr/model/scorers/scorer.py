@@ -85,6 +85,11 @@ class Scorer(ABC):
         return ()
 
     @property
+    def class_rows(self) -> np.ndarray | None:
+        """How many training rows each class had, if it keeps that."""
+        return None
+
+    @property
     def takes_dense(self) -> bool:
         """Whether `scores` and `top` take `DenseRows` too."""
         return False

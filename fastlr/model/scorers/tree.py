@@ -226,6 +226,10 @@ class Tree(Scorer):
         np.put_along_axis(positions, self.labels, np.arange(self.outputs, dtype=np.int32), 1)
         return positions
 
+    @property
+    def class_rows(self) -> np.ndarray:
+        return self.label_rows
+
     @cached_property
     def log_rows(self) -> np.ndarray:
         return np.log(np.maximum(self.label_rows, 1), dtype=np.float64)

@@ -16,7 +16,7 @@ from typing import Any
 from fastlr.parts.columns import Decimal, normal
 from fastlr.readers import chunks, scanning
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
-from fastlr.readers.request import Request
+from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample
 from fastlr.readers.source import SAMPLED_ROWS, Block, Source
@@ -28,6 +28,10 @@ Numbered = tuple[int, dict[str, Any]]  # an object, and the line that it starts 
 DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
 
 _CHUNK_BYTES = 1 << 20
+_LATE_KEY = (
+    "{{}} rows of {} have the key {!r:.60}, which its first rows lack and which is not used; "
+    "to use it, give it to the first row, as null if need be"
+)
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
@@ -63,12 +67,15 @@ def wanted_keys(reading: Reading) -> list[str]:
 
 
 def wanted_values(
-    objects: Iterable[Numbered], reading: Reading
+    objects: Iterable[Numbered], reading: Reading, notes: Notes
 ) -> Iterator[tuple[int, Sequence[Any]]]:
     assert reading.sample is not None
     keys, known = wanted_keys(reading), set(reading.sample.titles)
+    alike, are_wanted = set(map(normal, known)), reading.takes_new_columns
     for line, row in objects:
         values = list(map(row.get, keys))
+        for key in row.keys() - known if are_wanted else ():
+            notes[_LATE_KEY.format(reading.sample.file, key)] += normal(key) not in alike
         if None in values and not row.keys() <= known:
             others = {normal(key): value for key, value in row.items() if key not in known}
             values = [row.get(key, others.get(normal(key))) for key in keys]
@@ -129,16 +136,24 @@ def _schema(reading: Reading) -> Any:
 def _by_arrow(block: Block, reading: Reading, schema: Any) -> dict[int, Any] | None:
     import pyarrow as pa
 
-    if (columns := scanning.json_columns(block.text, schema)) is not None:
+    assert reading.sample is not None
+    titles, heeds_others = reading.sample.titles[: reading.sample.width], reading.takes_new_columns
+    if (columns := scanning.json_columns(block.text, schema)) is not None and not (
+        heeds_others and block.text.count(b'":') != len(columns[0]) * len(titles)
+    ):
         return dict(zip(reading.columns, columns, strict=True))
     from pyarrow import json
 
     try:
+        others = "infer" if heeds_others else "ignore"
         table = json.read_json(
             pa.BufferReader(block.text),
             json.ReadOptions(use_threads=False, block_size=len(block.text) + 1),
-            json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
         )
+        if not set(table.column_names) <= set(titles):
+            return None
+        table = table.select(schema.names)
         if not _arrow_checks_utf8():
             table.validate(full=True)
     except pa.ArrowException:
@@ -151,8 +166,8 @@ def _by_arrow(block: Block, reading: Reading, schema: Any) -> dict[int, Any] | N
 def _chunk(source: Source, reading: Reading, schema: Any, block: Block) -> Chunk:
     def by_python() -> Chunk:
         found = _objects(source, source.lines(block), block.first_line)
-        rows = list(wanted_values(found, reading))
-        return chunks.transposed(rows, reading.columns, source.error)
+        rows = list(wanted_values(found, reading, notes := Notes()))
+        return chunks.transposed(rows, reading.columns, source.error, notes)
 
     is_worth_it = len(block.text) >= chunks.SMALL and block.text[:100].lstrip().startswith(b"{")
     cells = _by_arrow(block, reading, schema) if is_worth_it and schema else None
@@ -186,6 +201,12 @@ def _texts(source: Source, layout: Layout) -> Iterator[str]:
         raise source.not_utf8(line, error) from error
 
 
+def _check_size(source: Source, line: int, text: str, start: int, end: int) -> None:
+    most = limits.LONGEST_LINE
+    if end - start > most // 4 and len(text[start:end].encode(errors="replace")) > most:
+        raise source.error(line, f"this object is damaged, or past the limit of {most >> 20} MiB")
+
+
 def _streamed_objects(source: Source, layout: Layout) -> Iterator[Numbered]:
     """Yield the objects one at a time, so that the array is never held whole."""
     texts, text, at, line, depth = _texts(source, layout), "", 0, 1, 0
@@ -205,12 +226,14 @@ def _streamed_objects(source: Source, layout: Layout) -> Iterator[Numbered]:
                 held.append(more)
             if len(held) == 1 and not (held[0] or depth):
                 return
-            if len(held) == 1 or len(held[0]) > limits.LONGEST_LINE:
+            _check_size(source, line, held[0], 0, len(held[0]) if held[1:] else 0)
+            if len(held) == 1:
                 cause = error.msg if isinstance(error, json.JSONDecodeError) else "too deep or long"
                 problem = f"this JSON is cut or damaged ({cause}); mend it, or save it again"
                 raise source.error(line + held[0].count("\n", 0, fault), problem) from error
             text, at = "".join(held), 0
         else:
+            _check_size(source, line, text, at, end)
             yield line, row
             at, line = end, line + text.count("\n", at, end)
 
@@ -220,7 +243,7 @@ def open_json(source: Source, layout: Layout, request: Request) -> TableReader:
 
     def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
         if reading.sample is not None:
-            for run in chunks.in_runs(wanted_values(rows, reading), size):
+            for run in chunks.in_runs(wanted_values(rows, reading, request.notes), size):
                 yield chunks.done(chunks.transposed(run, reading.columns, source.error))
 
     return TableReader(replace(layout, format="json"), sample_of(source, head, request), tasks)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlr.errors import InputError
+from fastlr.parts.columns import python_values
 from fastlr.readers import chunks
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Request
@@ -56,7 +57,7 @@ class _File:
         values: list[Any] = []
         size = 0
         for batch in self.batches([name], _SAMPLED_AT_ONCE):
-            values, size = values + batch.column(0).to_pylist(), size + batch.nbytes
+            values, size = values + python_values(batch.column(0)), size + batch.nbytes
             if len(values) >= SAMPLED_ROWS or size >= _SAMPLED_BYTES:
                 break
         return _decoded(values)

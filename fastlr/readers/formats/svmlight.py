@@ -53,6 +53,9 @@ class _Parser:
             return self._error(
                 offset, "this is not UTF-8; name the file's encoding with --encoding"
             )
+        if field.lower().startswith((b"cost:", b"sid:")):
+            name = field.partition(b":")[0].decode()
+            return self._error(offset, f"fastlr does not read SVM-light's {name}: field; remove it")
         return self._error(offset, _PROBLEMS[status].format(repr(field.decode(errors="replace"))))
 
     def _finish(self, numbers: np.ndarray, offsets: np.ndarray) -> None:

@@ -5,12 +5,15 @@ from dataclasses import replace
 
 from fastlr.data import vw_lines
 from fastlr.errors import InputError
+from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
-from fastlr.parts.columns import Columns
+from fastlr.parts.columns import Columns, Strings
 from fastlr.readers.request import Request
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
+
+TAG = "tag"  # the one column that its rows have
 
 _NAMING_BYTES = 16 << 20
 
@@ -18,6 +21,12 @@ _NAMING_BYTES = 16 << 20
 def first_lines(source: Source, layout: Layout) -> bytes:
     """The start of the file, from which a model names its hashed features."""
     return next(source.from_the_top.blocks(layout, _NAMING_BYTES), Block(b"", 1)).text
+
+
+def _tag(head: str) -> str | None:
+    """The last word before the bar, if it touches the bar or starts with an apostrophe."""
+    last = ["", *head.split()][-1]
+    return last.removeprefix("'") if last and (last[0] == "'" or head.endswith(last)) else None
 
 
 def read(
@@ -30,11 +39,15 @@ def read(
         if not block.text.isascii():
             source.decoded(block)  # other bytes would hash to other features
         batch, words = vw_lines.rows_of(block.text, refusal, labelled=request.labelled)
-        if request.traced:
-            lines = enumerate(block.text.splitlines(), block.first_line)
-            places = source.places([number for number, line in lines if b"|" in line])
-            batch = replace(batch, columns=Columns(places))
-        return batch, words
+        if not (request.traced or request.passthrough):
+            return batch, words
+        lines = enumerate(block.text.splitlines(), block.first_line)
+        heads = {number: line.partition(b"|")[0] for number, line in lines if b"|" in line}
+        arrays = source.places(list(heads)) if request.traced else {}
+        for name in request.passthrough:
+            tags = [passthrough.packed(_tag(head.decode())) for head in heads.values()]
+            arrays[passthrough.key_of(name)] = Strings.of(tags).to_arrow()
+        return replace(batch, columns=Columns(arrays)), words
 
     for batch, words in in_threads(parse, source.blocks(layout, part_bytes), threads):
         request.notes[f"{{}} values in {source.name} are no numbers, and were taken as words"] += (

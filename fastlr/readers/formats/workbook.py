@@ -3,13 +3,16 @@
 import contextlib
 import datetime
 import itertools
+import re
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from fastlr.errors import InputError, missing_extra
+from fastlr.errors import InputError, missing_extra, warn_of
+from fastlr.parts.columns import SheetNumber, SheetPercentage
 from fastlr.readers import chunks
 from fastlr.readers.chunks import ChunkTask, TableReader
 from fastlr.readers.delimited import Row
@@ -22,6 +25,13 @@ from fastlr.readers.source import SAMPLED_ROWS, Source
 from fastlr.spec.layout import Layout
 
 _STRINGS_SHARE = 1 / 3  # of the memory budget
+_UNCALCULATED = (
+    "cells hold formulas that were never calculated, and so have no true value; open the workbook "
+    "in a spreadsheet, and save it again"
+)
+_CONTROL = re.compile("_x(00[01][0-9A-Fa-f])_")  # how a workbook writes line breaks and the like
+_LITERAL = re.compile(r'"[^"]*+"?|\\.')  # in a number's format
+_FORMULA = re.compile(rb'<c r="([A-Z]{1,3})\d++"([^<>]*+)><f[^<]*+(?:</f>)?(?:<v>([^<]*+))?')
 
 
 @contextlib.contextmanager
@@ -68,14 +78,35 @@ def _sheet(source: Source, book: Any, request: Request) -> Any:
     return sheet
 
 
-def _as_field(value: Any) -> str:
-    if isinstance(value, str):
-        return value.replace("_x000D_", "\r")  # how Excel writes a carriage return
+def _as_field(cell: Any) -> str:
+    if isinstance(value := cell.value, str):
+        return _CONTROL.sub(lambda escape: chr(int(escape[1], 16)), value)
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
-    return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, int | float):
+        return "" if value is None else str(value)
+    written = f"{value:.15g}" if isinstance(value, float) else str(value)
+    is_percentage = "%" in _LITERAL.sub("", cell.number_format) and "e" not in written
+    return SheetPercentage(written) if is_percentage else SheetNumber(written)
+
+
+def _uncalculated(source: Source, book: Any, sheet: Any) -> Counter[int]:
+    """Count each column's formulas that have no value, which openpyxl gives as empty cells. Some
+    writers put 0 for all of them instead."""
+    from openpyxl.utils import column_index_from_string
+
+    empty, zeros, rest, all_zero = Counter[int](), Counter[int](), b"", True
+    with _named_errors(source), sheet._get_source() as xml:
+        while piece := xml.read(1 << 20):
+            rows, _, rest = (rest + piece).rpartition(b"</row>")
+            for letters, marks, value in _FORMULA.findall(rows) if b"<f" in rows else ():
+                column = column_index_from_string(letters.decode()) - 1
+                empty[column] += not value and b'"str"' not in marks
+                zeros[column] += value == b"0"
+                all_zero &= value == b"0"
+    return zeros if all_zero and book.calculation and book.calculation.fullCalcOnLoad else empty
 
 
 def _rows(source: Source, book: Any, sheet: Any) -> Iterator[Row]:
@@ -83,8 +114,8 @@ def _rows(source: Source, book: Any, sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs write a wrong size, which would cut the sheet
     last = 0
     with contextlib.closing(book), _named_errors(source):
-        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            fields = list(map(_as_field, values))
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            fields = list(map(_as_field, cells))
             while fields and not fields[-1].strip():
                 fields.pop()
             if fields:
@@ -107,6 +138,7 @@ def open_workbook(source: Source, layout: Layout, request: Request) -> TableRead
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         sheet = _sheet(source, book, request)
     source = replace(source, name=f"{source.name}, sheet {sheet.title!r}")
+    uncalculated = _uncalculated(source, book, sheet)
     head, rows = chunks.peek(_rows(source, book, sheet), SAMPLED_ROWS)
     if not head and book.worksheets[1:]:
         raise InputError(f"{source.name} is empty; name one of {book.sheetnames} with --sheet")
@@ -117,7 +149,12 @@ def open_workbook(source: Source, layout: Layout, request: Request) -> TableRead
     if others := [name for name in book.sheetnames if name != sheet.title]:
         sample = replace(sample, hint=f". --sheet reads another sheet, such as {others[0]!r}")
 
+    if uncalculated.total():
+        sample = replace(sample, hint=f"{sample.hint}. {uncalculated.total():,} {_UNCALCULATED}")
+
     def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
+        missing = sum(uncalculated[column] for column in reading.columns)
+        warn_of({f"{source.name}: {{}} {_UNCALCULATED}": missing})  # an error may follow from it
         with file:
             data = itertools.dropwhile(lambda row: row.line < first_line, rows)
             cells = csv_tsv.wanted_cells(source, data, reading, request.notes, ragged=True)

@@ -3,12 +3,14 @@
 import collections
 import contextlib
 import csv
+import itertools
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fastlr.errors import InputError
+from fastlr.errors import DataWarning, InputError
 from fastlr.readers import delimited
 from fastlr.readers.delimited import Dialect, Row
 from fastlr.readers.request import Notes, Request
@@ -26,17 +28,24 @@ _COUNTS = re.compile(
 PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # their first bytes
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__((?:\S|[\xa0\u2007\u202f])*+)\s*", re.IGNORECASE)
 
+_DECIMAL = r"[-+]?+[.\d]++(?:[eE][-+]?+\d++)?+"
+# After a label, a value may be anything, so that the reader can name a bad one.
 _SVMLIGHT_ROW = re.compile(
-    r"\s*([-+.\deE]+(,\s*[-+.\deE]+)*\s+)?((qid|-?\d+):\S*\s*)+", re.IGNORECASE
+    rf"(?i){_DECIMAL}(, ?+{_DECIMAL})*+( (qid|sid|cost|-?\d++):[^\s:]*+)++"
+    rf"|(qid:\d++ )?+\d++:{_DECIMAL}( \d++:{_DECIMAL})*+"
 )
-_JSON_LINE = re.compile(r'\s*\{\s*"')
-_JSON_DOCUMENT = re.compile(r'\s*(\[\s*(\{\s*["}]|\]\s*\Z)|\{[ \t]*[\r\n]\s*")')
-_LABEL_ALONE = re.compile(r"\s*[-+]?[.\d][-+.\deE]*\s*")
-# A label and a tag, then a namespace that is set off from the label, or features with values.
+_JSON_LINE = re.compile(r'\s*+\{\s*+"')
+_JSON_DOCUMENT = re.compile(r'\s*+(\[\s*+(\{\s*+["}]|\]\s*+\Z)|\{[ \t]*+[\r\n]\s*+")')
+_LABEL_ALONE = re.compile(r"\s*+[-+]?[.\d][-+.\deE]*+\s*+")
+_BEFORE_A_BAR = r"(?:[-+.\deE:,]++[ \t]++){1,3}[^\s|,]*+[ \t]*+\|"  # a label, a weight and a tag
+# A namespace that is set off from the label; only features with values; or a named one among them.
 _VOWPAL_WABBIT = re.compile(
-    r"([-+.\deE:,]+ +|shared +){1,3}[^\s|,]*\|[^\s|]+ +\S"
-    r"|[-+.\deE:, ]*('[^\s|]*)?\|\S*( +\S+:[-+.\deE]+)+\s*($|\|)"
+    r"([-+.\deE:,]++ ++|shared ++){1,3}[^\s|,]*+\|[^\s|]++ ++\S"
+    rf"|[-+.\deE:, \t]*+('[^\s|]*+)?\|\S*+( ++[^\s:]*+:{_DECIMAL})++\s*+($|\|)"
+    rf"|(?:{_BEFORE_A_BAR}|[ \t]*+\|).*?\s[^\s\d:|][^\s:|]*+:{_DECIMAL}(?![^\s|])"
 )
+_MAYBE_VOWPAL_WABBIT = re.compile(_BEFORE_A_BAR)
+_MOST_COMMENTS, _LINES_LOOKED_AT = 5, 50
 
 DELIMITERS = "\t;|,"  # on a tie the first wins, being the rarer inside a text
 _MOST_TITLE_ROWS, _LONGEST_LOOK = 30, 1 << 16
@@ -91,12 +100,21 @@ def check_limits(source: Source, counts: Counts) -> None:
 
 
 def _first_lines(opening: bytes) -> list[str]:
-    lines = opening.decode(errors="replace").splitlines()
-    return [line[:2000] for line in lines if line.strip()][:50]
+    """The first filled lines. A long comment above them is cut short."""
+    lines = [line[:2000] for line in opening.decode(errors="replace").splitlines() if line.strip()]
+    comments = len(list(itertools.takewhile(lambda x: x.lstrip().startswith(("%", "#")), lines)))
+    return (lines[: min(comments, _MOST_COMMENTS)] + lines[comments:])[:_LINES_LOOKED_AT]
 
 
 def _most(pattern: re.Pattern[str], lines: list[str]) -> bool:
     return sum(1 for line in lines if pattern.match(line)) * 2 > len(lines)
+
+
+def _has_header(head: list[str]) -> bool:
+    """Whether the first line names tab-separated columns, as it may above times such as 09:30."""
+    names = head[0].split("\t")
+    is_even = len(names) > 1 and {line.count("\t") for line in head} == {len(names) - 1}
+    return is_even and all(map(_LIKE_A_NAME.fullmatch, names)) and ":" not in head[0]
 
 
 def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
@@ -112,7 +130,7 @@ def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
     rows = [row for row in rows if not _LABEL_ALONE.fullmatch(row)]
     rows = ["" if "|" in row else row for row in rows]  # costs before a bar look like pairs
     matches = sum(1 for row in rows if _SVMLIGHT_ROW.fullmatch(" ".join(row.split()[:6])))
-    enough = matches * 2 >= len(rows) or counts_of(source, layout)
+    enough = (matches * 2 >= len(rows) and not _has_header(head)) or counts_of(source, layout)
     return "svmlight" if matches and enough else None
 
 
@@ -125,11 +143,19 @@ def is_data_file(source: Source, layout: Layout) -> bool:
 
 
 def _table_or_not(source: Source, head: list[str], request: Request) -> str:
-    statements = [line.split()[0].lower() for line in head if not line.startswith("%")]
-    if statements[:1] == ["@relation"] and "@attribute" in statements:
+    statements = [word for line in head if (word := line.split()[0].lower())[0] != "%"]
+    is_named = ".arff" in source.name.lower() and not statements
+    if is_named or (statements[:1] == ["@relation"] and "@attribute" in statements):
         raise InputError(f"{source.name} is ARFF, which fastlr does not read; save it as CSV")
-    is_table = request.given.delimiter or request.remembered.delimiter == "|"
-    return "vw" if _most(_VOWPAL_WABBIT, head) and not is_table else "csv"
+    if request.given.delimiter or request.remembered.delimiter == "|":
+        return "csv"
+    is_like_training = request.remembered.delimiter == "\t" and "\t" in head[0]
+    if _most(_VOWPAL_WABBIT, head) and not is_like_training:
+        return "vw"
+    if _most(_MAYBE_VOWPAL_WABBIT, head) and not request.remembered.format:
+        message = "is read as a table; if it has Vowpal Wabbit's format, use --format vw"
+        warnings.warn(f"{source.name} {message}", DataWarning, stacklevel=2)  # an error may follow
+    return "csv"
 
 
 def detect_format(source: Source, layout: Layout, request: Request) -> str:

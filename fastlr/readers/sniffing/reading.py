@@ -93,6 +93,11 @@ class Reading:
         return self.texts or [field.column for field in self.fields]
 
     @property
+    def takes_new_columns(self) -> bool:
+        """Whether the user would expect any further column to be learnt from."""
+        return any(kind is None for _, kind in self.layout.columns or ())
+
+    @property
     def wanted(self) -> set[int]:
         weights = [] if self.weights is None else [self.weights]
         return {*self.labels, *self.inputs, *self.passthrough, *self.verdicts, *weights}
@@ -171,9 +176,17 @@ def _of_table(sample: Sample, layout: Layout, labels: Role, request: Request) ->
     if not _wants_table(request):
         reasons.append("no column is a text, so all are taken, as by --all-columns")
     layout = replace(layout, columns=kinds)
-    return Reading(
+    reading = Reading(
         layout, (), (), passthrough, sample=sample, reasons="; ".join(reasons), fields=fields
     )
+    if remembered.columns and reading.takes_new_columns and sample.names is not None:
+        known = {*labels.columns, *(sample.find(name) for name, _ in kinds)}
+        if more := [k for k in sample.in_use if k not in known]:
+            request.notes.doubt(
+                f"later files have {sample.listed(more)}, which the first lacks and which is not "
+                "used; name a file first that has all columns"
+            )
+    return reading
 
 
 def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:

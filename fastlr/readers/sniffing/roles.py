@@ -26,8 +26,9 @@ REJECTIONS = frozenset({"reject", "rejected", "ignore", "ignored", "discard", "d
 
 _APPROVALS = frozenset({"accept", "accepted", "approve", "approved"})
 _VERDICT_NAMES = {"answer", "verdict", "status", "decision"}
-_WRITTEN_LIST = re.compile(r"\[.*,.*\]", re.DOTALL)
+_WRITTEN_LIST = re.compile(r"\[[^,]*+,.*\]", re.DOTALL)
 _LONGER = 2  # times the text's length
+_MOST_CHOICES, _MANY_UNUSED = 50, 5
 
 
 class Role(NamedTuple):
@@ -93,11 +94,20 @@ def _are_short_strings(lists: Sequence[object]) -> bool:
     return all(isinstance(item, str) and len(item) <= 80 for item in items)
 
 
+def _is_one_of_many_categories(sample: Sample, column: int, among: Sequence[int]) -> bool:
+    """Whether a column has a few short phrases, beside others that are more than an id."""
+    cells, others = filled(sample.cells(column)), [k for k in among if k != column]
+    is_a_choice = repeats(cells) and len(set(cells)) <= _MOST_CHOICES
+    return is_a_choice and (len(others) > 1 or repeats(sample.cells(others[0])))
+
+
 def _guess_texts(sample: Sample, among: Sequence[int]) -> list[int]:
     if len(among) == 1:
         return list(among)
     prose = [k for k in among if is_prose(sample.cells(k))]
-    return prose if len(prose) < 2 else [k for k in prose if not repeats(sample.cells(k))]
+    if len(prose) == 1 and not _is_one_of_many_categories(sample, prose[0], among):
+        return prose
+    return [k for k in prose if not repeats(sample.cells(k))]
 
 
 def _is_mostly_flags(cells: Sequence[str]) -> bool:
@@ -237,9 +247,18 @@ def doubt_texts(sample: Sample, texts: Role, unused: Sequence[int], request: Req
                 f"took {sample.listed(texts.columns)} as the text, but the longer "
                 f"{sample.listed(longer)} is not used; --text-column, which may repeat, settles it"
             )
+        is_thin = repeats(sample.cells(texts.columns[0])) or texts.reason == GUESSED
+        if request.labelled and is_thin and not longer and len(unused) >= _MANY_UNUSED:
+            doubt(
+                f"took only {sample.listed(texts.columns)}, as the text, and left {len(unused):,} "
+                "columns unused; --all-columns takes them all, and --text-column settles it"
+            )
         if numeric := [k for k in texts.columns if _has_only_numbers(sample, k)]:
             taken = sample.listed(numeric)
-            doubt(f"took {taken} as text, but it has only numbers; --text-column settles it")
+            doubt(
+                f"took {taken} as text, but it has only numbers; --text-column settles it, and "
+                "--all-columns reads a table"
+            )
     if (
         request.labelled
         and texts.reason == GUESSED

@@ -125,7 +125,11 @@ class Sample:
     def reference(self, column: int) -> Column:
         """Its name where that is unambiguous, or else its number."""
         title = self.titles[column]
-        return title.strip() if self._places.get(normal(title)) == [column] else column + 1
+        alike = self._places.get(normal(title), ())
+        is_own = [k for k in alike if len(alike) == 1 or self.titles[k] == title.strip()] == [
+            column
+        ]
+        return title.strip() if is_own else column + 1
 
     def listed(self, columns: Sequence[int], joint: str = " and ") -> str:
         more = f" and {len(columns) - 8:,} more" * (len(columns) > 8)

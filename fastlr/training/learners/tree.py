@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastlr.errors import InputError
 from fastlr.kernels.tree_fit import Pruning
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
@@ -136,6 +137,10 @@ class TreeLearner(Learner):
         table = np.where(np.abs(table) == -NEVER, np.sign(table) * _CERTAIN, table)
         sizes = np.array([len(node.features) for node in nodes])
         weights = Weights(*(np.concatenate(field) for field in zip(*nodes, strict=True)))
+        if not (np.isfinite(weights.values).all() and np.isfinite(table).all()):
+            raise InputError(
+                "the values are too large for a tree's float32; scale the columns down"
+            )
         arrays = labels, table, sizes, weights, self._sizes.rows
         return Tree(shape, *arrays, examples.n_features, beam=options.beam), Outcome.over(outcomes)
 

@@ -1,0 +1,181 @@
+"""Files that look like something else, or whose first rows tell too little."""
+
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import files
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from files import put, write
+
+import fastlr
+
+
+def trained(command, name, *flags):
+    result = command("train", name, "-o", "m", "-C", 1, *flags)
+    assert result.status == 0, result.err
+    return result.err
+
+
+@pytest.mark.parametrize(
+    ("times", "gap", "cell"), [(2, ",", ":00"), (40, ",", ":00"), (2, "\t", "")]
+)
+def test_times_of_day_are_no_svmlight(command, times, gap, cell):
+    header = gap.join(["label"] * (gap == "\t") + [f"t{k}" for k in range(times)])
+    cells = [gap.join([f"{k % 14 + 10}:30{cell}"] * times) for k in range(60)]
+    rows = (f"{k % 2}\t{x}" if gap == "\t" else f"{x},{k % 2}" for k, x in enumerate(cells))
+    put("rows", "\n".join([header + ",label" * (gap == ","), *rows]))
+    assert "number: 't0'" in trained(command, "rows")
+    assert len(command("predict", "m", "rows").rows) == 60
+
+
+@pytest.mark.parametrize("form", ["{} | a:0.{} b", "{}\t|f a:0.{} b", "{} 2 'x | b a:{}"])
+def test_vowpal_wabbit_with_blanks_at_the_bar(command, form):
+    put("rows", "".join(form.format(k % 2, k) + "\n" for k in range(40)))
+    assert "read as Vowpal Wabbit" in trained(command, "rows")
+
+
+@pytest.mark.parametrize("form", ["{} | good film {}", "{}\t|f good film{}", "{} | at 10:3{} ok"])
+def test_a_table_that_may_be_vowpal_wabbit_names_the_flag(command, form):
+    put("rows", "".join(form.format(k % 2, k) + "\n" for k in range(40)))
+    said = trained(command, "rows")
+    assert "--format vw" in said
+    assert "read as Vowpal" not in said
+
+
+def test_the_tag_of_vowpal_wabbit(command):
+    put("rows", "1 'a b|f x y\n".replace("a b", "a ") + "0 id7|f z:1\n\n1 2 |f x y\n" * 3)
+    trained(command, "rows", "--format", "vw")
+    rows = command("predict", "m", "rows", "--keep", "tag").rows
+    assert [row["tag"] for row in rows] == ["a", *["id7", None] * 3]
+    assert "--keep tag" in command("predict", "m", "rows", "--keep", "id").err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("% about, it\n" * 80 + "@relation r\n@attribute a real\n@data\n1,2\n", "is ARFF"),
+        ("1 cost:0.5 1:2\n-1 cost:2 2:1\n", "SVM-light's cost:"),
+    ],
+)
+def test_the_true_cause_is_named(command, content, message):
+    assert message in command("train", put("rows", content), "-o", "m").err
+
+
+def test_svmlight_behind_a_long_comment(command):
+    assert "as svmlight" in trained(command, put("rows", "# a, b\n" * 80 + "1 1:2\n-1 2:1\n"))
+
+
+@pytest.mark.parametrize("kind", ["json", "jsonl"])
+def test_a_key_that_comes_late_is_named(command, kind, either_parser):
+    rows = [{"label": k % 2, "a": k % 5, "b": "x"} for k in range(1500)]
+    assert "warning" not in trained(command, write("rows", rows, kind))
+    rows[1200:] = [row | {"late": 1} for row in rows[1200:]]
+    assert "300 rows of rows have the key 'late'" in trained(command, write("rows", rows, kind))
+
+
+def test_a_column_that_only_a_later_file_has_is_named(command):
+    rows = [{"label": k % 2, "a": k % 5, "b": k % 3} for k in range(40)]
+    write("parts/1.parquet", rows)
+    write("parts/2.parquet", [row | {"late": 1} for row in rows])
+    assert "later files have 'late'" in trained(command, "parts")
+
+
+def test_a_few_phrases_are_not_the_text(command):
+    ways = "Bank transfer (automatic)", "Mailed check", "Credit card (automatic)"
+    rows = [{"paid": ways[k % 3], "a": k % 7, "b": k % 5, "label": k % 2} for k in range(60)]
+    assert "category: 'paid'; number: 'a', 'b'" in trained(command, write("rows.csv", rows))
+
+
+def test_a_guessed_text_beside_many_columns_is_doubted(command):
+    rows = files.rows(text="name", **{f"c{k}": lambda k: k / 7 for k in range(6)})
+    assert "warning: rows.csv: took only 'name'" in trained(command, write("rows.csv", rows))
+
+
+def commit(number, *actions):
+    put(f"table/_delta_log/{number:020}.json", "\n".join(map(json.dumps, actions)))
+
+
+def test_a_delta_table_gives_its_live_files(command):
+    for name, count in ("old", 10), ("day=a b/new", 20), ("more", 40), ("never committed", 80):
+        write(f"table/{name}.parquet", files.rows(count=count))
+    commit(0, {"add": {"path": "old.parquet"}})
+    commit(1, {"remove": {"path": "old.parquet"}}, {"add": {"path": "day=a%20b/new.parquet"}})
+    for path in "table", "table/**/*.parquet":
+        said = trained(command, path)
+        assert "20 rows" in said
+        assert "passed over 3 files that their Delta table" in said
+    Path("table/_delta_log/00000000000000000000.json").unlink()
+    assert "log of the Delta table" in command("train", "table", "-o", "m").err
+    checkpoint = pa.Table.from_pylist([{"add": {"path": "more.parquet"}, "metaData": None}])
+    pq.write_table(checkpoint, f"table/_delta_log/{1:020}.checkpoint.parquet")
+    assert "40 rows" in trained(command, "table")
+    commit(2, {"add": {"path": "more.parquet", "deletionVector": {"cardinality": 3}}})
+    assert "deletion vectors" in command("train", "table", "-o", "m").err
+    assert "10 rows" in trained(command, "table/old.parquet")
+
+
+def test_an_iceberg_table_is_warned_of(command):
+    write("table/data/1.parquet", files.rows())
+    put("table/metadata/v1.metadata.json", "{}")
+    assert "is an Iceberg table" in trained(command, "table/data")
+
+
+@pytest.mark.parametrize("saved", [b"<v></v>", b"<v>0</v>"])
+def test_formulas_that_were_never_calculated(command, saved):
+    rows = [["label", "a", "b"], *([k % 2, k % 7, f"=B{k + 2}*2"] for k in range(30))]
+    with zipfile.ZipFile(io.BytesIO(files.workbook({"s": rows}))) as old:
+        members = {name: old.read(name) for name in old.namelist()}
+    with zipfile.ZipFile("rows.xlsx", "w") as new:
+        for name, content in members.items():
+            new.writestr(name, content.replace(b"<v />", b"<v></v>").replace(b"<v></v>", saved))
+    assert "30 cells hold formulas that were never calculated" in trained(command, "rows.xlsx")
+    assert "formulas" not in trained(command, "rows.xlsx", "--column", "a=number")
+
+
+def test_a_workbooks_escapes(tmp_path):
+    rows = [["label", "text"], ["a", "one_x000A_two_x0009_max_x0020_"]]
+    path = put(tmp_path / "rows.xlsx", files.workbook({"s": rows}))
+    assert files.read(path) == [("a", "one\ntwo\tmax_x0020_")]
+
+
+def test_a_json_object_past_the_limit(command, monkeypatch):
+    monkeypatch.setattr("fastlr.spec.limits.LONGEST_LINE", 2 << 20)
+    rows = [*files.rows(), {"label": "cake", "text": "é" * (1 << 20) + " and more"}]
+    put("rows.json", json.dumps(rows, indent=1, ensure_ascii=False))
+    assert "line 162: this object is damaged, or past the limit of 2 MiB" in (
+        command("train", "rows.json", "-o", "m").err
+    )
+
+
+def test_parquet_times_that_python_lacks(tmp_path):
+    steps = np.arange(60)
+    columns = {
+        "label": steps % 2,
+        "exact": pa.array(1_700_000_000_123_456_789 + steps * 10**15, pa.timestamp("ns")),
+        "far": pa.array(
+            np.where(steps, 1_700_000_000_000 + steps * 10**9, 10**17), pa.timestamp("ms")
+        ),
+        "wait": pa.array(steps * 1_000_000_001, pa.duration("ns")),
+        "all": pa.array([[k % 3 + 1] for k in range(60)], pa.list_(pa.timestamp("ns"))),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "rows.parquet")
+    put(tmp_path / "pandas.py", "raise ImportError")
+    code = (
+        "from fastlr.cli.main import main;"
+        "main(['train', 'rows.parquet', '-o', 'm']);"
+        "main(['predict', 'm', 'rows.parquet', '--keep', 'exact', '--keep', 'far'])"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "1 cells of the column 'far' are no dates" in done.stderr
+    assert json.loads(done.stdout.splitlines()[0])["exact"] == "2023-11-14 22:13:20.123456789"
+    assert fastlr.load(tmp_path / "m").columns_["exact"] == "date"
