@@ -17,7 +17,7 @@ import numpy as np
 from fastlr.data.dataset import Dataset, LocalDataset, OnDisk, RowFilter, gather
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
-from fastlr.spec.arrays import Rows, read_only
+from fastlr.spec.arrays import Rows, offsets, read_only
 
 LONGEST_LOOKUP = 1 << 27  # features; past this, a table over them all outweighs a few rows
 _LONGEST_TALLY = 1 << 24  # the same, for a table with a number for each
@@ -31,12 +31,13 @@ class Subset:
 
     ids: np.ndarray
     n_features: int
+    is_one_of_many: bool = False  # then it keeps no table over all features
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __reduce__(self) -> tuple[type, tuple[np.ndarray, int]]:
-        return Subset, (self.ids, self.n_features)  # a worker makes `lookup` for itself
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Subset, (self.ids, self.n_features, self.is_one_of_many)  # with no cached table
 
     def gaps(self) -> np.ndarray:
         """The ids as differences, which compress."""
@@ -62,18 +63,29 @@ class Subset:
         csr.fill_lookup(read_only(self.ids.astype(np.int32, copy=False)), lookup)
         return lookup
 
+    @cached_property
+    def _directory(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The ids, where each run with the same upper bits starts, and how many bits are not."""
+        shift = max(self.n_features.bit_length() - len(self).bit_length(), 0)
+        sizes = np.bincount(self.ids >> shift, minlength=(self.n_features >> shift) + 1)
+        return read_only(self.ids.astype(np.int32, copy=False)), offsets(sizes).astype("i4"), shift
+
     def select(self, batch: Batch, in_place: bool = False) -> Batch:
         """These features of `batch`, renumbered from 0. `in_place` overwrites its own."""
         assert batch.n_features <= self.n_features
         return Batch.of(batch, self.select_rows(batch.arrays, in_place), len(self))
 
     def select_rows(self, rows: Rows, in_place: bool = False) -> Rows:
-        if self.n_features > LONGEST_LOOKUP:
-            present, inverse = np.unique(rows.indices, return_inverse=True)
-            here = np.flatnonzero(np.isin(present, self.ids))
-            table = np.full(len(present), -1, np.int32)
-            table[here] = np.searchsorted(self.ids, present[here])
-            return _selected(rows._replace(indices=inverse.astype(np.int32)), table, in_place)
+        if self.is_one_of_many or self.n_features > LONGEST_LOOKUP:
+            from fastlr.kernels import csr
+
+            places, table = (
+                np.empty(len(rows.indices), np.int32),
+                np.arange(len(self) + 1, dtype="i4"),
+            )
+            csr.find_places(read_only(rows.indices), *self._directory, places)
+            table[-1] = -1
+            return _selected(rows._replace(indices=places), table, in_place)
         return _selected(rows, self.lookup, in_place)
 
 
@@ -116,7 +128,7 @@ class Census(NamedTuple):
 
     def of_features(self, start: int, stop: int) -> "Census":
         """The census of a range of features, numbered from 0."""
-        own = slice(*np.searchsorted(self.ids, [start, stop]))
+        own = slice(*np.searchsorted(self.ids, np.array([start, stop], self.ids.dtype)))
         return Census(self.ids[own] - start, self.frequencies[own], self.first_rows[own], self.rows)
 
 
@@ -149,6 +161,36 @@ class Counting:
         both = np.sort(features[1 : self._count + 1].astype(np.int64) << 32 | numbers)
         ids, numbers = (both >> 32).astype(np.int32), both.astype(np.int32)
         return Census(ids, frequencies[numbers], first_rows[numbers], self._rows), numbers
+
+
+class SortedTally:
+    """Takes a census by sorting, in room for only the features that occur. That is slower than
+    `Counting`, whose tables hundreds of columns cannot each have."""
+
+    def __init__(self) -> None:
+        self._runs, self._waiting = [np.zeros(0, np.int64)], 0  # each feature above its count
+
+    @staticmethod
+    def of(rows: Rows) -> np.ndarray:
+        ids, counts = np.unique(rows.indices, return_counts=True)
+        return ids.astype(np.int64) << 32 | counts
+
+    def add(self, run: np.ndarray) -> None:
+        self._runs.append(run)
+        self._waiting += len(run)
+        if self._waiting > len(self._runs[0]):
+            self._merge()
+
+    def _merge(self) -> None:
+        both = np.sort(np.concatenate(self._runs))
+        firsts = np.flatnonzero(np.diff(both >> 32, prepend=-1))
+        counts = np.add.reduceat(both & 0xFFFFFFFF, firsts)
+        self._runs, self._waiting = [both[firsts] >> 32 << 32 | counts], 0
+
+    def census(self, rows: int) -> Census:
+        self._merge()
+        both = self._runs.pop()
+        return Census((both >> 32).astype("i4"), both.astype("i4"), np.zeros(len(both), "u4"), rows)
 
 
 def _distinct(batch: Batch) -> tuple[np.ndarray, np.ndarray, int]:

@@ -16,10 +16,17 @@ _EXPECTED_CELLS = 10  # in a class that has none, for that to be no chance
 _MOST_NAMED = 3
 
 
+def _numbered(groups: np.ndarray) -> np.ndarray:
+    """Small numbers in the order of the groups. Bins and labels are that already."""
+    are_small = (
+        groups.dtype.kind in "iu" and len(groups) and 0 <= groups.min() <= groups.max() < 4096
+    )
+    return groups.astype(np.intp) if are_small else np.unique(groups, return_inverse=True)[1]
+
+
 def _others(groups: np.ndarray) -> np.ndarray:
     """For each row, how many others are in its group."""
-    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return sizes[places] - 1
+    return np.bincount(places := _numbered(groups))[places] - 1
 
 
 def _is_sure(gains: np.ndarray) -> bool:
@@ -34,7 +41,7 @@ def _pairs(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def is_predictive(groups: np.ndarray, labels: np.ndarray) -> bool:
     """Whether the groups surely help to predict the labels."""
     base = (_others(labels) + 0.5) / len(labels)
-    alike, total = _others(_pairs(groups, labels)), _others(groups)
+    alike, total = _others(_numbered(groups) * (labels.max() + 1) + labels), _others(groups)
     return any(_is_sure(np.log((alike / base + prior) / (total + prior))) for prior in _PRIOR_ROWS)
 
 

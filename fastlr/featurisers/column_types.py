@@ -56,9 +56,9 @@ def knots_of(numbers: np.ndarray) -> np.ndarray:
 
 def _spread(array: Any, filled: np.ndarray) -> list[str]:
     """Some of the filled cells, from all over the column."""
-    rows, strings = np.flatnonzero(filled), Strings.from_arrow(array)
+    rows = np.flatnonzero(filled)
     rows = rows if len(rows) <= _LOOKED_AT else rows[(_PLACES * len(rows)).astype(int)]
-    return [strings.text(row).strip() for row in rows.tolist()]
+    return [cell.strip() for cell in array.take(columns.arrow_array(rows)).to_pylist()]
 
 
 class Column:

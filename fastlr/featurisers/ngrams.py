@@ -60,6 +60,32 @@ def _default_recipe(sizes: TextSizes, *, for_tree: bool) -> Recipe:
     return replace(recipe, char_ngrams=(2, 5))
 
 
+def with_paying_characters(
+    featuriser: Any, what: str, corpus: Corpus, plan: Plan, loss: Loss, say: Say
+) -> Any:
+    """Where the cost of character n-grams is felt, the two shortest sizes must earn theirs. The
+    featuriser is of one text or of a table."""
+    blocks = 1 if plan.options.is_tree else -(-corpus.outputs // _CLASSES_A_BLOCK)
+    if plan.recipe or featuriser.nonzeros(corpus, plan) < max(_FEW_NONZEROS, _FELT_WORK / blocks):
+        return featuriser
+    both = words, short = featuriser.with_characters(0), featuriser.with_characters(2)
+    nonzeros = short.nonzeros(corpus, plan) * min(blocks, _MOST_TRIED_BLOCKS)
+    share = power_of_two_share(corpus.sample_share, _TRIED_WORK / nonzeros)
+    sample, gain, needed = corpus.keyed_sample(featuriser.keyed, share), 0.0, 0.0
+    if len(np.unique(sample.known_labels.ids)) > 1:
+        plain, rich = (x.fit_transform(sample, corpus.data.threads)[1] for x in both)
+        lower, higher = loss(rich), loss(plain)  # the first settles how many folds there are
+        gain = 1 - lower / higher if 0 < higher < np.inf else 0.0
+        more = (rich.nonzeros - plain.nonzeros) / len(sample)
+        needed = _GAIN_A_NONZERO * more * (1 - math.log2(share))
+    say(
+        f"{'taking' if gain > needed else 'leaving out'} character {what}: on {len(sample):,} rows "
+        f"they lower the loss by {max(gain, 0):.0%}, and their cost asks for {min(needed, 1):.0%}; "
+        f"{plan.setting('--char-ngrams', 'char_ngrams')} sets them"
+    )
+    return short if gain > needed else words
+
+
 def _idf(frequencies: np.ndarray, texts: int) -> np.ndarray:
     return (1 + np.log((1 + texts) / (1 + frequencies))).astype(np.float32)
 
@@ -116,37 +142,24 @@ class Ngrams(ColumnFeaturiser):
     def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
         return self._nonzeros((self if self.is_tuned else self._planned(plan)).recipe.char_ngrams)
 
-    def _with_characters(self, sizes: tuple[int, int] | None) -> Self:
+    def with_characters(self, count: int) -> Self:
+        """With only so many of the shortest sizes of character n-grams."""
+        shortest, longest = self.recipe.char_ngrams or (1, 0)
+        longest = min(longest, shortest + count - 1)
+        sizes = (shortest, longest) if longest >= shortest else None
         return replace(self, recipe=replace(self.recipe, char_ngrams=sizes))
 
+    def planned(self, plan: Plan) -> Self:
+        return replace(self._planned(plan), is_tuned=True)
+
     def tune(self, corpus: Corpus, plan: Plan, loss: Loss, say: Say) -> Self:
-        """Where the cost of character n-grams is felt, the two shortest sizes must earn theirs."""
-        ngrams = replace(self._planned(plan), is_tuned=True)
-        blocks = 1 if plan.options.is_tree else -(-corpus.outputs // _CLASSES_A_BLOCK)
-        if plan.recipe or not (sizes := ngrams.recipe.char_ngrams):
+        ngrams = self.planned(plan)
+        if not (sizes := ngrams.recipe.char_ngrams):
             return ngrams
-        if (nonzeros := self._nonzeros(sizes)) < max(_FEW_NONZEROS, _FELT_WORK / blocks):
-            return ngrams
-        words, short = ngrams._with_characters(None), (sizes[0], sizes[0] + 1)
-        nonzeros = self._nonzeros(short) * min(blocks, _MOST_TRIED_BLOCKS)
-        share = power_of_two_share(corpus.sample_share, _TRIED_WORK / nonzeros)
-        sample = corpus.keyed_sample(self.keyed, share)
-        gain, needed = 0.0, 0.0
-        if len(np.unique(sample.known_labels.ids)) > 1:
-            both = words, ngrams._with_characters(short)
-            plain, rich = (x.fit_transform(sample, corpus.data.threads)[1] for x in both)
-            lower, higher = loss(rich), loss(plain)  # the first settles how many folds there are
-            gain = 1 - lower / higher if 0 < higher < np.inf else 0.0
-            more = (rich.nonzeros - plain.nonzeros) / len(sample)
-            needed = _GAIN_A_NONZERO * more * (1 - math.log2(share))
-        of_column = "" if self.field == _ONLY_TEXT else f" of {self.field.name!r}"
-        say(
-            f"{'taking' if gain > needed else 'leaving out'} character {short[0]}-{short[1]}-grams"
-            f"{of_column}: on {len(sample):,} rows they lower the loss by {max(gain, 0):.0%}, and "
-            f"their cost asks for {needed:.0%}; {plan.setting('--char-ngrams', 'char_ngrams')} "
-            "sets them"
+        what = f"{sizes[0]}-{sizes[0] + 1}-grams" + f" of {self.field.name!r}" * bool(
+            self.field.name
         )
-        return ngrams._with_characters(short if gain > needed else None)
+        return with_paying_characters(ngrams, what, corpus, plan, loss, say)
 
     def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
         if self.vocabulary is not None or not self.recipe.learns:
@@ -161,6 +174,15 @@ class Ngrams(ColumnFeaturiser):
 
     def keyed(self, part: Records) -> Records:
         return replace(part, keys=keys_of_texts(self._texts(part)))
+
+    def among_many(self) -> Self:
+        """The same, in less memory and more time."""
+        vocabulary = self.vocabulary
+        return (
+            self
+            if vocabulary is None
+            else replace(self, vocabulary=replace(vocabulary, is_one_of_many=True))
+        )
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
         if plan.recipe or not binary:

@@ -8,6 +8,7 @@ import copy
 import functools
 import json
 import math
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,14 +20,14 @@ import numpy as np
 
 from fastlr.data.cell_values import DECIMAL_POINT, hashes_of
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import Dataset
+from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.survey import power_of_two_share
-from fastlr.data.vocabulary import Census, Frequencies, Subset
+from fastlr.data.vocabulary import Census, Frequencies, SortedTally, Subset
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.association import leak_in
 from fastlr.featurisers.column_types import Column
 from fastlr.featurisers.featuriser import Counted, Exported, Featuriser, Loss, Notes, Say
-from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurisers.ngrams import Ngrams, with_paying_characters
 from fastlr.featurisers.tabular import ENCODERS, Field, Hashed, Member, Vectors
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records, row_records
@@ -38,7 +39,8 @@ from fastlr.spec.limits import FIRST_ROWS, HASHED_FEATURES
 from fastlr.spec.plan import WORTHWHILE, Plan
 
 _MOST_LISTED = 40
-_MOST_TEXTS_AT_ONCE, _MEMORY_A_TEXT = 4, 512 << 20
+_MOST_TEXTS_AT_ONCE, _MEMORY_A_TEXT = 4, 512 << 20  # that each have a table of all buckets
+_MANY_TEXTS = 8
 _MOSTLY_DISTINCT = 0.5
 _TUNED_NONZEROS = 12_000_000
 _MOST_CROSSED, _MOST_PAIRS = 24, 500_000_000  # columns; pairs in all rows
@@ -110,6 +112,7 @@ class Union(Featuriser):
     def _of(cls, fields: Sequence[Field], texts: Sequence[Ngrams], **hashed: Any) -> Self:
         if not _of_kind(fields, *ENCODERS):
             hashed.setdefault("vocabulary", Subset(np.zeros(0, np.int32), HASHED_FEATURES))
+        texts = [text.among_many() for text in texts] if len(texts) > _MANY_TEXTS else texts
         return cls(
             tuple((field.name, field.kind) for field in fields),
             (*texts, *map(Vectors, _of_kind(fields, VECTOR))),
@@ -216,20 +219,39 @@ class Union(Featuriser):
     def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
         return sum(member.nonzeros(corpus, plan) for member in self.members)
 
+    def _with_texts(self, change: Callable[[Any], Any]) -> Self:
+        return replace(self, blocks=(*map(change, self._texts), *self.blocks[len(self._texts) :]))
+
+    def with_characters(self, count: int) -> Self:
+        return self._with_texts(lambda text: text.with_characters(count))
+
     def tune(self, corpus: Corpus, plan: Plan, loss: Loss, say: Say) -> Self:
-        members = (x.tune(corpus, plan, copy.copy(loss), say) for x in self.members)
-        return self._with_members(members)._with_best_weights(corpus, plan, loss)
+        if len(self._texts) <= _MANY_TEXTS:
+            union = self._with_members(
+                x.tune(corpus, plan, copy.copy(loss), say) for x in self.members
+            )
+        else:  # each alone may cost little
+            union = self._with_texts(lambda text: text.planned(plan))
+            if any(text.settings()["char_ngrams"] for text in union._texts):
+                what = f"n-grams of {len(self._texts):,} texts"
+                union = with_paying_characters(union, what, corpus, plan, copy.copy(loss), say)
+        return union._with_best_weights(corpus, plan, loss)
+
+    def _may_cross(self, corpus: Corpus) -> bool:
+        count = len(self.hashed.columns)
+        return count <= _MOST_CROSSED and 0 < corpus.size[0] * math.comb(count, 2) <= _MOST_PAIRS
 
     def _with_best_weights(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
         """Cross the columns if that helps, and then move the weight of each group of them."""
+        if len(list(self._groups())) < 2 and not self._may_cross(corpus):
+            return self
         share = corpus.sample_share
         share *= power_of_two_share(_TUNED_NONZEROS / max(self.nonzeros(corpus, plan) * share, 1))
         sample, coded = corpus.keyed_sample(self.keyed, share), self.hashed.columns
-        if len(np.unique(sample.labels.ids)) < 2 or len(self.blocks) + len(coded) < 2:
+        if len(np.unique(sample.labels.ids)) < 2:
             return self
         search = _WeightSearch(self, sample, corpus.data.threads, loss)
-        pairs = corpus.size[0] * math.comb(len(coded), 2)
-        if len(coded) <= _MOST_CROSSED and 0 < pairs <= _MOST_PAIRS:
+        if self._may_cross(corpus):
             weight = _PAIR_SHARE * max(field.weight for field in coded)
             if search.takes(self._with_pair_weight(weight)):
                 search.walk(lambda x: x._with_pair_weight(x.hashed.pair_weight * _STEP))
@@ -245,14 +267,22 @@ class Union(Featuriser):
         union = self._with_members(member for member, _ in fitted)
         return union, Subset(np.concatenate(kept), self.n_features)
 
+    def with_text_vocabularies(self, data: Dataset[Records]) -> Self:
+        """Learn the vocabularies of all texts in a pass of their own, if they are too many to each
+        have a table of all buckets while the rows are counted."""
+        texts = self._texts
+        if len(texts) <= min(max(data.memory // _MEMORY_A_TEXT, 1), _MOST_TEXTS_AT_ONCE):
+            return self
+        tallies = [SortedTally() for _ in texts]
+        for runs in data.each(_tallied, texts):
+            for tally, run in zip(tallies, runs, strict=True):
+                tally.add(run)
+        rows, remaining = data.size()[0], iter(tallies)
+        union = self._with_texts(lambda x: x.with_vocabulary(next(remaining).census(rows))[0])
+        return union._with_texts(Ngrams.among_many) if len(texts) > _MANY_TEXTS else union
+
     def fit_count(self, data: Dataset[Records], notes: Notes) -> Counted:
-        """Each text needs a table of all its buckets, so those past the first few learn their
-        vocabularies in passes of their own."""
-        members: list[Any] = list(self.members)
-        at_once = min(max(data.memory // _MEMORY_A_TEXT, 1), _MOST_TEXTS_AT_ONCE)
-        for k in range(at_once, len(self.text_columns)):
-            members[k] = members[k].fit_count(data, Counter()).featuriser
-        return Featuriser.fit_count(self._with_members(members), data, notes)
+        return Featuriser.fit_count(self.with_text_vocabularies(data), data, notes)
 
     def _text_hashes(self, records: Records) -> np.ndarray:
         hashes = [hashes_of(field.strings(records)) for field in _of_kind(self.fields, TEXT)]
@@ -337,7 +367,10 @@ class Union(Featuriser):
     def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
         found: list[str] = []
         for member, first, end in self._spans():
-            own = features[slice(*np.searchsorted(features, [first, end]))] - first
+            own = (
+                features[slice(*np.searchsorted(features, np.array([first, end], features.dtype)))]
+                - first
+            )
             found += member.names(data, own) if len(own) else []
         return found
 
@@ -349,7 +382,7 @@ class Union(Featuriser):
             "pair_weight": self.hashed.pair_weight,
         }
 
-    @property
+    @cached_property
     def _texts(self) -> Sequence[Member]:
         return self.blocks[: len(self.text_columns)]
 
@@ -391,6 +424,10 @@ class Union(Featuriser):
         return facts, arrays | _prefixed([own for _, own in texts])
 
 
+def _tallied(part: Records, texts: Sequence[Member]) -> list[np.ndarray]:
+    return [SortedTally.of(text.count(part, Counter())) for text in texts]
+
+
 def _prefixed(texts: Sequence[archive.Arrays]) -> archive.Arrays:
     return {f"text{k}.{name}": x for k, arrays in enumerate(texts) for name, x in arrays.items()}
 
@@ -400,7 +437,8 @@ class _WeightSearch:
 
     def __init__(self, union: Union, sample: Records, threads: int, loss: Loss) -> None:
         self._sample, self._loss = sample, loss
-        fitted = [member.fit_transform(sample, threads) for member in union.blocks]
+        blocks = union.with_text_vocabularies(in_memory(sample.runs(), threads, sys.maxsize)).blocks
+        fitted = [member.fit_transform(sample, threads) for member in blocks]
         self._blocks, self._rows = [x for x, _ in fitted], [x.arrays for _, x in fitted]
         self._terms = union.hashed.terms(sample, Counter())
         self._vocabularies: dict[bool, Subset] = {}  # with pairs and without

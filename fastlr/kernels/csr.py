@@ -145,6 +145,19 @@ def fill_lookup(ids: np.ndarray, lookup: np.ndarray) -> None:
         lookup[k], before = lookup[k] | before << np.uint64(32), before + bit_count(lookup[k])
 
 
+@kernel
+def find_places(
+    features: np.ndarray, ids: np.ndarray, starts: np.ndarray, shift: int, out: np.ndarray
+) -> None:
+    """The place of each feature among the sorted `ids`, or their number if it is absent. Those with
+    `id >> shift == k` begin at `starts[k]`."""
+    for k in range(len(features)):
+        place, stop = starts[features[k] >> shift], starts[(features[k] >> shift) + 1]
+        out[k] = len(ids)
+        for at in range(np.uint64(place), np.uint64(stop)):
+            out[k] = at if ids[at] == features[k] else np.uint64(out[k])
+
+
 @helper
 def _keep_placed(rows: Rows, start: int, stop: int, places: np.ndarray, out: Rows, row: int) -> int:
     """Append these entries with `places` for their features, but for those whose place is −1.

@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -135,7 +136,7 @@ class Columns:
         mask = arrow_array(rows)
         return Columns({name: array.filter(mask) for name, array in self.arrays.items()})
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
 
@@ -177,23 +178,28 @@ class SheetPercentage(SheetNumber):
     """A workbook's 0.75 that it shows as 75%."""
 
 
+_FRACTIONS = Decimal, float, np.floating
+
+
 def is_missing(value: Any) -> bool:
     is_nan = isinstance(value, float | np.floating) and math.isnan(value)
     return is_nan or type(value).__name__ in MISSING_TYPES
 
 
+def _with_a_sure_point(number: str) -> str:
+    return number + "0" if number[-4:-3] == "." and re.match(_LIKE_THOUSANDS, number) else number
+
+
 def _as_string(value: Any) -> str:
-    if is_missing(value):
+    if type(value) is str:
+        return value
+    if not isinstance(value, str) and is_missing(value):
         return ""
     if isinstance(value, SheetNumber):
-        return re.sub(_LIKE_THOUSANDS, r"\g<1>0", value) + PERCENTAGE * (
-            type(value) is not SheetNumber
-        )
-    if isinstance(value, float | np.floating | Decimal):
-        is_whole = float(value).is_integer() and abs(float(value)) < 2**63
-        return (
-            str(int(float(value))) if is_whole else re.sub(_LIKE_THOUSANDS, r"\g<1>0", str(value))
-        )
+        return _with_a_sure_point(value) + PERCENTAGE * isinstance(value, SheetPercentage)
+    if isinstance(value, _FRACTIONS):
+        is_whole = (number := float(value)).is_integer() and abs(number) < 2**63
+        return str(int(number)) if is_whole else _with_a_sure_point(str(value))
     if isinstance(value, _LISTS):
         return f"[{', '.join(map(_as_string, value))}]" if len(value) else ""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
@@ -221,11 +227,19 @@ def _cast(cells: Any) -> Any:
 
     with contextlib.suppress(pa.ArrowInvalid):  # codes with gaps come as floats
         return cells.cast(pa.int64()).cast(pa.large_string())
-    strings = pc.replace_substring_regex(cells.cast(pa.large_string()), _LIKE_THOUSANDS, r"\10")
+    indptr, utf8 = Strings.from_arrow(strings := cells.cast(pa.large_string()))
+    may_be = (utf8.take(indptr[1:] - 4, mode="clip") == ord(".")) & (np.diff(indptr) > 4)
+    if may_be.any():  # the pattern is slow
+        sure = pc.replace_substring_regex(
+            strings.filter(arrow_array(may_be)), _LIKE_THOUSANDS, r"\10"
+        )
+        strings = pc.replace_with_mask(strings, arrow_array(may_be), sure)
     if pa.types.is_decimal(cells.type):
         return strings
     whole = cells.cast(pa.int64(), safe=False)  # a code is the same beside a fraction, not 1e+10
     is_whole = pc.equal(whole.cast(cells.type, safe=False), cells)
+    if not is_whole.true_count:
+        return strings
     return pc.if_else(is_whole, whole.cast(pa.large_string()), strings)
 
 
@@ -265,6 +279,8 @@ def as_strings(cells: Any) -> Any:
 
 def holds_vectors(values: Sequence[Any]) -> bool:
     """Whether these first values of a column are lists of numbers, all of one length."""
+    if not any(issubclass(kind, _LISTS) for kind in set(map(type, values))):
+        return False
     lists = [value for value in values if isinstance(value, _LISTS) and len(value)]
     is_even = len(set(map(len, lists))) == 1
     return is_even and all(isinstance(x, Real | Decimal) for value in lists[:10] for x in value)

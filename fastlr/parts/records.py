@@ -17,6 +17,7 @@ from fastlr.parts.part import Part
 from fastlr.spec.layout import IGNORE, VECTOR
 
 TEXT_COLUMN = ""  # holds each row's text; no column of a file can be asked for by this name
+BYTES_A_COLUMN = 16 << 10  # of a part; with fewer, the calls for each column outweigh its cells
 _LOOKED_AT = 1000
 _RUN_BYTES, _BYTES_A_ROW = 1 << 20, 16
 
@@ -50,7 +51,12 @@ class Records(Part):
             filled = self.texts.indptr[:-1] + _BYTES_A_ROW * np.arange(len(self))
         else:
             filled = self.nbytes // len(self) * np.arange(len(self))
-        edges = np.flatnonzero(np.diff(filled // _RUN_BYTES)) + 1
+        edges = (
+            np.flatnonzero(
+                np.diff(filled // max(_RUN_BYTES, len(self.columns.arrays) * BYTES_A_COLUMN))
+            )
+            + 1
+        )
         return [self.run(*pair) for pair in itertools.pairwise([0, *edges.tolist(), len(self)])]
 
 
@@ -125,7 +131,8 @@ def table_records(table: Any, kinds: Mapping[str, str | None]) -> Records:
     wanted = [name for name, kind in kinds.items() if kind != IGNORE]
     table = as_table(table, wanted)
     titles, names = _titles(table), column_names(table)
-    places = {name: place_of(name, names) for name in wanted}
+    exact = {name: k for k, name in enumerate(names)}
+    places = {name: exact[name] if name in exact else place_of(name, names) for name in wanted}
     if missing := [repr(name) for name, place in places.items() if place is None]:
         raise InputError(f"there is no column {' or '.join(missing[:8])}, which the model uses")
     arrays = {

@@ -10,6 +10,7 @@ from typing import Any
 from fastlr.errors import InputError
 from fastlr.parts.columns import normal
 from fastlr.parts.part import Part
+from fastlr.parts.records import BYTES_A_COLUMN
 from fastlr.readers.chunks import TableReader
 from fastlr.readers.collecting import collect
 from fastlr.readers.formats import csv_tsv, jsonl, lines, parquet, svmlight, vw, workbook
@@ -18,6 +19,7 @@ from fastlr.readers.sniffing.detection import Counts, detect_format
 from fastlr.readers.sniffing.reading import decide
 from fastlr.readers.source import Source
 from fastlr.runtime import progress
+from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import in_threads, side_by_side
 from fastlr.spec.layout import IGNORE, Layout
 
@@ -33,6 +35,7 @@ _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], TableReader]] = {
     "folder": lines.open_folder,
 }
 SPLITTABLE = ("svmlight", "vw", "jsonl", "fasttext")  # any line break ends a row
+_FEW_COLUMNS, _WIDE_PARTS_HELD = 64, 64
 _WITHOUT_COLUMNS = ("svmlight", "vw", "fasttext", "lines", "folder")
 
 
@@ -101,7 +104,10 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
 
     def parts() -> Iterator[Part]:
         work = functools.partial(collect, source, reading, request)
-        for part, notes in in_threads(work, opened.tasks(reading, part_bytes), threads):
+        room = (request.memory or default_memory()) // _WIDE_PARTS_HELD
+        size = max(part_bytes, min(len(reading.fields) * BYTES_A_COLUMN // 2, room))  # as text
+        size = size if len(reading.fields) > _FEW_COLUMNS else part_bytes
+        for part, notes in in_threads(work, opened.tasks(reading, size), threads):
             request.notes.update(notes)
             if part is not None:
                 yield part

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ from fastlr.readers import chunks
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.sniffing.sample import Sample
+from fastlr.readers.sniffing.sample import Sample, rows_to_look_at
 from fastlr.readers.source import SAMPLED_ROWS, Source
 from fastlr.runtime import progress
 from fastlr.spec.layout import Layout
@@ -37,29 +38,35 @@ class _File:
     metadata: Any = None
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[Any]:
+    def _named_errors(self) -> Iterator[None]:
         import pyarrow as pa
+
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{self.source.name}: this Parquet file is cut or damaged") from error
+
+    def open(self) -> Any:
         import pyarrow.parquet as pq
 
         # With no buffer, or with `pre_buffer`, Arrow would hold whole row groups.
         settings = {"metadata": self.metadata, "buffer_size": _BUFFER, "pre_buffer": False}
-        try:
-            with pq.ParquetFile(self.source.path, **settings) as file:
-                yield file
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{self.source.name}: this Parquet file is cut or damaged") from error
+        with self._named_errors():
+            return pq.ParquetFile(self.source.path, **settings)
 
-    def batches(self, names: list[str], rows: int, groups: Any = None) -> Iterator[Any]:
-        with self.opened() as file:
+    def batches(self, names: list[str], rows: int, groups: Any) -> Iterator[Any]:
+        with self._named_errors(), self.open() as file:
             yield from file.iter_batches(rows, groups, names, use_threads=False)
 
-    def first_values(self, name: str) -> list[Any]:
+    def first_values(self, file: Any, name: str) -> list[Any]:
+        """`file` is open already, since opening it takes as long as it is wide."""
         values: list[Any] = []
-        size = 0
-        for batch in self.batches([name], _SAMPLED_AT_ONCE):
-            values, size = values + python_values(batch.column(0)), size + batch.nbytes
-            if len(values) >= SAMPLED_ROWS or size >= _SAMPLED_BYTES:
-                break
+        size, most = 0, min(SAMPLED_ROWS, rows_to_look_at(self.metadata.num_columns))
+        with self._named_errors():
+            for batch in file.iter_batches(_SAMPLED_AT_ONCE, None, [name], use_threads=False):
+                values, size = values + python_values(batch.column(0)), size + batch.nbytes
+                if len(values) >= most or size >= _SAMPLED_BYTES:
+                    break
         return _decoded(values)
 
     def _chunk(self, batch: Any, first: int, reading: Reading) -> Chunk:
@@ -76,17 +83,18 @@ class _File:
         if (sample := reading.sample) is None:
             return
         names, first = [sample.titles[k] for k in reading.columns], 0
-        if twice := [name for name in names if sample.titles[: sample.width].count(name) > 1]:
+        times, wanted = Counter(sample.titles[: sample.width]), set(names)
+        if twice := [name for name in names if times[name] > 1]:
             raise InputError(f"{self.source.name}: two columns are called {twice[0]!r}; rename one")
         schema, bytes_a_row = self.metadata.schema, self.source.size / self.metadata.num_rows
-        leaves = [k for k in range(len(schema)) if schema.column(k).path.split(".")[0] in names]
+        leaves = [k for k in range(len(schema)) if schema.column(k).path.split(".")[0] in wanted]
 
         @functools.cache
         def sampled_bytes() -> int:
             return sum(sum(map(len, x)) // len(x) for x in map(sample.cells, reading.inputs))
 
         def whole(group: int, first: int) -> Chunk:
-            with self.opened() as file:
+            with self._named_errors(), self.open() as file:
                 rows = file.read_row_group(group, names, use_threads=False)
             return self._chunk({name: chunks.whole(rows[name]) for name in names}, first, reading)
 
@@ -110,11 +118,11 @@ class _File:
 
 
 def open_parquet(source: Source, layout: Layout, request: Request) -> TableReader:
-    with _File(source).opened() as opened:
-        file, names = _File(source, opened.metadata), opened.schema_arrow.names
+    opened = _File(source).open()  # it is closed when the sample is let go
+    file, names = _File(source, opened.metadata), opened.schema_arrow.names
 
     def column(k: int) -> list[Any]:
-        return file.first_values(names[k])
+        return file.first_values(opened, names[k])
 
     sample = Sample(source.name, names, len(names), column, source.partition, is_costly=True)
     has_rows = file.metadata.num_rows > 0

@@ -15,7 +15,7 @@ from fastlr.readers import delimited
 from fastlr.readers.delimited import Dialect, Row
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing import roles
-from fastlr.readers.sniffing.sample import Sample, is_prose, repeats
+from fastlr.readers.sniffing.sample import Sample, is_prose, repeats, rows_to_look_at
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
@@ -319,6 +319,8 @@ def find_shape(source: Source, layout: Layout, request: Request) -> tuple[Layout
     line, as is assumed unless something says that it is a table."""
     given, quote = request.given, request.setting("quotechar")
     head, is_all = source.head(layout, lambda line: _known_names(line, request) >= 2)
+    most = rows_to_look_at(min(max(map(line.count, DELIMITERS)) for line in head[-3:] or [""]))
+    head, is_all = head[:most], is_all and len(head) <= most
     dialect = Dialect(",", '"' if quote is None else quote, request.setting("escapechar") or "")
     dialect = dialect._replace(delimiter=_delimiter(source, head, dialect, request))
     declared = given.format or given.text_columns or given.delimiter

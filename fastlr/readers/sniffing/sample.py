@@ -13,6 +13,12 @@ from fastlr.spec.layout import Column
 _NUMBER = re.compile(r"[-+]?[\d.,:/ -]+")
 _LONG_FOR_A_LABEL = 40
 _MOST_LISTED = 30
+_CELLS_LOOKED_AT, _FEWEST_ROWS = 100_000, 64
+
+
+def rows_to_look_at(width: int) -> int:
+    """Guesses go cell by cell in Python, so a wide table gets fewer rows."""
+    return max(_CELLS_LOOKED_AT // max(width, 1), _FEWEST_ROWS)
 
 
 def as_cell(value: Any) -> str:
@@ -65,7 +71,7 @@ class Sample:
         return self._fetched[column]
 
     def cells(self, column: int) -> list[str]:
-        return list(map(as_cell, self.values(column)))
+        return list(map(as_cell, self.values(column)[: rows_to_look_at(self.width)]))
 
     def has_lists(self, column: int) -> bool:
         return any(isinstance(value, list) for value in self.values(column))
