@@ -33,7 +33,9 @@ _COUNTED_ROWS = 1 << 15
 _MOST_CHANGED_SLOTS, _SLOTS_A_STEP = 15, 4  # that many differ if a third of the words do
 _MOST_CHANGED_CELLS, _SURE_BITS = 4, 3  # with these to spare, one row in 8 has a twin by chance
 # How often the labels of copies may differ, as a share of chance, at each step of distance.
-_MOST_DISAGREEMENT = 0.4, 0.4, 0.4, 0.15, 0.15
+_MOST_DISAGREEMENT = 0.4, 0.4, 0.4, 0.15, 0.15, 0.15
+_DOUBTFUL, _MANY_COPIED = 5, 0.4  # the last step counts only if this share of rows has a copy
+_TOPIC_BITS = 2
 _CLOSE_STEPS, _MOSTLY_DISTINCT = 2, 0.6
 _MOST_CHAINED = 0.25  # of the rows, in groups that are too large
 _ROWS_FOR_THREADS, _NONZEROS_A_TASK = 1 << 13, 1 << 19
@@ -173,8 +175,11 @@ class _Alike:
         if self._cells:
             return np.where((shared >= enough) & (changed <= (filled + 1) // 3), changed, -1)
         # A slot stands for one word, of which a text may have more or fewer than there are slots.
-        is_rare = shared * (self._slots[pairs, COUNT].min(axis=1) / ORDER) >= enough
-        return np.where(is_rare & (shared > others), changed // _SLOTS_A_STEP + 1, -1)
+        words = self._slots[pairs, COUNT].min(axis=1) / ORDER
+        is_alike = (shared > others) & (shared * words >= enough)
+        # Words come together by topic, so each tells less than its rarity says.
+        is_sure = (shared - _TOPIC_BITS * _EIGHTHS * (ORDER - changed)) * words >= enough
+        return np.where(is_alike, np.where(is_sure, changed // _SLOTS_A_STEP + 1, _DOUBTFUL), -1)
 
     def by_distance(self, threads: int) -> Iterator[np.ndarray]:
         """Yield the pairs at each step of distance, from 0."""
@@ -256,6 +261,7 @@ class Copies(NamedTuple):
             for step, pairs in enumerate(alike.by_distance(threads)):
                 differing = np.count_nonzero(labels[pairs[:, 0]] != labels[pairs[:, 1]])
                 agree = differing < _MOST_DISAGREEMENT[step] * chance * len(pairs)
+                agree &= step != _DOUBTFUL or (groups.sizes > 1).mean() >= _MANY_COPIED
                 is_same_text = rows.cells is None and not step
                 if is_same_text or (agree and not groups.would_chain(pairs, largest)):
                     groups.join(pairs, largest)

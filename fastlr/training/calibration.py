@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,6 +109,13 @@ def fit_piecewise_softmax(
     return PiecewiseLinear(low, middle, high, 0.0)
 
 
+class Room(NamedTuple):
+    """What scoring may use."""
+
+    threads: int
+    memory: int
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """The scores that trial fits gave to rows that they never saw.
@@ -125,9 +132,9 @@ class HeldOut:
 
     @classmethod
     def of(
-        cls, rows: Batch, scorer: Any, decision: Decision, calibrates: bool, threads: int
+        cls, rows: Batch, scorer: Any, decision: Decision, calibrates: bool, room: Room
     ) -> "HeldOut":
-        scores = scorer.scores(rows, threads)
+        scores = scorer.scores(rows, room.threads)
         return cls(decision, calibrates, scores, rows.known_labels, rows.row_weights, rows.row_keys)
 
     @staticmethod

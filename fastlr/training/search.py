@@ -21,7 +21,7 @@ from fastlr.parts.batch import Batch
 from fastlr.runtime.progress import stage
 from fastlr.spec.options import Options
 from fastlr.spec.plan import WORTHWHILE, Plan
-from fastlr.training.calibration import HeldOut
+from fastlr.training.calibration import HeldOut, Room
 from fastlr.training.callbacks import Progress
 from fastlr.training.examples import Examples, compacted, loaded_if_they_fit, prepared
 from fastlr.training.learners.learner import learner_for
@@ -220,7 +220,8 @@ class _Path:
 
     def judge(self, scorer: Scorer) -> list[HeldOut]:
         data = self._judges
-        arguments = self.learner.held_out, scorer, self._decision, self._calibrates, data.threads
+        room = Room(data.threads, data.memory)
+        arguments = self.learner.held_out, scorer, self._decision, self._calibrates, room
         return list(filter(None, data.each(_judged, self._fold, *arguments)))
 
 

@@ -15,7 +15,7 @@ from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
-from fastlr.parts.passthrough import packed_cells
+from fastlr.parts.passthrough import key_of
 from fastlr.parts.records import Records
 from fastlr.readers.opening import Files
 from fastlr.readers.request import Request
@@ -114,7 +114,7 @@ def test_a_column_of_a_file_goes_along_as_typed(kind, tmp_path):
 
     def ids():
         files = Files([Source(str(path), "rows")], Request(passthrough=("ID",)), 200, 1)
-        columns = (packed_cells(COUNTER.transform(part), "ID") for part in files)
+        columns = (COUNTER.transform(part).columns.strings(key_of("ID")) for part in files)
         return [cell for column in columns for cell in column.to_arrow().to_pylist()]
 
     if kind == "fasttext":

@@ -23,7 +23,7 @@ from fastlr.data.dataset import OnDisk
 from fastlr.errors import InputError
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.batch import Batch
-from fastlr.parts.passthrough import packed_cells
+from fastlr.parts.passthrough import key_of
 from fastlr.readers import workers
 from fastlr.readers.request import Request
 from fastlr.spec.plan import make_plan
@@ -147,7 +147,7 @@ def test_a_column_goes_along_on_a_cluster(folder, client):
     assert sum(map(len, batches)) == 6000
     for batch in batches:
         labels = [batch.labels.names[k] for k in batch.labels.ids]
-        assert packed_cells(batch, "label").to_arrow().to_pylist() == labels
+        assert batch.columns.strings(key_of("label")).to_arrow().to_pylist() == labels
 
 
 def test_cluster_mistakes_are_named(folder, client, tmp_path):

@@ -6,7 +6,7 @@ A label's score is the mean over trees of Σ ln σ(z) along its path, less τ ·
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -18,6 +18,7 @@ from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms, largest
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
 from fastlr.runtime import sparse as sp
+from fastlr.runtime.memory import give_back_freed
 from fastlr.spec.arrays import offsets, read_only
 
 MOST_CHILDREN = 256  # so that a byte names a child
@@ -30,6 +31,7 @@ MOST_WEIGHTS = 2**32 - 2  # the hash tables point to them in 32 bits
 
 _CELLS_A_FEATURE = 2  # most look-ups miss, and a miss ends at the first empty cell
 _DENSE_SHARE, _FEWEST_DENSE = 0.25, 8  # of a node's children; a lane is then quicker than a list
+_FREED_AT_ONCE = 16 << 20  # bytes
 _LARGEST_TAU = 10.0
 _WORK_A_LOOKUP = 8  # in visits of a nonzero
 
@@ -126,8 +128,23 @@ class Weights(NamedTuple):
     children: np.ndarray  # uint8
     values: np.ndarray  # float32
 
+    @staticmethod
+    def joined(parts: list["Weights"]) -> "Weights":
+        """Empties `parts` as it goes, so that the weights are never there twice."""
+        sizes = np.array([list(map(len, part)) for part in parts])
+        whole = Weights(*map(np.empty, sizes.sum(axis=0), (field.dtype for field in parts[0])))
+        freed = 0
+        for starts in (sizes.cumsum(axis=0) - sizes)[::-1].tolist():
+            for out, start, own in zip(whole, starts, parts.pop(), strict=True):
+                out[start : start + len(own)], freed = own, freed + own.nbytes
+            if freed > _FREED_AT_ONCE:
+                freed = 0
+                give_back_freed()
+        return whole
+
     def stored(self, node_sizes: np.ndarray) -> archive.Arrays:
-        gaps, firsts = np.diff(self.features, prepend=np.uint32(0)), offsets(node_sizes)[:-1]
+        gaps, firsts = self.features.copy(), offsets(node_sizes)[:-1]
+        gaps[1:] -= self.features[:-1]
         firsts = firsts[node_sizes > 0]
         gaps[firsts] = self.features[firsts]
         bits = self.values.view(np.uint32)
@@ -139,7 +156,7 @@ class Weights(NamedTuple):
         }
         if np.bitwise_or.reduce(bits) & 0xFFFF:
             return {**arrays, "weights": self.values}
-        return {**arrays, "weight_halves": (bits >> 16).astype(np.uint16)}
+        return {**arrays, "weight_halves": bits.astype("<u4", copy=False).view("<u2")[1::2]}
 
 
 def _values(arrays: archive.Arrays) -> np.ndarray:
@@ -175,6 +192,12 @@ def _restored_weights(
     sound = values.dtype == np.float32 and values.shape == children.shape
     archive.check(sound and np.isfinite(values).all(), "weights")
     return sizes, Weights(features.astype(np.uint32), counts.astype(np.uint16), children, values)
+
+
+def _added(first: Terms, second: Terms) -> Terms:
+    features, places = np.unique(np.append(first.features, second.features), return_inverse=True)
+    sums = np.bincount(places, np.append(first.values, second.values), len(features))
+    return Terms(features, sums.astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -240,6 +263,28 @@ class Tree(Scorer):
         tree = replace(self, beam=beam)
         vars(tree).update(vars(self), beam=beam)  # keeps the hash tables
         return tree
+
+    @property
+    def table_bytes(self) -> int:
+        """The size of the hash tables that scoring builds."""
+        return 12 * _CELLS_A_FEATURE * len(self.weights.features)
+
+    def _nodes(self) -> Iterator[Weights]:
+        """Yield the weights of each node of each tree."""
+        (features, counts, children, values), end = self.weights, 0
+        for first, last in itertools.pairwise(self._node_edges.tolist()):
+            own = slice(end, end := end + int(counts[first:last].sum(dtype=np.int64)))
+            yield Weights(features[first:last], counts[first:last], children[own], values[own])
+
+    def only_for(self, rows: Batch) -> "Tree":
+        """The tree with only the features of these rows, which scores them in less memory."""
+        is_used, nodes = np.zeros(self.width, bool), []
+        is_used[rows.indices] = True
+        for features, counts, children, values in self._nodes():
+            own = np.repeat(kept := is_used.take(features), counts)
+            nodes.append(Weights(features[kept], counts[kept], children[own], values[own]))
+        sizes = np.array([len(node.features) for node in nodes])
+        return replace(self, node_sizes=sizes, weights=Weights.joined(nodes))
 
     @cached_property
     def _forest(self) -> Any:
@@ -352,34 +397,28 @@ class Tree(Scorer):
         score = path / self.trees - self.tau * self.log_rows[output]
         return Terms(features, shares / self.trees), float(score - shares.sum() / self.trees)
 
-    def _positive_leaf_weights(self, tree: int) -> Any:
-        """The labels' own positive weights, as a sparse (labels, features) table."""
-        shape, (features, counts, children, values) = self.shape, self.weights
-        leaves = slice(shape.first_slots[-3], shape.nodes + 1)
-        edges = self._node_edges[tree * shape.nodes :][leaves]
-        starts = self._weight_edges[edges]
-        entries = starts[0] + np.flatnonzero(values[starts[0] : starts[-1]] > 0)
-        firsts = shape.first_children[leaves][:-1] - shape.nodes
-        positions = np.repeat(firsts, np.diff(np.searchsorted(entries, starts))) + children[entries]
-        own = slice(edges[0], edges[-1])
-        places = (
-            self.labels[tree, positions],
-            np.repeat(features[own], counts[own])[entries - starts[0]],
-        )
-        return sp.csr_array((values[entries], places), (self.outputs, self.width))
-
     def strongest(self, count: int, sides: Sequence[tuple[int, int]]) -> list[Terms]:
         """Ranks by a label's own weights, which set it apart from the other labels of its leaf."""
-        table = sum(
-            map(self._positive_leaf_weights, range(1, self.trees)), self._positive_leaf_weights(0)
-        )
-        found = []
-        for output, _ in sides:
-            entries = slice(*table.indptr[output : output + 2])
-            values = table.data[entries]
-            best = largest(values, count)
-            found.append(Terms(table.indices[entries][best], values[best] / self.trees))
-        return found
+        shape, found = self.shape, dict[int, Terms]()
+        for number, (features, counts, children, values) in enumerate(self._nodes()):
+            tree, node = divmod(number, shape.nodes)
+            if (first := shape.first_children[node] - shape.nodes) < 0:
+                continue
+            entries = np.flatnonzero(values > 0)
+            entries = entries[children[entries].argsort(kind="stable")]
+            own, weights = np.repeat(features, counts)[entries], values[entries]
+            ends = offsets(np.bincount(children[entries], minlength=shape.fanouts[node])).tolist()
+            labels = self.labels[tree, first : first + shape.fanouts[node]].tolist()
+            for label, start, stop in zip(labels, ends, ends[1:], strict=False):
+                terms = Terms(own[start:stop], weights[start:stop])
+                terms = _added(found[label], terms) if tree else terms
+                if tree == self.trees - 1:
+                    best = largest(terms.values, count)
+                    terms = Terms(
+                        terms.features[best].astype(np.int32), terms.values[best] / self.trees
+                    )
+                found[label] = terms
+        return [found[output] for output, _ in sides]
 
     def facts(self) -> dict[str, Any]:
         levels = self.shape.levels[1:]

@@ -32,7 +32,7 @@ _DECIMAL = r"[-+]?+[.\d]++(?:[eE][-+]?+\d++)?+"
 # After a label, a value may be anything, so that the reader can name a bad one.
 _SVMLIGHT_ROW = re.compile(
     rf"(?i){_DECIMAL}(, ?+{_DECIMAL})*+( (qid|sid|cost|-?\d++):[^\s:]*+)++"
-    rf"|(qid:\d++ )?+\d++:{_DECIMAL}( \d++:{_DECIMAL})*+"
+    rf"|(qid:\d++ )?+-?\d++:{_DECIMAL}( -?\d++:{_DECIMAL})*+"
 )
 _JSON_LINE = re.compile(r'\s*+\{\s*+"')
 _JSON_DOCUMENT = re.compile(r'\s*+(\[\s*+(\{\s*+["}]|\]\s*+\Z)|\{[ \t]*+[\r\n]\s*+")')

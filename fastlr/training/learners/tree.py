@@ -16,6 +16,7 @@ from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.model.scorers.tree import Tree, TreeShape, Weights
 from fastlr.parts.batch import Batch
+from fastlr.runtime.memory import give_back_freed
 from fastlr.solvers.wave import NEVER
 from fastlr.spec.options import Options
 from fastlr.spec.report import EpochRecord, TrainingReport
@@ -35,6 +36,7 @@ _UNPRUNED_WEIGHTS = 6_000_000  # a tree that cannot have more keeps them all, ex
 _PRUNING = Pruning(share=0.01, dropped_bits=16)
 _CERTAIN = 40.0  # the intercept that stands for probability 0 or 1
 _REPORTS = 50
+_RUN = 1 << 20  # features that are renumbered at once
 _MOST_HELD_OUT = 10_000  # rows
 _BLOCKS = 8  # a tree costs about as much as this many blocks of a flat model
 _SAMPLED_ROWS, _FEWEST_SAMPLED_LEAVES, _SAMPLED_RUNS = 25_000, 4, 4
@@ -118,6 +120,8 @@ class TreeLearner(Learner):
 
     def _grow(self, options: Options, callbacks: Callbacks) -> tuple[Tree, Outcome]:
         examples, shape, labels = self.examples, self._shape, self._labels(options)
+        if examples.is_cached:
+            give_back_freed()  # of the clustering, and of the trial before
         schedules = [
             Schedule(examples, shape, Sizes(*(x[order] for x in self._sizes))) for order in labels
         ]
@@ -133,11 +137,12 @@ class TreeLearner(Learner):
             intercepts.append(np.concatenate([[0.0], *(fit.intercepts for fit in fits)]))
             nodes += node_weights(fits, examples.n_features)
             outcomes += [fit.outcome for fit in fits]
+            fits.clear()
         table = np.array(intercepts)
         table = np.where(np.abs(table) == -NEVER, np.sign(table) * _CERTAIN, table)
         sizes = np.array([len(node.features) for node in nodes])
-        weights = Weights(*(np.concatenate(field) for field in zip(*nodes, strict=True)))
-        if not (np.isfinite(weights.values).all() and np.isfinite(table).all()):
+        weights = Weights.joined(nodes)
+        if not (np.isfinite(weights.values.sum(dtype=float)) and np.isfinite(table).all()):
             raise InputError(
                 "the values are too large for a tree's float32; scale the columns down"
             )
@@ -179,10 +184,9 @@ class TreeLearner(Learner):
         started = time.perf_counter()
         tree, outcome = self._grow(options, callbacks)
         if (subset := self.examples.subset) is not None:
-            features = subset.ids.view(np.uint32)[tree.weights.features]
-            tree = replace(
-                tree, weights=tree.weights._replace(features=features), width=subset.n_features
-            )
+            for run in np.array_split(features := tree.weights.features, len(features) // _RUN + 1):
+                run[:] = subset.ids[run]
+            tree = replace(tree, width=subset.n_features)
         record = EpochRecord(
             epoch=int(outcome.epochs),
             loss=outcome.objective / self._total_cost(options),

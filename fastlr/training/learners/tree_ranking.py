@@ -13,7 +13,7 @@ from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 from fastlr.spec.arrays import NO_SCORE
-from fastlr.training.calibration import PRIOR_ROWS, HeldOut
+from fastlr.training.calibration import PRIOR_ROWS, HeldOut, Room
 
 _TAUS = np.arange(11) / 10
 _PLACES, _TAIL = 128, 32  # the best of a shortlist, and a sample that stands for the others
@@ -37,10 +37,16 @@ class Ranked(HeldOut):
 
     @classmethod
     def of(
-        cls, rows: Batch, scorer: Tree, decision: Decision, calibrates: bool, threads: int
+        cls, rows: Batch, scorer: Tree, decision: Decision, calibrates: bool, room: Room
     ) -> HeldOut:
         runs = (rows.run(k, k + _ROWS_AT_ONCE) for k in range(0, len(rows), _ROWS_AT_ONCE))
-        return cls.concatenate([_ranked(run, scorer, decision, threads) for run in runs])
+        fits = scorer.table_bytes <= room.memory
+        return cls.concatenate(
+            [
+                _ranked(x, scorer if fits else scorer.only_for(x), decision, room.threads)
+                for x in runs
+            ]
+        )
 
     @cached_property
     def _counts(self) -> np.ndarray:
