@@ -38,7 +38,7 @@ DURATION_PATTERN = (
 )
 # Dates that are not three fields and then a time, which the kernel reads. Arrow tries them in turn.
 _DATE_PATTERNS = (
-    *("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y"),
+    *("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%Y %b", "%Y-%b"),
     *("%d/%b/%Y:%H:%M:%S %z", "[%d/%b/%Y:%H:%M:%S %z]", "%d/%b/%Y:%H:%M:%S"),
     *("%a %b %d %H:%M:%S %z %Y", "%a %b %d %H:%M:%S %Y"),
     *("%Y-%m-%d %H:%M:%S %z", "%a, %d %b %Y %H:%M:%S %z"),

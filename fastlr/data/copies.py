@@ -23,7 +23,7 @@ from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Strings, are_vectors
 from fastlr.parts.part import Part, keys_of
-from fastlr.parts.records import TEXT_COLUMN, Records
+from fastlr.parts.records import PANDAS_INDEX, TEXT_COLUMN, Records
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.arrays import Rows
 
@@ -53,7 +53,7 @@ class Sketched(NamedTuple):
     labels: np.ndarray  # equal for equal sets of labels
     words: np.ndarray  # (rows, slots), all 0 for a row with none
     cells: np.ndarray | None  # None for plain texts
-    checks: np.ndarray  # more bits to tell equal cells by, since a narrow table fills few slots
+    checks: np.ndarray  # more bits to tell a table's equal cells by, or else 0
 
     @staticmethod
     def joined(parts: Iterable["Sketched"]) -> "Sketched":
@@ -77,7 +77,8 @@ def _add_words(texts: Strings, fewest_blanks: int, least: np.ndarray) -> None:
 
 def _cells(records: Records, least: np.ndarray, checks: np.ndarray) -> np.ndarray:
     sums = np.zeros((SLOTS, len(records)), np.uint16)
-    for k, array in enumerate(records.columns.arrays.values()):
+    arrays = records.columns.arrays
+    for k, array in enumerate(arrays[name] for name in arrays if not PANDAS_INDEX.fullmatch(name)):
         checks += (hashes := keys_of(hashes_of(array) + np.uint64(k)))
         sums[k % SLOTS] += hashes.astype(np.uint16)
         if not are_vectors(array) and (texts := Strings.from_arrow(array)).may_have_phrases:
@@ -122,6 +123,14 @@ def _hashed(slots: np.ndarray, band: Any = True) -> np.ndarray:
     return hashes
 
 
+def _by_first_rows(slots: np.ndarray) -> None:
+    """Replace each value by the first row that has it, so that its spelling changes nothing."""
+    numbers, firsts = np.arange(len(slots), 0, -1).astype(np.uint16), np.empty(1 << 16, np.uint16)
+    for values in (slots[:, k] for k in np.flatnonzero(slots[:SLOTS].any(axis=0))):
+        firsts[values[::-1]] = numbers
+        values[:] = firsts[values]
+
+
 def _information(slots: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """How rare each value of each slot is among these rows, in eighths of a bit."""
     some = slots.take(rows[:: len(rows) // _COUNTED_ROWS + 1], axis=0)
@@ -156,6 +165,8 @@ class _Alike:
         labels, slots = sketched.labels, sketched.cells if cells else sketched.words
         assert slots is not None
         self._slots, self._cells, self._are_texts = slots, cells, sketched.cells is None
+        if cells and sketched.checks.any():
+            _by_first_rows(slots)
         hashes = _hashed(slots) + sketched.checks * _FACTORS[0] if cells else _hashed(slots)
         rows, is_same = _in_order(hashes, labels % 16, 4)  # so that the rows' order is no matter
         firsts = np.flatnonzero(np.append(True, ~is_same))
@@ -165,6 +176,9 @@ class _Alike:
         later = np.flatnonzero(is_same & np.repeat(is_rare, sizes)[1:]) + 1
         self._equal = np.column_stack([np.repeat(rows[firsts], sizes)[later], rows[later]])
         self._distinct = rows[firsts[is_rare]]
+        if cells:
+            self._distinct.sort()
+            self._equal = self._equal[self._equal[:, 1].argsort()]
 
     def _distances(self, pairs: np.ndarray, bits: np.ndarray) -> np.ndarray:
         """How far apart each pair is, in steps from 0; or −1 if it is not alike."""

@@ -10,6 +10,7 @@ from fastlr.data import cell_values
 from fastlr.featurisers.association import Agreement
 from fastlr.parts import columns
 from fastlr.parts.columns import Strings, as_strings
+from fastlr.parts.records import PANDAS_INDEX
 from fastlr.spec.layout import CATEGORY, DATE, IGNORE, NUMBER, TEXT, VECTOR
 
 BINS = 16
@@ -30,14 +31,13 @@ _TIME_WORDS = {"time", "timestamp", "date", "datetime", "created", "updated", "a
 _TEXT_WORDS = {"text", "title", "body", "subject", "message", "description", "review", "comment"}
 _VERSION_WORDS = {"version", "ver", "release", "build", "firmware"}
 _DOTTED, _SHORT_DOTTED = re.compile(r"\d++(\.\d++)++"), re.compile(r"\d\d?\.\d\d?\.\d\d?")
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _WRITTEN_VECTOR = re.compile(r"[\[({]\s*+[-+.\deE]++([\s,;]++[-+.\deE]++)++\s*+[\])}]")
 _INTERVAL = re.compile(
     r"\{'left': (?>.*?, 'right': ).*\}"
 )  # as Arrow has the output of `pandas.cut`
 _DURATION = re.compile(cell_values.DURATION_PATTERN.replace("]*", "]*+"))  # Arrow has no *+
 _LEADING_ZERO = re.compile(r"0\d+")
-_SINCE_1990, _UNTIL_2100 = 6e8, 4e9
+_SINCE_1990, _SINCE_2050, _UNTIL_2100 = 6e8, 2.5e9, 4e9
 
 
 def knots_of(numbers: np.ndarray) -> np.ndarray:
@@ -128,6 +128,11 @@ class Column:
     def _is_shown_as_percent(self) -> bool:
         return columns.PERCENTAGE.encode() in Strings.from_arrow(self.strings).utf8.tobytes()
 
+    def has_far_short_years(self) -> bool:
+        """Whether dates with a year of two digits came out decades ahead, as birthdays may."""
+        is_far = (self.read_as(DATE)[0].numbers > _SINCE_2050).any()
+        return bool(is_far) and not self._mostly(lambda cell: re.search(r"\d{4}", cell))
+
     def comparable(self, kind: str) -> np.ndarray | None:
         """A hash or a number for each cell, for the kinds that have one."""
         if kind in cell_values.READERS:
@@ -192,7 +197,10 @@ class Column:
     def _of_whole_numbers(self, whole: np.ndarray) -> str:
         if self._words & _TIME_WORDS:
             seconds = self.read_as(DATE)[0].numbers[self.filled]
-            if ((seconds > _SINCE_1990) & (seconds < _UNTIL_2100)).mean() >= _READABLE:
+            is_packed = (whole > 1900_00_00).all() and (whole < 2100_00_00).all()
+            if (
+                ((seconds > _SINCE_1990) | is_packed) & (seconds < _UNTIL_2100)
+            ).mean() >= _READABLE:
                 return DATE
         if self.distinct_share >= _UNIQUE and len(whole) > BINS:
             counts_rows = (np.diff(whole) > 0).all() or np.ptp(whole) < 1.2 * len(whole)
@@ -235,7 +243,7 @@ class Column:
             return VECTOR, ""
         if (self.hashes == self.hashes[0]).all():
             return IGNORE, "constant"
-        if _PANDAS_INDEX.fullmatch(self.name):
+        if PANDAS_INDEX.fullmatch(self.name):
             return IGNORE, "pandas' index"
         if self.is_duration:
             return NUMBER, ""

@@ -56,6 +56,9 @@ def _field_of(column: Column, kind: str, corpus: Corpus, plan: Plan) -> Field:
         return Field(column.name, kind)
     learner: Any = Vectors if kind == VECTOR else ENCODERS.get(kind)
     field = Field(column.name, kind) if learner is None else learner.field_of(column)
+    if kind == DATE and column.has_far_short_years():
+        message = f"took the years 00 to 68 in the column {column.name!r} as 2000 to 2068"
+        warnings.warn(f"{message}; if some are earlier, write four digits", DataWarning, 2)
     if not corpus.multilabel and (
         how := leak_in(column.filled, column.comparable(kind), column.labels, corpus.classes)
     ):

@@ -2,6 +2,7 @@
 a data frame."""
 
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from fastlr.parts.part import Part
 from fastlr.spec.layout import IGNORE, VECTOR
 
 TEXT_COLUMN = ""  # holds each row's text; no column of a file can be asked for by this name
+PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # as Parquet has it
 BYTES_A_COLUMN = 16 << 10  # of a part; with fewer, the calls for each column outweigh its cells
 _LOOKED_AT = 1000
 _RUN_BYTES, _BYTES_A_ROW = 1 << 20, 16

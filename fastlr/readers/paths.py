@@ -26,6 +26,7 @@ _BOOKKEEPING = re.compile(
 )
 _DATA_NAME = re.compile(r"\.([ct]sv|(nd)?jsonl?|parquet|xlsx|(lib)?svm)(\.\w+)?$", re.IGNORECASE)
 _NOTES_NAME = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
+_SPLIT = re.compile(r"(?<![a-z])(train|test|dev|val)(?:ing|id|idation)?(?![a-z])")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _FILES_LOOKED_AT = 9
 
@@ -134,6 +135,13 @@ def _folder(folder: str, request: Request, *, among_folders: bool) -> list[Sourc
         others = {p for p in paths if not (_DATA_NAME.search(p) or is_data_file(_file(p), given))}
         _pass_over(sorted(others), "that do not look like data; name them to read them", request)
         paths = [path for path in paths if path not in others]
+    splits = {path: _SPLIT.findall(os.path.relpath(path, folder).lower()) for path in paths}
+    tests = [path for path, found in splits.items() if found and "train" not in found]
+    if request.labelled and tests and any("train" in found for found in splits.values()):
+        request.notes.doubt(
+            f"{folder} has both training and test files, such as {tests[0]}, and all are read; "
+            "name only those that are meant"
+        )
     return list(map(_file, paths))
 
 

@@ -1,5 +1,6 @@
 """Files that look like something else, or whose first rows tell too little."""
 
+import gzip
 import io
 import json
 import subprocess
@@ -62,6 +63,10 @@ def test_the_tag_of_vowpal_wabbit(command):
     [
         ("% about, it\n" * 80 + "@relation r\n@attribute a real\n@data\n1,2\n", "is ARFF"),
         ("1 cost:0.5 1:2\n-1 cost:2 2:1\n", "SVM-light's cost:"),
+        (b"ARROW1\0\0\xff", "is an Arrow or Feather file"),
+        (gzip.compress(b"rows.csv".ljust(257, b"\0") + b"ustar\x0000"), "is a tar archive"),
+        (gzip.compress(b"PAR1\x15\x04"), "is a compressed Parquet file"),
+        ("version https://git-lfs.github.com/spec/v1\nsize 9\n", "git lfs pull"),
     ],
 )
 def test_the_true_cause_is_named(command, content, message):
@@ -87,10 +92,27 @@ def test_a_column_that_only_a_later_file_has_is_named(command):
     assert "later files have 'late'" in trained(command, "parts")
 
 
-def test_a_few_phrases_are_not_the_text(command):
-    ways = "Bank transfer (automatic)", "Mailed check", "Credit card (automatic)"
-    rows = [{"paid": ways[k % 3], "a": k % 7, "b": k % 5, "label": k % 2} for k in range(60)]
-    assert "category: 'paid'; number: 'a', 'b'" in trained(command, write("rows.csv", rows))
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["Bank transfer (automatic)", "Mailed check", "Credit card (automatic)"] * 20, "category"),
+        ([f"March {k % 30 + 1}, {2020 + k // 30}" for k in range(60)], "date"),
+    ],
+)
+def test_a_few_phrases_or_dates_are_not_the_text(command, cells, kind):
+    rows = [{"paid": x, "a": k % 7, "b": k % 5, "label": k % 2} for k, x in enumerate(cells)]
+    assert f"{kind}: 'paid'" in trained(command, write("rows.csv", rows))
+
+
+def test_a_folder_of_training_and_test_files(command):
+    for name in "train-0", "validation-0":
+        write(f"all/{name}.parquet", files.rows())
+    assert "both training and test files" in trained(command, "all")
+
+
+def test_years_of_two_digits_that_come_out_far_ahead(command):
+    rows = [{"born": f"3/25/{k + 40}", "a": k % 7, "label": k % 2} for k in range(50)]
+    assert "as 2000 to 2068" in trained(command, write("rows.csv", rows))
 
 
 def test_a_guessed_text_beside_many_columns_is_doubted(command):
@@ -179,3 +201,26 @@ def test_parquet_times_that_python_lacks(tmp_path):
     assert "1 cells of the column 'far' are no dates" in done.stderr
     assert json.loads(done.stdout.splitlines()[0])["exact"] == "2023-11-14 22:13:20.123456789"
     assert fastlr.load(tmp_path / "m").columns_["exact"] == "date"
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "flags"),
+    [
+        ("married,age,height,kind", "{m},{k},1.{k},c{odd}", ()),
+        ("1stFlr,How old is it?,kind", "{k}.5,{k},c{odd}", ()),
+        ("smokes,drinks,age,kind", "Y,Y,{k}.5,c{odd}", ()),
+        ("u,v,kind", "{k}.5,{k},c{odd},", ()),
+        ('# a, "comment\n' * 60 + "u,v,kind", "{k}.5,{k},c{odd}", ("--label-column", 3)),
+        ("u,v,kind", "{row},{k}.5,{k},c{odd}", ("--label-column", "kind")),
+        ("2019,2020,kind", "{k}.5,{k},c{odd}", ("--label-column", "kind")),
+    ],
+)
+def test_a_header_stands_out_over_numbers(command, header, row, flags):
+    rows = [
+        row.format(m=["married", "single"][k % 2], k=k * 7 % 40, odd=k % 3, row=k)
+        for k in range(40)
+    ]
+    flags = flags or ("--label-column", header.count(",") + 1)
+    said = trained(command, put("rows.csv", "\n".join([header, *rows])), *flags)
+    assert "the label is column 'kind'" in said
+    assert "40 rows, 3 classes" in said

@@ -11,12 +11,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fastlr.errors import DataWarning, InputError
+from fastlr.parts.columns import normal
 from fastlr.readers import delimited
 from fastlr.readers.delimited import Dialect, Row
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing import roles
 from fastlr.readers.sniffing.sample import Sample, is_prose, repeats, rows_to_look_at
-from fastlr.readers.source import Block, Source, count_lines
+from fastlr.readers.source import Block, Head, Source, count_lines
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
 
@@ -26,6 +27,18 @@ _COUNTS = re.compile(
 )
 
 PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # their first bytes
+_SAVE_AGAIN = "which fastlr does not read; save its rows as Parquet or CSV"
+_OTHER_FORMATS = {
+    rb"ARROW1\0|FEA1\0|\xff{4}": f"an Arrow or Feather file, {_SAVE_AGAIN}",
+    rb"ORC[\0-\x1f]": f"an ORC file, {_SAVE_AGAIN}",
+    rb"Obj\x01": f"an Avro file, {_SAVE_AGAIN}",
+    rb"SQLite format 3\0": f"an SQLite database, {_SAVE_AGAIN}",
+    rb"\x80[\x02-\x05][\x95c}\]]": f"a pickle, {_SAVE_AGAIN}",
+    rb"\x93NUMPY|\x89HDF": f"a file of arrays, {_SAVE_AGAIN}",
+    rb"PAR1\x15|PK\x03\x04": "a compressed Parquet file or workbook; decompress it",
+    rb".{257}ustar[\0 ]{1,2}[\x000]": "a tar archive; unpack it, and name its file or folder",
+    rb"version https://git-lfs": "only a pointer to its data; fetch that with git lfs pull",
+}
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__((?:\S|[\xa0\u2007\u202f])*+)\s*", re.IGNORECASE)
 
 _DECIMAL = r"[-+]?+[.\d]++(?:[eE][-+]?+\d++)?+"
@@ -50,6 +63,8 @@ _MOST_COMMENTS, _LINES_LOOKED_AT = 5, 50
 DELIMITERS = "\t;|,"  # on a tie the first wins, being the rarer inside a text
 _MOST_TITLE_ROWS, _LONGEST_LOOK = 30, 1 << 16
 _PLAIN_TEXT_COLUMN = Layout(text_columns=("text",))
+_NUMERIC = re.compile(r"[-+$(]?[.,]?\d[-+\d.,:/eE%) ]*+")  # dates and times too
+_NO_VALUES = frozenset({"na", "n/a", "nan", "null", "none", "?", "-", ".", "inf", "-inf"})
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w.:#()/%-]*( [\w.:#()/%-]+){0,2}|")
 
 
@@ -158,6 +173,14 @@ def _table_or_not(source: Source, head: list[str], request: Request) -> str:
     return "csv"
 
 
+def _refuse_other_formats(source: Source) -> None:
+    """They would be refused for their encoding, or be read as text with some junk in it."""
+    opening = source.opening(Layout())
+    for start, what in _OTHER_FORMATS.items():
+        if re.match(start, opening, re.DOTALL):
+            raise InputError(f"{source.name} is {what}")
+
+
 def detect_format(source: Source, layout: Layout, request: Request) -> str:
     if source.magic.startswith(PARQUET):
         return "parquet"
@@ -167,6 +190,7 @@ def detect_format(source: Source, layout: Layout, request: Request) -> str:
         raise InputError(
             f"{source.name} is an .xls workbook, or has a password; save it as .xlsx or CSV"
         )
+    _refuse_other_formats(source)
     if request.remembered.format in ("svmlight", "vw"):
         return request.remembered.format
     if b"\0" in (opening := source.opening(layout))[:4]:
@@ -194,6 +218,13 @@ def usual_length(rows: Iterable[Sequence[str]]) -> tuple[int, float]:
 
 def _is_title_of_names(fields: Sequence[str], request: Request) -> bool:
     return roles.count_known_names(fields, request.layouts) >= 2
+
+
+def _is_over_numbers(name: str, values: Sequence[str]) -> bool:
+    """Whether a word stands above a column of numbers, as only a header's does."""
+    values = [value for value in values if value and value.lower() not in _NO_VALUES]
+    is_word = bool(name) and name.lower() not in _NO_VALUES and not _NUMERIC.fullmatch(name)
+    return is_word and bool(values) and all(map(_NUMERIC.fullmatch, values))
 
 
 def _likeliest(source: Source, head: list[str], dialect: Dialect, request: Request) -> str | None:
@@ -229,16 +260,23 @@ def _find_header(rows: list[list[str]], request: Request, *, surely_a_table: boo
         known = roles.count_known_names(names, layouts)
         if length == 1 and not surely_a_table:
             return 0 if roles.is_given_name(names[0], (*layouts, _PLAIN_TEXT_COLUMN)) else None
-        if known >= min(2, length):
+        is_asked_for = not roles.given_names([request.given]).isdisjoint(map(normal, names))
+        if known >= min(2, length) or (
+            is_asked_for and len(names) == length == filled_fields(names)
+        ):
             return place
         below = rows[place + 1 :]
         table = [[row[k].strip() for row in below if k < len(row)] for k in range(len(names))]
-        is_data = any(name and name in values for name, values in zip(names, table, strict=True))
-        if length > 1 and (len(names) != length or filled_fields(names) < 2):
+        # A column called "married" may have that value too.
+        recurring = sum(bool(x) and x in values for x, values in zip(names, table, strict=True))
+        over_numbers = sum(map(_is_over_numbers, names, table)) * surely_a_table
+        is_data = recurring > 0 and recurring >= over_numbers
+        spare = len(names) < length and not any(filled_fields(x[len(names) :]) for x in below)
+        if length > 1 and ((len(names) != length and not spare) or filled_fields(names) < 2):
             if len(names) == length and (is_data or (known and not names[0])):
                 return None if is_data else place  # the latter: a text beside an unnamed index
             continue  # a title
-        later = below[:_MOST_TITLE_ROWS]
+        later = [row for row in below[:_MOST_TITLE_ROWS] if not any(map(_NUMERIC.fullmatch, row))]
         if not is_data and any(_is_title_of_names(row, request) for row in later):
             continue  # a title that has as many fields as the table
         like_names = length > 1 and all(_LIKE_A_NAME.fullmatch(name) for name in names)
@@ -246,8 +284,22 @@ def _find_header(rows: list[list[str]], request: Request, *, surely_a_table: boo
             repeats(values) or (is_prose(values) and " " not in name)
             for name, values in zip(names, table, strict=True)
         )
-        return place if not is_data and like_names and (known or stands_out) else None
+        is_likely = over_numbers > 1 or (like_names and (known or stands_out or over_numbers))
+        return place if is_likely and not is_data else None
     return None
+
+
+def _has_row_names(rows: list[list[str]]) -> bool:
+    """Whether each row starts with its number, for which the header has no field, as R writes."""
+    firsts = [row[0] for row in rows[1:] if len(row) == len(rows[0]) + 1 and row[-1]]
+    is_even = len(rows) > 2 and len(rows[0]) > 1 and 2 * len(set(firsts)) > len(rows)
+    return is_even and all(map(str.isdecimal, firsts)) and all(map(_LIKE_A_NAME.fullmatch, rows[0]))
+
+
+def _below_comments(head: list[str]) -> list[int]:
+    """How many lines to pass over if they are a long comment: all, or all but a header."""
+    count = len(list(itertools.takewhile(lambda line: line.strip()[:1] in "#", head)))
+    return [count, count - 1] if _MOST_COMMENTS < count < len(head) - 1 else []
 
 
 def _has_training_shape(rows: list[list[str]], delimiter: str, remembered: Layout) -> bool:
@@ -300,6 +352,8 @@ def grid_of(
 ) -> Grid:
     rows = [row for row in rows if filled_fields(row.fields)]
     filled, place = [row.fields for row in rows], None
+    if surely_a_table and request.given.header is not False and _has_row_names(filled):
+        filled[0] = ["", *filled[0]]
     if request.given.header is not False:
         place = _find_header(filled, request, surely_a_table=surely_a_table)
     if place is None and request.given.header and filled:
@@ -317,8 +371,19 @@ def grid_of(
 def find_shape(source: Source, layout: Layout, request: Request) -> tuple[Layout, Grid] | None:
     """Find the dialect and header of CSV or TSV. None for a file to predict that has one text a
     line, as is assumed unless something says that it is a table."""
-    given, quote = request.given, request.setting("quotechar")
     head, is_all = source.head(layout, lambda line: _known_names(line, request) >= 2)
+    for skipped in _below_comments(head) * (request.given.header is not False):
+        with contextlib.suppress(InputError):
+            found = _shape(source, layout, request, Head(head[skipped:], is_all), 1 + skipped)
+            if found and found[0].header:  # or they may be rows that start with a hashtag
+                return found
+    return _shape(source, layout, request, Head(head, is_all), 1)
+
+
+def _shape(
+    source: Source, layout: Layout, request: Request, start: Head, first_line: int
+) -> tuple[Layout, Grid] | None:
+    given, quote, (head, is_all) = request.given, request.setting("quotechar"), start
     most = rows_to_look_at(min(max(map(line.count, DELIMITERS)) for line in head[-3:] or [""]))
     head, is_all = head[:most], is_all and len(head) <= most
     dialect = Dialect(",", '"' if quote is None else quote, request.setting("escapechar") or "")
@@ -327,7 +392,7 @@ def find_shape(source: Source, layout: Layout, request: Request) -> tuple[Layout
     is_named = re.search(r"\.[ct]sv(\.\w+)?$", source.name.lower())
     surely_a_table = bool(request.labelled or declared or is_named or request.remembered.columns)
     try:
-        rows = list(delimited.rows(source, head, 1, dialect, is_all=is_all))
+        rows = list(delimited.rows(source, head, first_line, dialect, is_all=is_all))
     except InputError:
         if surely_a_table or _known_names(head[0], request):
             raise

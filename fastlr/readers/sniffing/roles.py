@@ -56,7 +56,7 @@ def given_names(layouts: Sequence[Layout]) -> set[str]:
 
 def count_known_names(cells: Sequence[str], layouts: Sequence[Layout]) -> int:
     known = _KNOWN | given_names(layouts)
-    return sum(normal(cell) in known for cell in cells if len(cell) < 200)
+    return len(known.intersection(normal(cell) for cell in cells if len(cell) < 200))
 
 
 def _named(sample: Sample, among: Sequence[int], known: str) -> list[int]:
@@ -94,20 +94,24 @@ def _are_short_strings(lists: Sequence[object]) -> bool:
     return all(isinstance(item, str) and len(item) <= 80 for item in items)
 
 
-def _is_one_of_many_categories(sample: Sample, column: int, among: Sequence[int]) -> bool:
-    """Whether a column has a few short phrases, beside others that are more than an id."""
+def _is_one_field_of_many(sample: Sample, column: int, among: Sequence[int]) -> bool:
+    """Whether a column's phrases are a few choices, or dates and measures, and the other columns
+    are more than an id."""
     cells, others = filled(sample.cells(column)), [k for k in among if k != column]
     is_a_choice = repeats(cells) and len(set(cells)) <= _MOST_CHOICES
-    return is_a_choice and (len(others) > 1 or repeats(sample.cells(others[0])))
+    whole = "".join(cells)
+    is_numeric = len(whole) < 40 * len(cells) and sum(map(str.isdigit, whole)) > len(whole) / 4
+    are_objects = any(isinstance(value, dict) for value in sample.values(column))
+    is_table = len(others) > 1 or repeats(sample.cells(others[0]))
+    return are_objects or (is_table and (is_a_choice or is_numeric))
 
 
 def _guess_texts(sample: Sample, among: Sequence[int]) -> list[int]:
     if len(among) == 1:
         return list(among)
     prose = [k for k in among if is_prose(sample.cells(k))]
-    if len(prose) == 1 and not _is_one_of_many_categories(sample, prose[0], among):
-        return prose
-    return [k for k in prose if not repeats(sample.cells(k))]
+    prose = [k for k in prose if not _is_one_field_of_many(sample, k, among)]
+    return prose if len(prose) < 2 else [k for k in prose if not repeats(sample.cells(k))]
 
 
 def _is_mostly_flags(cells: Sequence[str]) -> bool:
