@@ -162,3 +162,5 @@ def test_a_million_rows(race, flags, tmp_path):
         f"{race.seconds:.1f} s, {peak:.0f} MiB, P@1 {report['precision_at_1'] * 100:.1f}, "
         f"model {model.stat().st_size / 1e6:.0f} MB",
     )
+    if flags:
+        assert peak * 2**20 <= (256 << 20) + 400e6 + 2 * model.stat().st_size

@@ -39,17 +39,18 @@ DURATION_PATTERN = (
 # Dates that are not three fields and then a time, which the kernel reads. Arrow tries them in turn.
 _DATE_PATTERNS = (
     *("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%Y %b", "%Y-%b"),
-    *("%d/%b/%Y:%H:%M:%S %z", "[%d/%b/%Y:%H:%M:%S %z]", "%d/%b/%Y:%H:%M:%S"),
-    *("%a %b %d %H:%M:%S %z %Y", "%a %b %d %H:%M:%S %Y"),
-    *("%Y-%m-%d %H:%M:%S %z", "%a, %d %b %Y %H:%M:%S %z"),
-    *("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%S%z", "%Y%m%d %H:%M:%S"),
+    *("%d/%b/%Y:%H:%M:%S", "[%d/%b/%Y:%H:%M:%S]", "%a %b %d %H:%M:%S %Y"),
+    *("%Y-%m-%d %H:%M:%S", "%a, %d %b %Y %H:%M:%S", "%Y%m%dT%H%M%S", "%Y%m%d %H:%M:%S"),
     *("%Y年%m月%d日", "%Y年%m月%d日 %H:%M:%S", "%Y年%m月%d日 %H:%M", "%Y年%m月%d日 %H時%M分"),
     *("%Y年%m月", "%Y년 %m월 %d일"),
 )
 _ZONES = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EDT": -4, "EST": -5, "CDT": -5, "CST": -6}
 _ZONES |= {"MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+# The zone is taken out first, since Arrow reads none on Windows.
+_ZONE = r"(?P<time>:[0-9]{2}|T[0-9]{6}) ?(?:Z|(?P<hours>[-+][0-9]{2}):?(?P<minutes>[0-9]{2}))"
 _YEARS = -5.4e9, 7.3e9  # 1800 and 2200, in seconds; 1234-05 is a code
-DATE_RULES = {"patterns": _DATE_PATTERNS, "zones": _ZONES, "years": _YEARS}  # for an export
+# For an export.
+DATE_RULES = {"patterns": _DATE_PATTERNS, "zones": _ZONES, "zone": _ZONE, "years": _YEARS}
 
 _EMPTY = "", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"
 _INFINITE = "inf", "+inf", "infinity", "+infinity", "∞"
@@ -176,16 +177,22 @@ def _from_numbers(numbers: np.ndarray) -> np.ndarray:
 
 def _by_patterns(array: Any) -> np.ndarray:
     """Seconds since 1970 by the first of `_DATE_PATTERNS` that fits each cell, or NaN."""
-    seconds = np.full(len(array), np.nan)
-    if not len(array):
-        return seconds
     import pyarrow.compute as pc
 
+    seconds = np.full(len(array), np.nan)
     rows = np.flatnonzero(mask_of(pc.match_substring_regex(array, r"^.{0,40}\d{4}.{0,40}$")))
+    if not len(rows):
+        return seconds
     array = pc.utf8_trim_whitespace(array.take(arrow_array(rows)))
     if mask_of(pc.match_substring_regex(array, " [A-Z]{3}")).any():
-        for zone, hours in _ZONES.items():
-            array = pc.replace_substring(array, f" {zone}", f" {hours:+03}00")
+        for zone, offset in _ZONES.items():
+            array = pc.replace_substring(array, f" {zone}", f" {offset:+03}00")
+    _, hours, minutes = (
+        numbers_of(as_strings(x)).numbers for x in pc.extract_regex(array, _ZONE).flatten()
+    )
+    ahead = np.zeros(len(seconds))
+    ahead[rows] = np.nan_to_num(hours * 3600 + np.copysign(minutes * 60, hours))
+    array = pc.replace_substring_regex(array, _ZONE, r"\1")
     for pattern in _DATE_PATTERNS:
         if not len(rows):
             break
@@ -193,7 +200,7 @@ def _by_patterns(array: Any) -> np.ndarray:
         is_read, times = mask_of(found.is_valid()), np.frombuffer(found.buffers()[1], np.int64)
         seconds[rows[is_read]] = times[: len(rows)][is_read]
         rows, array = rows[~is_read], array.filter(found.is_null())
-    return np.where((seconds > _YEARS[0]) & (seconds < _YEARS[1]), seconds, np.nan)
+    return np.where((seconds > _YEARS[0]) & (seconds < _YEARS[1]), seconds - ahead, np.nan)
 
 
 def dates_of(array: Any, spelling: str | None = None) -> Values:
@@ -218,7 +225,7 @@ def dates_of(array: Any, spelling: str | None = None) -> Values:
     numbers = _seconds(year, month, day) + seconds
     if len(unread := _unread(array, numbers)):
         numbers = np.where(second == 0, _from_numbers(numbers_of(array).numbers), numbers)
-        unread = unread[np.isnan(numbers[unread])]
+    if len(unread := unread[np.isnan(numbers[unread])]):
         numbers[unread] = _by_patterns(array.take(arrow_array(unread)))
     shown = _first(spelling, {MONTH_FIRST: months, DAY_FIRST: days})
     open_cells = int(np.count_nonzero(is_open & ~is_dotted & (first != second)))

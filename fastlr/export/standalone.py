@@ -399,11 +399,14 @@ def _by_patterns(field: dict[str, Any], cell: str) -> float:
         return math.nan
     for zone, hours in field["zones"].items():
         cell = cell.replace(f" {zone}", f" {hours:+03}00")
+    ahead = 0.0
+    if (found := re.search(field["zone"], cell)) and found[2]:
+        ahead = math.copysign(abs(int(found[2])) * 3600 + int(found[3]) * 60, float(found[2]))
     for pattern in field["patterns"]:
         with contextlib.suppress(ValueError):
-            moment = datetime.datetime.strptime(cell.strip(), pattern)
-            seconds = moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()  # noqa: UP017
-            return seconds if field["years"][0] < seconds < field["years"][1] else math.nan
+            moment = datetime.datetime.strptime(re.sub(field["zone"], r"\1", cell).strip(), pattern)
+            seconds = (moment - datetime.datetime(1970, 1, 1)).total_seconds()
+            return seconds - ahead if field["years"][0] < seconds < field["years"][1] else math.nan
     return math.nan
 
 

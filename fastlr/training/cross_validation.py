@@ -19,7 +19,7 @@ from fastlr.data.copies import Groups
 from fastlr.data.corpus import Corpus, all_keys
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.featuriser import Featuriser
-from fastlr.model.metrics import Evaluation
+from fastlr.model.metrics import Evaluation, interval
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
@@ -73,6 +73,7 @@ class Folds:
     of_row: np.ndarray  # by a row's number, the fold that tests it
     count: int
     ordered: bool
+    worth: float  # of a row as evidence: less than 1 if rows have copies
 
     def trains_on(self, folds: np.ndarray, fold: int) -> np.ndarray:
         return folds < fold if self.ordered else folds != fold
@@ -178,7 +179,8 @@ def assign_folds(corpus: Corpus, featuriser: Featuriser, scheme: Scheme, seed: i
         folds = _stratified(together, strata, np.lexsort((lots, strata)), count)
     of_row = np.full(numbers.max() + 1, NO_FOLD, np.min_scalar_type(-count))
     of_row[numbers] = folds
-    assigned = Folds(of_row, count, bool(scheme.ordered))
+    sizes = np.unique(copies, return_counts=True)[1]
+    assigned = Folds(of_row, count, bool(scheme.ordered), rows / float(sizes @ sizes))
     if not corpus.multilabel:
         _check_classes(assigned, folds, labels, corpus)
     if apart := assigned.on_both_sides(numbers, copies) or round(grouped.recurring * rows):
@@ -249,4 +251,6 @@ def cross_validate(
         reports.append(evaluation.report())
         total.merge(evaluation)
     assert total is not None
-    return {**total.report(), "folds": reports}
+    report = total.report()
+    ends = interval(report["accuracy"], report["rows"] * assigned.worth)
+    return {**report, "accuracy_interval": ends, "folds": reports}

@@ -62,8 +62,10 @@ def test_the_estimate_and_cv_are_those_of_new_rows(case):
     truth = model.fit(*copied).score(*new)
     assert 0.55 < truth < 0.75
     assert model.held_out_["accuracy"] == pytest.approx(truth, abs=0.06)
-    assert np.ptp(model.held_out_["accuracy_interval"]) > 0.06  # that of 600 rows, not 2,400
-    assert fastlr.cross_validate(model, *copied, 3)["accuracy"] == pytest.approx(truth, abs=0.06)
+    folds = fastlr.cross_validate(model, *copied, 3)
+    assert folds["accuracy"] == pytest.approx(truth, abs=0.06)
+    for report in model.held_out_, folds:
+        assert np.ptp(report["accuracy_interval"]) > 0.06  # that of 600 rows, not 2,400
 
 
 def test_the_promise_holds_for_new_rows():

@@ -84,7 +84,7 @@ def test_zones_unix_times_and_what_is_no_date():
         "2024-03",
         "March 2024",
         "Thu Feb 29 16:00:00 PST 2024",
-        "[01/Mar/2024:01:00:00 +0100]",
+        "[29/Feb/2024:20:30:00 -0330]",
     ]
     found = cell_values.dates_of(
         as_strings([*same, "2023-02-29", "13/13/2024", "soon", "5", "1.2.3.4:x", "1234-05"])
