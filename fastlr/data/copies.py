@@ -35,13 +35,14 @@ _MOST_CHANGED_CELLS, _SURE_BITS = 4, 3  # with these to spare, one row in 8 has 
 # How often the labels of copies may differ, as a share of chance, at each step of distance.
 _MOST_DISAGREEMENT = 0.4, 0.4, 0.4, 0.15, 0.15, 0.15
 _DOUBTFUL, _MANY_COPIED = 5, 0.4  # the last step counts only if this share of rows has a copy
-_TOPIC_BITS = 2
-_CLOSE_STEPS, _MOSTLY_DISTINCT = 2, 0.6
+_TOPIC_BITS = 2  # of a word's rarity, which the words beside it foretell
+_CLOSE_STEPS = 2
+_MOSTLY_DISTINCT = 0.6  # of the rows
 _MOST_CHAINED = 0.25  # of the rows, in groups that are too large
 _ROWS_FOR_THREADS, _NONZEROS_A_TASK = 1 << 13, 1 << 19
 
 _FACTORS = keys_of(np.arange(2 * SLOTS)).view(np.uint64) | np.uint64(1)
-_SLOT = np.arange(SLOTS)
+_SLOT: Any = np.arange(SLOTS)
 _WORD_BANDS = [k == _SLOT // 3 for k in range(SLOTS // 3)]
 # The first bands each leave out an eighth of the cells. Of the others, one leaves out any two.
 _LEFT_OUT = list(itertools.combinations(range(7), 4))[:SLOTS]
@@ -63,7 +64,7 @@ class Sketched(NamedTuple):
 
 @functools.cache
 def _cases(count: int) -> np.ndarray:
-    """The first characters with no letter case. Latin-1's punctuation is a blank."""
+    """Each of the first characters in lower case. Latin-1's punctuation is a blank."""
     kept = (x if x.isalnum() or x > "\xff" else " " for x in map(chr, range(count)))
     return np.array([ord(x.casefold()[0]) for x in kept], np.uint16)
 
@@ -153,7 +154,7 @@ def _in_order(
     return both.astype(np.int32) & (1 << row_bits) - 1, is_same
 
 
-def largest_group(rows: int) -> int:
+def _largest_group(rows: int) -> int:
     """A row with more copies than there could be such groups is no accident: it recurs."""
     return max(math.isqrt(rows), 2)
 
@@ -171,7 +172,7 @@ class _Alike:
         rows, is_same = _in_order(hashes, labels % 16, 4)  # so that the rows' order is no matter
         firsts = np.flatnonzero(np.append(True, ~is_same))
         sizes = np.diff(firsts, append=len(rows))
-        is_rare = (sizes <= largest_group(len(rows))) & (hashes[rows[firsts]] != 0)
+        is_rare = (sizes <= _largest_group(len(rows))) & (hashes[rows[firsts]] != 0)
         self.recurring = rows[np.repeat(~is_rare, sizes)]
         later = np.flatnonzero(is_same & np.repeat(is_rare, sizes)[1:]) + 1
         self._equal = np.column_stack([np.repeat(rows[firsts], sizes)[later], rows[later]])
@@ -251,7 +252,7 @@ class Copies(NamedTuple):
     copied: np.ndarray  # the rows that have a copy
     roots: np.ndarray  # for each of those, one row of its group
     close: int  # how many have a copy that is nearly whole
-    recurring: np.ndarray  # plain texts that are too common to be held out together
+    recurring: np.ndarray  # the rows that are too common to be held out together
 
     def shared(self, keys: np.ndarray) -> np.ndarray:
         """Give each group the key of any one of its rows, so it stays uniform and in its sample."""
@@ -266,12 +267,12 @@ class Copies(NamedTuple):
         count, labels, recurring = len(rows.labels), rows.labels, np.zeros(0, np.int32)
         if count < 2:
             return Copies(count, recurring, recurring, 0, recurring)
-        groups, largest = Groups(count), largest_group(count)
+        groups, largest = Groups(count), _largest_group(count)
         is_close = np.zeros(count, bool)
         chance = 1 - ((np.unique(labels, return_counts=True)[1] / count) ** 2).sum()
         for cells in (False,) if rows.cells is None else (False, True):
             alike = _Alike(rows, cells=cells)
-            recurring = alike.recurring if rows.cells is None else recurring
+            recurring = alike.recurring
             for step, pairs in enumerate(alike.by_distance(threads)):
                 differing = np.count_nonzero(labels[pairs[:, 0]] != labels[pairs[:, 1]])
                 agree = differing < _MOST_DISAGREEMENT[step] * chance * len(pairs)
@@ -281,4 +282,5 @@ class Copies(NamedTuple):
                     groups.join(pairs, largest)
                     is_close[pairs] |= step <= _CLOSE_STEPS
         copied = np.flatnonzero(groups.sizes > 1)
+        recurring = recurring[groups.sizes[recurring] == 1]
         return Copies(count, copied, groups.roots[copied], int(is_close.sum()), recurring)

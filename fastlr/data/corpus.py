@@ -1,17 +1,16 @@
 """`Corpus`: the labelled rows to train on. Numbering their classes."""
 
 import collections
-import operator
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastlr.data.dataset import Dataset, in_memory
-from fastlr.data.survey import is_drawn, is_plain_text, sample_share
+from fastlr.data.survey import is_drawn, sample_share
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.labels import composed, label_text
 from fastlr.parts.part import P
@@ -22,9 +21,6 @@ if TYPE_CHECKING:  # it imports Numba, which describing a model must not
 
 Keyed = Callable[[Any], Any]  # from a part to the same with keys
 
-_MOST_COMPARED_ROWS, _MOST_COMPARED_BYTES = 1 << 19, 256 << 20
-_BYTES_A_COMPARED_ROW, _FEWEST_SAMPLED_COPIES = 300, 10
-_WORTH_SAYING, _WORTH_COMPARING = 0.02, 0.1  # shares of the rows
 _FEWEST_IDS = 50
 _LABELS_A_ROW = 4  # allowed for in multilabel data, before its labels look like ids
 _MOST_NAMED = 5
@@ -63,74 +59,28 @@ class Corpus:
     def sample(self) -> Any:
         """Rows from all over the data, as one part in this process; or all of them. Copies among
         them have one key."""
-        return replace(self._drawn, keys=self._sampled_copies.shared(self._drawn.row_keys))
+        return replace(self._drawn, keys=self.sampled_copies.shared(self._drawn.row_keys))
 
     def keyed_sample(self, keyed: Keyed, share: float) -> Any:
         """A smaller sample to hold rows out of. `keyed` gives the keys that copies then share."""
-        rows = replace(self.sample, keys=self._sampled_copies.shared(keyed(self._drawn).row_keys))
+        rows = replace(self.sample, keys=self.sampled_copies.shared(keyed(self._drawn).row_keys))
         return rows if share >= 1 else rows.take(is_drawn(share, self.sample))
 
     @cached_property
-    def _sampled_copies(self) -> "Copies":
+    def sampled_copies(self) -> "Copies":
         if self.sample_share == 1:
-            return self._all_copies
+            return self.all_copies
         return _copies_in(in_memory([self._drawn], self.data.threads))
 
     @cached_property
-    def _all_copies(self) -> "Copies":
+    def all_copies(self) -> "Copies":
         return _copies_in(self.data)
-
-    def grouped(self, keyed: Keyed, *, thorough: bool) -> "Grouped":
-        """Key the rows, and give the copies of a row one key. Very many rows are compared only if
-        their sample shows many close copies or, to be `thorough`, any."""
-        (rows, size), data = self.size, self.data.view(keyed)
-        if rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES:
-            found = self._sampled_copies
-            if is_plain_text(self._drawn) and found.rows < self.sample_share * rows**0.5:
-                return Grouped(self.data, recurring=1.0)  # the sample has each text once
-            # A sampled row's copy is in the sample only as often as any row is.
-            scale = rows / max(found.rows, 1) ** 2 * (len(found.copied) >= _FEWEST_SAMPLED_COPIES)
-            fits = rows * _BYTES_A_COMPARED_ROW <= data.memory or rows <= _MOST_COMPARED_ROWS
-            if not (fits and scale and (thorough or found.close * scale >= _WORTH_COMPARING)):
-                needed = 0 if fits else rows * _BYTES_A_COMPARED_ROW
-                return Grouped(data, min(len(found.copied) * scale, 1), apart=True, needed=needed)
-        found = self._all_copies
-        if len(found.copied) or len(found.recurring):
-            data = self.data.with_keys(found.shared(all_keys(data)))
-        return Grouped(data, len(found.copied) / rows, len(found.recurring) / rows)
-
-
-def all_keys(data: Dataset[Any]) -> np.ndarray:
-    return np.hstack(list(data.each(operator.attrgetter("row_keys"))))
 
 
 def _copies_in(data: Dataset[Any]) -> "Copies":
     from fastlr.data.copies import Copies, Sketched, sketch
 
     return Copies.among(Sketched.joined(data.each(sketch, data.threads)), data.threads)
-
-
-class Grouped(NamedTuple):
-    data: Dataset[Any]
-    copied: float = 0.0  # the share of the rows that have a copy
-    recurring: float = 0.0  # the share whose text is too common to be held out whole
-    apart: bool = False  # whether near-copies may still be on both sides of a split
-    needed: int = 0  # the bytes that comparing all rows would take, if it lacks them
-
-    def report(self, say: Callable[[str], None]) -> None:
-        found = f"about {self.copied:.0%} of the rows have a copy or near-copy"
-        if self.copied >= _WORTH_SAYING and not self.apart:
-            say(f"{found}; copies are held out together")
-        elif self.copied >= _WORTH_SAYING:
-            mend = f"keeping them together takes {self.needed / 2**30 + 0.05:.1f}G of memory"
-            mend = mend if self.needed else "cross-validation keeps them together"
-            message = f"{found}, which flatters the held-out estimate; {mend}"
-            warnings.warn(message, DataWarning, stacklevel=2)
-        if self.recurring >= _WORTH_SAYING:
-            say(
-                f"a few texts fill {self.recurring:.0%} of the rows; the estimate takes it that "
-                "new rows repeat them as often"
-            )
 
 
 def sort_classes(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

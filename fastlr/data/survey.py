@@ -107,7 +107,7 @@ class Survey(NamedTuple):
     rows: int
     nbytes: int
     texts: TextSizes  # of the only text, where the rows are no table
-    sample: Records
+    sample: Any  # `Records`, or a `Batch` of a matrix
 
     @staticmethod
     def of(part: Records, share: float) -> "Survey":

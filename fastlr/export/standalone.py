@@ -431,9 +431,9 @@ def _in_seconds(cell: str) -> str:
     if not (found := _DURATION.fullmatch(cell.lstrip(" \x01").rstrip(" "))) or not found.lastindex:
         return cell
     count, unit, hours, minutes, seconds, fraction, half = found.groups("0")
-    hours = hours if half == "0" else int(hours) % 12 + 12 * (half in "Pp")
+    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half in "Pp")
     whole, rest = divmod(abs(int(count)) * _UNITS.get(unit, 0), 10**9)
-    clock = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
+    clock = hour * 3600 + int(minutes) * 60 + int(seconds)
     return _cell(math.copysign(whole + rest / 1e9, int(count)) + clock + float(fraction))
 
 

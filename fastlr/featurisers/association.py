@@ -45,6 +45,21 @@ def is_predictive(groups: np.ndarray, labels: np.ndarray) -> bool:
     return any(_is_sure(np.log((alike / base + prior) / (total + prior))) for prior in _PRIOR_ROWS)
 
 
+def mean_differences(
+    rows: np.ndarray, sums: np.ndarray, squares: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """How far each column's χ² for its means by class is above chance; and how far the luckiest of
+    so many columns of noise may get (Laurent and Massart 2000)."""
+    means = sums.sum(axis=1) / (total := max(rows.sum(), 1))
+    between = ((sums - np.outer(means, rows)) ** 2 / np.maximum(rows, 1)).sum(axis=1)
+    free, luck = max(int(np.count_nonzero(rows)) - 1, 0), np.log(10 * len(sums))
+    variances = squares / total - means**2
+    excess = np.divide(
+        between, variances, out=np.full(len(sums), float(free)), where=variances > 1e-9
+    )
+    return excess - free, 2 * np.sqrt(free * luck) + 2 * luck
+
+
 class Agreement(NamedTuple):
     """How often two rows share a label, for each number that repeats."""
 

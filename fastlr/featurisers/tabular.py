@@ -22,9 +22,10 @@ from fastlr.data import cell_values
 from fastlr.data.cell_values import DECIMAL_POINT, IN_SECONDS, Values
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, LocalDataset
+from fastlr.data.survey import drawn, power_of_two_share
 from fastlr.data.vocabulary import Census, Subset
 from fastlr.errors import InputError
-from fastlr.featurisers.association import is_predictive
+from fastlr.featurisers.association import is_predictive, mean_differences
 from fastlr.featurisers.column_types import Column, knots_of
 from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
 from fastlr.parts.columns import Strings, as_strings
@@ -41,6 +42,8 @@ _LONGEST_NAME = 60
 _CYCLES = "weekday", "month", "hour"
 _CYCLE_SHARE = 0.5  # of a date's weight
 _DOUBTED_WEIGHT = 0.4  # of a column that alone tells nothing; it may still, with others
+_MANY_DOUBTED, _LEAST_WEIGHT = 64, 0.1
+_SCREENED_ROWS, _MOST_SCREENED_CLASSES = 1 << 14, 256
 _MANY_ROWS = 1_000_000  # from here on, values of a single row cost too much room for what they tell
 _MARKS = 1 << 15  # few enough for a near cache; with 50 terms a row, 4% of rows share one
 
@@ -396,6 +399,40 @@ class Hashed(Member):
 
     def adapted(self, first_rows: Records, notes: Notes) -> Self:
         return self.with_fields(lambda x: ENCODERS[x.kind](x).adapted(first_rows, notes))
+
+    def _rank_sums(self, part: Records, share: float, classes: int) -> list[np.ndarray]:
+        """The rows of each class, and each column's ranks summed by class and squared."""
+        labels, sums = (
+            (part := drawn(part, share)).known_labels,
+            np.zeros((len(self.columns), classes + 1)),
+        )
+        for field, own in zip(self.columns, sums, strict=True):
+            if field.kind != CATEGORY:
+                ranks = np.asarray(ENCODERS[field.kind](field).terms(part, Counter())[1].values)[
+                    labels.rows
+                ]
+                own[:] = *np.bincount(labels.ids, ranks, classes), np.square(ranks).sum()
+        return [np.bincount(labels.ids, minlength=classes), sums]
+
+    def screened(self, corpus: Corpus) -> Self:
+        """Among very many columns, noise would drown the few that tell. The sample of a wide table
+        is too short to find those, so this looks at more rows."""
+        doubted, classes = sum(x.weight < 1 for x in self.columns), len(corpus.classes)
+        if doubted <= _MANY_DOUBTED or classes > _MOST_SCREENED_CLASSES:
+            return self
+        share = power_of_two_share(_SCREENED_ROWS / corpus.size[0])
+        if share > corpus.sample_share:
+            rows, sums = corpus.data.total(self._rank_sums, share, classes)
+        else:
+            rows, sums = self._rank_sums(corpus.sample, 1, classes)
+        excess, luck = mean_differences(rows, sums[:, :-1], sums[:, -1])
+        tells = (excess > luck) | [x.weight == 1 for x in self.columns]
+        # The others may each tell a little. A weight goes as the root of that, as a prior would.
+        weak, strong = (excess[x].sum() / max(x.sum(), 1) for x in (~tells, tells))
+        low = np.sqrt(np.clip(weak / max(strong, luck), _LEAST_WEIGHT**2, _DOUBTED_WEIGHT**2))
+        low = low if tells.any() else _DOUBTED_WEIGHT
+        weights = iter(np.where(tells, 1.0, low).tolist())
+        return self.with_fields(lambda field: replace(field, weight=next(weights)))
 
     def terms(self, records: Records, notes: Notes) -> list[list[Term]]:
         """A list of terms for each column."""

@@ -190,7 +190,8 @@ class Union(Featuriser):
             raise InputError(f"no column is left to learn from ({account}); {way} gives one a kind")
         say(f"{account}. {way} changes one")
         texts = [Ngrams(field=x).decide(corpus, plan, say) for x in _of_kind(fields, TEXT)]
-        union = self._of(fields, texts)._with_first_weights()
+        union = self._of(fields, texts)
+        union = replace(union, hashed=union.hashed.screened(corpus))._with_first_weights()
         distinct = len(np.unique(union._text_hashes(sample)))
         return replace(union, is_keyed_by_texts=distinct > _MOSTLY_DISTINCT * len(sample))
 

@@ -38,7 +38,7 @@ def _actions(log: Path) -> Iterator[dict[str, Any]]:
 def _live_files(table: Path) -> set[Path] | None:
     """The files of a Delta table's latest version, or None if its log is empty."""
     live: dict[Path, Any] = {}
-    settings, is_empty = {}, True
+    settings, is_empty = dict[str, Any](), True
     try:
         for action in _actions(table / _DELTA_LOG):
             if added := action.get("add"):

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastlr.data.cell_values import raw_hashes
 from fastlr.data.copies import Groups
-from fastlr.data.corpus import Corpus, all_keys
+from fastlr.data.corpus import Corpus
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.metrics import Evaluation, interval
@@ -32,6 +32,7 @@ from fastlr.spec.checks import is_count, is_flag, require
 from fastlr.spec.plan import Plan
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.pipeline import train
+from fastlr.training.splits import all_keys, grouped
 
 NO_FOLD = -1
 
@@ -165,8 +166,8 @@ def assign_folds(corpus: Corpus, featuriser: Featuriser, scheme: Scheme, seed: i
         raise InputError(
             f"{count:,} folds need at least {count + scheme.ordered:,} rows, but there are {rows:,}"
         )
-    grouped = corpus.grouped(featuriser.keyed, thorough=True)
-    copies = all_keys(grouped.data)
+    found = grouped(corpus, featuriser.keyed, thorough=True)
+    copies = all_keys(found.data)
     if scheme.ordered:  # the first block is only trained on, and takes the rows that are left over
         later = rows - 1 - numbers.argsort().argsort()
         folds = np.maximum(count - 1 - later // (rows // (count + 1)), NO_FOLD)
@@ -183,7 +184,7 @@ def assign_folds(corpus: Corpus, featuriser: Featuriser, scheme: Scheme, seed: i
     assigned = Folds(of_row, count, bool(scheme.ordered), rows / float(sizes @ sizes))
     if not corpus.multilabel:
         _check_classes(assigned, folds, labels, corpus)
-    if apart := assigned.on_both_sides(numbers, copies) or round(grouped.recurring * rows):
+    if apart := assigned.on_both_sides(numbers, copies) or round(found.recurring * rows):
         warnings.warn(
             f"{apart:,} test rows have the same text or cells as a training row of their fold, or "
             "nearly; that flatters the metrics, unless new rows are such copies too",

@@ -23,6 +23,7 @@ from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples, prepared
 from fastlr.training.learners.learner import flat_or_tree, learner_for
 from fastlr.training.search import SampleLoss, refit_on_folds, search
+from fastlr.training.splits import grouped
 
 _NAMES = 20_000
 
@@ -81,9 +82,9 @@ def train(
 def _with_copies_together(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Corpus:
     if not plan.holds_rows_out:
         return corpus
-    grouped = corpus.grouped(featuriser.keyed, thorough=plan.target_precision is not None)
-    grouped.report(say)
-    return replace(corpus, data=grouped.data)
+    found = grouped(corpus, featuriser.keyed, thorough=plan.target_precision is not None)
+    found.report(say)
+    return replace(corpus, data=found.data)
 
 
 def _count(

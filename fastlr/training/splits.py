@@ -1,21 +1,80 @@
-"""Folds and samples. A row's key decides where it goes, wherever the row is stored."""
+"""Folds and samples. A row's key decides where it goes, wherever the row is stored, and copies
+of a row share one."""
 
+import operator
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.survey import is_drawn
+from fastlr.data.corpus import Corpus, Keyed
+from fastlr.data.dataset import Dataset
+from fastlr.data.survey import is_drawn, is_plain_text
+from fastlr.errors import DataWarning
 from fastlr.parts.batch import Batch
 from fastlr.training.examples import Examples
 
 _KEYS = 1 << 32
 
+_MOST_COMPARED_ROWS, _MOST_COMPARED_BYTES = 1 << 19, 256 << 20
+_BYTES_A_COMPARED_ROW, _FEWEST_SAMPLED_COPIES = 300, 10
+_WORTH_SAYING, _WORTH_COMPARING = 0.02, 0.1  # shares of the rows
 _ENOUGH_ROWS, _ROWS_A_CLASS = 100_000, 1000
 _MOST_SHARE = 1 / 5
 _HELD_OUT_SHARE, _MOST_FOLDS = 0.2, 5
 _ENOUGH_HELD_OUT = 10_000  # rows, over all folds
 _WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
+
+
+class Grouped(NamedTuple):
+    data: Dataset[Any]
+    copied: float = 0.0  # the share of the rows that have a copy
+    recurring: float = 0.0  # the share whose text is too common to be held out whole
+    apart: bool = False  # whether near-copies may still be on both sides of a split
+    needed: int = 0  # the bytes that comparing all rows would take, if it lacks them
+
+    def report(self, say: Callable[[str], None]) -> None:
+        found = f"about {self.copied:.0%} of the rows have a copy or near-copy"
+        if self.copied >= _WORTH_SAYING and not self.apart:
+            say(f"{found}; copies are held out together")
+        elif self.copied >= _WORTH_SAYING:
+            mend = f"keeping them together takes {self.needed / 2**30 + 0.05:.1f}G of memory"
+            mend = mend if self.needed else "cross-validation keeps them together"
+            message = f"{found}, which flatters the held-out estimate; {mend}"
+            warnings.warn(message, DataWarning, stacklevel=2)
+        if self.recurring >= _WORTH_SAYING:
+            say(
+                f"a few texts fill {self.recurring:.0%} of the rows; the estimate takes it that "
+                "new rows repeat them as often"
+            )
+
+
+def grouped(corpus: Corpus, keyed: Keyed, *, thorough: bool) -> Grouped:
+    """Key the rows, and give the copies of a row one key. Very many rows are compared only if
+    their sample shows many close copies or, to be `thorough`, any."""
+    (rows, size), data = corpus.size, corpus.data.view(keyed)
+    if rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES:
+        found = corpus.sampled_copies
+        if is_plain_text(corpus.sample) and found.rows < corpus.sample_share * rows**0.5:
+            return Grouped(corpus.data, recurring=1.0)  # the sample has each text once
+        # A sampled row's copy is in the sample only as often as any row is.
+        scale = rows / max(found.rows, 1) ** 2 * (len(found.copied) >= _FEWEST_SAMPLED_COPIES)
+        fits = rows * _BYTES_A_COMPARED_ROW <= data.memory or rows <= _MOST_COMPARED_ROWS
+        if not (fits and scale and (thorough or found.close * scale >= _WORTH_COMPARING)):
+            needed = 0 if fits else rows * _BYTES_A_COMPARED_ROW
+            return Grouped(data, min(len(found.copied) * scale, 1), apart=True, needed=needed)
+    found = corpus.all_copies
+    if len(found.copied) or len(found.recurring):
+        data = corpus.data.with_keys(found.shared(all_keys(data)))
+    are_texts = len(found.recurring) > 0 and is_plain_text(corpus.sample)
+    return Grouped(data, len(found.copied) / rows, are_texts * len(found.recurring) / rows)
+
+
+def all_keys(data: Dataset[Any]) -> np.ndarray:
+    return np.hstack(list(data.each(operator.attrgetter("row_keys"))))
 
 
 def _smallest_keys(batch: Batch, classes: int) -> np.ndarray:

@@ -89,6 +89,8 @@ def test_a_few_texts_that_fill_the_file_recur(command):
     rows = [{"text": text, "label": k % 2} for k, text in enumerate(six * 200)]
     assert "a few texts fill 100%" in command("train", write("a.csv", rows), "-o", "m").err
     assert (fastlr.load("m").predict_proba(six).max(axis=1) > 0.99).all()
+    table = TableClassifier({"a": "text"}).fit({"a": six * 200}, [0, 1] * 600)
+    assert (table.predict_proba({"a": six}).max(axis=1) > 0.99).all()
 
 
 def test_orders_of_one_customer_are_no_copies():
@@ -135,8 +137,8 @@ def test_on_disk_and_on_a_cluster(case, tmp_path, elsewhere, monkeypatch):
 def test_very_many_rows_are_compared_if_their_sample_has_copies(
     command, monkeypatch, memory, are_compared
 ):
-    monkeypatch.setattr("fastlr.data.corpus._MOST_COMPARED_ROWS", 100)
-    monkeypatch.setattr("fastlr.data.corpus._BYTES_A_COMPARED_ROW", 100_000)
+    monkeypatch.setattr("fastlr.training.splits._MOST_COMPARED_ROWS", 100)
+    monkeypatch.setattr("fastlr.training.splits._BYTES_A_COMPARED_ROW", 100_000)
     monkeypatch.setattr("fastlr.data.survey._SAMPLED_ROWS", 600)
     path = rows_file(Path("rows"), "texts")
     said = command("train", path, "-o", "m", "--memory", memory).err

@@ -18,6 +18,8 @@ from sklearn.model_selection import GridSearchCV
 
 import fastlr
 from fastlr import DataWarning, LogisticRegression, TableClassifier, TextClassifier
+from fastlr.data.validation import to_csr
+from fastlr.parts.records import table_records
 
 pytestmark = pytest.mark.filterwarnings("error::fastlr.DataWarning")
 
@@ -320,3 +322,27 @@ def test_real_tables(name, label, floor):
         assert model.score(test, test[label]) >= floor
     else:
         assert roc_auc_score(test[label], model.decision_function(test)) >= floor
+
+
+def test_a_few_columns_that_tell_are_found_among_hundreds(monkeypatch):
+    monkeypatch.setattr("fastlr.data.survey._SAMPLED_ROWS", 200)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(2500, 150)).round(2))
+    y = frame.iloc[:, :8].sum(axis=1) > rng.logistic(size=2500) / 2
+    model = TableClassifier().fit(frame[:1500], y[:1500])
+    weights = np.array([field.weight for field in model._model.featuriser.fields])
+    assert np.flatnonzero(weights > weights.min()).tolist() == list(range(8))
+    assert model.score(frame[1500:], y[1500:]) > 0.83
+
+
+def test_many_texts_get_the_vocabularies_that_each_would_alone(tmp_path):
+    texts, y = files.topics(1200)
+    frame = pd.DataFrame(np.reshape(texts, (-1, 12))).rename(columns=str)
+    model = TableClassifier(dict.fromkeys(frame, "text"), LogisticRegression()).fit(frame, y[::12])
+    model.save(tmp_path / "m")
+    for union in (x._model.featuriser for x in (model, fastlr.load(tmp_path / "m"))):
+        for name, block in zip(frame, union.blocks, strict=True):
+            alone = fastlr.TextVectorizer(**block.settings()).fit(frame[name])
+            found = block.transform(table_records(frame, union.kinds))
+            assert "lookup" not in vars(block.vocabulary)
+            assert not (to_csr(found) != alone.transform(frame[name])).nnz
