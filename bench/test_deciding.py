@@ -3,6 +3,8 @@
 import json
 import sys
 import time
+from collections import Counter
+from functools import partial
 
 import numpy as np
 import processes
@@ -12,6 +14,7 @@ from workloads import text_file, texts
 
 import fastlr
 from fastlr.cli.main import main
+from fastlr.data import corpus
 from fastlr.training import pipeline
 
 _SERVE = """
@@ -41,19 +44,40 @@ def test_five_folds(race, command, name, most, tmp_path):
     race.note("five folds", f"{race.seconds / once:.2f} times train (at most {most}): {times}")
 
 
-@pytest.mark.parametrize("name", ["imdb", "banking77", "cooking", "wordnet"])
-def test_the_cost_of_the_estimate(race, name, tmp_path, monkeypatch):
-    """Timed where it is made, since it is less than the noise between two runs."""
-    data, estimated, spent = text_file(name, "train"), pipeline.with_estimate, []
+@pytest.mark.parametrize("name", ["imdb", "banking77", "nsmc", "reddit100", "cooking", "wordnet"])
+def test_the_cost_of_copies_and_the_estimate(race, name, tmp_path, monkeypatch):
+    """Timed where they are made, since they are less than the noise between two runs."""
+    arguments, spent = ["train", text_file(name, "train"), "-o", tmp_path / "model"], Counter()
 
-    def timed(*arguments):
-        started, model = time.perf_counter(), estimated(*arguments)
-        spent.append(time.perf_counter() - started)
-        return model
+    def timed(what, step, *given):
+        started, result = time.perf_counter(), step(*given)
+        spent[what] += time.perf_counter() - started
+        return result
 
-    monkeypatch.setattr(pipeline, "with_estimate", timed)
-    race.ours(lambda: main(["train", str(data), "-q", "-o", str(tmp_path / "model")]), rounds=1)
-    race.note("the held-out estimate (at most 5% of train)", f"{spent[-1] / race.seconds:.1%}")
+    race.ours(lambda: run(*arguments), rounds=1)
+    main([*map(str, arguments), "-q"])
+    for what, module, step in [
+        ("finding copies", corpus, "_copies_in"),
+        ("the held-out estimate", pipeline, "with_estimate"),
+    ]:
+        monkeypatch.setattr(module, step, partial(timed, what, getattr(module, step)))
+    main([*map(str, arguments), "-q"])
+    for what, seconds in spent.items():
+        race.note(f"{what} (at most 5% of train)", f"{seconds / race.seconds:.1%}")
+
+
+@pytest.mark.parametrize("name", ["sst2", "trec6", "banking77", "imdb"])
+def test_the_estimate_with_copies(race, name):
+    """Each text is there four times: also in capitals, with a blank, and with a word changed."""
+    text_file(name, "train")
+    X, y = (np.array(each, object) for each in texts(name))
+    new, drawn = np.split(np.random.default_rng(0).permutation(len(y))[:5000], [4000])
+    changed = [" ".join(["so", *text.split()[1:]]) for text in X[drawn]]
+    rows = [*X[drawn], *map(str.upper, X[drawn]), *X[drawn] + " ", *changed]
+    model = race.ours(lambda: fastlr.TextClassifier().fit(rows, y[drawn].tolist() * 4), 1, 0)
+    estimate, truth = model.held_out_["accuracy"], model.score(X[new], y[new].tolist())
+    race.note("copies", f"estimated {estimate:.1%}; new rows get {truth:.1%}")
+    assert estimate <= truth + 0.03
 
 
 def test_an_audit_finds_flipped_labels(race):
