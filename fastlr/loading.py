@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import itertools
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,18 +24,20 @@ from fastlr.data.dataset import (
     reading_threads,
 )
 from fastlr.data.vocabulary import Census, Counts
-from fastlr.errors import InputError
+from fastlr.errors import InputError, warn_of
 from fastlr.featurisers.featuriser import Featuriser, Matrix, Notes
 from fastlr.featurisers.namespaces import Namespaces
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
+from fastlr.parts.part import keys_of
 from fastlr.readers.formats import svmlight
+from fastlr.readers.mixing import MixedFiles
 from fastlr.readers.opening import Description, Files
 from fastlr.readers.paths import opened
 from fastlr.readers.request import Notes as ReaderNotes
 from fastlr.readers.request import Request
-from fastlr.readers.source import Source
+from fastlr.readers.source import RowWasCut, Source
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
@@ -50,6 +54,9 @@ Features = Callable[[], tuple[Batch, Notes]]  # any thread may run it
 
 _STREAMED_PART_BYTES, _STREAMED_AHEAD = 1 << 20, 128 << 20
 _LARGEST_HELD = 256 << 20  # fresh memory for more would take longer than a second reading
+_HELD_OF_A_STREAM, _SURELY_HELD = 64 << 20, 1 / 32  # files of this share of it need no mixing
+_LEAST_SCALE = 1.5
+_BASE_IN_DOUBT = "took indices to start at {}; if not, use --index-base 0"
 _SLOW_FORMATS = "json", "xlsx", "folder"
 
 
@@ -60,6 +67,9 @@ class Loaded:
     data: Dataset[Any]
     description: Description  # of the first
     census: Census | None = None  # of features that the reader has hashed
+    rest: Iterable[Any] = ()  # of a stream, whose start is `data`; see `Corpus`
+    scale: float = 1.0
+    again: Callable[[], "Loaded"] | None = None  # for when its pieces turn out to cut a row
 
     @property
     def layout(self) -> Layout:
@@ -102,6 +112,51 @@ def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds:
     return Loaded(replace(data, read=again), files.first)
 
 
+def _read_once(sources: Sequence[Source], request: Request, plan: Plan, known: int) -> Loaded:
+    """Hold the first rows of a stream that mixes the files. `known` rows came before them."""
+    memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
+    sizes, room = (
+        (plain_part_bytes(memory), reading_threads(memory, threads)),
+        min(held_bytes(memory), _HELD_OF_A_STREAM),
+    )
+    mixes = plan.options.shuffle and sum(source.size for source in sources) > room * _SURELY_HELD
+    files = (
+        MixedFiles(sources, request, *sizes, plan.options.random_state)
+        if mixes
+        else Files(sources, request, *sizes)
+    )
+
+    def again() -> Loaded:
+        request.notes.clear()
+        return _read_once(sources, replace(request, finds_rows=True), plan, known)
+
+    def keyed(rows: int) -> Iterator[Any]:
+        for part in files:
+            yield replace(part, keys=keys_of(np.arange(rows, rows := rows + len(part))))
+
+    def rest() -> Iterator[Any]:
+        files.show_progress()
+        yield from draining(following, remaining)
+        request.notes.warn()
+
+    held, size, remaining = [], 0, keyed(known)
+    try:
+        while size <= room and (part := next(remaining, None)) is not None:
+            held.append(part)
+            size += part.nbytes
+        following = list(itertools.islice(remaining, 1))
+    except RowWasCut:
+        if request.finds_rows:
+            raise
+        return again()
+    loaded = Loaded(in_memory(held, threads, memory), files.first)
+    if not following:
+        return loaded
+    is_piped = any(source.pipe for source in sources)
+    scale = math.inf if is_piped else max(files.size / (len(held) * sizes[0]), _LEAST_SCALE)
+    return replace(loaded, rest=rest(), scale=scale, again=None if request.finds_rows else again)
+
+
 def _check_unchanged(sources: Sequence[Source], stamps: Sequence[Any]) -> None:
     for source, stamp in zip(sources, stamps, strict=True):
         if source.stamp != stamp:
@@ -117,8 +172,19 @@ def load_files(
     for_folds: bool = False,
     passthrough: tuple[str, ...] = (),
     traced: bool = False,
+    earlier: Model | None = None,
 ) -> Iterator[Loaded]:
+    """`earlier` is a model that goes on to learn these rows."""
     request = Request(plan.layout, passthrough=passthrough, memory=plan.memory, traced=traced)
+    if earlier is not None:
+        remembered = _remembered(earlier, plan.layout)
+        weights = plan.layout.weight_column or remembered.weight_column
+        given = replace(plan.layout, weight_column=weights)
+        request = replace(request, given=given, remembered=remembered, updates=True)
+    if plan.options.is_online and client is not None:
+        raise InputError(
+            "solver 'online' runs on one machine; 'auto', 'newton' and 'gd' run on a cluster"
+        )
     with contextlib.ExitStack() as stack:
         if client is not None:
             from fastlr.data.cluster import connected
@@ -133,9 +199,15 @@ def load_files(
             )
             loaded = replace(loaded, data=loaded.data.store(numbered)) if for_folds else loaded
         else:
-            sources = stack.enter_context(opened(patterns, request))
+            once, known = plan.options.is_online and not for_folds, earlier and earlier.report.rows
+            sources = stack.enter_context(opened(patterns, request, streams=once, steady=True))
             with progress.stage("reading"):
-                loaded = _read(sources, request, plan, for_folds=for_folds)
+                if once:
+                    loaded = _read_once(sources, request, plan, known or 0)
+                else:
+                    loaded = _read(sources, request, plan, for_folds=for_folds)
+            if earlier is not None:
+                _check_content(earlier, sources[0], loaded.layout)
         request.notes.warn()
         yield loaded
 
@@ -172,23 +244,96 @@ class TrainingSet(NamedTuple):
     layout: Layout
 
 
+def _corpus(loaded: Loaded, *, lists: bool, is_all: bool) -> Corpus:
+    hint = svmlight.WEIGHTED_LABELS * (loaded.layout.format == "svmlight")
+    corpus = number_classes(loaded.data, lists=lists, hint=hint, is_all=is_all)
+    return replace(corpus, rest=loaded.rest, scale=loaded.scale)
+
+
+def _shifted(batch: Batch, base: int, n_features: int) -> Batch:
+    if base and svmlight.Extent.of(batch).has_zero:
+        raise InputError(
+            "a row has the index 0, but the earlier rows were taken to start at 1; train with "
+            "--index-base 0"
+        )
+    return svmlight.shifted(batch, base, max(batch.n_features - base, n_features))
+
+
 def training_set(loaded: Loaded, plan: Plan) -> TrainingSet:
     layout, description = loaded.layout, loaded.description
+    corpus = _corpus(loaded, lists=description.lists, is_all=loaded.scale == 1)
+    plan = replace(plan, is_from_files=True)
     if layout.format != "svmlight":
-        corpus = number_classes(loaded.data, lists=description.lists)
         return TrainingSet(corpus, _featuriser_of(loaded), plan, layout)
-    corpus = number_classes(loaded.data, lists=description.lists, hint=svmlight.WEIGHTED_LABELS)
     data, n_features, base = _from_svmlight(corpus.data, layout.index_base)
+    corpus = replace(
+        corpus,
+        data=data,
+        rest=(_shifted(x, base, n_features) for x in loaded.rest) if loaded.scale > 1 else (),
+    )
     # A first line of counts marks a set for extreme classification.
     plan = replace(plan, tree_if_slow=bool(description.counts))
-    layout = replace(layout, index_base=base)
-    return TrainingSet(replace(corpus, data=data), Matrix(n_features), plan, layout)
+    return TrainingSet(corpus, Matrix(n_features), plan, replace(layout, index_base=base))
+
+
+def _with_whole_rows(learn: Callable[[Loaded], Model], loaded: Loaded) -> Model:
+    try:
+        return learn(loaded)
+    except RowWasCut:
+        if loaded.again is None:
+            raise
+    return learn(loaded.again())
 
 
 def train(loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
-    corpus, featuriser, plan, layout = training_set(loaded, plan)
-    model = pipeline.train(corpus, featuriser, plan, callbacks)
-    return model.with_schema(layout=layout.with_kinds(model.featuriser.kinds))
+    def learn(loaded: Loaded) -> Model:
+        corpus, featuriser, own, layout = training_set(loaded, plan)
+        model = pipeline.train(corpus, featuriser, own, callbacks)
+        return model.with_schema(layout=layout.with_kinds(model.featuriser.kinds))
+
+    return _with_whole_rows(learn, loaded)
+
+
+def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
+    """Go on from an online model, with the rows that `load_files` has read for it."""
+
+    def learn(loaded: Loaded) -> Model:
+        corpus = _corpus(loaded, lists=model.decision.multilabel, is_all=False)
+        featuriser, width = model.featuriser, model.scorer.n_features
+        if isinstance(featuriser, Namespaces):
+            featuriser = replace(featuriser, first_lines=loaded.description.first_lines)
+        elif not featuriser.makes_features:
+            extent = svmlight.Extent.over(corpus.data.each(svmlight.Extent.of))
+            base, in_doubt = extent.index_base(loaded.layout.index_base, width)
+            warn_of({_BASE_IN_DOUBT: int(in_doubt)})
+            data = corpus.data.view(_shifted, base, extent.n_features(base))
+            corpus = replace(
+                corpus, data=data, rest=(_shifted(x, base, width) for x in corpus.rest)
+            )
+        return pipeline.update(
+            replace(model, featuriser=featuriser),
+            corpus,
+            replace(plan, is_from_files=True),
+            callbacks,
+        )
+
+    return _with_whole_rows(learn, loaded)
+
+
+def _remembered(model: Model, given: Layout) -> Layout:
+    """How the model's training files were read. One of data frames or of a matrix has no layout."""
+    remembered = (model.schema.layout or Layout()).with_kinds(model.featuriser.kinds)
+    is_matrix = not model.featuriser.makes_features and given.format is None
+    return replace(remembered, format="svmlight") if is_matrix else remembered
+
+
+def _check_content(model: Model, source: Source, found: Layout) -> None:
+    wanted = _remembered(model, Layout()).content
+    if found.content != wanted:
+        raise InputError(
+            f"{source.name} reads as {found.format}, but the model was trained on {wanted}; if "
+            "that is wrong, name the --format"
+        )
 
 
 def each_batch(
@@ -204,22 +349,13 @@ def each_batch(
 ) -> Iterator[Result]:
     """Turn the files' rows into the model's features, a few at a time, and yield what `work` makes
     of each batch. All threads do both, and the results come in order."""
-    featuriser, threads = model.featuriser, thread_count(n_jobs)
-    # A model of data frames or of a matrix has no layout.
-    remembered = (model.schema.layout or Layout()).with_kinds(featuriser.kinds)
-    wanted = (remembered if featuriser.makes_features else Layout("svmlight")).content
-    if not featuriser.makes_features and layout.format is None:
-        remembered = replace(remembered, format="svmlight")
+    threads, remembered = thread_count(n_jobs), _remembered(model, layout)
     request = Request(layout, remembered, labelled, passthrough, keeps_types=keeps_types)
     with opened(patterns, request, streams=not labelled) as sources:
         if any(source.pipe for source in sources):
             threads = 1  # more would read ahead, and hold an answer back until more lines come
         files = Files(sources, request, _STREAMED_PART_BYTES, threads, _STREAMED_AHEAD)
-        if (found := files.first.layout).content != wanted:
-            raise InputError(
-                f"{sources[0].name} reads as {found.format}, but the model was trained on "
-                f"{wanted}; if that is wrong, name the --format"
-            )
+        _check_content(model, sources[0], found := files.first.layout)
         request.notes.warn()
         needs_labels = labelled and not (found.is_text or model.decision.multilabel)
 
@@ -256,5 +392,5 @@ def _known_features(model: Model, files: Files, request: Request) -> Iterator[Fe
     for raw in files:
         if base is None:  # a model fitted on a matrix knows none, so the first part settles it
             base, in_doubt = svmlight.Extent.of(raw).index_base(None, n_features)
-            request.notes["took indices to start at {}; if not, use --index-base 0"] = int(in_doubt)
+            request.notes[_BASE_IN_DOUBT] = int(in_doubt)
         yield functools.partial(known, raw, base)

@@ -52,6 +52,20 @@ def train(**flags: Any) -> None:
 @cli.command()
 @options.model
 @options.data
+@option("-o", "--output", metavar="NEW", required=True, help="Where to save it. May be MODEL.")
+@options.reading
+@options.weight_column
+@options.memory
+def update(**flags: Any) -> None:
+    """Learn more rows into a model from `train --solver online`. They may bring new classes."""
+    from fastlr.cli.train import run_update
+
+    run_update(flags)
+
+
+@cli.command()
+@options.model
+@options.data
 @option("--top", metavar="K", type=click.IntRange(1), help="Give the K best labels.")
 @options.results
 @options.keep

@@ -28,6 +28,8 @@ min_probability = option(
 keep = option(
     "--keep", metavar="COLUMN", multiple=True, help="Copy it into the output. May repeat."
 )
+weight_column = option("--weight-column", metavar="COLUMN", help="What each row counts for.")
+memory = option("--memory", metavar="SIZE", help="Most data to hold at once, such as 512M.")
 results = option(
     "-o",
     "--output",
@@ -116,10 +118,14 @@ _training_options = _together(
         "C",
         metavar="NUMBER",
         callback=_number_or_auto,
-        help="A number, inf or auto. [default: auto, but 1 for svmlight]",
+        help="A number, inf or auto. [default: auto, but 1 for svmlight unless it is online]",
     ),
     option("--l1-ratio", type=float, help="0 is L2 and 1 is L1. [default: 0]"),
-    option("--solver", type=_choice([*SOLVERS, "perceptron"]), help="[default: auto]"),
+    option(
+        "--solver",
+        type=_choice([*SOLVERS, "perceptron"]),
+        help="online reads DATA once, and can be updated. [default: auto]",
+    ),
     option(
         "--multi-class",
         type=_choice(MULTI_CLASS),
@@ -182,7 +188,7 @@ training = _together(
         callback=_kinds,
         help=f"Use this column as {', '.join(KINDS[:-1])}, or ignore it. May repeat.",
     ),
-    option("--weight-column", metavar="COLUMN", help="What each row counts for."),
+    weight_column,
     option(
         "--target-precision",
         metavar="P",
@@ -191,7 +197,7 @@ training = _together(
     ),
     _training_options,
     _text_options,
-    option("--memory", metavar="SIZE", help="Most data to hold at once, such as 512M."),
+    memory,
     option("--checkpoint", metavar="DIR", help="Save each epoch here, and go on from it."),
     option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster."),
 )

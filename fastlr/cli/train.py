@@ -1,4 +1,4 @@
-"""`fastlr train`, and `cv` and `audit`, which take its flags."""
+"""`fastlr train` and `update`; and `cv` and `audit`, which take the flags of `train`."""
 
 import contextlib
 import functools
@@ -19,20 +19,26 @@ from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
+from fastlr.parts.labels import label_text
 from fastlr.parts.part import Part
 from fastlr.runtime.memory import reuse_freed, share_one_heap
+from fastlr.spec.options import Options
 from fastlr.spec.plan import Plan, make_plan, settings_of
 from fastlr.spec.recipe import Recipe
 from fastlr.training import audit, cross_validation
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import Scheme, groups_in
+from fastlr.training.online_state import check_goes_on
+
+_MOST_NAMED = 10
 
 
 def _outcome(model: Model) -> str:
     report = model.report
     gap, pruned = report.pruned_gap or report.gap, " after pruning" * bool(report.pruned_gap)
     proof = "" if math.isnan(gap) else f", within {gap:.1e} of the optimum{pruned}"
-    fit = f"C={report.C:g}, {report.epochs} epochs{proof}"
+    passes = "one pass" if "online" in report.solvers else f"{report.epochs} epochs"
+    fit = f"C={report.C:g}, {passes}{proof}"
     if tree := model.scorer.facts()["tree"]:
         trees = "a label tree" if tree["trees"] == 1 else f"{tree['trees']} label trees"
         nodes = 1 + sum(tree["levels"][:-1])
@@ -55,12 +61,14 @@ def _choices(model: Model) -> str:
 
 
 @contextlib.contextmanager
-def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Plan, Callbacks]]:
+def training(
+    flags: Flags, plan: Plan | None = None, **reading: Any
+) -> Iterator[tuple[loading.Loaded, Plan, Callbacks]]:
     """Read the files, for any command that takes the flags of `train`."""
     quiet, settings = flags["quiet"], given(flags)
-    plan = make_plan(settings)
+    plan, scheduler = plan or make_plan(settings), flags.get("scheduler")
     if flags.get("output") is not None:
-        check_output(flags["output"], [] if flags["scheduler"] else flags["data"])
+        check_output(flags["output"], [] if scheduler else flags["data"])
     reuse_freed()
     if plan.memory:
         share_one_heap()
@@ -68,29 +76,49 @@ def training(flags: Flags, **reading: Any) -> Iterator[tuple[loading.Loaded, Pla
         announce_compilation()
     with (
         progress_bar(quiet=quiet) as progress,
-        loading.load_files(flags["data"], plan, flags["scheduler"], **reading) as loaded,
+        loading.load_files(flags["data"], plan, scheduler, **reading) as loaded,
     ):
         if plan.recipe and not loaded.layout.is_text:
             flag, content = min(settings_of(Recipe, settings)), loaded.layout.content
             raise InputError(f"{flags['data'][0]} is {content}, so --{flag} does not apply")
         tell = (lambda _: None) if quiet else say
         tell(loaded.description.account)
-        yield loaded, plan, Callbacks(progress, flags["checkpoint"], tell)
+        yield loaded, plan, Callbacks(progress, flags.get("checkpoint"), tell)
+
+
+def _save(model: Model, flags: Flags, started: float, remark: str) -> None:
+    storage.save(model, flags["output"])
+    if not flags["quiet"]:
+        say(f"{_outcome(model)}; saved {flags['output']} in {time.perf_counter() - started:.1f} s")
+        if remark:
+            say(remark)
+        if held_out := estimate(model):
+            say(f"held out: {held_out}")
 
 
 def run_train(flags: Flags) -> None:
-    started, quiet = time.perf_counter(), flags["quiet"]
+    started = time.perf_counter()
     with training(flags) as (loaded, plan, callbacks):
         model = loading.train(loaded, plan, callbacks)
     if message := model.report.shortfall:
         warnings.warn(message, stacklevel=1)
-    storage.save(model, flags["output"])
-    if not quiet:
-        say(f"{_outcome(model)}; saved {flags['output']} in {time.perf_counter() - started:.1f} s")
-        if chosen := _choices(model):
-            say(f"chose {chosen}")
-        if held_out := estimate(model):
-            say(f"held out: {held_out}")
+    _save(model, flags, started, (chosen := _choices(model)) and f"chose {chosen}")
+
+
+def run_update(flags: Flags) -> None:
+    started, earlier = time.perf_counter(), storage.load(flags["model"])
+    check_goes_on(earlier)
+    options, promise = earlier.report.options or Options(), earlier.report.promise
+    settings = given(flags) | options.settings() | {"n_jobs": flags["n_jobs"], "solver": "online"}
+    plan = make_plan(settings | {"target_precision": promise and promise.target})
+    with training(flags, plan, earlier=earlier) as (loaded, _, callbacks):
+        model = loading.update(earlier, loaded, plan, callbacks)
+    known = set(map(label_text, earlier.labels))
+    new = [repr(x) for x in map(label_text, model.labels) if x not in known]
+    more = f" and {len(new) - _MOST_NAMED:,} more" * (len(new) > _MOST_NAMED)
+    remark = f"learnt {(model.report.rows or 0) - (earlier.report.rows or 0):,} more rows"
+    remark += f", with the new classes {', '.join(new[:_MOST_NAMED])}{more}" * bool(new)
+    _save(model, flags, started, remark)
 
 
 def _scheme(flags: Flags) -> tuple[Scheme, tuple[str, ...]]:
@@ -119,7 +147,7 @@ def run_audit(flags: Flags) -> None:
     kept, path = tuple(dict.fromkeys(flags["keep"])), flags["output"]
     audit.check_audit(flags["top"], make_plan(given(flags)))
     columns = tuple(dict.fromkeys(columns + kept))
-    reading = {"for_folds": True, "passthrough": columns, "traced": True}
+    reading: dict[str, Any] = {"for_folds": True, "passthrough": columns, "traced": True}
     with training(flags, **reading) as (loaded, plan, callbacks):
         corpus, featuriser, plan, _ = loading.training_set(loaded, plan)
         suspects = audit.find_suspects(corpus, featuriser, scheme, flags["top"], plan, callbacks)

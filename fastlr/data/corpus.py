@@ -2,8 +2,8 @@
 
 import collections
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.survey import is_drawn, sample_share
 from fastlr.errors import DataWarning, InputError
-from fastlr.parts.labels import composed, label_text
+from fastlr.parts.labels import Matcher, composed, label_text
 from fastlr.parts.part import P
 from fastlr.spec import limits
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # it imports Numba, which describing a model must not
 
 Keyed = Callable[[Any], Any]  # from a part to the same with keys
 
+_SCALE_OF_A_PIPE = 8
 _FEWEST_IDS = 50
 _LABELS_A_ROW = 4  # allowed for in multilabel data, before its labels look like ids
 _MOST_NAMED = 5
@@ -33,6 +34,9 @@ class Corpus:
     data: Dataset[Any]  # `Records`, or a `Batch` of features; label ids point into `classes`
     classes: np.ndarray
     multilabel: bool
+    # Of a stream, `data` is the start. These parts follow, with their labels as they were read.
+    rest: Iterable[Any] = field(default=(), kw_only=True)
+    scale: float = field(default=1.0, kw_only=True)  # about how many rows in all for each in `data`
 
     @property
     def binary(self) -> bool:
@@ -50,6 +54,17 @@ class Corpus:
     @property
     def sample_share(self) -> float:
         return sample_share(*self.size)
+
+    @property
+    def likely_scale(self) -> float:
+        """`scale`, with a guess for a pipe, where that is infinite."""
+        return _SCALE_OF_A_PIPE if self.scale == np.inf else self.scale
+
+    def with_classes(self, names: Sequence[Any]) -> "Corpus":
+        """With these classes too, though no row may have them."""
+        classes, known, _ = with_more_classes(self.classes, names)
+        data = self.data.view(_numbered, dict(enumerate(known)), len(classes), self.multilabel)
+        return Corpus(data, classes, self.multilabel)
 
     @cached_property
     def _drawn(self) -> Any:
@@ -163,11 +178,14 @@ def _numbered(part: P, places: dict[Any, int], classes: int, multilabel: bool) -
     return replace(part, labels=replace(labels, counts=labels.per_row if multilabel else None))
 
 
-def number_classes(data: Dataset[Any], *, lists: bool, hint: str = "") -> Corpus:
+def number_classes(
+    data: Dataset[Any], *, lists: bool, hint: str = "", is_all: bool = True
+) -> Corpus:
     """Number the classes in sorted order, and warn of labels that look wrong.
 
     The corpus is multilabel if the labels came as `lists`, or any row has several. `hint` is added
-    to the error for rows that all lack a label.
+    to the error for rows that all lack a label. Unless this `is_all` of the rows, a class may have
+    more elsewhere.
     """
     names, rows, unlabelled, has_several = data.label_counts()
     multilabel = lists or has_several
@@ -189,6 +207,29 @@ def number_classes(data: Dataset[Any], *, lists: bool, hint: str = "") -> Corpus
         classes = np.array(classes.tolist())
     if not multilabel:
         _warn_of_scores(classes.tolist())
-        _warn_of_strays(names)
+        _warn_of_strays(names if is_all else collections.Counter())
     places = dict(zip(names, numbers.tolist(), strict=True))
     return Corpus(data.view(_numbered, places, len(classes), multilabel), classes, multilabel)
+
+
+def with_more_classes(
+    classes: np.ndarray, names: Sequence[Any]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sorted classes and any new `names`; the numbers of the former, and of each name."""
+    listed = classes.tolist()
+    exact, are_texts = {name: k for k, name in enumerate(listed)}, isinstance(listed[0], str)
+    places = np.array([exact.get(name, -1) for name in names], int)
+    if (places >= 0).all():
+        return classes, np.arange(len(classes)), places
+    matcher = Matcher(listed)
+    for k in np.flatnonzero(places < 0).tolist():  # another format may give it another type
+        is_alike = isinstance(names[k], str) and are_texts
+        places[k] = exact.get(composed(names[k]), -1) if is_alike else matcher.place(names[k])
+    listed += [name for name, place in zip(names, places, strict=True) if place < 0]
+    has_text = any(isinstance(name, str) for name in listed)
+    listed = list(map(label_text, listed)) if has_text else listed
+    merged, numbers = sort_classes(np.array(listed, object if classes.dtype.hasobject else None))
+    if has_text and len(merged) > len(classes):
+        _warn_of_lookalikes(merged.tolist())
+    places[places < 0] = np.arange(len(classes), len(listed))
+    return merged, numbers[: len(classes)].astype(int), numbers[places].astype(int)

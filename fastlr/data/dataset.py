@@ -432,7 +432,7 @@ def in_memory(parts: Sequence[P], threads: int, memory: int | None = None) -> Da
     return InMemory(memory or default_memory(), threads, False, parts)
 
 
-def draining(held: list[P], remaining: Iterator[P]) -> Iterator[P]:
+def draining(held: list[Result], remaining: Iterator[Result]) -> Iterator[Result]:
     """The `held` parts and then the rest. Each leaves the list as it goes, which frees it."""
     while held:
         yield held.pop(0)

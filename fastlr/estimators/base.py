@@ -20,6 +20,7 @@ from fastlr.spec.checks import is_count, require
 from fastlr.spec.plan import Plan, make_plan
 from fastlr.spec.report import EpochRecord
 from fastlr.training.callbacks import Callbacks, Epoch
+from fastlr.training.incremental import Incremental
 
 
 def print_progress(stage: str, epoch: Epoch) -> None:
@@ -29,6 +30,8 @@ def print_progress(stage: str, epoch: Epoch) -> None:
 
 class Classifier(ClassifierMixin, PicklesPlainly):
     _model: Model
+    # Between calls of an online `partial_fit`. `_model` then has all but the features.
+    _online: Incremental | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
@@ -62,15 +65,37 @@ class Classifier(ClassifierMixin, PicklesPlainly):
 
     def _adopt(self, model: Model) -> Self:
         self._model = model
+        for name in "_online", "_early":  # the second is what a pickle keeps of the first
+            self.__dict__.pop(name, None)
         return self
+
+    def _learn_online(
+        self, corpus: Corpus, featuriser: Featuriser, plan: Plan, **schema: Any
+    ) -> Self:
+        arguments, online = (corpus, featuriser, plan, self._callbacks()), self._online
+        if online is None and hasattr(self, "_model"):
+            online = Incremental.of(self._model, plan, vars(self).get("_early"))
+        online = Incremental.started(*arguments) if online is None else online.after(*arguments)
+        self._model = online.like = online.like.with_schema(**schema)
+        self._online = online
+        self.__dict__.pop("_early", None)
+        return self
+
+    @property
+    def _whole(self) -> Model:
+        """The fitted model with all its features."""
+        return self._fitted if self._online is None else self._online.named
+
+    def _model_for(self, rows: Any) -> Model:
+        return self._fitted if self._online is None else self._online.model_for(rows)
 
     def _finish_fit(self, model: Model) -> Self:
         if message := model.report.shortfall:
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self._adopt(model)
 
-    def _rows(self, X: Any) -> tuple[Batch, int]:
-        """X as the fitted model's features, and the number of threads to use."""
+    def _scoring(self, X: Any) -> tuple[Model, Batch, int]:
+        """The fitted model, X as its features, and the number of threads to use."""
         raise NotImplementedError
 
     @property
@@ -100,16 +125,16 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         model = self._fitted
         if model.report.held_out is None:
             raise AttributeError(
-                "no rows were held out, so there is no held_out_; C='auto' holds some out, "
-                "and fastlr.cross_validate measures any model"
+                "no rows were held out, so there is no held_out_; fit with C='auto' holds some "
+                "out, and fastlr.cross_validate measures any model"
             )
         return copy.deepcopy(model.report.held_out).named(model.labels)
 
     def predict(self, X: Any, min_probability: float | None = None) -> Any:
         """Labels or, for multilabel, each row's labels in the form that y had. A label that is
         less likely than `min_probability`, or the model's own threshold, is None or left out."""
-        model = self._fitted.with_min_probability(min_probability)
-        batch, threads = self._rows(X)
+        model, batch, threads = self._scoring(X)
+        model = model.with_min_probability(min_probability)
         if not model.decision.multilabel:
             if (least := model.decision.min_probability) is None:
                 return model.classes[model.best(batch, threads)]
@@ -127,36 +152,35 @@ class Classifier(ClassifierMixin, PicklesPlainly):
     def decision_function(self, X: Any) -> np.ndarray:
         """One score a row for two classes, and otherwise one for each class. That is w·x + b, or
         for a tree the logarithm of a probability."""
-        model = self._fitted
-        scores = model.scorer.scores(*self._rows(X))
+        model, batch, threads = self._scoring(X)
+        scores = model.scorer.scores(batch, threads)
         if scores.shape[1] == 2 and not model.decision.multilabel:
             return scores[:, 1] - scores[:, 0]
         return scores[:, 0] if model.decision.binary else scores
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `fastlr.load` and the command read."""
-        storage.save(self._fitted, path)
+        storage.save(self._whole, path)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a folder that predicts with NumPy alone or, if `path` ends in .onnx, that file."""
         from fastlr.export import export
 
-        export(self._fitted, path)
+        export(self._whole, path)
 
 
 class Probabilistic(Classifier):
     def predict_proba(self, X: Any) -> np.ndarray:
         """A column for each of `classes_`. Rows add up to 1 unless the model is multilabel."""
-        return self._fitted.probabilities(*self._rows(X))
+        return Model.probabilities(*self._scoring(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        return self._fitted.probabilities(*self._rows(X), log=True)
+        return Model.probabilities(*self._scoring(X), log=True)
 
     def predict_top_k(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's k best labels and their probabilities, with no rows × classes matrix."""
-        model = self._fitted
         require(is_count(k), "k", k, "a positive integer")
-        batch, threads = self._rows(X)
+        model, batch, threads = self._scoring(X)
         _, ids, probabilities, _ = model.answers(batch, k, threads, probabilities=True)
         assert probabilities is not None
         shape = len(batch), min(k, len(model.classes))

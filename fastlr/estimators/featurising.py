@@ -22,6 +22,7 @@ from fastlr.parts.labels import Labels, Matcher
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.checks import is_count, require
+from fastlr.spec.plan import make_plan
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
 from fastlr.training.pipeline import train
@@ -70,11 +71,15 @@ class Featurising(Probabilistic):
     def _training_rows(self, X: Any) -> tuple[Records, Featuriser]:
         raise NotImplementedError
 
+    def _batch_rows(self, X: Any) -> tuple[Records, Featuriser]:
+        """`_training_rows` for `partial_fit`, whose batches must all have one form."""
+        return self._training_rows(X)
+
     def _labelled(
-        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
+        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False, is_batch: bool = False
     ) -> tuple[Corpus, Featuriser, bool]:
         """As `_corpus`, and whether y is a 0/1 matrix."""
-        records, featuriser = self._training_rows(X)
+        records, featuriser = self._batch_rows(X) if is_batch else self._training_rows(X)
         if not len(records):
             raise InputError("there are no rows to train on")
         (labels, classes, multilabel), is_matrix = text_target(y, len(records))
@@ -98,9 +103,28 @@ class Featurising(Probabilistic):
         model = train(corpus, featuriser, plan, self._callbacks())
         return self._finish_fit(model.with_schema(indicator_labels=is_matrix or None))
 
-    def _rows(self, X: Any) -> tuple[Batch, int]:
-        threads = self._threads()
-        return featurise(self._fitted.featuriser, self._records(X), threads), threads
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn these rows too, with the online solver. A batch may be one row, lack classes or
+        bring new ones. `classes` names some that are still to come."""
+        given = self._given()
+        if given.get("solver", "auto") not in ("auto", "online") or given.get("perceptron"):
+            raise InputError(
+                "partial_fit needs a LogisticRegression with solver 'auto' or 'online'"
+            )
+        plan = make_plan(given | {"solver": "online"}).with_text_defaults()
+        corpus, featuriser, is_matrix = self._labelled(X, y, sample_weight, is_batch=True)
+        if is_matrix and hasattr(self, "_model") and len(corpus.classes) != len(self.classes_):
+            raise InputError(
+                f"y has {len(corpus.classes)} columns, but the model {len(self.classes_)} labels"
+            )
+        if classes is not None and not is_matrix:
+            corpus = corpus.with_classes(as_list(classes, "label"))
+        return self._learn_online(corpus, featuriser, plan, indicator_labels=is_matrix or None)
+
+    def _scoring(self, X: Any) -> tuple[Model, Batch, int]:
+        self._fitted  # noqa: B018  # says so first if it is not fitted
+        threads, model = self._threads(), self._model_for(records := self._records(X))
+        return model, featurise(model.featuriser, records, threads), threads
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
         labels = model.classes[ids].tolist()
@@ -119,7 +143,7 @@ class Featurising(Probabilistic):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. A multilabel row counts only if its whole set of labels is right. The label 1
         matches the class "1" of a model from a file."""
-        model, (batch, threads) = self._fitted, self._rows(X)
+        model, batch, threads = self._scoring(X)
         weights = as_sample_weight(sample_weight, len(batch))
         if not model.decision.multilabel:
             truth, place = as_list(y, "label"), Matcher(model.classes.tolist()).place
@@ -140,4 +164,4 @@ class Featurising(Probabilistic):
     def top_features(self, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
         """For each class, the (feature, weight) pairs that speak most for it, strongest first."""
         require(is_count(n), "n", n, "a positive integer")
-        return explain.top_features(self._fitted, n)
+        return explain.top_features(self._whole, n)

@@ -1,7 +1,7 @@
 """`LogisticRegression` and `Perceptron`: classifiers of matrices."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
@@ -26,7 +26,7 @@ from fastlr.spec.options import Options
 from fastlr.spec.plan import PERCEPTRON, make_plan
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
-from fastlr.training.examples import Examples
+from fastlr.training.examples import Examples, class_factors
 from fastlr.training.learners import partial_fit
 from fastlr.training.learners.learner import check_flat_limit
 from fastlr.training.learners.partial_fit import Stream
@@ -130,8 +130,8 @@ class Linear(Classifier):
         elif matrix.shape[1] != self.n_features_in_:
             validate_data(self, matrix, reset=False, skip_check_array=True)  # for its wording
 
-    def _rows(self, X: Any) -> tuple[Any, int]:
-        matrix, scorer, threads = as_matrix(X), self._model.scorer, thread_count(self.n_jobs)
+    def _scoring(self, X: Any) -> tuple[Model, Any, int]:
+        scorer, matrix, threads = self._fitted.scorer, as_matrix(X), thread_count(self.n_jobs)
         is_dense = (
             not sp.issparse(matrix) and matrix.size >= _FEWEST_FOR_BLAS and scorer.takes_dense
         )
@@ -141,7 +141,7 @@ class Linear(Classifier):
             raise InputError(
                 f"X has {matrix.shape[1]} features, but the model has {scorer.n_features}"
             )
-        return rows, threads
+        return self._model_for(rows), rows, threads
 
     def _labelled(self, batch: Batch, target: Target, sample_weight: Any) -> tuple[Corpus, Matrix]:
         batch = batch.with_targets(target.labels, as_sample_weight(sample_weight, len(batch)))
@@ -156,12 +156,16 @@ class Linear(Classifier):
         batch = numbered(batch) if for_folds else batch
         return self._labelled(batch, as_target(y, len(batch)), sample_weight)
 
-    def _described(self, model: Model, y: Any) -> Model:
+    def _schema(self, y: Any) -> dict[str, Any]:
         names = getattr(self, "feature_names_in_", None)
-        return model.with_schema(
-            feature_names=None if names is None else names.tolist(),
-            sparse_labels=bool(sp.issparse(y)),
-        ).with_report(warm_start=bool(getattr(self, "warm_start", False)))
+        return {
+            "feature_names": None if names is None else names.tolist(),
+            "sparse_labels": bool(sp.issparse(y)),
+        }
+
+    def _described(self, model: Model, y: Any) -> Model:
+        warm_start = bool(getattr(self, "warm_start", False))
+        return model.with_schema(**self._schema(y)).with_report(warm_start=warm_start)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on X, which is sparse, dense or a DataFrame. y is labels, or a 0/1 matrix."""
@@ -169,7 +173,11 @@ class Linear(Classifier):
         warm = getattr(self, "warm_start", False)
         if warm and plan.options.is_tree:
             raise _no_going_on("warm_start")
-        earlier = getattr(self, "_model", None) if warm else None
+        if warm and plan.options.is_online:
+            raise InputError(
+                "solver 'online' has no warm_start; partial_fit goes on from its model"
+            )
+        earlier = self._whole if warm and hasattr(self, "_model") else None
         batch = self._batch(X, reset=earlier is None)
         corpus, matrix = self._labelled(batch, as_target(y, len(batch)), sample_weight)
         if earlier is not None and not (
@@ -182,13 +190,25 @@ class Linear(Classifier):
         model = train(corpus, matrix, plan, self._callbacks(), earlier)
         return self._finish_fit(self._described(model, y))
 
-    @available_if(lambda self: getattr(self, "solver", "sgd") in ("auto", "sgd"))
+    def _goes_online(self, options: Options) -> bool:
+        """Whether `partial_fit` takes the online step. Otherwise it is SGD's."""
+        if hasattr(self, "_model") and not (self._online or self._model.state):
+            return False
+        is_tuned = (options.learning_rate, options.schedule) != (
+            Options.learning_rate,
+            Options.schedule,
+        )
+        is_sgd = getattr(self, "solver", "sgd") == "sgd" or is_tuned or options.average
+        return options.is_online or not (is_sgd or options.beyond_online)
+
+    @available_if(lambda self: getattr(self, "solver", "sgd") in ("auto", "sgd", "online"))
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One epoch of SGD on these rows. A batch may lack classes, or bring new ones."""
+        """Take a step for each of these rows. A batch may lack classes, or bring new ones."""
         if getattr(self, "multi_class", None) == "tree":
             raise _no_going_on("partial_fit")
-        options = make_plan({**self._given(), "solver": "sgd"}).options
-        model = getattr(self, "_model", None)
+        given = self._given()
+        plan = make_plan(given if given.get("solver") == "online" else given | {"solver": "sgd"})
+        model, is_online = getattr(self, "_model", None), self._goes_online(plan.options)
         if model is not None and not isinstance(model.scorer, Flat):
             raise _no_going_on("partial_fit")
         batch = self._batch(X, reset=model is None)
@@ -199,9 +219,15 @@ class Linear(Classifier):
         if len(target.classes) < 2:
             raise InputError("the first batch has only one class: pass all of them as classes=")
         check_flat_limit(len(target.classes))
+        corpus, matrix = self._labelled(batch, target, sample_weight)
+        if is_online:
+            if isinstance(plan.options.class_weight, Mapping):
+                class_factors(plan.options.class_weight, corpus.classes, np.zeros(0))  # checks it
+            plan = replace(plan, options=replace(plan.options, solver="online"))
+            return self._learn_online(corpus, matrix, plan, **self._schema(y))
+        options, model = replace(plan.options, solver="sgd"), model and self._whole
         if options.C == "auto" and model is not None:
             options = replace(options, C=self.C_)
-        corpus, matrix = self._labelled(batch, target, sample_weight)
         examples = Examples.of(corpus, corpus.data, matrix)
         model, stream = partial_fit.advance(model, self._stream, examples, options)
         self._adopt(self._described(model, y))._stream = stream
@@ -210,7 +236,7 @@ class Linear(Classifier):
     @property
     def coef_(self) -> Any:
         """The weights as (classes, features), or one row for two classes. Sparse if pruned."""
-        return self._fitted.flat.coef()
+        return self._whole.flat.coef()
 
     @coef_.setter
     def coef_(self, coef: Any) -> None:
@@ -229,19 +255,17 @@ class Linear(Classifier):
         if scorer.outputs != model.flat.outputs:
             raise InputError(f"coef_ must have {model.flat.outputs} rows")
         outdated = {"gap": np.nan, "pruned_gap": None, "held_out": None, "promise": None}
-        model = replace(model, scorer=scorer, featuriser=Matrix(scorer.n_features))
+        model = replace(model, scorer=scorer, featuriser=Matrix(scorer.n_features), state={})
         self._adopt(model.with_report(**outdated))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. A model that abstains is judged by each row's best label."""
         from sklearn.metrics import accuracy_score  # slow to import
 
-        model = self._fitted
-        found = (
-            self.predict(X)
-            if model.decision.multilabel
-            else model.classes[model.best(*self._rows(X))]
-        )
+        if self._fitted.decision.multilabel:
+            found = self.predict(X)
+        else:
+            found = self.classes_[Model.best(*self._scoring(X))]
         return float(accuracy_score(y, found, sample_weight=sample_weight))
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:

@@ -8,9 +8,11 @@ import numpy as np
 from fastlr.errors import InputError
 from fastlr.estimators.featurising import Featurising
 from fastlr.estimators.linear import Linear
+from fastlr.featurisers.featuriser import Featuriser
 from fastlr.featurisers.union import Union
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
+from fastlr.parts.columns import are_vectors
 from fastlr.parts.records import (
     Records,
     as_table,
@@ -20,6 +22,7 @@ from fastlr.parts.records import (
     table_records,
 )
 from fastlr.spec.checks import require
+from fastlr.spec.layout import TEXT, VECTOR
 from fastlr.spec.plan import make_plan
 
 
@@ -57,14 +60,28 @@ class TableClassifier(Featurising):
         )
         return {**super()._given(), "columns": columns, "all_columns": True}
 
-    def _training_rows(self, X: Any) -> tuple[Records, Union]:
-        names = column_names(X := as_table(X))
+    def _kinds(self, names: list[str]) -> dict[str, str | None]:
         kinds: dict[str, str | None] = dict.fromkeys(names)
         for name, kind in make_plan({"columns": self.columns}).layout.columns or ():
             if (place := place_of(name, names)) is None:
                 raise InputError(f"there is no column {name!r}; the table has {names!r:.500}")
             kinds[names[place]] = kind
+        return kinds
+
+    def _training_rows(self, X: Any) -> tuple[Records, Union]:
+        kinds = self._kinds(column_names(X := as_table(X)))
         return table_records(X, kinds), Union(tuple(kinds.items()))
+
+    def _batch_rows(self, X: Any) -> tuple[Records, Featuriser]:
+        """While kinds are still being chosen, a batch has all columns that the first had."""
+        if not hasattr(self, "_model"):
+            return self._training_rows(X)
+        early = self._online.early if self._online else vars(self).get("_early")
+        if early is None:
+            return self._records(X), self._model.featuriser
+        first = early.parts[0].columns.arrays
+        forms = {name: VECTOR if are_vectors(array) else TEXT for name, array in first.items()}
+        return table_records(X, forms), Union(tuple(self._kinds(list(self.columns_)).items()))
 
     def _records(self, X: Any) -> Records:
         return table_records(X, self.columns_)
@@ -88,4 +105,4 @@ class TableClassifier(Featurising):
         is_one = hasattr(row, "items") and not hasattr(row, "columns")
         if len(records := (row_records if is_one else table_records)(row, self.columns_)) != 1:
             raise InputError(f"explain takes one row, not {len(records):,}")
-        return explain.explain(self._fitted, records, label)
+        return explain.explain(self._model_for(records), records, label)

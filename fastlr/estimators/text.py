@@ -51,15 +51,15 @@ class TextClassifier(Featurising, TakesTexts):
     @property
     def vectorizer_(self) -> TextVectorizer:
         """The fitted vectoriser, whose parameters show what was chosen."""
-        learnt = self._fitted.featuriser
+        learnt = self._whole.featuriser
         if not (recipe := learnt.facts()["vectorizer"]):
             raise AttributeError(
                 "this model takes its features as they are, and has no vectorizer_"
             )
         vectorizer = TextVectorizer(**recipe)
-        vectorizer._featuriser, vectorizer._names = learnt, self._fitted.names
+        vectorizer._featuriser, vectorizer._names = learnt, self._whole.names
         return vectorizer
 
     def explain(self, text: str, label: Any = None) -> Explanation:
         """The contributions that add up to the text's score for its best label, or for `label`."""
-        return explain.explain(self._fitted, as_records([text]), label)
+        return explain.explain(self._model_for(row := as_records([text])), row, label)

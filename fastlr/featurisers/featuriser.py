@@ -31,6 +31,8 @@ Say = Callable[[str], None]
 Loss = Callable[[Batch], float]  # the held-out loss of a model of these labelled rows
 Exported = tuple[dict[str, Any], Arrays]  # the facts and arrays that `export.standalone` reads
 
+UNNAMED = "(a rare value)"
+
 _SPELLED_IN_FULL = 4 << 20  # bytes of rows; where they share a bucket, the commonest then wins
 
 
@@ -96,7 +98,7 @@ class Featuriser(ABC):
         fitted, kept = self.with_vocabulary(counts.census)
         return Counted(fitted, *counts.over(kept))
 
-    def fit_transform(self, sample: Records, threads: int) -> tuple[Any, Batch]:
+    def fit_transform(self, sample: Any, threads: int) -> tuple[Any, Batch]:
         """Learn from some rows, without their labels, and turn them into features."""
         fitted, counts, _ = self.fit_count(
             in_memory(sample.runs(), threads, sys.maxsize), Counter()
@@ -115,6 +117,22 @@ class Featuriser(ABC):
     def fit_factors(self, frequencies: Frequencies) -> Self:
         """Learn what `weigh` multiplies by. Returns `self` if that changes nothing."""
         return self
+
+    # Learning from a stream, whose vocabulary grows
+
+    def without_vocabulary(self) -> Self:
+        """The same settings, as they were before `with_vocabulary`."""
+        return self
+
+    @property
+    def uses_frequencies(self) -> bool:
+        """Whether a feature's value depends on how many rows have it."""
+        return False
+
+    def weigh_by(self, counts: Rows, frequencies: np.ndarray, rows: int, threads: int) -> Rows:
+        """`weigh`, with no vocabulary: so many of the `rows` have the feature of each entry. One
+        that would be dropped gets 0. It may overwrite `frequencies`."""
+        return self.weigh(counts, threads)
 
     # Making features
 

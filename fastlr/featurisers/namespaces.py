@@ -68,6 +68,9 @@ class Namespaces(Featuriser):
         vocabulary = Subset(census.ids, HASHED_FEATURES)
         return replace(self, vocabulary=vocabulary, census=None), vocabulary
 
+    def without_vocabulary(self) -> Self:
+        return replace(self, vocabulary=None)
+
     def _counts(self, data: Dataset[Batch], notes: Notes) -> Counts:
         """The reader has hashed the rows, and counted them too unless some are left out."""
         if self.census is not None and self.census.rows == data.size()[0]:
@@ -87,6 +90,8 @@ class Namespaces(Featuriser):
         return self._names_in(b"".join(data.each(_lines)), features)
 
     def training_names(self, corpus: Corpus, features: np.ndarray, rows: np.ndarray) -> list[str]:
+        if not self.first_lines:  # the library's rows are the lines themselves
+            return super().training_names(corpus, features, rows)
         return self._names_in(self.first_lines, features)
 
     def stored(self) -> archive.Arrays:

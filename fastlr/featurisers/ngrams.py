@@ -17,8 +17,8 @@ from fastlr.data.dataset import Dataset
 from fastlr.data.survey import TextSizes, keys_of_texts, power_of_two_share
 from fastlr.data.vocabulary import Census, Frequencies, Subset
 from fastlr.errors import DataWarning
-from fastlr.featurisers.featuriser import Exported, Loss, Notes, Say
-from fastlr.featurisers.tabular import UNNAMED, ColumnFeaturiser, Field
+from fastlr.featurisers.featuriser import UNNAMED, Exported, Loss, Notes, Say
+from fastlr.featurisers.tabular import ColumnFeaturiser, Field
 from fastlr.parts.columns import Strings
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.runtime import archive
@@ -66,7 +66,8 @@ def with_paying_characters(
     """Where the cost of character n-grams is felt, the two shortest sizes must earn theirs. The
     featuriser is of one text or of a table."""
     blocks = 1 if plan.options.is_tree else -(-corpus.outputs // _CLASSES_A_BLOCK)
-    if plan.recipe or featuriser.nonzeros(corpus, plan) < max(_FEW_NONZEROS, _FELT_WORK / blocks):
+    nonzeros = featuriser.nonzeros(corpus, plan) * corpus.likely_scale
+    if plan.recipe or nonzeros < max(_FEW_NONZEROS, _FELT_WORK / blocks):
         return featuriser
     both = words, short = featuriser.with_characters(0), featuriser.with_characters(2)
     nonzeros = short.nonzeros(corpus, plan) * min(blocks, _MOST_TRIED_BLOCKS)
@@ -77,7 +78,7 @@ def with_paying_characters(
         lower, higher = loss(rich), loss(plain)  # the first settles how many folds there are
         gain = 1 - lower / higher if 0 < higher < np.inf else 0.0
         more = (rich.nonzeros - plain.nonzeros) / len(sample)
-        needed = _GAIN_A_NONZERO * more * (1 - math.log2(share))
+        needed = _GAIN_A_NONZERO * more * (1 - math.log2(share / corpus.likely_scale))
     say(
         f"{'taking' if gain > needed else 'leaving out'} character {what}: on {len(sample):,} rows "
         f"they lower the loss by {max(gain, 0):.0%}, and their cost asks for {min(needed, 1):.0%}; "
@@ -172,6 +173,17 @@ class Ngrams(ColumnFeaturiser):
         idf = _idf(census.frequencies[is_kept], census.rows) if has_idf else None
         return replace(self, vocabulary=vocabulary, factors=idf), vocabulary
 
+    def without_vocabulary(self) -> Self:
+        return replace(self, vocabulary=None, factors=None)
+
+    def with_most_buckets(self, most: int) -> Self:
+        is_within = self.recipe.grams.buckets <= most
+        return self if is_within else replace(self, recipe=replace(self.recipe, n_features=most))
+
+    @property
+    def uses_frequencies(self) -> bool:
+        return self.recipe.learns
+
     def keyed(self, part: Records) -> Records:
         return replace(part, keys=keys_of_texts(self._texts(part)))
 
@@ -254,16 +266,25 @@ class Ngrams(ColumnFeaturiser):
     def weighs(self) -> bool:
         return self.recipe.weighting != "count" or self.recipe.norm is not None
 
-    def weigh(self, counts: Rows, threads: int = 1) -> Rows:
+    def _weighed(self, counts: Rows, out: np.ndarray, threads: int, *, gathers: bool) -> Rows:
         from fastlr.kernels import csr
 
+        frequency, chunks = csr.FREQUENCIES[self.recipe.weighting], counts.chunks(threads)
+        factors = self._factors, int(gathers), self.norm_ends
+        arguments = counts.as_input(), chunks, frequency, *factors, out
+        csr.weigh.run(range(len(chunks) - 1), *arguments, threads=threads, work=len(out))
+        return counts._replace(values=out)
+
+    def weigh(self, counts: Rows, threads: int = 1) -> Rows:
         if not self.weighs:
             return counts
-        frequency, chunks = csr.FREQUENCIES[self.recipe.weighting], counts.chunks(threads)
-        values = np.empty_like(counts.values)
-        arguments = counts.as_input(), chunks, frequency, self._factors, self.norm_ends, values
-        csr.weigh.run(range(len(chunks) - 1), *arguments, threads=threads, work=len(values))
-        return Rows(counts.indptr, counts.indices, values)
+        return self._weighed(counts, np.empty_like(counts.values), threads, gathers=True)
+
+    def weigh_by(self, counts: Rows, frequencies: np.ndarray, rows: int, threads: int) -> Rows:
+        from fastlr.kernels import csr
+
+        csr.to_factors(frequencies, rows * self.recipe.has_factors, int(self.recipe.min_df))
+        return self._weighed(counts, frequencies, threads, gathers=False)
 
     def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
         """Read the texts again to find the n-gram in each bucket. Character n-grams go in brackets,
@@ -279,10 +300,10 @@ class Ngrams(ColumnFeaturiser):
             better = better[spelled[better] != ""]
             names[better], votes[better] = spelled[better], lead[better]
         pairs = zip(names.tolist(), buckets.tolist(), strict=True)
-        words = [name if bucket < recipe.grams.word_end else f"[{name}]" for name, bucket in pairs]
-        if self.field == _ONLY_TEXT:
-            return words
-        return [f'{self.field.name}: "{word}"' if word else UNNAMED for word in words]
+        words = [x if bucket < recipe.grams.word_end else x and f"[{x}]" for x, bucket in pairs]
+        if self.field != _ONLY_TEXT:
+            words = [word and f'{self.field.name}: "{word}"' for word in words]
+        return [word or UNNAMED for word in words]
 
     def account(self) -> str:
         sizes, weighting = self.recipe.char_ngrams, self.recipe.weighting

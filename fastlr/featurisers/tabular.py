@@ -27,7 +27,7 @@ from fastlr.data.vocabulary import Census, Subset
 from fastlr.errors import InputError
 from fastlr.featurisers.association import is_predictive, mean_differences
 from fastlr.featurisers.column_types import Column, knots_of
-from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
+from fastlr.featurisers.featuriser import UNNAMED, Exported, Featuriser, Notes
 from fastlr.parts.columns import Strings, as_strings
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.spec.arrays import Rows, offsets
@@ -36,7 +36,6 @@ from fastlr.spec.layout import CATEGORY, DATE, NUMBER, VECTOR, check_kind
 from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
 from fastlr.spec.plan import Plan
 
-UNNAMED = "(a rare value)"
 _LATER_KEYS = "percent", "salt"  # of a field; they need version 3, and are written only if set
 _LONGEST_NAME = 60
 _CYCLES = "weekday", "month", "hour"
@@ -396,6 +395,9 @@ class Hashed(Member):
         is_kept = census.frequencies > (census.rows >= _MANY_ROWS)
         vocabulary = Subset(census.ids[is_kept], HASHED_FEATURES)
         return replace(self, vocabulary=vocabulary), vocabulary
+
+    def without_vocabulary(self) -> Self:
+        return replace(self, vocabulary=None) if self.columns else self
 
     def adapted(self, first_rows: Records, notes: Notes) -> Self:
         return self.with_fields(lambda x: ENCODERS[x.kind](x).adapted(first_rows, notes))

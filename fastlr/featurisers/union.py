@@ -41,6 +41,7 @@ from fastlr.spec.plan import WORTHWHILE, Plan
 _MOST_LISTED = 40
 _MOST_TEXTS_AT_ONCE, _MEMORY_A_TEXT = 4, 512 << 20  # that each have a table of all buckets
 _MANY_TEXTS = 8
+_MOST_BUCKETS = 1 << 30  # of all texts in a stream, so that a feature's number fits 31 bits
 _MOSTLY_DISTINCT = 0.5
 _TUNED_NONZEROS = 12_000_000
 _MOST_CROSSED, _MOST_PAIRS = 24, 500_000_000  # columns; pairs in all rows
@@ -98,6 +99,10 @@ def _account(fields: Sequence[Field], reasons: Sequence[str]) -> str:
     )
 
 
+def _mostly_differ(hashes: np.ndarray) -> bool:
+    return len(np.unique(hashes)) > _MOSTLY_DISTINCT * len(hashes)
+
+
 def _of_kind(fields: Sequence[Field], *kinds: str) -> list[Field]:
     return [field for field in fields if field.kind in kinds]
 
@@ -109,7 +114,7 @@ class Union(Featuriser):
     columns: tuple[tuple[str, str | None], ...]  # names and kinds; None is still to be decided
     blocks: tuple[Member, ...] = ()  # of each text, and then of each vector
     hashed: Hashed = Hashed(())
-    is_keyed_by_texts: bool = False  # in training
+    is_keyed_by_texts: bool | None = None  # not saved; None leaves it to each part
 
     @classmethod
     def _of(cls, fields: Sequence[Field], texts: Sequence[Ngrams], **hashed: Any) -> Self:
@@ -182,6 +187,7 @@ class Union(Featuriser):
             column = Column(name, sample.columns.arrays.get(name), labels, given)
             column = column.without_copies(sample.keys) if has_copies else column
             kind, why = (given, "") if given else column.kind_by_rule()
+            kind = CATEGORY if plan.is_partial and why == "constant" else kind  # so far
             fields.append(_field_of(column, kind, corpus, plan))
             reasons.append(why)
         fields, account = _apart(fields), _account(fields, reasons)
@@ -192,8 +198,7 @@ class Union(Featuriser):
         texts = [Ngrams(field=x).decide(corpus, plan, say) for x in _of_kind(fields, TEXT)]
         union = self._of(fields, texts)
         union = replace(union, hashed=union.hashed.screened(corpus))._with_first_weights()
-        distinct = len(np.unique(union._text_hashes(sample)))
-        return replace(union, is_keyed_by_texts=distinct > _MOSTLY_DISTINCT * len(sample))
+        return replace(union, is_keyed_by_texts=_mostly_differ(union._text_hashes(sample)))
 
     def _scaled(self, fields: Sequence[Field], factor: float) -> Self:
         names = {field.name for field in fields}
@@ -243,7 +248,8 @@ class Union(Featuriser):
 
     def _may_cross(self, corpus: Corpus) -> bool:
         count = len(self.hashed.columns)
-        return count <= _MOST_CROSSED and 0 < corpus.size[0] * math.comb(count, 2) <= _MOST_PAIRS
+        rows = corpus.size[0] * corpus.likely_scale
+        return count <= _MOST_CROSSED and 0 < rows * math.comb(count, 2) <= _MOST_PAIRS
 
     def _with_best_weights(self, corpus: Corpus, plan: Plan, loss: Loss) -> Self:
         """Cross the columns if that helps, and then move the weight of each group of them."""
@@ -285,6 +291,15 @@ class Union(Featuriser):
         union = self._with_texts(lambda x: x.with_vocabulary(next(remaining).census(rows))[0])
         return union._with_texts(Ngrams.among_many) if len(texts) > _MANY_TEXTS else union
 
+    def without_vocabulary(self) -> Self:
+        most = _MOST_BUCKETS >> len(self._texts).bit_length()
+        union = self._with_members(member.without_vocabulary() for member in self.members)
+        return union._with_texts(lambda text: text.with_most_buckets(most))
+
+    @property
+    def uses_frequencies(self) -> bool:
+        return any(member.uses_frequencies for member in self.members)
+
     def fit_count(self, data: Dataset[Records], notes: Notes) -> Counted:
         return Featuriser.fit_count(self.with_text_vocabularies(data), data, notes)
 
@@ -296,9 +311,11 @@ class Union(Featuriser):
         """Key each row by its texts, unless they repeat so much that they are like categories."""
         if len(self.blocks) == 1 and not self.hashed.columns:
             return self.blocks[0].keyed(part)
-        if not self.is_keyed_by_texts:
+        if self.is_keyed_by_texts is False or not self._texts:
             return part
         hashes = self._text_hashes(part)
+        if not (self.is_keyed_by_texts or _mostly_differ(hashes)):
+            return part
         keys = (hashes * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)).astype(np.uint32)
         return replace(part, keys=np.where(hashes == 0, part.row_keys, keys))
 
@@ -357,11 +374,20 @@ class Union(Featuriser):
     def weighs(self) -> bool:
         return any(member.weighs or member.weight != 1 for member in self.members)
 
+    def _with_values(self, counts: Rows, blocks: Iterable[Rows]) -> Rows:
+        out = Rows(counts.indptr.copy(), np.empty(0, np.int32), np.empty_like(counts.values))
+        return counts._replace(values=self._fill(out, blocks).values)
+
     def weigh(self, counts: Rows, threads: int = 1) -> Rows:
         pairs = zip(self.members, self._split(counts), strict=True)
-        out = Rows(counts.indptr.copy(), np.empty(0, np.int32), np.empty_like(counts.values))
-        self._fill(out, (member.weigh(own, threads) for member, own in pairs))
-        return counts._replace(values=out.values)
+        return self._with_values(counts, (member.weigh(own, threads) for member, own in pairs))
+
+    def weigh_by(self, counts: Rows, frequencies: np.ndarray, rows: int, threads: int) -> Rows:
+        found = self._split(counts._replace(values=frequencies))
+        each = zip(self.members, self._split(counts), found, strict=True)
+        return self._with_values(
+            counts, (x.weigh_by(a, b.values, rows, threads) for x, a, b in each)
+        )
 
     def features(self, part: Records, notes: Notes) -> Rows:
         return self.join([member.features(part, notes) for member in self.members])

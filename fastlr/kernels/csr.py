@@ -301,6 +301,16 @@ def _frequencies(counts: Lanes, frequency: int) -> Lanes:
     return values
 
 
+@kernel
+def to_factors(frequencies: np.ndarray, rows: int, min_df: int) -> None:
+    """Turn each into its idf among the `rows`, or 1 if those are 0; or into 0 below `min_df`."""
+    top = 1 + log(like(load_run(frequencies, 0, 0, 0.0), 1 + rows))
+    for k in range(0, len(frequencies), WIDTH):
+        found = load_run(frequencies, k, len(frequencies), 0.0)
+        factors = top - log(1 + found) if rows else like(found, 1)
+        store_run(frequencies, k, len(frequencies), where(found < min_df, 0, factors))
+
+
 @Tasks
 def weigh(
     chunk: int,
@@ -308,15 +318,17 @@ def weigh(
     chunks: np.ndarray,
     frequency: int,
     factors: np.ndarray,
+    gathers: int,
     ends: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """out = f(count) · factor. If there are `ends`, each row gets length 1, shared equally among
-    the ranges of features that they end. A row lists its features range by range."""
+    the ranges of features that they end. A row lists its features range by range. Unless it
+    `gathers` the factors, `out` has that of each entry already."""
     zero = load_run(_ONE_PLUS_LOG, 0, 0, 0.0)
     for i in range(chunks[chunk], chunks[chunk + 1]):
         start, stop, filled = rows.indptr[i], rows.indptr[i + 1], 0
-        if i % _ROWS_A_GATHER == 0 or i == chunks[chunk]:
+        if gathers and (i % _ROWS_A_GATHER == 0 or i == chunks[chunk]):
             last = min(i - i % _ROWS_A_GATHER + _ROWS_A_GATHER, chunks[chunk + 1])
             _gather(rows, start, rows.indptr[last], factors, out)
         end = start

@@ -162,7 +162,9 @@ def _is_break(byte: int) -> bool:
 
 
 @kernel
-def survey(text: np.ndarray, words: np.ndarray, delimiter: int, quote: int) -> tuple[int, int]:
+def survey(
+    text: np.ndarray, words: np.ndarray, delimiter: int, quote: int, on_one_line: bool
+) -> tuple[int, int]:
     """Check the quotes of a CSV block, which ends with a line break. Returns the size of its
     complete rows, or −1 if a quote is out of place, and how many fields start with a quote and a
     space. A quote within a field that is not quoted is only a character."""
@@ -189,8 +191,9 @@ def survey(text: np.ndarray, words: np.ndarray, delimiter: int, quote: int) -> t
         opening, at = at, _next_quote(text, words, at + 1, quote)
         while at < len(text) and text[at + 1] == quote:
             at = _next_quote(text, words, at + 2, quote)
-        if delimiter == _TAB and count_lines(text[opening:at]):
-            return -1, 0  # the quotes of a TSV field that spans lines may be stray ones
+        # The quotes of a TSV field that spans lines may be stray ones.
+        if (on_one_line or delimiter == _TAB) and count_lines(text[opening:at]):
+            return -1, 0
         if at == len(text):
             return row, spaces_before
         if not (_is_break(text[at + 1]) or text[at + 1] == delimiter):

@@ -29,6 +29,8 @@ _STORED_KINDS = {"union": "table"}  # where the file has another name
 _KEYS_OF_VERSION_2 = {"scorer", "featuriser", "drops_phrases", "bend", "min_probability"}
 _FIELD_KEYS_OF_VERSION_3 = {"percent", "salt"}
 _FORMATS_OF_VERSION_2 = "json", "xlsx", "folder", "vw"
+_ONLINE = "online."  # starts the names of the arrays of `Model.state`
+_BULKY_STATE = [_ONLINE + name for name in ("curvatures", "usual", "indices", "keys", "steps")]
 
 Location = str | os.PathLike[str]
 
@@ -70,6 +72,8 @@ def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser:
 def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
     """The earliest format version that can hold the model, so that older releases open it."""
     fields = (metadata["recipe"] or {}).get("fields", ())
+    if "online" in metadata["about"]["solvers"]:
+        return 3
     if any(x["spelling"] == IN_SECONDS or x.keys() & _FIELD_KEYS_OF_VERSION_3 for x in fields):
         return 3
     layout = metadata["about"].get("layout", {})
@@ -81,6 +85,7 @@ def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
 def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
     described, learnt = encode_featuriser(model.featuriser)
     arrays = {**model.scorer.stored(), **learnt}
+    arrays |= {_ONLINE + name: array for name, array in model.state.items()}
     if not model.classes.dtype.hasobject:
         arrays["classes"] = model.classes
     elif any(isinstance(label, tuple) for label in model.classes):
@@ -97,7 +102,9 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
         **_naming("scorer", model.scorer.kind),
     }
     metadata["version"] = _version(metadata, arrays)
-    archive.write(file, metadata, arrays, compress=compress, but=model.scorer.bulky)
+    archive.write(
+        file, metadata, arrays, compress=compress, but=(*model.scorer.bulky, *_BULKY_STATE)
+    )
 
 
 def save(model: Model, path: Location) -> None:
@@ -124,21 +131,25 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     scorer = _kind(Scorer, metadata).restored(arrays, n_features)
     featuriser = decode_featuriser(metadata, arrays)
     check(featuriser.n_features == n_features, "vocabulary")
-    decision = parse(Decision, metadata["decision"], "decision")
+    decision, classes = (
+        parse(Decision, metadata["decision"], "decision"),
+        _classes(metadata["classes"], arrays),
+    )
+    schema, report = from_about(metadata["about"])
+    is_single = classes.shape == (1,) and "online" in report.solvers  # after a first batch
     decision = replace(
         decision,
-        binary=scorer.outputs == 1 and not decision.multilabel,
+        binary=scorer.outputs == 1 and not (decision.multilabel or is_single),
         of_logarithms=scorer.gives_logarithms and decision.multilabel,
     )
-    classes = _classes(metadata["classes"], arrays)
     check(classes.shape == (2 if decision.binary else scorer.outputs,) and len(classes), "classes")
     names = metadata["names"]
     # There are tens of thousands, which `parse` would take longer over than the rest of the file.
     pairs = isinstance(names, list) and all(type(x) is list and len(x) == 2 for x in names)
     check(pairs and all(type(k) is int and type(name) is str for k, name in names), "names")
-    schema, report = from_about(metadata["about"])
     check(report.held_out is None or report.held_out.fits(len(classes)), "held_out")
-    return Model(scorer, classes, decision, featuriser, dict(names), schema, report)
+    state = {k.removeprefix(_ONLINE): x for k, x in arrays.items() if k.startswith(_ONLINE)}
+    return Model(scorer, classes, decision, featuriser, dict(names), schema, report, state)
 
 
 def read(file: IO[bytes], name: str, *, finite: bool = True) -> Model:

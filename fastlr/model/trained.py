@@ -13,6 +13,7 @@ from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import plain_label
+from fastlr.runtime.archive import Arrays
 from fastlr.spec.arrays import offsets
 from fastlr.spec.checks import is_count, is_probability, require
 from fastlr.spec.report import InputSchema, TrainingReport
@@ -48,6 +49,7 @@ class Model:
     names: dict[int, str] = field(default_factory=dict)  # of the featuriser's strongest features
     schema: InputSchema = field(default_factory=InputSchema)
     report: TrainingReport = field(default_factory=TrainingReport)
+    state: Arrays = field(default_factory=dict)  # what an online model needs to go on learning
 
     @property
     def flat(self) -> Flat:

@@ -63,6 +63,10 @@ class Part(ABC):
         """Rows `start` to `stop`, sharing this part's memory."""
         return replace(self, **self._picked(slice(start, stop)), first_row=self.first_row + start)
 
+    def runs(self) -> list[Self]:
+        """Its rows, cut so that each run is a good task for one thread."""
+        return [self]
+
     def take(self, wanted: np.ndarray) -> Self:
         """The rows where the mask `wanted` is set."""
         return replace(self, **{**self._picked(wanted), "keys": self.row_keys[wanted]})

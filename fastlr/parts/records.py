@@ -46,7 +46,6 @@ class Records(Part):
         return self.columns.strings(TEXT_COLUMN)
 
     def runs(self) -> list["Records"]:
-        """Its rows, cut so that each run is a good task for one thread."""
         if len(self) < 2:
             return [self]
         if TEXT_COLUMN in self.columns.arrays:

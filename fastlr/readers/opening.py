@@ -82,6 +82,10 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     layout = Layout(**{name: request.setting(name) for name in names})
     kind = "folder" if source.members else request.given.format
     kind = kind or detect_format(source, layout, request)
+    if source.scatters and kind != "parquet":
+        has_lines = kind in (*SPLITTABLE, "csv", "tsv", "lines") and layout.is_utf8
+        is_plain = has_lines and not (source.pipe or source.is_compressed)
+        source = replace(source, scatters=is_plain and b"\n" in source.opening(layout))
     if request.given.sheet is not None and kind != "xlsx":
         request.notes.doubt(f"{source.name} reads as {kind}, so --sheet does not apply")
     if kind == "svmlight":
@@ -94,7 +98,8 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     if kind == "vw":
         layout = Layout(kind, encoding=layout.encoding)
         _refuse_columns(source, layout, request)
-        is_first = request.labelled and not (request.remembered.format or source.start)
+        is_first = request.labelled and not source.start
+        is_first &= request.updates or not request.remembered.format
         opening = vw.first_lines(source, layout) if is_first else b""
         description = Description(layout, f"read as {layout.content}", first_lines=opening)
         return File(source, description, vw.read(source, layout, request, part_bytes, threads))
@@ -115,16 +120,13 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     return File(source, Description(reading.layout, reading.account, reading.lists), parts())
 
 
-def _filled(sources: Sequence[Source]) -> Sequence[Source]:
-    return [source for source in sources if not source.is_blank] or sources[:1]
-
-
 def _open_like(
     first: Layout, source: Source, request: Request, part_bytes: int, threads: int
 ) -> File:
     """Open a later file, which must have the kind of content that the first has."""
     if request.remembered.format is None and first.format != "svmlight":
         request = replace(request, remembered=first)
+    request = replace(request, updates=False)
     file = open_file(source, request, part_bytes, threads)
     if file.layout.content != first.content:
         both = " and ".join(sorted([first.content, file.layout.content], reverse=True))
@@ -134,7 +136,7 @@ def _open_like(
 
 def open_files(sources: Sequence[Source], request: Request, part_bytes: int) -> Iterator[File]:
     """Open the files one by one. Empty ones are passed over."""
-    source, *later = _filled(sources)
+    source, *later = Files.filled(sources)
     yield (first := open_file(source, request, part_bytes, 1))
     yield from (_open_like(first.layout, source, request, part_bytes, 1) for source in later)
 
@@ -151,7 +153,11 @@ class Files:
         threads: int,
         ahead: int = 0,
     ) -> None:
-        self._sources, self._request, self._part_bytes = _filled(sources), request, part_bytes
+        self._sources, self._request, self._part_bytes = (
+            [replace(x, meter=[0]) for x in self.filled(sources)],
+            request,
+            part_bytes,
+        )
         self._sizes = [source.size for source in self._sources]
         self._threads, self._room = threads, max(ahead // (threads * part_bytes), 1)
         self._notes = [Notes() for _ in self._sources]  # threads cannot share one counter
@@ -160,6 +166,10 @@ class Files:
         self.first: Description = self._first.description
         self.size = sum(self._sizes)
         self._rows = 0
+
+    @staticmethod
+    def filled(sources: Sequence[Source]) -> Sequence[Source]:
+        return [source for source in sources if not source.is_blank] or sources[:1]
 
     def _reading(self, k: int) -> tuple[Request, int, int]:
         """How file k is read. It gets its share of the threads."""
@@ -183,8 +193,13 @@ class Files:
             self._rows += len(part)
         self._tell(k)
 
-    def by_file(self) -> Iterator[Iterator[Any]]:
+    def show_progress(self) -> None:
+        """Start the pass, or go on with it in another stage."""
         progress.expect(self.size)
+        progress.advance(sum(source.meter[0] for source in self._sources))
+
+    def by_file(self) -> Iterator[Iterator[Any]]:
+        self.show_progress()
         files: Iterator[Iterator[Any]] = map(self._parts, range(len(self._sources)))
         if len(self._sources) > 1 and self._threads > 1:
             files = side_by_side(files, self._threads, self._room)

@@ -158,37 +158,37 @@ def sources_of(patterns: Iterable[str], request: Request) -> list[Source]:
     return sources
 
 
-def _from_pipe(source: Source, stack: contextlib.ExitStack, *, streams: bool) -> Source:
+def _from_pipe(source: Source, stack: contextlib.ExitStack, streams: bool, steady: bool) -> Source:
     is_input = source.path == "-"
     stream = sys.stdin.buffer if is_input else stack.enter_context(open(source.path, "rb"))  # noqa: SIM115
     source = replace(source, name="standard input" if is_input else source.name, label=None)
     if streams:
-        source = replace(source, pipe=(pipe := Pipe(stream)))
+        source = replace(source, pipe=Pipe.of(stream, steady=steady))
+        source = source.decompressed() if steady and source.is_compressed else source
         is_binary = source.is_compressed or source.magic.startswith((PARQUET, ZIP))
-        if not is_binary and (b"\n" in pipe.start or pipe.has_ended):
+        assert source.pipe is not None
+        if not is_binary and (b"\n" in source.pipe.start or source.pipe.has_ended):
             return source
     with writing_temporary(f"a copy of {source.name}"):
         # On Windows a reader that has stopped early may still have the copy open.
         folder = tempfile.TemporaryDirectory(prefix="fastlr-", ignore_cleanup_errors=True)
         copy = os.path.join(stack.enter_context(folder), "in")
         with open(copy, "wb") as file:
-            if source.pipe is None:
-                shutil.copyfileobj(stream, file)
-            else:
-                file.writelines(source.pipe.chunks(1 << 20))
+            shutil.copyfileobj(source.pipe or stream, file)
     return replace(source, path=copy, pipe=None)
 
 
 @contextlib.contextmanager
 def opened(
-    patterns: Iterable[str], request: Request, *, streams: bool = False
+    patterns: Iterable[str], request: Request, *, streams: bool = False, steady: bool = False
 ) -> Iterator[list[Source]]:
-    """Open the sources. A pipe is copied to a temporary file, unless it `streams` plain lines."""
+    """Open the sources. A pipe is copied to a temporary file, unless it `streams` lines. If
+    it is `steady` too, their timing changes nothing."""
     streams = streams and "\n".encode(request.setting("encoding") or "utf-8").endswith(b"\n")
     with contextlib.ExitStack() as stack:
         yield [
             source
             if source.members or (source.path != "-" and os.path.isfile(source.path))
-            else _from_pipe(source, stack, streams=streams)
+            else _from_pipe(source, stack, streams, steady)
             for source in sources_of(patterns, request)
         ]

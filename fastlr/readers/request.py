@@ -29,6 +29,8 @@ class Request:
     notes: Notes = field(default_factory=Notes)
     traced: bool = False  # each row's file and line go along with it too
     keeps_types: bool = False  # a Parquet file's passthrough columns stay its own arrays
+    updates: bool = False  # the rows are for a model to learn from, though it has a layout
+    finds_rows: bool = False  # before a file scatters, since some of its rows have several lines
 
     def setting(self, name: str) -> Any:
         value = getattr(self.given, name)

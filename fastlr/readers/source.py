@@ -16,9 +16,9 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -34,58 +34,76 @@ _LONGEST_START = 1 << 20
 _PATIENCE = 0.2  # seconds after the first line, for more lines to tell the format by
 
 SAMPLED_ROWS = 1000
+PIECES_A_CHUNK, _SMALLEST_PIECE = 64, 1 << 12
 
-_OPENING_BYTES, _SHORT_HEAD, _LONGEST_HEAD = 1 << 16, 1 << 17, 1 << 25
+OPENING_BYTES, _SHORT_HEAD, _LONGEST_HEAD = 1 << 16, 1 << 17, 1 << 25
 _FEWEST_HEAD_LINES = 32
 _WORTH_A_KERNEL = 1 << 14  # bytes
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 
 
+class RowWasCut(InputError):
+    """A file was read in pieces that start at any line, but one of its rows has several."""
+
+
 class Pipe:
-    def __init__(self, stream: Any) -> None:
-        self._pieces: queue.Queue[bytes | OSError] = queue.Queue(_PIECES_HELD)
+    """Bytes that come once. Unless it is `steady`, it gives what it has as soon as it has any."""
+
+    def __init__(self, pieces: Iterator[bytes], *, steady: bool) -> None:
+        self._pieces: queue.Queue[bytes | Exception] = queue.Queue(_PIECES_HELD)
+        self._is_steady, self._held, self._is_begun = steady, bytearray(), False
         self.has_ended = False
+        threading.Thread(target=self._pump, args=(pieces,), daemon=True).start()
+
+    @staticmethod
+    def of(stream: Any, *, steady: bool) -> "Pipe":
         # The unbuffered stream has no lock, which a waiting thread would hold at exit.
         unbuffered = getattr(stream, "raw", stream)
-        threading.Thread(target=self._pump, args=(unbuffered,), daemon=True).start()
+        return Pipe(iter(lambda: unbuffered.read(_PIECE), b""), steady=steady)
 
-    def _pump(self, stream: Any) -> None:
+    def _pump(self, pieces: Iterator[bytes]) -> None:
         try:
-            while piece := stream.read(_PIECE):
+            for piece in pieces:
                 self._pieces.put(piece)
             self._pieces.put(b"")
-        except OSError as error:
+        except (OSError, InputError) as error:
             self._pieces.put(error)
 
-    def _next(self, seconds: float | None) -> bytes:
-        """The next bytes, or none if nothing comes in time."""
+    def _wait(self, seconds: float | None) -> bool:
+        """Hold the next bytes, if they come in time."""
         with contextlib.suppress(queue.Empty):
-            if isinstance(piece := self._pieces.get(timeout=seconds), OSError):
+            if isinstance(piece := self._pieces.get(timeout=seconds), Exception):
                 raise piece
+            self._held += piece
             self.has_ended = not piece
-            return piece
-        return b""
+            return not self.has_ended
+        return False
 
-    def _until(self, deadline: float, size: int, found: bytearray) -> bytes:
-        while len(found) < size and not self.has_ended:
-            if not (piece := self._next(max(deadline - time.monotonic(), 0))):
+    def _take(self, size: int, deadline: float) -> bytes:
+        held = self._held
+        while len(held) < size and not self.has_ended:
+            if not self._wait(None if self._is_steady else max(deadline - time.monotonic(), 0)):
                 break
-            found += piece
-        return bytes(found)
+        taken = bytes(memoryview(held)[:size])
+        del held[:size]
+        return taken
 
     @cached_property
     def start(self) -> bytes:
         """The first line that is not blank, and what comes soon after it."""
-        found = bytearray()
-        while not (self.has_ended or b"\n" in found.lstrip() or len(found) >= _LONGEST_START):
-            found += self._next(None)
-        return self._until(time.monotonic() + _PATIENCE, _LONGEST_START, found)
+        held = self._held
+        while not (self.has_ended or b"\n" in held.lstrip() or len(held) >= _LONGEST_START):
+            self._wait(None)
+        return self._take(_LONGEST_START, time.monotonic() + _PATIENCE)
 
-    def chunks(self, size: int) -> Iterator[bytes]:
-        """Yield all bytes, once. It waits only when it has none to give."""
-        yield self.start
-        while not self.has_ended:
-            yield self._until(0, size, bytearray(self._next(None)))
+    def read(self, size: int = _PIECE) -> bytes:
+        """The next bytes, from the very first on; none at the end."""
+        if not self._is_begun:
+            start, self._is_begun = self.start, True
+            self._held[:0] = start
+        if not (self._held or self.has_ended):
+            self._wait(None)
+        return self._take(size, 0)
 
 
 class _Codec(NamedTuple):
@@ -140,6 +158,16 @@ class Head(NamedTuple):
     is_all: bool
 
 
+def piece_bytes(size: int) -> int:
+    """Of each piece in a chunk of a file that `scatters`."""
+    return max(size // PIECES_A_CHUNK, _SMALLEST_PIECE)
+
+
+def scattered(count: int) -> np.ndarray:
+    """An order, from 0, in which any few neighbours lie evenly over the whole range."""
+    return np.argsort(np.arange(count) * 0.6180339887498949 % 1, kind="stable")
+
+
 def count_lines(text: bytes) -> int:
     if len(text) < _WORTH_A_KERNEL:
         return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
@@ -159,6 +187,9 @@ class Source:
     members: tuple["Source", ...] = ()  # of a folder that has a text in each file
     pipe: Pipe | None = None
     peeks: bool = False  # it reads only what the pipe began with
+    scatters: bool = False  # its rows may come in any order, and should come from all over it
+    row_starts: Sequence[int] | None = None  # where it may then be cut; None is at any line
+    meter: list[float] = field(default_factory=lambda: [0], compare=False)  # bytes read so far
 
     @property
     def magic(self) -> bytes:
@@ -213,17 +244,57 @@ class Source:
     def _bytes(self, size: int) -> Iterator[bytes]:
         if (pipe := self.pipe) is not None:
             whole_lines = pipe.start[: None if pipe.has_ended else pipe.start.rfind(b"\n") + 1]
-            yield from [whole_lines or pipe.start] if self.peeks else pipe.chunks(size)
+            yield from (
+                [whole_lines or pipe.start] if self.peeks else iter(lambda: pipe.read(size), b"")
+            )
             return
         with open(self.path, "rb") as file:
             codec, told = self._codec, 0
+            if self.scatters:
+                yield from self._scattered(file, size)
+                return
             for chunk in (
                 self._inflated(file, codec, size) if codec else self._own_bytes(file, size)
             ):
-                if not self.peeks:
-                    progress.advance(file.tell() - told)
-                    told = file.tell()
+                self.advance(file.tell() - told)
+                told = file.tell()
                 yield chunk
+
+    def advance(self, size: float) -> None:
+        """Report that so many more bytes of the file were read."""
+        if not self.peeks:
+            progress.advance(size)
+            self.meter[0] += size
+
+    def _lines_from(self, file: IO[bytes], start: int, stop: int) -> list[bytes | memoryview]:
+        """The lines that begin in this range. The byte before it shows whether one begins there."""
+        file.seek(max(start - 1, 0))
+        text = file.read(stop - max(start - 1, 0))
+        if (first := start and text.find(b"\n", 0, -1) + 1) == 0 and start:
+            return []
+        rest = b"" if text.endswith(b"\n") else file.readline(limits.LONGEST_LINE)
+        if len(text) + len(rest) > limits.LONGEST_LINE:
+            raise RowWasCut(f"{self.name}: a line is too long to be read in pieces")
+        return [memoryview(text)[first:], rest, b"" if (rest or text).endswith(b"\n") else b"\n"]
+
+    def _scattered(self, file: IO[bytes], size: int) -> Iterator[bytes]:
+        """Yield chunks of pieces from all over the file. The first piece is its opening."""
+        starts, end = self.row_starts, self.size
+        if starts is None:
+            starts = [0, *range(OPENING_BYTES, end, piece_bytes(size))]
+        edges, count = [*starts, end], max(size // piece_bytes(size), 1)
+        order = scattered(len(starts)).tolist()
+        for first in range(0, len(order), count):
+            spans = [edges[k : k + 2] for k in order[first : first + count]]
+            chunk = b"".join([x for span in spans for x in self._lines_from(file, *span)])
+            self.advance(sum(stop - start for start, stop in spans))
+            yield chunk
+
+    def decompressed(self) -> "Source":
+        """A compressed pipe as a plain one."""
+        assert self.pipe is not None and self._codec is not None
+        pieces = self._inflated(cast(IO[bytes], self.pipe), self._codec, _PIECE)
+        return replace(self, pipe=Pipe(pieces, steady=True))
 
     def _inflated(self, file: IO[bytes], codec: _Codec, size: int) -> Iterator[bytes]:
         damage: tuple[type[Exception], ...] = EOFError, OSError, *codec.errors
@@ -308,11 +379,11 @@ class Source:
 
     @property
     def from_the_top(self) -> "Source":
-        return replace(self, start=0, stop=None, peeks=True)
+        return replace(self, start=0, stop=None, peeks=True, scatters=False)
 
     def opening(self, layout: Layout) -> bytes:
         """The first bytes of the whole file."""
-        return next(self.from_the_top.chunks(layout, _OPENING_BYTES))[:_OPENING_BYTES]
+        return next(self.from_the_top.chunks(layout, OPENING_BYTES))[:OPENING_BYTES]
 
     def head(self, layout: Layout, says_enough: Callable[[str], bool]) -> Head:
         """The first lines of the whole file: fewer of them, if the first one `says_enough`."""

@@ -9,7 +9,7 @@ from typing import Any
 from fastlr.errors import InputError
 from fastlr.spec.checks import fields_of, is_count, is_flag, is_number, require
 
-SOLVERS = ("auto", "sdca", "newton", "sgd", "gd")
+SOLVERS = ("auto", "sdca", "newton", "sgd", "gd", "online")
 MULTI_CLASS = ("ovr", "multinomial", "tree")
 SCHEDULES = ("decay", "constant")
 WEIGHTINGS = ("count", "binary", "tfidf", "nb")
@@ -74,7 +74,25 @@ class Options:
     @property
     def learner(self) -> str:
         """The kind of model to learn: a module of `training.learners`."""
+        if self.is_online:
+            return "online"
         return "flat" if self.multi_class in ("ovr", "multinomial") else self.multi_class
+
+    @property
+    def is_online(self) -> bool:
+        return self.solver == "online"
+
+    @property
+    def beyond_online(self) -> str | None:
+        """The first setting that the online solver cannot follow, and the solvers that can."""
+        settings = {
+            "label tree; solver 'auto' fits one": self.is_tree,
+            "softmax; 'auto', 'sdca', 'newton', 'sgd' and 'gd' have it": self.multi_class != "ovr",
+            "C=inf; 'auto', 'newton', 'sgd' and 'gd' take it": not self.penalised,
+            "l1_ratio; 'auto', 'newton', 'sgd' and 'gd' take it": self.l1_ratio,
+            "early_stopping, since it ends after one pass; the others have it": self.early_stopping,
+        }
+        return next((name for name, is_set in settings.items() if is_set), None)
 
     @property
     def is_tree(self) -> bool:
@@ -151,6 +169,8 @@ class Options:
             check("class_weight", (None, "balanced").__contains__, "None, 'balanced' or a dict")
 
     def _check_mix(self) -> None:
+        if self.is_online and self.beyond_online:
+            raise InputError(f"solver 'online' has no {self.beyond_online}")
         if self.solver == "sdca" and self.l2 != 1:
             raise InputError(
                 "solver 'sdca' needs a finite C and l1_ratio=0; 'auto', 'newton', 'sgd' and 'gd' "

@@ -38,6 +38,8 @@ class Plan:
     tree_if_slow: bool = False  # a tree may be taken unasked where a flat model is only slow
     is_for_a_fold: bool = False  # the model is only scored, so it needs no names and no estimate
     is_command: bool = False
+    is_from_files: bool = False  # their order is unknown, so one pass over them must be judged
+    is_partial: bool = False  # more rows will come, so these may be too few to learn from
 
     def setting(self, flag: str, parameter: str) -> str:
         """How this user gives a setting, for a message."""
@@ -51,7 +53,11 @@ class Plan:
     @property
     def holds_rows_out(self) -> bool:
         is_searched = self.options.C == "auto" or self.options.early_stopping
+        is_searched |= self.options.is_online and self.is_from_files
         return bool(is_searched or self.text_defaults or self.target_precision)
+
+    def at(self, C: float) -> "Plan":
+        return replace(self, options=replace(self.options, C=C))
 
     def options_at(self, C: float | str, outputs: int) -> Options:
         """The options for a learner, with this C and the budget of weights."""
@@ -84,6 +90,8 @@ def _options(settings: dict[str, Any]) -> Options:
         settings = {**PERCEPTRON, **settings, "solver": "sgd"}
     if settings.keys() & set(TREE_OPTIONS) and not settings.get("perceptron"):
         settings.setdefault("multi_class", "tree")
+    if settings.get("solver") == "online":
+        settings.setdefault("C", "auto")
     if settings.get("multi_class") == "tree":
         settings.setdefault("tol", _ROUGH_TOL)
     if isinstance(seed := settings.get("random_state", 0), np.random.RandomState | None):
@@ -117,6 +125,11 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
     recipe, memory = settings_of(Recipe, given), given.get("memory")
     settings = settings_of(Options, given)
     options = _options(dict(settings))
+    if options.is_online and recipe.get("weighting") == "nb":
+        raise InputError(
+            "solver 'online' has no weighting 'nb', which needs all labels before the first step; "
+            "it takes 'tfidf', 'count' and 'binary', and the other solvers take all four"
+        )
     is_open = "multi_class" not in settings and not (options.is_tree or options.beyond_trees)
     tree = {"C": "auto", **settings, "multi_class": "tree", "random_state": options.random_state}
     return Plan(

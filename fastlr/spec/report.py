@@ -5,13 +5,15 @@ Classes are numbers here, since a label need not be a value that JSON has.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NotRequired, TypedDict
 
 from fastlr.errors import InputError
 from fastlr.spec.checks import parse, require
 from fastlr.spec.layout import Layout
 from fastlr.spec.options import Options
+
+_LONGEST_HISTORY = 1000
 
 
 class Coverage(TypedDict):
@@ -126,6 +128,13 @@ class TrainingReport:
     def epochs(self) -> int:
         """The number of epochs. For a tree, it is the most that any node took."""
         return self.history[-1]["epoch"] if self.history else 0
+
+    def with_epoch(self, loss: float, seconds: float) -> "TrainingReport":
+        """With one more entry in its history, which keeps the last ones: a stream has no end."""
+        history = self.history[1 - _LONGEST_HISTORY :]
+        seconds += history[-1]["seconds"] if history else 0
+        epoch = EpochRecord(epoch=self.epochs + 1, loss=loss, seconds=seconds)
+        return replace(self, history=[*history, epoch])
 
     @property
     def shortfall(self) -> str | None:

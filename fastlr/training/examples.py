@@ -18,6 +18,7 @@ from fastlr.parts.labels import Matcher, label_text
 from fastlr.solvers.problem import Summary, summarise
 from fastlr.spec.options import Options
 
+_NO_WEIGHT = "all sample weights are zero: at least one must be above zero"
 _MOST_LOADED = 7 / 8  # of the budget
 _STATE_A_ROW, _STATE_A_SCORE, _STATE_A_WEIGHT = 40, 8, 12  # bytes that a solver adds
 
@@ -135,8 +136,13 @@ def prepared(examples: Examples, options: Options) -> Examples:
     if examples.totals.total_weight > 0:
         examples = with_class_weights(examples, options.class_weight)
     if examples.totals.total_weight == 0:
-        raise InputError("all sample weights are zero: at least one must be above zero")
-    if not examples.multilabel and np.count_nonzero(examples.totals.class_totals) < 2:
-        only = examples.classes.tolist()[examples.totals.class_totals.argmax()]
-        raise InputError(f"training needs at least two classes, but has only one class: {only!r}")
+        raise InputError(_NO_WEIGHT)
+    check_classes(examples.classes, examples.totals.class_totals, multilabel=examples.multilabel)
     return examples
+
+
+def check_classes(classes: np.ndarray, totals: np.ndarray, *, multilabel: bool) -> None:
+    if not multilabel and np.count_nonzero(totals) < 2:
+        name = classes.tolist()[totals.argmax()]
+        only = f"training needs at least two classes, but has only one class: {name!r}"
+        raise InputError(only if totals.any() else _NO_WEIGHT)

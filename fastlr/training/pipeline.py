@@ -1,7 +1,8 @@
 """The one way from labelled rows to a model, for every input, size and learner.
 
 A sample decides the columns' kinds, the features, and flat or tree. Then all rows are featurised,
-held-out rows choose the weighting and C, and the model is fitted and calibrated.
+held-out rows choose the weighting and C, and the model is fitted and calibrated. The online solver
+takes its C from the sample too, and then featurises and fits each part in turn.
 """
 
 import warnings
@@ -11,19 +12,23 @@ from dataclasses import replace
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.errors import DataWarning, warn_of
-from fastlr.featurisers.featuriser import Featuriser, Say
+from fastlr.data.dataset import InMemory, in_memory
+from fastlr.errors import DataWarning, InputError, warn_of
+from fastlr.featurisers.featuriser import UNNAMED, Featuriser, Say
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.runtime.memory import give_back_freed
 from fastlr.runtime.progress import stage
 from fastlr.spec.plan import Plan
+from fastlr.spec.report import TrainingReport
 from fastlr.training.abstention import with_estimate
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples, prepared
 from fastlr.training.learners.learner import flat_or_tree, learner_for
-from fastlr.training.search import SampleLoss, refit_on_folds, search
-from fastlr.training.splits import grouped
+from fastlr.training.one_pass import OnePass
+from fastlr.training.online_state import OnlineState
+from fastlr.training.search import SampleLoss, refit_on_folds, sampled_C, search
+from fastlr.training.splits import Grouped, grouped
 
 _NAMES = 20_000
 
@@ -38,6 +43,11 @@ def train(
     """Train a model with `featuriser`, which has learnt nothing yet. `earlier` is a warm start."""
     say, progress = callbacks.say, callbacks.progress
     plan = plan.with_text_defaults() if featuriser.makes_features else plan
+    if plan.options.is_online and callbacks.checkpoint:
+        raise InputError(
+            "solver 'online' has no checkpoint, as it has no epochs; the other solvers have one, "
+            "and fastlr update goes on from a model"
+        )
 
     # Decide, on a sample.
     with stage("choosing features"):
@@ -45,11 +55,19 @@ def train(
         plan = flat_or_tree(corpus, featuriser, plan, say)
     featuriser = featuriser.tune(corpus, plan, loss := SampleLoss(corpus, plan, progress), say)
 
-    # Featurise all rows, and choose their weighting and C.
     with stage("finding copies"):
-        keyed = _with_copies_together(corpus, featuriser, plan, say)
+        copies = _with_copies_together(corpus, featuriser, plan, say)
+    if plan.options.is_online and isinstance(corpus.data, InMemory):
+        C = loss.C_of_all_rows or sampled_C(corpus, featuriser, plan, progress)
+        state = OnlineState(featuriser, corpus.classes, corpus.multilabel, plan.at(C))
+        report = TrainingReport(plan.options, given_recipe=plan.recipe is not None)
+        return _in_one_pass(corpus, copies, state, report)
+
+    # Featurise all rows, and choose their weighting and C.
     with stage("counting features"):
-        featuriser, counts, rows = _count(keyed, featuriser, plan, earlier)
+        featuriser, counts, rows = _count(
+            replace(corpus, data=copies.data), featuriser, plan, earlier
+        )
     weightings = featuriser.weightings(plan, binary=corpus.binary)
     weighting, trial = search(weightings, counts, plan, progress, loss.C_of_all_rows)
     featuriser, examples = weighting.final
@@ -75,16 +93,53 @@ def train(
         held_out = refit_on_folds(weighting, options, progress)
     del counts, weighting, examples, learner  # naming needs the room
     with stage("naming features"):
-        model = _with_names(model, corpus, plan, rows)
+        model = with_names(model, corpus, plan, rows)
     return with_estimate(model, held_out, plan)
 
 
-def _with_copies_together(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Corpus:
+def update(model: Model, corpus: Corpus, plan: Plan, callbacks: Callbacks) -> Model:
+    """Go on from an online model. Its settings stay, and it is calibrated and judged anew."""
+    plan = plan.with_text_defaults() if model.featuriser.makes_features else plan
+    state = OnlineState.of(model, plan.at(model.report.C))
+    state.adapt(next(corpus.data.each(lambda part: part)))
+    with stage("finding copies"):
+        copies = _with_copies_together(corpus, state.featuriser, plan, callbacks.say)
+    report = replace(model.report, held_out=None, promise=None)
+    later = replace(_in_one_pass(corpus, copies, state, report, model), schema=model.schema)
+    is_wider = later.scorer.n_features > model.scorer.n_features and not plan.text_defaults
+    return later.with_schema(feature_names=None) if is_wider else later
+
+
+def _in_one_pass(
+    corpus: Corpus,
+    copies: Grouped,
+    state: OnlineState,
+    report: TrainingReport,
+    earlier: Model | None = None,
+) -> Model:
+    """Featurise and fit part by part; then calibrate and estimate, as `train` does."""
+    plan, one_pass = state.plan, OnePass(state, report)
+    _release(plan)
+    with stage("learning"):
+        keyed = state.featuriser.keyed if copies.recurring < 1 else lambda part: part
+        one_pass.run(replace(corpus, data=copies.data), keyed)
+    model, held_out = one_pass.finish()
+    model = held_out.calibrate(model) if held_out else model
+    if not plan.is_partial:
+        one_pass.warn_of_forgetting(model, held_out, earlier)
+    examples = replace(corpus, data=in_memory(one_pass.examples.parts, corpus.data.threads))
+    with stage("naming features"):
+        model = with_names(model, examples, plan)
+    model = replace(model, state={}) if plan.options.max_weights else model
+    return with_estimate(model, held_out, plan)
+
+
+def _with_copies_together(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Grouped:
     if not plan.holds_rows_out:
-        return corpus
+        return Grouped(corpus.data)
     found = grouped(corpus, featuriser.keyed, thorough=plan.target_precision is not None)
     found.report(say)
-    return replace(corpus, data=found.data)
+    return found
 
 
 def _count(
@@ -115,11 +170,16 @@ def _release(plan: Plan) -> None:
         give_back_freed()
 
 
-def _with_names(model: Model, corpus: Corpus, plan: Plan, rows: np.ndarray) -> Model:
-    """Add the names of the strongest features, which hashing has lost."""
+def with_names(model: Model, corpus: Corpus, plan: Plan, rows: np.ndarray | None = None) -> Model:
+    """Add the names of the strongest features, which hashing has lost. `rows` has the number of a
+    row with each feature, if that is known."""
     if plan.is_for_a_fold or not plan.text_defaults:
         return model
     ranked = model.strongest(max(_NAMES // len(model.classes), model.scorer.names_a_class))
     features = np.unique(np.concatenate([terms.features for terms in ranked]))
-    names = model.featuriser.training_names(corpus, features, rows[features])
-    return replace(model, names=dict(zip(features.tolist(), names, strict=True)))
+    names = {k: model.names.get(k, UNNAMED) for k in features.tolist()}
+    features = features[[name == UNNAMED for name in names.values()]] if names else features
+    found = model.featuriser.training_names(
+        corpus, features, features[:0] if rows is None else rows[features]
+    )
+    return replace(model, names=names | dict(zip(features.tolist(), found, strict=True)))

@@ -13,8 +13,10 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, in_memory
+from fastlr.data.survey import power_of_two_share
 from fastlr.data.vocabulary import Frequencies
 from fastlr.featurisers.featuriser import Featuriser
+from fastlr.kernels.simd import WIDTH
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.parts.batch import Batch
@@ -28,6 +30,8 @@ from fastlr.training.learners.learner import learner_for
 from fastlr.training.splits import Fold, row_sample
 
 GRID = tuple(float(f"{10 ** (k / 2):.3g}") for k in range(-8, 9))
+
+_SAMPLED_WORK = 16e6  # nonzeros × blocks of classes
 
 Split = tuple[Examples, Fold]
 
@@ -155,25 +159,45 @@ class SampleLoss:
 
     def __init__(self, corpus: Corpus, plan: Plan, progress: Progress) -> None:
         self._corpus, self._plan, self._progress = corpus, plan, progress
-        self._C, self._folds = plan.options.C, list[Fold]()
+        self.C, self._folds = plan.options.C, list[Fold]()
         self.C_of_all_rows: float | None = None  # if the sample is all, and the first features won
         self._first = np.inf
 
     def __call__(self, batch: Batch) -> float:
         corpus = self._corpus
-        options = replace(self._plan.options_at(self._C, corpus.outputs), n_trees=1)
+        options = replace(self._plan.options_at(self.C, corpus.outputs), n_trees=1)
         data = in_memory([batch], corpus.data.threads).mixed()
-        examples = Examples(data, corpus.classes, corpus.multilabel, batch.n_features, np.float32)
+        examples = Examples(
+            data, corpus.classes, corpus.multilabel, batch.n_features, batch.values.dtype
+        )
         examples = compacted(prepared(examples, options))
         self._folds = self._folds or learner_for(options).folds(examples, options)
-        trial = _best_trial([(examples, x) for x in self._folds], options, True, self._progress)
-        self._C = trial.C
+        splits = [(examples, fold) for fold in self._folds]
+        trial = _best_trial(splits, options, self._plan.text_defaults, self._progress)
+        self.C = trial.C
         if self._first == np.inf:
             self._first = trial.loss
             self.C_of_all_rows = trial.C if len(batch) == corpus.size[0] else None
         elif trial.loss < self._first * (1 - WORTHWHILE):
             self.C_of_all_rows = None
         return trial.loss
+
+
+def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Progress) -> float:
+    """The best C for a sample, where the rows are only seen once."""
+    if plan.options.C != "auto":
+        return float(plan.options.C)
+    work = featuriser.nonzeros(corpus, plan) * -(-corpus.outputs // WIDTH)
+    share = power_of_two_share(corpus.sample_share, _SAMPLED_WORK / max(work, 1))
+    sample = corpus.keyed_sample(featuriser.keyed, share)
+    sample = sample if len(sample) else corpus.sample
+    batch = featuriser.fit_transform(sample, corpus.data.threads)[1]
+    labels = batch.known_labels
+    if len(np.unique(labels.ids[batch.row_weights[labels.rows] > 0])) < 2:
+        norm = np.square(batch.values, dtype=float).sum() / len(batch)
+        return learner_for(plan.options).first_C / (norm or 1)
+    (loss := SampleLoss(corpus, plan, progress))(batch)
+    return float(loss.C)
 
 
 def _held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:

@@ -56,12 +56,15 @@ def grouped(corpus: Corpus, keyed: Keyed, *, thorough: bool) -> Grouped:
     """Key the rows, and give the copies of a row one key. Very many rows are compared only if
     their sample shows many close copies or, to be `thorough`, any."""
     (rows, size), data = corpus.size, corpus.data.view(keyed)
-    if rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES:
+    if rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES or corpus.scale > 1:
         found = corpus.sampled_copies
         if is_plain_text(corpus.sample) and found.rows < corpus.sample_share * rows**0.5:
             return Grouped(corpus.data, recurring=1.0)  # the sample has each text once
         # A sampled row's copy is in the sample only as often as any row is.
         scale = rows / max(found.rows, 1) ** 2 * (len(found.copied) >= _FEWEST_SAMPLED_COPIES)
+        if corpus.scale > 1:  # the rest of a stream cannot be compared
+            scale *= corpus.scale if corpus.scale < np.inf else 1
+            return Grouped(data, min(len(found.copied) * scale, 1), apart=True)
         fits = rows * _BYTES_A_COMPARED_ROW <= data.memory or rows <= _MOST_COMPARED_ROWS
         if not (fits and scale and (thorough or found.close * scale >= _WORTH_COMPARING)):
             needed = 0 if fits else rows * _BYTES_A_COMPARED_ROW

@@ -50,7 +50,7 @@ def test_a_subset_selects_what_scipy_selects():
 def test_pruning_keeps_the_largest(keep):
     block = np.random.default_rng(0).standard_normal((20_001, 16))
     sizes = abs(block[:-1, :11]).copy()
-    kept = flat_waves._prune(block, 11, keep).toarray()
+    kept = flat_waves.pruned(block, 11, keep).toarray()
     np.testing.assert_array_equal(kept != 0, sizes >= np.sort(sizes, None)[-keep:][0])
     np.testing.assert_array_equal(kept, block[:-1, :11])
 

@@ -4,8 +4,9 @@ goes to `delimited`."""
 
 import functools
 import itertools
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,9 @@ from fastlr.readers.formats import lines
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import filled_fields, find_shape
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.source import Block, Source, count_lines
+from fastlr.readers.source import OPENING_BYTES, Block, RowWasCut, Source, count_lines, piece_bytes
 from fastlr.spec.layout import Layout
+from fastlr.spec.limits import LONGEST_LINE
 
 _SPACE = ord(" ")
 
@@ -76,17 +78,49 @@ class _Plain:
     has_quotes: bool = True
 
 
-def _plain_rows(block: Block, dialect: Dialect) -> _Plain | None:
+def _surveyed(block: Block, dialect: Dialect, *, on_one_line: bool = False) -> _Plain | None:
     text, (delimiter, quote, escape) = block.text, dialect
-    if len(text) < chunks.SMALL or not "".join(dialect).isascii():
-        return None
-    if escape and escape.encode() in text:
+    if not "".join(dialect).isascii() or (escape and escape.encode() in text):
         return None
     if not quote or quote.encode() not in text:
         return _Plain(block, len(text), has_quotes=False)
     views = np.frombuffer(text, np.uint8), np.frombuffer(text, np.uint64, len(text) // 8)
-    size, quoted_spaces = parsing.survey(*views, ord(delimiter), ord(quote))
-    return _Plain(block, size, quoted_spaces) if size > 0 else None
+    size, quoted_spaces = parsing.survey(*views, ord(delimiter), ord(quote), on_one_line)
+    return _Plain(block, size, quoted_spaces) if size >= 0 else None
+
+
+def _plain_rows(block: Block, dialect: Dialect) -> _Plain | None:
+    plain = _surveyed(block, dialect) if len(block.text) >= chunks.SMALL else None
+    return plain if plain and plain.size else None
+
+
+def _row_starts(source: Source, dialect: Dialect, size: int) -> list[int] | None:
+    """Where rows start, about every `size` bytes; or None if a quote is out of place."""
+    starts, text = [0], b""
+    with open(source.path, "rb") as file:
+        while more := file.read(size if starts[1:] else OPENING_BYTES) + file.readline(
+            LONGEST_LINE
+        ):
+            text += more if more.endswith(b"\n") else more + b"\n"
+            plain = _surveyed(Block(text.removeprefix(BOM_UTF8), 1), dialect)
+            if plain is None or len(text) > LONGEST_LINE:
+                return None
+            text = plain.block.text[plain.size :]
+            starts += [file.tell() - len(text)] * (plain.size > 0)
+    return None if text else starts[:-1]
+
+
+def _blocks(source: Source, layout: Layout, size: int, finds_rows: bool) -> Iterator[Block]:
+    """The blocks of a file that may scatter. Unless it first `finds_rows`, it is cut at any line,
+    which is checked as the blocks come."""
+    dialect = Dialect.of(layout)
+    if source.scatters and finds_rows:
+        starts = _row_starts(source, dialect, piece_bytes(size))
+        source = replace(source, scatters=starts is not None, row_starts=starts)
+    for block in source.blocks(layout, size):
+        if source.scatters and not finds_rows and not _surveyed(block, dialect, on_one_line=True):
+            raise RowWasCut(f"{source.name}: a row may have several lines")
+        yield block
 
 
 @dataclass(frozen=True)
@@ -202,9 +236,14 @@ class _Parser:
         return chunk, Block(b"".join(each.from_line(stop).text for each in taken[1:]), stop)
 
 
-def _tasks(source: Source, first_line: int, reading: Reading, size: int) -> Iterator[ChunkTask]:
+def _tasks(
+    source: Source, first_line: int, finds_rows: bool, reading: Reading, size: int
+) -> Iterator[ChunkTask]:
     parser = _Parser(source, reading, Dialect.of(reading.layout))
-    blocks = (block.from_line(first_line) for block in source.blocks(reading.layout, size))
+    # Only the first piece is known to start with the first lines.
+    if source.scatters and first_line > count_lines(source.opening(reading.layout)) + 2:
+        source = replace(source, scatters=False)
+    blocks = (x.from_line(first_line) for x in _blocks(source, reading.layout, size, finds_rows))
     for block in blocks:
         while block.text:
             if (plain := _plain_rows(block, parser.dialect)) is None:
@@ -224,4 +263,6 @@ def open_table(source: Source, layout: Layout, request: Request) -> TableReader:
     if (found := find_shape(source, layout, request)) is None:
         return lines.open_lines(source, layout, request)
     layout, (sample, first_line) = found
-    return TableReader(layout, sample, functools.partial(_tasks, source, first_line))
+    return TableReader(
+        layout, sample, functools.partial(_tasks, source, first_line, request.finds_rows)
+    )

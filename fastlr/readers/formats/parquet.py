@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.parts.columns import python_values
@@ -14,13 +17,13 @@ from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample, rows_to_look_at
-from fastlr.readers.source import SAMPLED_ROWS, Source
-from fastlr.runtime import progress
+from fastlr.readers.source import SAMPLED_ROWS, Source, scattered
 from fastlr.spec.layout import Layout
 
 _BUFFER = _DICTIONARY_PAGE = 1 << 20
 _SAMPLED_AT_ONCE, _SAMPLED_BYTES = 100, 1 << 21
 _BYTES_A_ROW = 32
+_BYTES_A_LANE, _MOST_OPEN = 1 << 17, 64  # of a part; columns of all row groups
 
 
 def _decoded(value: Any) -> Any:
@@ -82,7 +85,7 @@ class _File:
         """A small row group is a task of its own; a large one is read here, a batch at a time."""
         if (sample := reading.sample) is None:
             return
-        names, first = [sample.titles[k] for k in reading.columns], 0
+        names = [sample.titles[k] for k in reading.columns]
         times, wanted = Counter(sample.titles[: sample.width]), set(names)
         if twice := [name for name in names if times[name] > 1]:
             raise InputError(f"{self.source.name}: two columns are called {twice[0]!r}; rename one")
@@ -98,23 +101,32 @@ class _File:
                 rows = file.read_row_group(group, names, use_threads=False)
             return self._chunk({name: chunks.whole(rows[name]) for name in names}, first, reading)
 
-        for number in range(self.metadata.num_row_groups):
-            group = self.metadata.row_group(number)
-            if not (rows := group.num_rows):
-                continue
+        def of_group(number: int) -> Iterator[ChunkTask]:
+            group, first = self.metadata.row_group(number), firsts[number]
             stored = sum(group.column(k).total_uncompressed_size for k in leaves)
             # Texts that all fit a dictionary page may be far longer than they are in the file.
-            usual = sampled_bytes() if stored < 2 * _DICTIONARY_PAGE + 4 * rows else 0
-            at_once = max(size // (max(stored // rows, usual) + _BYTES_A_ROW), 1)
-            if rows <= at_once:
+            usual = sampled_bytes() if stored < 2 * _DICTIONARY_PAGE + 4 * group.num_rows else 0
+            row_bytes = max(stored // group.num_rows, usual) + _BYTES_A_ROW
+            if group.num_rows <= (at_once := max(size // len(lanes) // row_bytes, 1)):
+                self.source.advance(group.num_rows * bytes_a_row)
                 yield functools.partial(whole, number, first)
-                first += rows
-                progress.advance(rows * bytes_a_row)
-                continue
+                return
             for batch in self.batches(names, at_once, [number]):
+                self.source.advance(batch.num_rows * bytes_a_row)
                 yield chunks.done(self._chunk(batch, first, reading))
                 first += batch.num_rows
-                progress.advance(batch.num_rows * bytes_a_row)
+
+        sizes = [self.metadata.row_group(k).num_rows for k in range(self.metadata.num_row_groups)]
+        firsts, groups = [0, *itertools.accumulate(sizes)], np.flatnonzero(sizes)
+        lanes = [groups]
+        if self.source.scatters:  # an open group holds a buffer and a page for each column
+            count = min(
+                len(groups), max(size // _BYTES_A_LANE, 1), max(_MOST_OPEN // len(leaves), 2)
+            )
+            lanes = [groups[scattered(len(groups))][k::count] for k in range(count)]
+        each = (itertools.chain.from_iterable(map(of_group, x.tolist())) for x in lanes)
+        for turn in itertools.zip_longest(*each):
+            yield from filter(None, turn)
 
 
 def open_parquet(source: Source, layout: Layout, request: Request) -> TableReader:

@@ -187,7 +187,7 @@ def _candidates(weights: np.ndarray, keep: int) -> np.ndarray:
     return places[:count]
 
 
-def _prune(block: np.ndarray, classes: int, keep: int) -> Any:
+def pruned(block: np.ndarray, classes: int, keep: int) -> Any:
     """Zero all but the `keep` largest weights of a block, in place. Returns them as CSR."""
     block[:-1, classes:] = 0
     weights, shape = block[:-1].reshape(-1), (len(block) - 1, classes)
@@ -229,7 +229,7 @@ class Tables:
         if self.prunes:
             share = self._budget / examples.outputs
             self._pruned += in_threads(
-                lambda block: _prune(*block, int(share * block[1])).astype(examples.dtype),
+                lambda block: pruned(*block, int(share * block[1])).astype(examples.dtype),
                 [(block, table.shape[1]) for block, table in zip(weights, tables, strict=True)],
                 examples.data.threads,
             )

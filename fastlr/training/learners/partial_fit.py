@@ -22,7 +22,7 @@ from fastlr.solvers.descent import Sgd, state_dtype
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.wave import Wave
 from fastlr.spec.options import Options
-from fastlr.spec.report import EpochRecord, TrainingReport
+from fastlr.spec.report import TrainingReport
 from fastlr.training.examples import Examples, with_class_weights
 
 Tables = dict[str, np.ndarray]  # "weights" and "totals" end with the intercepts; "shrunk" has none
@@ -30,7 +30,6 @@ Features = np.ndarray | slice
 
 ALL = np.s_[:]
 
-_LONGEST_HISTORY = 1000  # a stream has no end
 _PAID_UP = -1e30  # as `shrunk`: a weight that L1 leaves alone
 
 
@@ -266,21 +265,18 @@ def advance(
     rows = examples.data, batch._replace(**seen), examples.n_features, dtype
     problem = Problem(*rows, wave, replace(options, tol=0))
     before = TrainingReport() if model is None else model.report
-    history = before.history[1 - _LONGEST_HISTORY :]
     stream = stream or Stream.of_zeros(examples.n_features, examples.outputs, _kinds(problem))
     arguments = problem, stream, before.epochs
     solver, stream = _on_own_features(*arguments) or _on_all_features(*arguments)
     vars(stream).update(seen, steps=int(solver.steps[0]))
 
     losses = wave.collect(solver.objective) / problem.total_cost
-    seconds = time.perf_counter() - started + (history[-1]["seconds"] if history else 0)
-    epoch = EpochRecord(epoch=before.epochs + 1, loss=float(losses.mean()), seconds=seconds)
     report = TrainingReport(
         options,
         rows=seen["rows"],
         C=float(options.C),
         solvers=(solver.name,),
-        history=[*history, epoch],
-    )
+        history=before.history,
+    ).with_epoch(float(losses.mean()), time.perf_counter() - started)
     scorer, featuriser = Streaming(stream, dtype), Matrix(examples.n_features)
     return Model(scorer, examples.classes, decision, featuriser, report=report), stream

@@ -1,0 +1,164 @@
+"""`partial_fit` with the online solver.
+
+Where features or C are to be chosen, the first rows are kept until they fill a sample, and training
+starts again each time that they double. Every other batch takes a step for each of its rows.
+"""
+
+import copy
+import time
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.data.corpus import Corpus, with_more_classes
+from fastlr.data.dataset import in_memory
+from fastlr.data.survey import sample_share
+from fastlr.errors import InputError, warn_of
+from fastlr.featurisers.featuriser import Featuriser
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.runtime.threads import in_threads
+from fastlr.spec.plan import Plan
+from fastlr.spec.report import TrainingReport
+from fastlr.training.callbacks import Callbacks
+from fastlr.training.one_pass import Thinned
+from fastlr.training.online_state import OnlineState
+from fastlr.training.pipeline import train, with_names
+
+_NARROW = 1 / 16  # of the features: with fewer values, picking out theirs is quicker than all
+_BYTES_A_VALUE = 4
+
+
+class Early(NamedTuple):
+    """All rows so far, while they are fewer than a sample. Their labels have their own names."""
+
+    parts: list[Any]
+    trained: int  # how many rows the last start had
+
+
+def _named(corpus: Corpus) -> list[Any]:
+    names = corpus.classes.tolist()
+    return list(corpus.data.each(lambda x: replace(x, labels=replace(x.labels, names=names))))
+
+
+class Incremental:
+    """An online model between two batches. Models are made of it only when they are asked for."""
+
+    def __init__(self, state: OnlineState, like: Model, early: Early | None = None) -> None:
+        self._state, self.early, self._examples = state, early, Thinned()
+        self.like = replace(like, state={}).with_report(held_out=None)  # all but its features hold
+
+    @staticmethod
+    def of(model: Model, plan: Plan, early: Early | None = None) -> "Incremental":
+        return Incremental(OnlineState.of(model, plan.at(model.report.C)), model, early)
+
+    @staticmethod
+    def started(
+        corpus: Corpus, featuriser: Featuriser, plan: Plan, callbacks: Callbacks
+    ) -> "Incremental":
+        """From the first batch."""
+        if featuriser.makes_features or plan.options.C == "auto":
+            return Incremental._trained(corpus, featuriser, plan, callbacks)
+        state = OnlineState(featuriser, corpus.classes, corpus.multilabel, plan)
+        like = replace(state.model(among=np.zeros(0, int)), report=TrainingReport(plan.options))
+        return Incremental(state, like)._stepped(corpus, plan)
+
+    @staticmethod
+    def _trained(
+        corpus: Corpus, featuriser: Featuriser, plan: Plan, callbacks: Callbacks
+    ) -> "Incremental":
+        whole = replace(plan, options=replace(plan.options, max_weights=None), is_partial=True)
+        model, (rows, size) = train(corpus, featuriser, whole, callbacks), corpus.size
+        # The caller may write the next batch into the same arrays.
+        early = (
+            Early(copy.deepcopy(_named(corpus)), rows) if sample_share(rows, size) == 1 else None
+        )
+        return Incremental.of(model.with_report(options=plan.options), plan, early)
+
+    def after(
+        self, corpus: Corpus, featuriser: Featuriser, plan: Plan, callbacks: Callbacks
+    ) -> "Incremental":
+        """After one more batch, which may change this one. `featuriser` has learnt nothing."""
+        if corpus.multilabel != self._state.multilabel:
+            raise InputError("y must be a 0/1 matrix or lists of labels in every batch or in none")
+        if self.early is None:
+            return self._stepped(corpus, plan)
+        parts = [*self.early.parts, *copy.deepcopy(_named(corpus))]
+        rows, size = sum(map(len, parts)), sum(part.nbytes for part in parts)
+        if rows < 2 * self.early.trained and sample_share(rows, size) == 1:
+            self._stepped(corpus, plan).early = Early(parts, self.early.trained)
+            return self
+        whole = replace(parts[0].concatenate(parts), keys=None)
+        classes, _, places = with_more_classes(self._state.classes, whole.labels.names)
+        whole = replace(whole, labels=whole.labels.renumbered(places, len(classes)))
+        corpus = Corpus(in_memory(whole.runs(), corpus.data.threads), classes, corpus.multilabel)
+        later = self._trained(corpus, featuriser, plan, callbacks)
+        last = later.like.report.history[-1]
+        history = self.like.report.with_epoch(last["loss"], last["seconds"]).history
+        later.like = later.like.with_report(history=history)
+        return later
+
+    def _stepped(self, corpus: Corpus, plan: Plan) -> "Incremental":
+        state, started, before = self._state, time.perf_counter(), self.like
+        state.plan = plan.at(before.report.C) if plan.options.C == "auto" else plan
+        parts = _named(corpus)
+        state.adapt(parts[0])
+        counted = list(in_threads(state.count, parts, min(state.threads, len(parts))))
+        counts = Batch.concatenate([batch for batch, _ in counted])
+        if not counts.row_weights.any():
+            raise InputError("all sample weights are zero: at least one must be above zero")
+        for _, notes in counted:
+            warn_of(notes)
+        for name in "whole", "named":
+            vars(self).pop(name, None)
+        known, places = state.add_classes(counts.known_labels.names, corpus.multilabel)
+        counts, rng = state.renumbered(counts, places), state.generator()
+        slots, counts = state.add(counts), state.with_class_weights(counts)
+        order = rng.permutation(len(counts)) if plan.options.shuffle else np.arange(len(counts))
+        loss = state.learn(state.features(counts, slots), order) / (counts.row_weights.sum() or 1)
+        for part in parts if state.featuriser.makes_features else ():
+            self._examples.add(part)
+        report = replace(state.report(before.report, loss, started), options=plan.options)
+        now = state.model(among=np.zeros(0, int))
+        # A calibration does not hold for other classes.
+        uncalibrated = replace(now.decision, min_probability=before.decision.min_probability)
+        decision = before.decision if known is None else uncalibrated
+        self.like = replace(now, decision=decision, schema=before.schema, report=report)
+        return self
+
+    def _dressed(self, model: Model) -> Model:
+        like = self.like
+        return replace(model, decision=like.decision, schema=like.schema, report=like.report)
+
+    @property
+    def _most_weights(self) -> int | None:
+        return self._state.plan.options.max_weights
+
+    @cached_property
+    def whole(self) -> Model:
+        """The model, without the names of its newer features."""
+        model = self._dressed(self._state.model(self._most_weights))
+        if not model.featuriser.makes_features:
+            model = replace(model, scorer=model.scorer.expanded())
+        return replace(model, state={}) if self._most_weights else model
+
+    @cached_property
+    def named(self) -> Model:
+        if not (parts := self._examples.parts):
+            return self.whole
+        rows = in_memory(parts[0].concatenate(parts).runs(), self._state.threads)
+        corpus = Corpus(rows, self._state.classes, self._state.multilabel)
+        return with_names(self.whole, corpus, self._state.plan.with_text_defaults())
+
+    def model_for(self, part: Any) -> Model:
+        """A model that scores these rows as the whole one does."""
+        state = self._state
+        is_narrow = part.nbytes < _BYTES_A_VALUE * _NARROW * state.census.given
+        if "whole" in vars(self) or self._most_weights or not is_narrow:
+            return self.whole
+        featuriser = state.featuriser
+        counts = featuriser.adapted(part, Counter()).count(part, Counter())
+        return self._dressed(state.model(among=counts.indices))
