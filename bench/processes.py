@@ -1,11 +1,18 @@
 """Whole processes, with their time and peak memory."""
 
+import importlib.util
 import json
 import os
 import subprocess
 import sys
 
+import numpy as np
+import pytest
+
 FASTLR = [sys.executable, "-m", "fastlr"]
+needs_vowpal_wabbit = pytest.mark.skipif(
+    importlib.util.find_spec("vowpalwabbit") is None, reason="vowpalwabbit is not installed"
+)
 
 # A child inherits its parent's peak, so a small go-between starts it. That also adds up the sizes
 # of the child's files that have no name.
@@ -54,3 +61,14 @@ def calibrated_loss(race, model, held_out):
     figures = f"error {found['calibration_error']:.4f}, scale {scale:.3f}"
     race.note("calibration of a large run (target 0.03)", figures)
     return found["log_loss"]
+
+
+def vowpal_wabbit(flags):
+    program = "import sys, vowpalwabbit; vowpalwabbit.Workspace(sys.argv[1]).finish()"
+    output(sys.executable, "-c", program, f"--quiet --loss_function logistic {flags}")
+
+
+def vowpal_wabbits_loss(model, held_out):
+    vowpal_wabbit(f"-t -i {model} -d {held_out} -p {model}.scores")
+    signs = np.loadtxt(held_out, usecols=0, comments="|")
+    return np.logaddexp(0, -signs * np.loadtxt(f"{model}.scores")).mean()

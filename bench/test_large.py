@@ -1,6 +1,5 @@
 """Files larger than the memory budget, thousands of classes, and a cluster."""
 
-import importlib.util
 import itertools
 import json
 import os
@@ -142,9 +141,6 @@ def test_parquet_with_large_unused_columns(race, tmp_path):
     path.unlink()
 
 
-VOWPAL_WABBIT = "import sys, vowpalwabbit; vowpalwabbit.Workspace(sys.argv[1]).finish()"
-
-
 def shuffled_files():
     """(to train on, held out)."""
     return svmlight_file("rows", GIGABYTES)[0], svmlight_file("held", 0.1, 10**6)[0]
@@ -161,25 +157,17 @@ def as_vowpal_wabbit(path):
 
 def vowpal_wabbits_passes(path, held_out, folder, passes=16):
     """(held-out log loss, seconds since its start) after each pass."""
-
-    def run(flags):
-        flags = f"--quiet --loss_function logistic {flags}"
-        processes.output(sys.executable, "-c", VOWPAL_WABBIT, flags)
-
-    signs, rows = fastlr.load_svmlight(held_out)[1], as_vowpal_wabbit(path)
+    rows, held_out = as_vowpal_wabbit(path), as_vowpal_wabbit(held_out)
     cache, started = f"-k --cache_file {folder}/cache --holdout_off", time.time()
-    run(f"-d {rows} {cache} --passes {passes} --save_per_pass -f {folder}/vw")
+    processes.vowpal_wabbit(f"-d {rows} {cache} --passes {passes} --save_per_pass -f {folder}/vw")
     (folder / "cache").unlink()
     for model in (folder / f"vw.{number + 1}" for number in range(passes)):
-        run(f"-t -i {model} -d {as_vowpal_wabbit(held_out)} -p {folder}/scores")
-        loss = np.logaddexp(0, -signs * np.loadtxt(folder / "scores")).mean()
-        yield loss, model.stat().st_mtime - started
+        yield processes.vowpal_wabbits_loss(model, held_out), model.stat().st_mtime - started
 
 
+@processes.needs_vowpal_wabbit
 def test_vowpal_wabbit(race, tmp_path):
     """Both on their defaults and the same file, to the best held-out loss of both, within 0.1%."""
-    if importlib.util.find_spec("vowpalwabbit") is None:
-        pytest.skip("vowpalwabbit is not installed")
     (path, held_out), model = shuffled_files(), tmp_path / "model"
     rows = as_vowpal_wabbit(path)
     race.ours(lambda: processes.train(rows, "-o", model, "--memory", "256M"), SLOW_ROUNDS, 0)

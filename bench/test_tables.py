@@ -1,22 +1,17 @@
 """Tables with no tuning: two real tables, and a generated click log."""
 
 import functools
-import importlib.util
 import os
-import sys
 import time
 
 import numpy as np
-import pandas as pd
 import processes
 import pyarrow as pa
 import pyarrow.compute as pc
-import pytest
 import table_peer
 import tuning
 from pyarrow import csv
 from sklearn.metrics import roc_auc_score
-from test_large import VOWPAL_WABBIT
 from timing import Timed, best_time
 from workloads import SCRATCH
 
@@ -97,27 +92,25 @@ def click_files(name, seeds):
     return paths
 
 
+def click_log():
+    """(to train on, held out), each in both formats."""
+    return click_files(CLICKS, range(2, 2 + CLICKS // AT_ONCE)), click_files("held", [1])
+
+
+@processes.needs_vowpal_wabbit
 def test_a_click_log(race, tmp_path, passes=3):
-    if importlib.util.find_spec("vowpalwabbit") is None:
-        pytest.skip("vowpalwabbit is not installed")
-    train, held = click_files(CLICKS, range(2, 2 + CLICKS // AT_ONCE)), click_files("held", [1])
+    train, held = click_log()
     model = tmp_path / "model"
     flags = "-o", model, "--memory", "1G"
     peak, cache = race.ours(lambda: processes.peak_and_cache(train[0], *flags), 1, 0)
     ours = processes.calibrated_loss(race, model, held[0])
 
-    def run(flags):
-        processes.output(
-            sys.executable, "-c", VOWPAL_WABBIT, f"--quiet --loss_function logistic {flags}"
-        )
-
-    signs, started, results = 2 * pd.read_csv(held[0])["label"] - 1, time.time(), []
+    started, results = time.time(), []
     saving = f"--cache_file {tmp_path}/cache --holdout_off --save_per_pass -f {tmp_path}/vw"
-    run(f"-d {train[1]} -b 24 --passes {passes} {saving}")
+    processes.vowpal_wabbit(f"-d {train[1]} -b 24 --passes {passes} {saving}")
     (tmp_path / "cache").unlink()
     for saved in (tmp_path / f"vw.{number + 1}" for number in range(passes)):
-        run(f"-t -i {saved} -d {held[1]} -p {tmp_path}/scores")
-        loss = np.logaddexp(0, -signs * np.loadtxt(tmp_path / "scores")).mean()
+        loss = processes.vowpal_wabbits_loss(saved, held[1])
         results.append((loss, saved.stat().st_mtime - started))
     best = min(results)[0]
     seconds = min(at for loss, at in results if loss <= best * 1.001)

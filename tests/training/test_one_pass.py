@@ -1,0 +1,234 @@
+"""`train --solver online` and `update`."""
+
+import gzip
+import io
+import json
+import sys
+from pathlib import Path
+
+import files
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fastlr
+from fastlr.runtime import archive
+
+ONLINE = "--solver", "online"
+ROWS = 12_000
+
+
+def examples(count, classes=3, seed=0):
+    texts, labels = files.topics(count, classes, seed)
+    return [{"label": y, "text": x} for x, y in zip(texts, labels, strict=True)]
+
+
+def by_label(rows):
+    return sorted(rows, key=lambda row: row["label"])
+
+
+def as_numbers(row):
+    indices = sorted({int(word[1:]) + 1 for word in row["text"].split()})
+    return row["label"][1:], " ".join(f"{k}:1" for k in indices)
+
+
+def write(path, rows):
+    lines = {
+        ".txt": lambda row: "__label__{label} {text}".format(**row),
+        ".vw": lambda row: f"{int(row['label'][1:]) + 1} |words {row['text']}",
+        ".svm": lambda row: " ".join(as_numbers(row)),
+    }
+    suffix = Path(path).suffix
+    if suffix in lines:
+        return files.put(path, "".join(lines[suffix](row) + "\n" for row in rows))
+    if suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=len(rows) // 24)
+        return path
+    return files.write(path, rows)
+
+
+@pytest.fixture
+def long_stream(monkeypatch):
+    """Small files are then far longer than the rows that are held."""
+    monkeypatch.setattr("fastlr.loading.plain_part_bytes", lambda memory: 1 << 15)
+    monkeypatch.setattr("fastlr.loading._HELD_OF_A_STREAM", 1 << 15)
+    monkeypatch.setattr("fastlr.loading._HELD_UNMIXED", 1 << 15, raising=False)
+    monkeypatch.setattr("fastlr.readers.source.OPENING_BYTES", 1 << 10)
+    monkeypatch.setattr("fastlr.readers.source._SMALLEST_PIECE", 1 << 9)
+    monkeypatch.setattr("fastlr.readers.formats.csv_tsv.OPENING_BYTES", 1 << 10)
+    monkeypatch.setattr("fastlr.readers.formats.parquet._BYTES_A_LANE", 1 << 12)
+
+
+@pytest.fixture
+def piped(monkeypatch):
+    return lambda content: monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+
+
+def trained(command, *data, name="m"):
+    result = command("train", *data, "-o", name, *ONLINE)
+    assert result.status == 0, result.err
+    return result.err
+
+
+def accuracy(command, suffix="jsonl", name="m", classes=3):
+    held = write(f"held.{suffix}", examples(3000, classes, seed=99))
+    return command("evaluate", name, held, "--json").json["accuracy"]
+
+
+def facts(command, name="m"):
+    return command("info", name, "--json").json
+
+
+def weights(name):
+    with np.load(name) as arrays:
+        return {key: arrays[key].tobytes() for key in arrays if not key.startswith("meta")}
+
+
+GOOD = 0.75  # the best that `topics` allows is about 0.78
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "txt", "vw", "svm", "parquet"])
+def test_a_sorted_file_is_read_in_pieces(command, long_stream, suffix):
+    said = trained(command, write(f"rows.{suffix}", by_label(examples(ROWS))))
+    assert "warning" not in said and "one pass" in said
+    assert (found := accuracy(command, suffix)) > GOOD
+    assert facts(command)["rows"] == ROWS
+    assert facts(command)["held_out"]["accuracy"] == pytest.approx(found, abs=0.04)
+
+
+def test_sorted_rows_of_several_lines(command, long_stream):
+    rows = [row | {"text": row["text"].replace(" ", "\n", 2)} for row in examples(ROWS)]
+    assert "warning" not in trained(command, write("rows.csv", by_label(rows)))
+    assert accuracy(command, "csv") > GOOD and facts(command)["rows"] == ROWS
+
+
+def test_a_compressed_file_for_each_class(command, long_stream):
+    rows = examples(ROWS)
+    for name in "c0", "c1", "c2":
+        plain = Path(write("one.jsonl", [row for row in rows if row["label"] == name]))
+        files.put(f"all/{name}.jsonl.gz", gzip.compress(plain.read_bytes()))
+    assert "warning" not in trained(command, *sorted(Path("all").iterdir()))
+    assert accuracy(command) > GOOD and facts(command)["rows"] == ROWS
+
+
+def test_a_sorted_pipe_that_fits_the_sample(command, piped):
+    piped(Path(write("rows.jsonl", by_label(examples(ROWS)))).read_bytes())
+    assert "warning" not in trained(command, "-")
+    assert accuracy(command) > GOOD
+
+
+def test_a_longer_sorted_pipe_is_told_of(command, long_stream, piped):
+    piped(Path(write("rows.jsonl", by_label(examples(ROWS)))).read_bytes())
+    said = trained(command, "-")
+    assert "as if they were sorted by label" in said and "'c0'" in said
+    assert facts(command)["held_out"]["accuracy"] <= accuracy(command) + 0.03
+
+
+def test_neither_threads_nor_a_pipes_compression_change_a_bit(command, long_stream, piped):
+    content = Path(write("rows.jsonl", examples(ROWS, classes=20))).read_bytes()
+    for name, threads in ("a", 1), ("b", 2):
+        trained(command, "rows.jsonl", "--threads", threads, name=name)
+        piped(gzip.compress(content) if threads == 2 else content)
+        assert "warning" not in trained(command, "-", "--threads", threads, name=f"piped-{name}")
+    assert weights("a") == weights("b") and weights("piped-a") == weights("piped-b")
+
+
+def test_a_bad_line_is_named_though_pieces_are_read(command, long_stream):
+    lines = Path(write("rows.svm", examples(ROWS))).read_text().splitlines()
+    lines[7000] += " 3:x"
+    result = command("train", files.put("rows.svm", "\n".join(lines)), "-o", "m", *ONLINE)
+    assert result.status != 0 and "line 7001" in result.err.replace(",", "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "way_out"),
+    [
+        (["--multi-class", "tree"], "'auto' fits one"),
+        (["--l1-ratio", 1], "'newton'"),
+        (["--scheduler", "tcp://127.0.0.1:1"], "run on a cluster"),
+        (["--checkpoint", "saved"], "fastlr update"),
+        (["--weighting", "nb"], "nb"),
+    ],
+)
+def test_what_it_lacks_is_refused(command, flags, way_out):
+    result = command("train", write("rows.jsonl", examples(60)), "-o", "m", *ONLINE, *flags)
+    assert result.status != 0 and way_out in result.err and not Path("m").exists()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "vw", "svm"])
+def test_updates_equal_one_pass(command, suffix):
+    rows = examples(3000)
+    trained(command, write(f"all.{suffix}", rows), name="whole")
+    trained(command, write(f"first.{suffix}", rows[:1000]))
+    for start in 1000, 2000:
+        result = command("update", "m", write(f"more.{suffix}", rows[start:][:1000]), "-o", "m")
+        assert "learnt 1,000 more rows" in result.err and "warning" not in result.err
+    assert accuracy(command, suffix) > accuracy(command, suffix, "whole") - 0.015
+    assert facts(command)["rows"] == 3000 and facts(command)["held_out"]["rows"] > 500
+
+
+@pytest.mark.parametrize(("suffix", "before", "after"), [("jsonl", 2, 3), ("svm", 3, 18)])
+def test_an_update_brings_words_and_classes(command, suffix, before, after):
+    trained(command, write(f"first.{suffix}", examples(300, before)))
+    earlier = Path("m").read_bytes()
+    more = write(f"more.{suffix}", examples(4000, after, seed=1))
+    assert "with the new classes" in command("update", "m", more, "-o", "new").err
+    trained(command, more, name="whole")
+    found, best = (accuracy(command, suffix, name, after) for name in ("new", "whole"))
+    assert found > best - 0.02 and Path("m").read_bytes() == earlier
+    if suffix == "jsonl":
+        assert fastlr.load("new").top_features(1)["c2"][0][0][:2] == "w2"
+
+
+def test_an_update_that_forgets_says_so(command):
+    rows = examples(4000)
+    trained(command, write("first.jsonl", [row for row in rows if row["label"] != "c2"]))
+    more = write("more.jsonl", [row for row in rows if row["label"] == "c2"])
+    assert "mix them with rows like the earlier" in command("update", "m", more, "-o", "m").err
+    assert facts(command)["held_out"]["accuracy"] <= accuracy(command) + 0.04
+
+
+def test_a_failed_update_leaves_the_model(command, monkeypatch):
+    trained(command, write("rows.jsonl", examples(200)))
+    earlier = Path("m").read_bytes()
+    assert "reads as svmlight" in command("update", "m", write("x.svm", examples(9)), "-o", "m").err
+
+    def killed(file, *arguments, **settings):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(archive, "write", killed)
+    assert command("update", "m", "rows.jsonl", "-o", "m").status != 0
+    assert Path("m").read_bytes() == earlier
+
+
+@pytest.mark.parametrize("flags", [[], [*ONLINE, "--max-weights", 50]])
+def test_other_models_are_not_updated(command, flags):
+    assert command("train", write("rows.jsonl", examples(200)), "-o", "m", *flags).status == 0
+    result = command("update", "m", "rows.jsonl", "-o", "new")
+    assert result.status != 0 and "train anew" in result.err and not Path("new").exists()
+
+
+def test_weights_several_labels_and_a_promise_last_through_an_update(command):
+    rows = [
+        {"labels": [row["label"], *["w0"] * ("w0 " in row["text"])], "text": row["text"], "s": 2}
+        for row in examples(3000)
+    ]
+    wrong = [row | {"labels": ["c0"], "s": 0} for row in rows]
+    flags = "--weight-column", "s", "--label-column", "labels", "--target-precision", 0.8
+    trained(command, write("first.jsonl", rows[:1500]), *flags)
+    assert command("update", "m", write("more.jsonl", rows[1500:] + wrong), "-o", "m").status == 0
+    assert facts(command)["promise"]["target"] == 0.8
+    assert sorted(fastlr.load("m").predict(["w0 w21 w22 w23 w24 w25 w26"])[0]) == ["c2", "w0"]
+
+
+def test_weights_keep_to_the_budget(command):
+    rows = [row | {"text": f"{row['text']} a{k} b{k}"} for k, row in enumerate(examples(4000, 40))]
+    said = trained(command, write("rows.jsonl", rows), "--memory", "1M")
+    assert "raise --memory" in said and facts(command)["rows"] == 4000
+
+
+def test_folds_take_the_solver_too(command):
+    found = command("cv", write("rows.jsonl", examples(1500)), *ONLINE, "--json").json
+    assert 0.68 < found["accuracy"] < 0.8, json.dumps(found)
