@@ -115,11 +115,12 @@ def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds:
 def _read_once(sources: Sequence[Source], request: Request, plan: Plan, known: int) -> Loaded:
     """Hold the first rows of a stream that mixes the files. `known` rows came before them."""
     memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
-    sizes, room = (
-        (plain_part_bytes(memory), reading_threads(memory, threads)),
-        min(held_bytes(memory), _HELD_OF_A_STREAM),
-    )
-    mixes = plan.options.shuffle and sum(source.size for source in sources) > room * _SURELY_HELD
+    sizes = plain_part_bytes(memory), reading_threads(memory, threads)
+    room, on_disk = _HELD_OF_A_STREAM, sum(source.size for source in sources)
+    mixes = plan.options.shuffle and on_disk > min(room, held_bytes(memory)) * _SURELY_HELD
+    if on_disk <= room and any(x.is_compressed and not x.pipe for x in sources):
+        room = _LARGEST_HELD  # it has no pieces to mix, but may well fit
+    room = min(room, held_bytes(memory))
     files = (
         MixedFiles(sources, request, *sizes, plan.options.random_state)
         if mixes

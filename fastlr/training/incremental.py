@@ -116,6 +116,8 @@ class Incremental:
             vars(self).pop(name, None)
         known, places = state.add_classes(counts.known_labels.names, corpus.multilabel)
         counts, rng = state.renumbered(counts, places), state.generator()
+        state.kept = None  # they are no longer the last rows, so they cannot be unlearnt
+        state.allow_for_repeats(counts)
         slots, counts = state.add(counts), state.with_class_weights(counts)
         order = rng.permutation(len(counts)) if plan.options.shuffle else np.arange(len(counts))
         loss = state.learn(state.features(counts, slots), order) / (counts.row_weights.sum() or 1)

@@ -247,9 +247,10 @@ class OnePass:
             loss, scores = state.learn_last(rows, self._reservoir.share)
             self._loss, self._weight = self._loss + loss, self._weight + rows.row_weights.sum()
         if state.refused:
+            flag = plan.setting("--memory", "memory")
             warnings.warn(
                 f"the weights of {state.census.given:,} features fill their half of the memory "
-                f"budget, so later ones were not learnt; raise {plan.setting('--memory', 'memory')}",
+                f"budget, so later ones were not learnt; raise {flag}",
                 DataWarning,
                 stacklevel=2,
             )

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data.corpus import with_more_classes
+from fastlr.data.repeats import Repeats
 from fastlr.data.running_census import RunningCensus
 from fastlr.data.survey import lots
 from fastlr.data.vocabulary import Census, Subset
@@ -84,6 +85,7 @@ class OnlineState:
         self.posterior = Posterior(self.outputs, featuriser.dtype)
         self._weight, self._rates = 0.0, np.zeros(len(classes))  # which the intercepts include
         self.kept: Kept | None = None
+        self._repeats = Repeats()
         self._names: dict[int, str] = {}  # of buckets, from the model that it goes on from
         self.refused = 0  # values whose features found no room
 
@@ -231,6 +233,11 @@ class OnlineState:
         """Take a step for these rows, and return their summed loss before it."""
         return self.posterior.learn(features, order, self._options, self.threads)[0]
 
+    def allow_for_repeats(self, counts: Batch) -> None:
+        """Curvature from rows that come again is stale, and would stall a loop over them."""
+        if (growth := self._repeats.add(counts)) > 1:
+            self.posterior.loosen(growth**2)
+
     def learn_last(self, rows: Batch, share: float) -> tuple[float, np.ndarray]:
         """Learn the held-out rows, and keep them. Also returns the scores before each step."""
         arguments = self.features(rows), _by_keys(rows), self._options, self.threads
@@ -274,6 +281,8 @@ class OnlineState:
             "frequencies": archive.narrowest(census.frequencies.clip(max=2**32 - 1)),
             "totals": np.append(self.class_totals, self._weight),
             "base_rates": self._rates,
+            "least_hashes": self._repeats.least,
+            "repeats": np.array([self._repeats.rows, self._repeats.passes], float),
             **{name: x for name, x in weights._asdict().items() if name != "flat"},
         }
         if self.kept is None:
@@ -331,6 +340,8 @@ class OnlineState:
         totals = archive.floats(arrays, "totals")
         self.class_totals, self._weight = self.class_totals + totals[:-1], float(totals[-1])
         self._rates = self._rates + archive.floats(arrays, "base_rates")
+        rows, passes = archive.floats(arrays, "repeats").clip(min=[0, 1])
+        self._repeats = Repeats(archive.counts(arrays, "least_hashes"), rows, passes)
         if "share" in arrays:
             self.kept = self._restored_rows(arrays)
 

@@ -213,7 +213,7 @@ def test_a_column_of_unix_times_is_as_good_as_a_centred_one(middle, settings):
 
 
 def test_the_history_of_a_stream_is_bounded(monkeypatch):
-    monkeypatch.setattr("fastlr.training.learners.partial_fit._LONGEST_HISTORY", 5)
+    monkeypatch.setattr("fastlr.spec.report._LONGEST_HISTORY", 5)
     model = LogisticRegression()
     for _ in range(12):
         model.partial_fit(np.eye(2), [0, 1])

@@ -26,14 +26,16 @@ def table(count, seed=0):
     texts, labels = files.topics(count, seed=seed)
     rng = np.random.default_rng(seed)
     amounts = [int(label[1]) * 20 + rng.normal(0, 10) for label in labels]
-    return pd.DataFrame({"note": texts, "amount": amounts, "shop": rng.choice([*"abc"], count)}), labels
+    return pd.DataFrame(
+        {"note": texts, "amount": amounts, "shop": rng.choice([*"abc"], count)}
+    ), labels
 
 
 @pytest.mark.parametrize(
     ("settings", "solver"),
     [
         ({}, "online"),
-        ({"solver": "online", "learning_rate": 1.0}, "online"),
+        ({"solver": "online"}, "online"),
         ({"solver": "sgd"}, "sgd"),
         ({"learning_rate": 0.1}, "sgd"),
         ({"average": True}, "sgd"),
@@ -110,7 +112,9 @@ def test_texts_one_at_a_time(tmp_path):
     assert any("kit" in name or "purr" in name for name, _ in model.top_features(3)["cats"])
 
 
-@pytest.mark.parametrize(("model", "rows"), [(TextClassifier(), files.topics), (TableClassifier(), table)])
+@pytest.mark.parametrize(
+    ("model", "rows"), [(TextClassifier(), files.topics), (TableClassifier(), table)]
+)
 def test_batches_come_near_a_fit(model, rows):
     train, held = rows(2000), rows(2000, seed=1)
     best = clone(model).fit(*train).score(*held)
@@ -119,7 +123,7 @@ def test_batches_come_near_a_fit(model, rows):
 
 @pytest.mark.parametrize("names", ["ab", "ba", "bac", "cab"])
 def test_classes_may_come_in_any_order(names):
-    model = TextClassifier(LogisticRegression(10), ngrams=1)
+    model = TextClassifier(fastlr.TextVectorizer(ngrams=1), LogisticRegression(10))
     model.partial_fit([f"word{names[0]}"] * 40, [names[0]] * 40)
     for name in names[1:] + names:
         model.partial_fit([f"word{name}"] * 3, [name] * 3)
@@ -128,7 +132,9 @@ def test_classes_may_come_in_any_order(names):
 
 def test_several_labels_a_row():
     texts, labels = reference.labelled_texts(300)
-    sets = [[label, *["now"] * ("today" in text)] for text, label in zip(texts, labels, strict=True)]
+    sets = [
+        [label, *["now"] * ("today" in text)] for text, label in zip(texts, labels, strict=True)
+    ]
     model = streamed(TextClassifier(), texts, sets, 30)
     assert model.score(texts, sets) > 0.9
     with pytest.raises(ValueError, match="every batch"):
@@ -139,7 +145,7 @@ def test_a_refused_batch_changes_nothing():
     X, y = reference.problem()
     model, other = (LogisticRegression().partial_fit(X, y) for _ in range(2))
     for bad in {"X": X[:, :5]}, {"sample_weight": 0 * y}, {"y": y.astype(str)}, {"X": X * np.nan}:
-        with pytest.raises(ValueError, match=r"features|zero|type|NaN|finite"):
+        with pytest.raises(ValueError, match=r"features|zero|mix|NaN|finite"):
             model.partial_fit(**{"X": X, "y": y} | bad)
     np.testing.assert_array_equal(model.partial_fit(X, y).coef_, other.partial_fit(X, y).coef_)
 

@@ -165,8 +165,13 @@ class OnWords(TextClassifier):
         tags.input_tags.string, tags.input_tags.two_d_array = False, True
         return tags
 
-    def _rows(self, X):
-        return super()._rows(as_words(X))
+    def partial_fit(self, X, y, classes=None, sample_weight=None):
+        # scikit-learn calls it after fit, whose solver cannot go on.
+        vars(self).pop("_model", None)
+        return super().partial_fit(as_words(X), y, classes, sample_weight)
+
+    def _scoring(self, X):
+        return super()._scoring(as_words(X))
 
 
 GENERAL = """

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from fastlr import LogisticRegression
-from fastlr.data.matrix import as_batch
+from fastlr.data.validation import validated
 from fastlr.parts.labels import Labels
 from fastlr.spec.options import Options
 from fastlr.training.learners.online import INTERCEPT_PRECISION, Posterior
@@ -29,7 +29,9 @@ def one_pass(X, y, weights, C):
 
 
 def learnt(X, y, weights, C, outputs):
-    batch = as_batch(X).with_targets(Labels(y.astype("i4"), range(max(outputs, 2))), weights)
+    batch = validated(X, 1, training=True).with_targets(
+        Labels(y.astype("i4"), range(max(outputs, 2))), weights
+    )
     posterior = Posterior(outputs, X.dtype, X.shape[1], intercept=X.shape[1])
     steps = posterior.learn(batch, np.arange(len(y)), Options(C=C), 2, records=True)[2]
     return posterior, batch, steps

@@ -4,10 +4,10 @@ import gzip
 import io
 import json
 import sys
+import zipfile
 from pathlib import Path
 
 import files
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -53,7 +53,6 @@ def long_stream(monkeypatch):
     """Small files are then far longer than the rows that are held."""
     monkeypatch.setattr("fastlr.loading.plain_part_bytes", lambda memory: 1 << 15)
     monkeypatch.setattr("fastlr.loading._HELD_OF_A_STREAM", 1 << 15)
-    monkeypatch.setattr("fastlr.loading._HELD_UNMIXED", 1 << 15, raising=False)
     monkeypatch.setattr("fastlr.readers.source.OPENING_BYTES", 1 << 10)
     monkeypatch.setattr("fastlr.readers.source._SMALLEST_PIECE", 1 << 9)
     monkeypatch.setattr("fastlr.readers.formats.csv_tsv.OPENING_BYTES", 1 << 10)
@@ -81,26 +80,29 @@ def facts(command, name="m"):
 
 
 def weights(name):
-    with np.load(name) as arrays:
-        return {key: arrays[key].tobytes() for key in arrays if not key.startswith("meta")}
+    with zipfile.ZipFile(name) as saved:
+        return {key: saved.read(key) for key in saved.namelist() if key.endswith(".npy")}
 
 
-GOOD = 0.75  # the best that `topics` allows is about 0.78
+def as_good_as_shuffled(command, suffix="jsonl"):
+    trained(command, write(f"shuffled.{suffix}", examples(ROWS)), name="shuffled")
+    found, best = (accuracy(command, suffix, name) for name in ("m", "shuffled"))
+    return found > best - 0.015 > 0.7 and facts(command)["rows"] == ROWS
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "txt", "vw", "svm", "parquet"])
 def test_a_sorted_file_is_read_in_pieces(command, long_stream, suffix):
     said = trained(command, write(f"rows.{suffix}", by_label(examples(ROWS))))
     assert "warning" not in said and "one pass" in said
-    assert (found := accuracy(command, suffix)) > GOOD
-    assert facts(command)["rows"] == ROWS
+    assert as_good_as_shuffled(command, suffix)
+    found = accuracy(command, suffix)
     assert facts(command)["held_out"]["accuracy"] == pytest.approx(found, abs=0.04)
 
 
 def test_sorted_rows_of_several_lines(command, long_stream):
     rows = [row | {"text": row["text"].replace(" ", "\n", 2)} for row in examples(ROWS)]
     assert "warning" not in trained(command, write("rows.csv", by_label(rows)))
-    assert accuracy(command, "csv") > GOOD and facts(command)["rows"] == ROWS
+    assert as_good_as_shuffled(command, "csv")
 
 
 def test_a_compressed_file_for_each_class(command, long_stream):
@@ -109,13 +111,13 @@ def test_a_compressed_file_for_each_class(command, long_stream):
         plain = Path(write("one.jsonl", [row for row in rows if row["label"] == name]))
         files.put(f"all/{name}.jsonl.gz", gzip.compress(plain.read_bytes()))
     assert "warning" not in trained(command, *sorted(Path("all").iterdir()))
-    assert accuracy(command) > GOOD and facts(command)["rows"] == ROWS
+    assert as_good_as_shuffled(command)
 
 
 def test_a_sorted_pipe_that_fits_the_sample(command, piped):
     piped(Path(write("rows.jsonl", by_label(examples(ROWS)))).read_bytes())
     assert "warning" not in trained(command, "-")
-    assert accuracy(command) > GOOD
+    assert as_good_as_shuffled(command)
 
 
 def test_a_longer_sorted_pipe_is_told_of(command, long_stream, piped):
@@ -219,7 +221,7 @@ def test_weights_several_labels_and_a_promise_last_through_an_update(command):
     flags = "--weight-column", "s", "--label-column", "labels", "--target-precision", 0.8
     trained(command, write("first.jsonl", rows[:1500]), *flags)
     assert command("update", "m", write("more.jsonl", rows[1500:] + wrong), "-o", "m").status == 0
-    assert facts(command)["promise"]["target"] == 0.8
+    assert facts(command)["target_precision"] == 0.8
     assert sorted(fastlr.load("m").predict(["w0 w21 w22 w23 w24 w25 w26"])[0]) == ["c2", "w0"]
 
 

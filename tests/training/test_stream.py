@@ -46,7 +46,7 @@ def test_what_it_cannot_do_is_said():
     with pytest.raises(ValueError, match="classes="):
         LogisticRegression().partial_fit([[1]], [0])
     with pytest.raises(ValueError, match="balanced"):
-        LogisticRegression(class_weight="balanced").partial_fit([[1], [0]], [0, 1])
+        LogisticRegression(class_weight="balanced", solver="sgd").partial_fit([[1], [0]], [0, 1])
 
 
 def wide_batches(classes):

@@ -98,6 +98,9 @@ class Posterior:
         """Add to the intercept of each output."""
         self._table[:, self._intercept, 0] += self.wave.spread(amounts)
 
+    def loosen(self, factor: float) -> None:
+        self._table[:, : self.slots, 1] /= factor
+
     def negate(self) -> None:
         self._table[:, : self.slots, 0] *= -1
 
