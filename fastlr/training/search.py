@@ -279,21 +279,22 @@ def _along_the_grid(paths: Sequence[_Path], options: Options, progress: Progress
     start = trial(GRID[first])
     if start.held_out is None:
         return start
-    best, least_loss = _walk(start, GRID[first + 1 :], trial)
-    if least_loss < start.loss:  # the loss falls toward larger C, so no smaller one is better
-        return best
-    for path in paths:
-        path.learner.forget_trials()
-    return _walk(start, GRID[first - 1 :: -1], trial)[0]
+    best, least = _walk(start, GRID[first + 1 :], trial)
+    if least is start:  # otherwise the loss falls toward larger C, so no smaller one is better
+        for path in paths:
+            path.learner.forget_trials()
+        best, least = _walk(start, GRID[first - 1 :: -1], trial)
+    return least if options.is_online else best  # one pass costs the same at any C
 
 
 def _walk(
     best: Trial, grid: Sequence[float], trial: Callable[[float], Trial]
-) -> tuple[Trial, float]:
-    """Try each C while the gain is worthwhile. Returns the best trial and the least loss."""
+) -> tuple[Trial, Trial]:
+    """Try each C while the gain is worthwhile. Returns the last such trial, and that of the least
+    loss."""
     for C in grid:
         latest = trial(C)
         if not latest.loss < best.loss * (1 - WORTHWHILE):
-            return best, min(best.loss, latest.loss)
+            return best, latest if latest.loss < best.loss else best
         best = latest
-    return best, best.loss
+    return best, best
