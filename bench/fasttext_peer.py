@@ -32,6 +32,12 @@ _, path, model, settings = sys.argv
 fasttext.train_supervised(path, verbose=0, **json.loads(settings)).save_model(model)
 """
 _SCORE = "import fasttext, sys; print(fasttext.load_model(sys.argv[1]).test(sys.argv[2])[1])"
+_LOSS = """
+import fasttext, math, sys
+model, rows = fasttext.load_model(sys.argv[1]), [x[:-1].partition(" ") for x in open(sys.argv[2])]
+found = zip(rows, *model.predict([row[2] for row in rows], k=-1))
+print(-sum(math.log(p[labels.index(row[0])]) for row, labels, p in found) / len(rows))
+"""
 
 
 def prepared(name, split):
@@ -73,6 +79,10 @@ def accuracy(model, *paths):
 
     with ThreadPoolExecutor(len(paths)) as pool:
         return sum(pool.map(score, paths)) / len(paths)
+
+
+def log_loss(model, path):
+    return float(processes.output(sys.executable, "-c", _LOSS, model, path))
 
 
 def run(name, rate, epochs):

@@ -46,13 +46,14 @@ def fasttext_settings(name):
     return tuning.settings(name)
 
 
-def race_fasttext(race, name, accuracy, measure, target, slack=fasttext_peer.SAME_ACCURACY):
+def race_fasttext(race, name, accuracy):
     rate, epochs = fasttext_settings(name)
     timed = best_time(lambda: fasttext_peer.run(name, rate, epochs))
     theirs, cleared = timed.result
     peer = f"fastText, {epochs} epochs at {rate}{', memory cleared' * cleared}"
     peer += f"; accuracy {accuracy:.2%} against {theirs:.2%}"
-    race.against(measure, target, peer, timed, lambda *results: accuracy >= theirs - slack)
+    equal = accuracy >= theirs - fasttext_peer.SAME_ACCURACY
+    race.against(f"fastlr train on {name}", TARGETS[name], peer, timed, lambda *results: equal)
 
 
 @pytest.mark.parametrize("name", [case(name, quick=name == "imdb") for name in FLOORS])
@@ -72,7 +73,7 @@ def test_no_options(race, name, tmp_path):
     assert report[metric] * 100 >= floor
     assert report["calibration_error"] < 0.03
     if raced:
-        race_fasttext(race, name, report[metric], f"fastlr train on {name}", TARGETS[name])
+        race_fasttext(race, name, report[metric])
 
 
 def test_large_text(race, tmp_path):
@@ -87,9 +88,7 @@ def test_large_text(race, tmp_path):
     )
     assert report["log_loss"] <= 1.02 * LARGE_LOSS
     assert cache <= 2 * path.stat().st_size
-    race_fasttext(
-        race, LARGE_TEXT, report["accuracy"], "fastlr train on large text", TARGETS[LARGE_TEXT]
-    )
+    race_fasttext(race, LARGE_TEXT, report["accuracy"])
     tenth = large_text("train", LARGE_ROWS["train"] // 10)
     race.against(
         "ten times the texts",

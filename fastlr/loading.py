@@ -118,8 +118,12 @@ def _read_once(sources: Sequence[Source], request: Request, plan: Plan, known: i
     sizes = plain_part_bytes(memory), reading_threads(memory, threads)
     room, on_disk = _HELD_OF_A_STREAM, sum(source.size for source in sources)
     mixes = plan.options.shuffle and on_disk > min(room, held_bytes(memory)) * _SURELY_HELD
-    if on_disk <= room and any(x.is_compressed and not x.pipe for x in sources):
-        room = _LARGEST_HELD  # it has no pieces to mix, but may well fit
+    if not (is_piped := any(source.pipe for source in sources)):
+        is_compressed = any(source.is_compressed for source in sources)
+        if is_compressed and on_disk <= room:
+            room = _LARGEST_HELD  # it has no pieces to mix, but may well fit
+        elif not is_compressed and on_disk > room:
+            room //= 4  # its pieces are mixed already, so these rows only serve as the sample
     room = min(room, held_bytes(memory))
     files = (
         MixedFiles(sources, request, *sizes, plan.options.random_state)
@@ -153,7 +157,6 @@ def _read_once(sources: Sequence[Source], request: Request, plan: Plan, known: i
     loaded = Loaded(in_memory(held, threads, memory), files.first)
     if not following:
         return loaded
-    is_piped = any(source.pipe for source in sources)
     scale = math.inf if is_piped else max(files.size / (len(held) * sizes[0]), _LEAST_SCALE)
     return replace(loaded, rest=rest(), scale=scale, again=None if request.finds_rows else again)
 

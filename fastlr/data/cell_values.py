@@ -102,7 +102,13 @@ def raw_hashes(strings: Strings) -> np.ndarray:
 
 @functools.cache
 def _empty_hashes() -> np.ndarray:
-    return raw_hashes(Strings.of(_EMPTY))
+    """A table in which no two meet."""
+    hashes, size = raw_hashes(Strings.of(_EMPTY)), 16
+    while len(np.unique(places := hashes % np.uint64(size))) < len(hashes):
+        size *= 2
+    table = np.zeros(size, np.uint64)
+    table[places] = hashes
+    return table
 
 
 def hashes_of(array: Any) -> np.ndarray:

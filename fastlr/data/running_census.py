@@ -1,5 +1,7 @@
 """The census of a stream. Its memory depends on the buckets, and not on the rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastlr.data.vocabulary import Census
@@ -19,11 +21,18 @@ def with_room(array: np.ndarray, size: int) -> np.ndarray:
     return longer
 
 
+class Entries(NamedTuple):
+    """What the census knows of each entry of some rows."""
+
+    slots: np.ndarray  # 0 where it has none yet
+    frequencies: np.ndarray | None = None
+
+
 class RunningCensus:
     """Counts the rows that have each bucket, and gives slots to the buckets that need weights."""
 
     def __init__(self) -> None:
-        self._table = Slots(np.zeros(0, np.int32), np.zeros(1, np.int64))
+        self._table = Slots(np.zeros(0, np.int32), np.zeros(1, np.int32))
         self._wide: tuple[np.ndarray, np.ndarray] | None = None  # sorted buckets, and their places
         self.rows = self.given = 0
 
@@ -58,12 +67,13 @@ class RunningCensus:
     def _input(self, rows: Rows, buckets: int) -> Rows:
         return rows._replace(indices=self._places(rows.indices, buckets)).as_input()
 
-    def add(self, rows: Rows, buckets: int) -> np.ndarray:
-        """Count the rows. Returns the slot of each entry, or 0 where it has none yet."""
-        slots, found = np.empty(len(rows.indices), np.int32), self._input(rows, buckets)
-        kernels.count(found, self._table, slots)
+    def add(self, rows: Rows, buckets: int, *, tells: bool = False) -> Entries:
+        """Count the rows. If it `tells`, the result has the frequencies as each row came."""
+        size, found = len(rows.indices), self._input(rows, buckets)
+        slots, so_far = np.empty(size, np.int32), np.empty(size * tells, np.float32)
+        kernels.count(found, self._table, slots, so_far)
         self.rows += len(rows.indptr) - 1
-        return slots
+        return Entries(slots, so_far if tells else None)
 
     def frequencies(self, rows: Rows, buckets: int, slots: np.ndarray) -> np.ndarray:
         """For each entry, how many rows have its bucket."""
@@ -91,5 +101,5 @@ class RunningCensus:
             found = of_bucket[ids := ids[ids < len(of_bucket)]]
         ids, found = ids[found != 0].astype(np.int32), found[found != 0]
         slots = found.clip(min=0)
-        frequencies = np.where(found > 0, self._table.frequencies[slots], -found)
+        frequencies = np.where(found > 0, self._table.frequencies[slots], -found).astype(np.int64)
         return Census(ids, frequencies, np.zeros(len(ids), np.uint32), self.rows), slots

@@ -161,7 +161,9 @@ class Column:
     def _is_readable(self, kind: str) -> bool:
         """Whether most cells are numbers, or dates. One or two words, such as "unknown", may be
         common."""
-        if np.isnan(cell_values.READERS[kind](as_strings(self._some)).numbers).all():
+        unread = np.isnan(cell_values.READERS[kind](some := as_strings(self._some)).numbers)
+        others = len(np.unique(cell_values.hashes_of(some)[unread]))
+        if unread.all() or (unread.mean() > 0.5 and others > 2):
             return False  # which saves parsing all of them
         found = self.read_as(kind)[0]
         if found.unread <= (1 - _READABLE) * np.count_nonzero(self.filled):

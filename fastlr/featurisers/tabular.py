@@ -79,9 +79,6 @@ class Field:
         text = " ".join([self.salt or self.name, *words]).casefold()
         return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8])
 
-    def salted(self, codes: np.ndarray, *words: str) -> np.ndarray:
-        return codes.astype(np.uint64, copy=False) ^ np.uint64(self.salt_of(*words))
-
     def strings(self, records: Records) -> Any:
         """Its cells, as an Arrow array."""
         array = records.columns.arrays[self.name]
@@ -178,9 +175,10 @@ class Vectors(ColumnFeaturiser):
 class Term(NamedTuple):
     """One hashed feature for each row."""
 
-    codes: np.ndarray  # uint64: equal for rows that share the feature
+    codes: np.ndarray | np.uint64  # equal for rows that share the feature
     values: np.ndarray | float  # before the column's weight
     name: Callable[[int], str]  # of a row's feature
+    salt: int  # see `Field.salt_of`
 
 
 @dataclass(frozen=True)
@@ -217,7 +215,7 @@ class Categories(Encoder):
             value = Strings.from_arrow(array).text(row).strip()[:_LONGEST_NAME]
             return f"{title} = {value}" if hashes[row] else f"{title} is empty"
 
-        return [Term(self.field.salted(hashes), 1.0, name)]
+        return [Term(hashes, 1.0, name, self.field.salt_of())]
 
 
 class Numbers(Encoder):
@@ -304,10 +302,10 @@ class Numbers(Encoder):
 
     def _terms(self, numbers: np.ndarray) -> list[Term]:
         name, (bins, ranks) = self.field.name, self._binned(numbers)
-        rising, salted = f"{name}, the {self._words[2]} it is", self.field.salted
+        rising, salt_of = f"{name}, the {self._words[2]} it is", self.field.salt_of
         return [
-            Term(salted(bins, "bin"), 1.0, lambda row: self._bin_name(int(bins[row]))),
-            Term(salted(np.zeros_like(bins), "trend"), ranks, lambda row: rising),
+            Term(bins, 1.0, lambda row: self._bin_name(int(bins[row])), salt_of("bin")),
+            Term(np.uint64(0), ranks, lambda row: rising, salt_of("trend")),
         ]
 
     def terms(self, records: Records, notes: Notes) -> list[Term]:
@@ -357,7 +355,8 @@ class Dates(Numbers):
                 return f"{title} in {calendar.month_name[places[row] + 1]}"
             return f"{title} on a {calendar.day_name[places[row]]}"
 
-        return Term(self.field.salted(places, cycle), _CYCLE_SHARE * ~np.isnan(seconds), name)
+        values = _CYCLE_SHARE * ~np.isnan(seconds)
+        return Term(places.astype(np.uint64), values, name, self.field.salt_of(cycle))
 
     def _terms(self, numbers: np.ndarray) -> list[Term]:
         cycles = [self._cycle_term(cycle, numbers) for cycle in self.field.cycles]
@@ -418,8 +417,11 @@ class Hashed(Member):
 
     def screened(self, corpus: Corpus) -> Self:
         """Among very many columns, noise would drown the few that tell. The sample of a wide table
-        is too short to find those, so this looks at more rows."""
+        is too short to find those, so this looks at more rows. Very many rows learn from a column
+        whose use no sample shows."""
         doubted, classes = sum(x.weight < 1 for x in self.columns), len(corpus.classes)
+        if doubted <= _MANY_DOUBTED and corpus.size[0] * corpus.likely_scale >= _MANY_ROWS:
+            return self.with_fields(lambda field: replace(field, weight=1.0))
         if doubted <= _MANY_DOUBTED or classes > _MOST_SCREENED_CLASSES:
             return self
         share = power_of_two_share(_SCREENED_ROWS / corpus.size[0])
@@ -453,7 +455,8 @@ class Hashed(Member):
         ]
         codes, values = np.empty((len(flat), rows), np.uint64), np.empty((len(flat), rows), "f4")
         for k, (term, weight) in enumerate(flat):
-            codes[k], values[k] = term.codes, 1 if traced else term.values * weight
+            np.bitwise_xor(term.codes, np.uint64(term.salt), out=codes[k])
+            values[k] = 1 if traced else term.values * weight
         pairs = np.array(self._pairs(terms), np.int64).reshape(-1, 2)
         width = len(flat) + len(pairs)
         room = rows * width + 1

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from fastlr.kernels.hashing import SEED, bucket_of, extended, merge_repeats, mixed
-from fastlr.kernels.simd import WIDTH, bit_count, bits_of, load_run, prefetch
+from fastlr.kernels.simd import prefetch
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Rows
 
@@ -23,7 +23,7 @@ _FOLDED = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 _DECORATIONS = np.zeros(256, bool)  # blanks, and the bytes of $ % ' ’ € £ ¥ and no-break spaces
 _DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
 _LONG_MINUS = 0x88  # the second byte of −
-_ROWS_AHEAD = 32
+_ROWS_AHEAD, _ROWS_A_SEARCH = 32, 512
 _POWERS = 10.0 ** np.arange(23)
 
 
@@ -73,9 +73,10 @@ def hash_values(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def clear_among(hashes: np.ndarray, unwanted: np.ndarray) -> None:
-    for other in unwanted:
-        for row in range(len(hashes)):
-            hashes[row] = np.uint64(0) if hashes[row] == other else hashes[row]
+    """`unwanted` has each such hash at the remainder by its length, a power of two."""
+    for row in range(len(hashes)):
+        if hashes[row] == unwanted[hashes[row] & np.uint64(len(unwanted) - 1)]:
+            hashes[row] = 0
 
 
 @helper
@@ -211,15 +212,23 @@ def parse_dates(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
 def bin_values(values: np.ndarray, knots: np.ndarray, bins: np.ndarray, trend: np.ndarray) -> None:
     """The bin between two knots, from 1, or 0 for NaN; and the place among the knots, −1 to 1."""
     count = len(knots) - 1
-    for row in range(len(values)):
-        value, low = min(max(values[row], knots[0]), knots[count]), count - 1
-        for k in range(1, count, WIDTH):
-            low -= bit_count(bits_of(load_run(knots, k, count, -np.inf) > value))
-        width = knots[low + 1] / 2 - knots[low] / 2
-        within = (value / 2 - knots[low] / 2) / width if width > 0 else 1.0
-        is_known = values[row] == values[row]
-        bins[row] = (low + 1) * is_known
-        trend[row] = 2 * (low + within) / count - 1 if is_known else 0.0
+    for first in range(0, len(values), _ROWS_A_SEARCH):
+        own, lows = values[first:][:_ROWS_A_SEARCH], bins[first:][:_ROWS_A_SEARCH]
+        ranks, left = trend[first:][:_ROWS_A_SEARCH], np.uint64(count)
+        for row in range(len(own)):
+            lows[row] = 0
+        while left > 1:  # a bisection of all rows in step, with no branch
+            half = left >> np.uint64(1)
+            for row in range(len(own)):
+                lows[row] += half * np.uint64(knots[lows[row] + half] <= own[row])
+            left -= half
+        for row in range(len(own)):
+            value, low = min(max(own[row], knots[0]), knots[count]), lows[row]
+            width = knots[low + np.uint64(1)] / 2 - knots[low] / 2
+            within = (value / 2 - knots[low] / 2) / width if width > 0 else 1.0
+            is_known = own[row] == own[row]
+            lows[row] = (np.int64(low) + 1) * is_known
+            ranks[row] = 2 * (np.int64(low) + within) / count - 1 if is_known else 0.0
 
 
 @helper

@@ -10,6 +10,7 @@ from fastlr.runtime.jit import kernel
 from fastlr.spec.arrays import Rows
 
 _MOST_COUNTED = 2**31 - 1
+_AHEAD = np.uint64(32)
 
 
 class Slots(NamedTuple):
@@ -20,16 +21,22 @@ class Slots(NamedTuple):
 
 
 @kernel
-def count(rows: Rows, slots: Slots, out: np.ndarray) -> None:
-    """Count the rows' buckets, and fill `out` with each entry's slot, or 0."""
+def count(rows: Rows, slots: Slots, out: np.ndarray, so_far: np.ndarray) -> None:
+    """Count the rows' buckets, and fill `out` with each entry's slot, or 0. `so_far`, unless it is
+    empty, gets the number of rows up to this one that have the bucket."""
     for k in range(np.uint64(len(out))):
         prefetch(slots.of_bucket, later_feature(rows, k))
-        found = slots.of_bucket[rows.indices[k]]
-        out[k] = max(found, 0)
+        found = out[k] = slots.of_bucket[np.uint32(rows.indices[k])]
         if -_MOST_COUNTED < found <= 0:
-            slots.of_bucket[rows.indices[k]] = found - 1
-    for slot in out:
-        slots.frequencies[np.uint32(slot)] += 1
+            slots.of_bucket[np.uint32(rows.indices[k])] = found - 1
+    last = np.uint64(len(out) - 1)
+    for k in range(np.uint64(len(out))):
+        prefetch(slots.frequencies, out[min(k + _AHEAD, last)])
+        found = np.int64(out[k])
+        slot = out[k] = np.uint32(max(found, 0))
+        frequency = slots.frequencies[slot] = min(slots.frequencies[slot] + 1, _MOST_COUNTED)
+        if len(so_far):
+            so_far[k] = frequency if found > 0 else 1 - found
 
 
 @kernel

@@ -118,9 +118,9 @@ class Incremental:
         counts, rng = state.renumbered(counts, places), state.generator()
         state.kept = None  # they are no longer the last rows, so they cannot be unlearnt
         state.allow_for_repeats(counts)
-        slots, counts = state.add(counts), state.with_class_weights(counts)
+        entries, counts = state.add(counts), state.with_class_weights(counts)
         order = rng.permutation(len(counts)) if plan.options.shuffle else np.arange(len(counts))
-        loss = state.learn(state.features(counts, slots), order) / (counts.row_weights.sum() or 1)
+        loss = state.learn(state.features(counts, entries), order) / (counts.row_weights.sum() or 1)
         for part in parts if state.featuriser.makes_features else ():
             self._examples.add(part)
         report = replace(state.report(before.report, loss, started), options=plan.options)

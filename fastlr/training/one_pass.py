@@ -17,6 +17,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus, Keyed
 from fastlr.data.dataset import InMemory, draining
+from fastlr.data.running_census import Entries
 from fastlr.errors import DataWarning, InputError, warn_of
 from fastlr.featurisers.featuriser import Notes
 from fastlr.model.trained import Model
@@ -30,7 +31,7 @@ from fastlr.training.examples import check_classes
 from fastlr.training.online_state import OnlineState
 from fastlr.training.splits import folds
 
-_NAMING_BYTES = 32 << 20
+_NAMING_BYTES = 16 << 20
 _NONZEROS_A_PART, _MOST_SPLITS = 1 << 21, 16
 _COUNTED_AHEAD = 4  # parts, at the start, so that the first rows get a fair idf
 _HELD_OUT_SHARE = 0.2
@@ -156,18 +157,18 @@ class OnePass:
         self._earlier.append((rows := state.census.rows, state.class_totals.copy()))
         while len(self._earlier) > 2 and self._earlier[1][0] <= rows * (1 - _RECENT_SHARE):
             del self._earlier[0]
-        slots = state.add(counts)
+        known = state.add(counts)
 
         def learn() -> None:
             rows = state.with_class_weights(counts)
-            self._learn(rows, self._reservoir.take_from(rows), slots)
+            self._learn(rows, self._reservoir.take_from(rows), known)
             self._learn_surplus(1.5)
 
         return learn
 
-    def _learn(self, counts: Batch, rows: np.ndarray, slots: np.ndarray | None = None) -> None:
+    def _learn(self, counts: Batch, rows: np.ndarray, known: Entries | None = None) -> None:
         rows = self._rng.permutation(rows) if self._state.plan.options.shuffle else rows
-        self._loss += self._state.learn(self._state.features(counts, slots), rows)
+        self._loss += self._state.learn(self._state.features(counts, known), rows)
         self._weight += counts.row_weights[rows].sum()
 
     def _learn_surplus(self, slack: float) -> None:

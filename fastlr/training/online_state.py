@@ -13,7 +13,7 @@ import numpy as np
 
 from fastlr.data.corpus import with_more_classes
 from fastlr.data.repeats import Repeats
-from fastlr.data.running_census import RunningCensus
+from fastlr.data.running_census import Entries, RunningCensus
 from fastlr.data.survey import lots
 from fastlr.data.vocabulary import Census, Subset
 from fastlr.errors import InputError, warn_of
@@ -37,6 +37,7 @@ from fastlr.training.learners.online import Posterior, Weights, base_rates
 
 _USUAL_MEMORY = 2 << 30
 _WEIGHTS_SHARE = 1 / 2  # of the budget
+_SMALL_PART = 1 / 8
 
 
 class Kept(NamedTuple):
@@ -172,8 +173,8 @@ class OnlineState:
         """A part as counts of buckets. Any thread may call it."""
         return self._reader.count_noting(part) if self._reader.makes_features else (part, Counter())
 
-    def add(self, counts: Batch) -> np.ndarray:
-        """Count these rows, before any of them is learnt. Returns their slots, for `features`."""
+    def add(self, counts: Batch) -> Entries:
+        """Count these rows, before any of them is learnt. The result is for `features`."""
         if counts.n_features > self.featuriser.n_features:  # as svmlight's indices come
             self.featuriser = Matrix(counts.n_features, self.featuriser.dtype)
         labels = counts.known_labels
@@ -189,7 +190,9 @@ class OnlineState:
             )
             moves[self._columns], self._rates = (rates - self._rates)[-self.outputs :], rates
             self.posterior.shift(moves)
-        return self.census.add(counts.arrays, self.featuriser.n_features)
+        # The rest of a part that is small beside the stream would hardly change an idf.
+        tells = self.featuriser.uses_frequencies and len(counts) <= self.census.rows * _SMALL_PART
+        return self.census.add(counts.arrays, self.featuriser.n_features, tells=tells)
 
     def check_class_weight(self) -> None:
         """Refuse weights for classes that have not come."""
@@ -213,12 +216,13 @@ class OnlineState:
         factors = self._class_factors()[counts.known_labels.ids]
         return counts.with_targets(counts.labels, counts.row_weights * factors)
 
-    def features(self, counts: Batch, slots: np.ndarray | None = None) -> Batch:
+    def features(self, counts: Batch, known: Entries | None = None) -> Batch:
         """Rows that were counted, as the posterior takes them: weighted, over slots and outputs."""
         rows, census, buckets = counts.arrays, self.census, self.featuriser.n_features
-        slots = np.zeros(len(rows.indices), np.int32) if slots is None else slots
+        slots, frequencies = known or Entries(np.zeros(len(rows.indices), np.int32))
         if self.featuriser.uses_frequencies:
-            frequencies = census.frequencies(rows, buckets, slots)
+            if frequencies is None:
+                frequencies = census.frequencies(rows, buckets, slots)
             rows = self.featuriser.weigh_by(rows, frequencies, census.rows, self.threads)
         elif self.featuriser.weighs:
             rows = self.featuriser.weigh(rows, self.threads)

@@ -58,7 +58,8 @@ def train(
     with stage("finding copies"):
         copies = _with_copies_together(corpus, featuriser, plan, say)
     if plan.options.is_online and isinstance(corpus.data, InMemory):
-        C = loss.C_of_all_rows or sampled_C(corpus, featuriser, plan, progress)
+        C = loss.C_of_all_rows if corpus.scale == 1 else None
+        C = C or sampled_C(corpus, featuriser, plan, progress)
         state = OnlineState(featuriser, corpus.classes, corpus.multilabel, plan.at(C))
         report = TrainingReport(plan.options, given_recipe=plan.recipe is not None)
         return _in_one_pass(corpus, copies, state, report)
@@ -123,6 +124,7 @@ def _in_one_pass(
     with stage("learning"):
         keyed = state.featuriser.keyed if copies.recurring < 1 else lambda part: part
         one_pass.run(replace(corpus, data=copies.data), keyed)
+    _release(plan)
     model, held_out = one_pass.finish()
     model = held_out.calibrate(model) if held_out else model
     if not plan.is_partial:

@@ -192,12 +192,14 @@ def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Prog
     sample = corpus.keyed_sample(featuriser.keyed, share)
     sample = sample if len(sample) else corpus.sample
     batch = featuriser.fit_transform(sample, corpus.data.threads)[1]
-    labels = batch.known_labels
+    labels, norm = batch.known_labels, np.square(batch.values, dtype=float).sum() / len(batch)
+    usual = learner_for(plan.options).first_C / (norm or 1)
     if len(np.unique(labels.ids[batch.row_weights[labels.rows] > 0])) < 2:
-        norm = np.square(batch.values, dtype=float).sum() / len(batch)
-        return learner_for(plan.options).first_C / (norm or 1)
+        return usual
     (loss := SampleLoss(corpus, plan, progress))(batch)
-    return float(loss.C)
+    # A weak prior wins on few rows by learning rare features at once. More rows feel its noise.
+    best, more = float(loss.C), corpus.size[0] * corpus.likely_scale / len(batch)
+    return min(best, float(f"{max(best / more**0.5, usual):.3g}"))
 
 
 def _held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:
