@@ -307,11 +307,8 @@ def to_factors(frequencies: np.ndarray, rows: int, min_df: int) -> None:
     top = 1 + log(like(load_run(frequencies, 0, 0, 0.0), 1 + rows))
     for k in range(0, len(frequencies), WIDTH):
         found = load_run(frequencies, k, len(frequencies), 0.0)
-        factors = where(found < min_df, 0, top - log(1 + found) if rows else like(found, 1))
-        if k + WIDTH <= len(frequencies):  # without AVX-512, a masked store is slow
-            store_full(frequencies, k, factors)
-        else:
-            store_run(frequencies, k, len(frequencies), factors)
+        factors = top - log(1 + found) if rows else like(found, 1)
+        store_run(frequencies, k, len(frequencies), where(found < min_df, 0, factors))
 
 
 @Tasks
