@@ -97,9 +97,7 @@ def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds:
         return Loaded(counts.data, files.first, counts.census)
     if not files.first.layout.is_text:
         return Loaded(gather(parts(files), memory, threads), files.first)
-    is_slow = files.first.layout.format in _SLOW_FORMATS or any(
-        x.is_compressed for x in sources if not x.members
-    )
+    is_slow = files.first.layout.format in _SLOW_FORMATS or any(x.is_compressed for x in sources)
     room = held_bytes(memory) if is_slow else min(held_bytes(memory), _LARGEST_HELD)
     held: list[Any] = []
     remaining, size = parts(files), 0 if is_slow or files.size <= room else files.size

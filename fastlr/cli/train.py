@@ -116,7 +116,8 @@ def run_update(flags: Flags) -> None:
     known = set(map(label_text, earlier.labels))
     new = [repr(x) for x in map(label_text, model.labels) if x not in known]
     more = f" and {len(new) - _MOST_NAMED:,} more" * (len(new) > _MOST_NAMED)
-    remark = f"learnt {(model.report.rows or 0) - (earlier.report.rows or 0):,} more rows"
+    rows = (model.report.rows or 0) - (earlier.report.rows or 0)
+    remark = f"learnt {rows:,} more row" + "s" * (rows != 1)
     remark += f", with the new classes {', '.join(new[:_MOST_NAMED])}{more}" * bool(new)
     _save(model, flags, started, remark)
 

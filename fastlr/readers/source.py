@@ -223,7 +223,7 @@ class Source:
 
     @property
     def is_compressed(self) -> bool:
-        return self._codec is not None
+        return not self.members and self._codec is not None
 
     @cached_property
     def _lines_before(self) -> int:

@@ -117,7 +117,7 @@ def gone(recent: np.ndarray, totals: np.ndarray, draws: float) -> np.ndarray:
 
 class OnePass:
     def __init__(self, state: OnlineState, report: TrainingReport) -> None:
-        self._state, self._report, self._started = state, report, time.perf_counter()
+        self.state, self._report, self._started = state, report, time.perf_counter()
         # Parts are dealt ahead of the learner, by as many as there are threads.
         self._dealer, self._rng = state.generator().spawn(2)
         self._reservoir = _Reservoir(state, state.plan.holds_rows_out)
@@ -128,11 +128,11 @@ class OnePass:
         self.examples = Thinned()
 
     def _count(self, part: Any) -> tuple[Any, Batch, Notes]:
-        return part, *self._state.count(part)
+        return part, *self.state.count(part)
 
     def _numbered(self, counts: Batch) -> Batch:
         """The rows with the numbers of the classes, which grow by those that are new."""
-        state, labels = self._state, counts.known_labels
+        state, labels = self.state, counts.known_labels
         multilabel = state.multilabel or bool((labels.per_row > 1).any())
         if multilabel != state.multilabel and self._report.rows:
             raise InputError("a row has several labels, but the model gives one a row; train anew")
@@ -149,7 +149,7 @@ class OnePass:
 
     def _add(self, counted: tuple[Any, Batch, Notes]) -> Callable[[], None]:
         """Count a part's rows. The result learns them."""
-        state, (part, counts, notes) = self._state, counted
+        state, (part, counts, notes) = self.state, counted
         self._notes.update(notes)
         if not isinstance(part, Batch):
             self.examples.add(part)
@@ -167,21 +167,21 @@ class OnePass:
         return learn
 
     def _learn(self, counts: Batch, rows: np.ndarray, known: Entries | None = None) -> None:
-        rows = self._rng.permutation(rows) if self._state.plan.options.shuffle else rows
-        self._loss += self._state.learn(self._state.features(counts, known), rows)
+        rows = self._rng.permutation(rows) if self.state.plan.options.shuffle else rows
+        self._loss += self.state.learn(self.state.features(counts, known), rows)
         self._weight += counts.row_weights[rows].sum()
 
     def _learn_surplus(self, slack: float) -> None:
-        if rows := self._reservoir.surplus(self._state.outputs, slack):
+        if rows := self._reservoir.surplus(self.state.outputs, slack):
             self._learn(rows, np.arange(len(rows)))
 
     def _mixed(self, parts: Sequence[Part], size: float) -> Iterable[Any]:
-        return shuffled(parts, size, self._dealer) if self._state.plan.options.shuffle else parts
+        return shuffled(parts, size, self._dealer) if self.state.plan.options.shuffle else parts
 
     def run(self, corpus: Corpus, keyed: Keyed) -> None:
         """Learn the corpus and the rest of its stream, which `keyed` gives its keys."""
         assert isinstance(corpus.data, InMemory)
-        state, held, size, names = self._state, corpus.data.held, math.inf, corpus.classes.tolist()
+        state, held, size, names = self.state, corpus.data.held, math.inf, corpus.classes.tolist()
         if not isinstance(held[0], Batch):
             some = max(held, key=len).run(0, _LOOKED_AT)
             size = _NONZEROS_A_PART * some.nbytes / (state.count(some)[0].nonzeros + len(some))
@@ -197,7 +197,7 @@ class OnePass:
 
     def _lacking(self) -> str | None:
         """The classes that the last rows lack, in words; or None if those are like all rows."""
-        state = self._state
+        state = self.state
         # Neighbouring rows of a file may be alike, so the last parts count as their pieces.
         spans = (self._earlier[0], math.inf), (self._earlier[-2:][0], _PIECES_A_PART)
         for (rows, before), most in spans:
@@ -213,7 +213,7 @@ class OnePass:
     ) -> None:
         """Warn if the last rows lack some classes, or the held-out rows of the `earlier` model
         have become harder."""
-        lacking = self._lacking() if self._state.plan.holds_rows_out else None
+        lacking = self._lacking() if self.state.plan.holds_rows_out else None
         cause = lacking and f"have next to no rows of {lacking}"
         if earlier and held_out and (before := earlier.report.held_out) and "keys" in earlier.state:
             scored, is_old = held_out.scored(model), np.isin(held_out.keys, earlier.state["keys"])
@@ -239,7 +239,7 @@ class OnePass:
 
     def finish(self) -> tuple[Model, HeldOut | None]:
         """Learn the held-out rows. Returns the model, and their scores from before that."""
-        state, plan, parts = self._state, self._state.plan, self._reservoir.parts
+        state, plan, parts = self.state, self.state.plan, self._reservoir.parts
         if not plan.is_partial:
             check_classes(state.classes, state.class_totals, multilabel=state.multilabel)
             state.check_class_weight()

@@ -31,6 +31,7 @@ from fastlr.training.search import SampleLoss, refit_on_folds, sampled_C, search
 from fastlr.training.splits import Grouped, grouped
 
 _NAMES = 20_000
+_OUTGROWN = 4  # an update with so many times the earlier rows chooses C again
 
 
 def train(
@@ -62,7 +63,7 @@ def train(
         C = C or sampled_C(corpus, featuriser, plan, progress)
         state = OnlineState(featuriser, corpus.classes, corpus.multilabel, plan.at(C))
         report = TrainingReport(plan.options, given_recipe=plan.recipe is not None)
-        return _in_one_pass(corpus, copies, state, report)
+        return _in_one_pass(corpus, copies, OnePass(state, report))
 
     # Featurise all rows, and choose their weighting and C.
     with stage("counting features"):
@@ -106,7 +107,10 @@ def update(model: Model, corpus: Corpus, plan: Plan, callbacks: Callbacks) -> Mo
     with stage("finding copies"):
         copies = _with_copies_together(corpus, state.featuriser, plan, callbacks.say)
     report = replace(model.report, held_out=None, promise=None)
-    later = replace(_in_one_pass(corpus, copies, state, report, model), schema=model.schema)
+    one_pass = OnePass(state, report)  # which unlearns the held-out rows at the C that they had
+    if corpus.size[0] >= _OUTGROWN * (report.rows or 0) and len(corpus.classes) > 1:
+        state.plan = plan.at(sampled_C(corpus, state.featuriser, plan, callbacks.progress))
+    later = replace(_in_one_pass(corpus, copies, one_pass, model), schema=model.schema)
     is_wider = later.scorer.n_features > model.scorer.n_features and not plan.text_defaults
     return later.with_schema(feature_names=None) if is_wider else later
 
@@ -114,12 +118,11 @@ def update(model: Model, corpus: Corpus, plan: Plan, callbacks: Callbacks) -> Mo
 def _in_one_pass(
     corpus: Corpus,
     copies: Grouped,
-    state: OnlineState,
-    report: TrainingReport,
+    one_pass: OnePass,
     earlier: Model | None = None,
 ) -> Model:
     """Featurise and fit part by part; then calibrate and estimate, as `train` does."""
-    plan, one_pass = state.plan, OnePass(state, report)
+    state, plan = one_pass.state, one_pass.state.plan
     _release(plan)
     with stage("learning"):
         keyed = state.featuriser.keyed if copies.recurring < 1 else lambda part: part

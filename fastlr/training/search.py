@@ -32,6 +32,7 @@ from fastlr.training.splits import Fold, row_sample
 GRID = tuple(float(f"{10 ** (k / 2):.3g}") for k in range(-8, 9))
 
 _SAMPLED_WORK = 16e6  # nonzeros × blocks of classes
+_LOOKED_AT = 500  # rows
 
 Split = tuple[Examples, Fold]
 
@@ -187,7 +188,9 @@ def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Prog
     """The best C for a sample, where the rows are only seen once."""
     if plan.options.C != "auto":
         return float(plan.options.C)
-    work = featuriser.nonzeros(corpus, plan) * -(-corpus.outputs // WIDTH)
+    some = corpus.sample.run(0, _LOOKED_AT)
+    some = featuriser.count_noting(some)[0] if featuriser.makes_features else some
+    work = corpus.size[0] * some.nonzeros / len(some) * -(-corpus.outputs // WIDTH)
     share = power_of_two_share(corpus.sample_share, _SAMPLED_WORK / max(work, 1))
     sample = corpus.keyed_sample(featuriser.keyed, share)
     sample = sample if len(sample) else corpus.sample

@@ -114,6 +114,14 @@ def test_a_compressed_file_for_each_class(command, long_stream):
     assert as_good_as_shuffled(command)
 
 
+def test_a_folder_for_each_class(command, long_stream):
+    for k, row in enumerate(examples(1500)):
+        files.put(f"all/{row['label']}/{k}.txt", row["text"])
+    assert "warning" not in trained(command, "all")
+    assert accuracy(command) > 0.7
+    assert "learnt 1,500 more rows" in command("update", "m", "all", "-o", "m").err
+
+
 def test_a_sorted_pipe_that_fits_the_sample(command, piped):
     piped(Path(write("rows.jsonl", by_label(examples(ROWS)))).read_bytes())
     assert "warning" not in trained(command, "-")
@@ -234,3 +242,12 @@ def test_weights_keep_to_the_budget(command):
 def test_folds_take_the_solver_too(command):
     found = command("cv", write("rows.jsonl", examples(1500)), *ONLINE, "--json").json
     assert 0.68 < found["accuracy"] < 0.8, json.dumps(found)
+
+
+def test_a_stored_online_model_goes_on(command):
+    stored = Path(__file__).parents[1] / "saved" / "v3-online.fastlr"
+    probabilities = fastlr.load(stored).predict_proba(["w1 w2 w15"])[0]
+    assert probabilities == pytest.approx([0.55357, 0.287539, 0.158892], abs=1e-5)
+    more = write("more.jsonl", examples(600, seed=1))
+    assert "warning" not in command("update", stored, more, "-o", "m").err
+    assert facts(command)["rows"] == 800 and accuracy(command) > 0.7
