@@ -97,9 +97,13 @@ class RunningCensus:
             wanted = slice(None) if among is None else np.isin(ids, among)
             ids, found = ids[wanted], of_bucket[places[wanted]]
         else:
-            ids = np.flatnonzero(of_bucket != 0) if among is None else np.unique(among)
+            ids = (
+                np.flatnonzero(of_bucket != 0).astype(np.int32)
+                if among is None
+                else np.unique(among)
+            )
             found = of_bucket[ids := ids[ids < len(of_bucket)]]
         ids, found = ids[found != 0].astype(np.int32), found[found != 0]
         slots = found.clip(min=0)
-        frequencies = np.where(found > 0, self._table.frequencies[slots], -found).astype(np.int64)
+        frequencies = np.where(found > 0, self._table.frequencies[slots], -found)
         return Census(ids, frequencies, np.zeros(len(ids), np.uint32), self.rows), slots

@@ -41,7 +41,7 @@ class Subset:
 
     def gaps(self) -> np.ndarray:
         """The ids as differences, which compress."""
-        return archive.narrowest(np.diff(self.ids, prepend=0))
+        return archive.narrowest(np.diff(self.ids, prepend=np.int32(0)))
 
     @staticmethod
     def from_gaps(arrays: archive.Arrays, name: str, n_features: int) -> "Subset | None":

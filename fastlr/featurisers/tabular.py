@@ -44,7 +44,7 @@ _DOUBTED_WEIGHT = 0.4  # of a column that alone tells nothing; it may still, wit
 _MANY_DOUBTED, _LEAST_WEIGHT = 64, 0.1
 _SCREENED_ROWS, _MOST_SCREENED_CLASSES = 1 << 14, 256
 _MANY_ROWS = 1_000_000  # from here on, values of a single row cost too much room for what they tell
-_MARKS = 1 << 15  # few enough for a near cache; with 50 terms a row, 4% of rows share one
+_MARKS = 1 << 14  # few enough for a near cache; with 50 terms a row, 7% of rows share one
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class Vectors(ColumnFeaturiser):
 class Term(NamedTuple):
     """One hashed feature for each row."""
 
-    codes: np.ndarray | np.uint64  # equal for rows that share the feature
+    codes: np.ndarray  # uint64: equal for rows that share the feature
     values: np.ndarray | float  # before the column's weight
     name: Callable[[int], str]  # of a row's feature
     salt: int  # see `Field.salt_of`
@@ -305,7 +305,7 @@ class Numbers(Encoder):
         rising, salt_of = f"{name}, the {self._words[2]} it is", self.field.salt_of
         return [
             Term(bins, 1.0, lambda row: self._bin_name(int(bins[row])), salt_of("bin")),
-            Term(np.uint64(0), ranks, lambda row: rising, salt_of("trend")),
+            Term(np.zeros_like(bins), ranks, lambda row: rising, salt_of("trend")),
         ]
 
     def terms(self, records: Records, notes: Notes) -> list[Term]:
@@ -453,17 +453,17 @@ class Hashed(Member):
         flat = [
             (x, field.weight) for own, field in zip(terms, self.columns, strict=True) for x in own
         ]
-        codes, values = np.empty((len(flat), rows), np.uint64), np.empty((len(flat), rows), "f4")
+        buckets, values = np.empty((len(flat), rows), np.int32), np.empty((len(flat), rows), "f4")
         for k, (term, weight) in enumerate(flat):
-            np.bitwise_xor(term.codes, np.uint64(term.salt), out=codes[k])
+            cells.hash_term(term.codes, np.uint64(term.salt), buckets[k])
             values[k] = 1 if traced else term.values * weight
-        pairs = np.array(self._pairs(terms), np.int64).reshape(-1, 2)
-        width = len(flat) + len(pairs)
+        crossed = [own[0].codes ^ np.uint64(own[0].salt) for own in terms if self.pair_weight]
+        width = len(flat) + math.comb(len(crossed), 2)
         room = rows * width + 1
         out = Rows(np.empty(rows + 1, np.int64), np.empty(room, np.int32), np.empty(room, "f4"))
         slots = np.empty(0 if traced else 64 << (width // 8).bit_length(), np.int64)
-        marks = np.zeros(_MARKS, np.uint16)
-        cells.hash_rows(codes, values, pairs, float(self.pair_weight), slots, marks, out)
+        pairs = np.array(crossed, np.uint64).reshape(len(crossed), rows), float(self.pair_weight)
+        cells.join_terms(buckets, values, *pairs, slots, np.empty(_MARKS, np.uint8), out)
         return Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
 
     def count_terms(self, terms: list[list[Term]], rows: int) -> Rows:

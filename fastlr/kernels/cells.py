@@ -233,7 +233,7 @@ def bin_values(values: np.ndarray, knots: np.ndarray, bins: np.ndarray, trend: n
 
 @helper
 def _may_repeat(indices: np.ndarray, start: int, stop: int, marks: np.ndarray, mark: int) -> bool:
-    """Whether two have the same low bits, or one meets a stale `mark`: true of few rows."""
+    """Whether two have the same low bits, which is true of few rows."""
     is_met = False
     for k in range(np.uint64(start), np.uint64(stop)):
         place = np.uint64(indices[k] & (len(marks) - 1))
@@ -243,33 +243,44 @@ def _may_repeat(indices: np.ndarray, start: int, stop: int, marks: np.ndarray, m
 
 
 @kernel
-def hash_rows(
-    codes: np.ndarray,
+def hash_term(codes: np.ndarray, salt: np.uint64, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        out[row] = bucket_of(codes[row] ^ salt)
+
+
+@kernel
+def join_terms(
+    buckets: np.ndarray,
     values: np.ndarray,
-    pairs: np.ndarray,
+    crossed: np.ndarray,
     pair_value: float,
     slots: np.ndarray,
     marks: np.ndarray,
     out: Rows,
 ) -> None:
-    """Hash terms into CSR rows. `codes` and `values` are (terms, rows). Each term that is not 0 is
-    a feature, as is each of the `pairs`. Equal buckets are added up, if there are `slots`."""
+    """Make CSR rows of (terms, rows). Each term that is not 0 is a feature, as is each pair of the
+    `crossed` salted codes. Equal buckets are added up, if there are `slots`."""
     filled = out.indptr[0] = 0
-    for row in range(codes.shape[1]):
-        start, later = filled, min(row + _ROWS_AHEAD, codes.shape[1] - 1)
-        for term in range(row % 8, len(codes), 8):  # too many streams for the CPU to follow
-            prefetch(codes[term], later)
+    for row in range(buckets.shape[1]):
+        start, later = filled, min(row + _ROWS_AHEAD, buckets.shape[1] - 1)
+        for term in range(row % 16, len(buckets), 16):  # too many streams for the CPU to follow
+            prefetch(buckets[term], later)
             prefetch(values[term], later)
-        for term in range(len(codes)):
-            out.indices[np.uint64(filled)] = bucket_of(codes[term, row])
-            out.values[np.uint64(filled)] = values[term, row]
-            filled += values[term, row] != 0
-        for k in range(len(pairs)):
-            both = mixed(codes[pairs[k, 0], row]) + mixed(codes[pairs[k, 1], row])
-            out.indices[np.uint64(filled)] = bucket_of(both)
-            out.values[np.uint64(filled)] = pair_value
-            filled += 1
-        if len(slots) and _may_repeat(out.indices, start, filled, marks, np.uint16(row + 1)):
+        at = np.uint64(filled)
+        for term in range(len(buckets)):
+            value = values[term, row]
+            out.indices[at], out.values[at] = buckets[term, row], value
+            at += np.uint64(value != 0)
+        for first in range(len(crossed)):
+            own = mixed(crossed[first, row])
+            for second in range(np.uint64(first + 1), np.uint64(len(crossed))):
+                out.indices[at] = bucket_of(own + mixed(crossed[second, row]))
+                out.values[at] = pair_value
+                at += np.uint64(1)
+        filled, mark = np.int64(at), np.uint8(row % 255 + 1)
+        for place in range(len(marks) * (mark == 1)):
+            marks[place] = 0
+        if len(slots) and _may_repeat(out.indices, start, filled, marks, mark):
             filled = merge_repeats(out.indices, out.values, start, filled, slots)
         out.indptr[row + 1] = filled
 

@@ -69,12 +69,18 @@ def gather_columns(
     out: np.ndarray,
 ) -> None:
     """Copy the cells of each wanted column to `out`, from its place on, and fill its `indptr`."""
+    size = np.uint64(len(text))  # unsigned indices halve the time
     for first in range(0, len(stops), _ROWS_A_TILE):
         for k in range(len(wanted)):
-            column, own, ends = np.uint64(wanted[k]), out[places[k] :], indptr[k]
-            at = ends[first]
+            column, place, ends = np.uint64(wanted[k]), np.uint64(places[k]), indptr[k]
+            at = np.uint64(ends[first])
             for row in range(np.uint64(first), np.uint64(min(first + _ROWS_A_TILE, len(stops)))):
-                at = _copy(text, befores[row, column] + 1, stops[row, column], own, at)
+                start, stop = np.uint64(befores[row, column] + 1), np.uint64(stops[row, column])
+                if stop - start <= WIDTH and start + np.uint64(WIDTH) <= size:
+                    store_full(out, place + at, load_full(text, start))
+                else:
+                    _copy(text, np.int64(start), np.int64(stop), out, np.int64(place + at))
+                at += stop - start
                 ends[row + np.uint64(1)] = at
 
 

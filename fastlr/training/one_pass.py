@@ -24,6 +24,7 @@ from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import label_text
 from fastlr.parts.part import Part
+from fastlr.runtime.memory import give_back_freed
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.report import TrainingReport
 from fastlr.training.calibration import HeldOut
@@ -32,8 +33,9 @@ from fastlr.training.online_state import OnlineState
 from fastlr.training.splits import folds
 
 _NAMING_BYTES = 16 << 20
-_NONZEROS_A_PART, _MOST_SPLITS = 1 << 21, 16
-_COUNTED_AHEAD = 4  # parts, at the start, so that the first rows get a fair idf
+_NONZEROS_A_PART, _MOST_SPLITS = 1 << 20, 16
+_COUNTED_AHEAD = 8  # parts, at the start, so that the first rows get a fair idf
+_PARTS_A_RELEASE = 64  # gaps in the heap add up
 _HELD_OUT_SHARE = 0.2
 _MOST_KEPT_ROWS, _MOST_KEPT_SCORES, _MOST_KEPT_NONZEROS = 30_000, 1_000_000, 2_000_000
 _RECENT_SHARE, _PIECES_A_PART = 0.1, 64
@@ -187,11 +189,15 @@ class OnePass:
             size = _NONZEROS_A_PART * some.nbytes / (state.count(some)[0].nonzeros + len(some))
         parts = (replace(x, labels=replace(x.labels, names=names)) for x in self._mixed(held, size))
         counted = in_threads(self._count, parts, state.threads)
-        first = list(map(self._add, itertools.islice(counted, _COUNTED_AHEAD)))
+        ahead = _COUNTED_AHEAD * state.featuriser.uses_frequencies
+        first = list(map(self._add, itertools.islice(counted, ahead)))
         parts = (part for whole in corpus.rest for part in self._mixed([whole], 2 * size))
         rest = in_threads(lambda part: self._count(keyed(part)), parts, state.threads)
-        for learn in draining(first, map(self._add, itertools.chain(counted, rest))):
+        steps = draining(first, map(self._add, itertools.chain(counted, rest)))
+        for number, learn in enumerate(steps, 1):
             learn()
+            if number % _PARTS_A_RELEASE == 0:
+                give_back_freed()
         self._learn_surplus(1)
         warn_of(self._notes)
 
@@ -255,6 +261,8 @@ class OnePass:
                 DataWarning,
                 stacklevel=2,
             )
+        if plan.text_defaults:
+            give_back_freed()
         report = state.report(self._report, self._loss / (self._weight or 1), self._started)
         model = replace(
             state.model(None if plan.is_partial else plan.most_weights(state.outputs)),

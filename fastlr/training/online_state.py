@@ -265,9 +265,9 @@ class OnlineState:
         features = buckets
         if featuriser.makes_features:
             featuriser, vocabulary = featuriser.with_vocabulary(census)
-            found = vocabulary.select_rows(Rows(np.array([0, len(slots)]), buckets, slots + 0.0))
-            features, slots = found.indices, found.values.astype(np.intp)
-            buckets = vocabulary.ids[features]
+            features = np.searchsorted(vocabulary.ids, buckets).astype(np.int32)
+            is_kept = np.append(vocabulary.ids, np.int32(-1))[features] == buckets
+            features, buckets, slots = features[is_kept], buckets[is_kept], slots[is_kept]
         weights = self.posterior.weights(slots, self._columns, most_weights, self.threads)
         subset = Subset(features, featuriser.n_features)
         flat = replace(weights.flat, subset=subset if len(subset) < subset.n_features else None)
@@ -282,7 +282,7 @@ class OnlineState:
         arrays = {
             "features": features.gaps(),
             "buckets": Subset(census.ids, 0).gaps(),
-            "frequencies": archive.narrowest(census.frequencies.clip(max=2**32 - 1)),
+            "frequencies": archive.narrowest(census.frequencies),
             "totals": np.append(self.class_totals, self._weight),
             "base_rates": self._rates,
             "least_hashes": self._repeats.least,

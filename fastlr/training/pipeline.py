@@ -127,8 +127,8 @@ def _in_one_pass(
     with stage("learning"):
         keyed = state.featuriser.keyed if copies.recurring < 1 else lambda part: part
         one_pass.run(replace(corpus, data=copies.data), keyed)
-    _release(plan)
     model, held_out = one_pass.finish()
+    _release(plan)
     model = held_out.calibrate(model) if held_out else model
     if not plan.is_partial:
         one_pass.warn_of_forgetting(model, held_out, earlier)

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastlr.data import cell_values
-from fastlr.featurisers.column_types import Column, knots_of
-from fastlr.kernels.cells import bin_values, hash_rows
+from fastlr.featurisers.column_types import Column
+from fastlr.kernels.cells import bin_values, join_terms
 from fastlr.parts.columns import as_strings, as_vectors
 from fastlr.spec.arrays import Rows
 from fastlr.spec.limits import HASHED_FEATURES
@@ -131,25 +131,29 @@ def test_vectors_typed_and_written():
         np.testing.assert_array_equal(numbers, np.float32([1, 2.5, -3, 4e-2]))
 
 
-def test_bins_and_trend_match_numpy():
+@pytest.mark.parametrize("count", [2, 3, 12, 17, 33])
+def test_bins_and_trend_match_numpy(count):
     rng = np.random.default_rng(0)
-    knots, numbers = knots_of(rng.lognormal(size=1000)), rng.normal(1, 9, 500)
-    bins, trend = np.empty(500, np.uint64), np.empty(500, np.float32)
+    knots = np.sort(rng.lognormal(size=count))
+    numbers = np.append(rng.normal(1, 3, 700), [*knots, np.inf, -np.inf])
+    bins, trend = np.empty(len(numbers), np.uint64), np.empty(len(numbers), np.float32)
     bin_values(numbers, knots, bins, trend)
     np.testing.assert_array_equal(bins, np.searchsorted(knots[1:-1], numbers, "right") + 1)
-    np.testing.assert_allclose(trend, np.interp(numbers, knots, np.linspace(-1, 1, 17)), atol=1e-6)
+    np.testing.assert_allclose(
+        trend, np.interp(numbers, knots, np.linspace(-1, 1, count)), atol=1e-6
+    )
 
 
 def test_terms_in_one_bucket_are_added_up():
-    rng, count = np.random.default_rng(0), 70_000  # more rows than a mark can tell apart
+    rng, count = np.random.default_rng(0), 7000  # more rows than a mark can tell apart
     kinds = rng.integers(40, size=(5, count))
-    codes = rng.integers(2**63, size=40, dtype=np.uint64)[kinds]
+    buckets = rng.integers(HASHED_FEATURES, size=40, dtype=np.int32)[kinds]
     terms = rng.integers(3, size=kinds.shape).astype(np.float32)
 
     def hashed(slots):
         out = Rows(np.empty(count + 1, np.int64), *(np.empty(6 * count, x) for x in ("i4", "f4")))
-        scratch = np.empty(slots, np.int64), np.zeros(1 << 15, np.uint16)
-        hash_rows(codes, terms, np.empty((0, 2), np.int64), 0.0, *scratch, out)
+        scratch = np.empty(slots, np.int64), np.empty(1 << 14, np.uint8)
+        join_terms(buckets, terms, np.empty((0, count), np.uint64), 0.0, *scratch, out)
         return sp.csr_matrix((out.values, out.indices, out.indptr), (count, HASHED_FEATURES))
 
     merged, plain = hashed(64), hashed(0)
