@@ -16,16 +16,23 @@ ONLINE = "--solver", "online"
 ONE_LABEL = [name for name, (metric, _) in FLOORS.items() if metric == "accuracy"]
 
 
+def into_page_cache(path):
+    with open(path, "rb") as file:
+        while file.read(1 << 24):
+            pass
+
+
 def one_pass(race, path, model, most_bytes=np.inf):
     peak, cache = race.ours(
-        lambda: processes.peak_and_cache(path, "-o", model, *ONLINE), SLOW_ROUNDS, 0
+        lambda: processes.peak_and_cache(path, "-o", model, *ONLINE), SLOW_ROUNDS, 1
     )
     race.note("memory of one pass", f"{path.name}: peak {peak * 2**20 / 1e6:.0f} MB")
-    assert cache < 1000 and peak * 2**20 <= most_bytes
+    assert cache < 1000 and peak * 2**20 <= most_bytes  # a warning counts as written
 
 
-def race_vowpal_wabbit(race, measure, target, flags, ours, held_out, folder):
-    timed = best_time(lambda: processes.vowpal_wabbit(f"{flags} -f {folder}/vw"))
+def race_vowpal_wabbit(race, measure, target, rows, flags, ours, held_out, folder):
+    into_page_cache(rows)
+    timed = best_time(lambda: processes.vowpal_wabbit(f"-d {rows} {flags} -f {folder}/vw"))
     theirs = processes.vowpal_wabbits_loss(folder / "vw", held_out)
     peer = f"Vowpal Wabbit's one pass; log loss {ours:.4f} against {theirs:.4f}"
     race.against(measure, target, peer, timed, lambda *results: ours <= theirs)
@@ -39,8 +46,8 @@ def accuracy(model, name):
 def test_a_click_log(race, tmp_path):
     (train, held), model = click_log(), tmp_path / "model"
     one_pass(race, train[0], model, 600e6)
-    ours, flags = processes.calibrated_loss(race, model, held[0]), f"-d {train[1]} -b 24"
-    race_vowpal_wabbit(race, "click log in one pass", 6, flags, ours, held[1], tmp_path)
+    ours = processes.calibrated_loss(race, model, held[0])
+    race_vowpal_wabbit(race, "click log in one pass", 6, train[1], "-b 24", ours, held[1], tmp_path)
 
 
 @processes.needs_vowpal_wabbit
@@ -48,7 +55,7 @@ def test_a_file_in_its_format(race, tmp_path):
     (rows, held), model = map(as_vowpal_wabbit, shuffled_files()), tmp_path / "model"
     one_pass(race, rows, model)
     ours = processes.calibrated_loss(race, model, held)
-    race_vowpal_wabbit(race, "a large file in one pass", 4, f"-d {rows}", ours, held, tmp_path)
+    race_vowpal_wabbit(race, "a large file in one pass", 4, rows, "", ours, held, tmp_path)
 
 
 def test_large_text(race, tmp_path):

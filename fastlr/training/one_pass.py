@@ -35,7 +35,7 @@ from fastlr.training.splits import folds
 _NAMING_BYTES = 16 << 20
 _NONZEROS_A_PART, _MOST_SPLITS = 1 << 20, 16
 _COUNTED_AHEAD = 8  # parts, at the start, so that the first rows get a fair idf
-_PARTS_A_RELEASE = 64  # gaps in the heap add up
+_PARTS_A_RELEASE = 32  # gaps in the heap add up
 _HELD_OUT_SHARE = 0.2
 _MOST_KEPT_ROWS, _MOST_KEPT_SCORES, _MOST_KEPT_NONZEROS = 30_000, 1_000_000, 2_000_000
 _RECENT_SHARE, _PIECES_A_PART = 0.1, 64
