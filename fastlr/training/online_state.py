@@ -33,7 +33,7 @@ from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
 from fastlr.training.examples import class_factors
 from fastlr.training.learners.learner import check_flat_limit
-from fastlr.training.learners.online import Posterior, Weights, base_rates
+from fastlr.training.posterior import Posterior, Weights, base_rates
 
 _USUAL_MEMORY = 2 << 30
 _WEIGHTS_SHARE = 1 / 2  # of the budget

@@ -11,7 +11,7 @@ from fastlr import LogisticRegression
 from fastlr.data.validation import validated
 from fastlr.parts.labels import Labels
 from fastlr.spec.options import Options
-from fastlr.training.learners.online import INTERCEPT_PRECISION, Posterior
+from fastlr.training.posterior import INTERCEPT_PRECISION, Posterior
 
 
 def one_pass(X, y, weights, C):

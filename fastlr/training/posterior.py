@@ -1,0 +1,206 @@
+"""The weights of an online model and their curvatures, which `kernels.online_step` updates."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr.errors import InputError
+from fastlr.kernels import online_step
+from fastlr.kernels.simd import WIDTH, aligned_zeros, as_lanes
+from fastlr.model.scorers.flat import Flat
+from fastlr.parts.batch import Batch
+from fastlr.runtime import sparse as sp
+from fastlr.runtime.threads import in_threads
+from fastlr.solvers.wave import NEVER, Wave
+from fastlr.spec import limits
+from fastlr.spec.arrays import read_only
+from fastlr.spec.options import Options
+from fastlr.training.learners.flat_waves import pruned
+
+# Of the intercept about `base_rates`. A looser one would follow the chance of the first labels.
+INTERCEPT_PRECISION = 1000.0
+_SURE = 2  # standard errors
+_GROWTH = 4  # of the room for slots
+
+
+def base_rates(totals: np.ndarray, weight: float, *, multilabel: bool) -> np.ndarray:
+    """The prior mean of each class's intercept: the log odds of its share of the rows. Shares that
+    differ by no more than chance are taken as equal (James and Stein)."""
+    shares = (totals + 0.5) / (weight + (1 if multilabel else len(totals) / 2))
+    if len(totals) == 1 and not multilabel:
+        return np.zeros(1)
+    even, free = 0.5, len(totals) - 1
+    if not multilabel:
+        even = 1 / len(totals)
+        spread = weight * np.square(shares - even).sum() / even  # χ²
+        chance = free + _SURE * math.sqrt(2 * free)
+        shares = even + (shares - even) * (1 - chance / max(spread, chance))
+    return np.log(shares / (1 - shares) * (1 - even) / even)
+
+
+class Weights(NamedTuple):
+    """A flat model, and the curvatures in the form of its table."""
+
+    flat: Flat
+    curvatures: np.ndarray  # of the stored weights
+    intercept_curvatures: np.ndarray
+    usual: np.ndarray  # for each feature, the mean curvature of its pruned weights
+
+
+class Posterior:
+    """The weights and curvatures of some slots, in lanes. Both slots and outputs can be added.
+
+    The labels of its batches are numbers of outputs; with one output, it learns the label 1.
+    """
+
+    def __init__(self, outputs: int, dtype: Any, slots: int = 0, intercept: int = 0) -> None:
+        self.wave, self.slots, self._intercept = self._wave(outputs), slots + 1, intercept
+        self._table = self._zeros(self.wave, self.slots, dtype)
+        self._table[:, intercept, 0] = self.wave.spread(0.0, NEVER)
+
+    @staticmethod
+    def _wave(outputs: int) -> Wave:
+        return Wave.of(outputs, binary=outputs == 1, softmax=False)
+
+    @staticmethod
+    def bytes_a_slot(outputs: int, dtype: Any) -> int:
+        return 2 * np.dtype(dtype).itemsize * (1 if outputs == 1 else -(-outputs // WIDTH) * WIDTH)
+
+    def _zeros(self, wave: Wave, room: int, dtype: Any) -> np.ndarray:
+        if self.slots * self.bytes_a_slot(wave.count, dtype) > limits.LARGEST_MODEL:
+            raise InputError(
+                f"{self.slots:,} features for {wave.count:,} classes are past the limit of "
+                f"{limits.LARGEST_MODEL >> 30} GiB of weights; solver 'auto' can prune"
+            )
+        return aligned_zeros((wave.blocks, room, 2, wave.width), dtype)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._table.dtype
+
+    def reserve(self, slots: int, most: int) -> None:
+        """Make room for the slots up to this one. There will never be more than `most`."""
+        old, self.slots = self._table[:, : self.slots], max(self.slots, slots + 1)
+        if self.slots > self._table.shape[1]:
+            room = max(min(_GROWTH * self.slots, most + 1), self.slots)
+            self._table = self._zeros(self.wave, room, self.dtype)
+            self._table[:, : old.shape[1]] = old
+
+    def shift(self, amounts: np.ndarray) -> None:
+        """Add to the intercept of each output."""
+        self._table[:, self._intercept, 0] += self.wave.spread(amounts)
+
+    def loosen(self, factor: float) -> None:
+        self._table[:, : self.slots, 1] /= factor
+
+    def negate(self) -> None:
+        self._table[:, : self.slots, 0] *= -1
+
+    def widen(self, outputs: int) -> None:
+        """Add outputs that know nothing yet. A single one first becomes its two sides."""
+        old, before, self.wave = self._table[:, : self.slots], self.wave, self._wave(outputs)
+        if self.wave.blocks * self.wave.width > before.blocks * before.width:
+            self._table = self._zeros(self.wave, self._table.shape[1], self.dtype)
+            if before.count == 1:
+                old = np.concatenate([old * np.array([[-1], [1]], self.dtype), old], axis=3)
+            self._table[: len(old), : self.slots, :, : old.shape[3]] = old
+        known = self._table[:, self._intercept, 0].reshape(-1)[: max(before.count, 2)]
+        intercepts = np.pad(known, (0, outputs - len(known)))
+        self._table[:, self._intercept, 0] = self.wave.spread(intercepts, NEVER)
+
+    def _lanes(self, values: np.ndarray) -> np.ndarray:
+        """(blocks, n, width) from (n, outputs)."""
+        wave, lanes = self.wave, self.wave.blocks * self.wave.width
+        padded = np.pad(values.astype(self.dtype), [(0, 0), (0, lanes - values.shape[1])])
+        return np.ascontiguousarray(padded.reshape(-1, wave.blocks, wave.width).swapaxes(0, 1))
+
+    def _columns(self, lanes: np.ndarray) -> np.ndarray:
+        """Undo `_lanes`."""
+        return np.hstack(list(lanes))[:, : self.wave.count]
+
+    def _run(
+        self, kernel: Any, batch: Batch, order: np.ndarray, options: Options, *more: Any, **how: Any
+    ) -> None:
+        wave, (scores, steps, *more) = self.wave, more  # type: ignore[assignment]
+        bits = batch.known_labels.bits(wave.first, wave.blocks, wave.width)
+        order = order[batch.row_weights[order] > 0].astype(np.int64, copy=False)
+        visit = online_step.Visit(order, bits, batch.row_weights, as_lanes(scores), as_lanes(steps))
+        table = as_lanes(self._table.reshape(wave.blocks, -1, wave.width))
+        stiffness = INTERCEPT_PRECISION if options.fit_intercept else math.inf
+        posterior = online_step.Posterior(table, 1 / float(options.C), self._intercept, stiffness)
+        rows = batch.rows._replace(values=read_only(batch.values.astype(self.dtype, copy=False)))
+        work = batch.nonzeros * wave.blocks
+        kernel.run(range(wave.blocks), rows, visit, posterior, *more, work=work, **how)
+
+    def learn(
+        self, batch: Batch, order: np.ndarray, options: Options, threads: int, records: bool = False
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """Visit these rows. Returns their summed loss and, if it `records`, their scores and the
+        lengths of their steps. A row's loss and scores are from before its step."""
+        wave = self.wave
+        scores, steps = np.zeros((2, wave.blocks, len(batch) * records, wave.width), self.dtype)
+        losses = wave.spread(0.0)
+        arguments = batch, order, options, scores, steps, as_lanes(losses)
+        self._run(online_step.learn, *arguments, threads=threads)
+        return float(wave.collect(losses).mean()), self._columns(scores), self._columns(steps)
+
+    def unlearn(
+        self, batch: Batch, order: np.ndarray, steps: np.ndarray, options: Options, threads: int
+    ) -> None:
+        """Take back the `steps` of these rows, which were the last to be learnt."""
+        lanes = self._lanes(steps)
+        self._run(online_step.unlearn, batch, order, options, lanes, lanes, threads=threads)
+
+    def weights(
+        self, slots: np.ndarray, outputs: np.ndarray, most: int | None, threads: int
+    ) -> Weights:
+        """The model of these slots and outputs, pruned to about `most` weights."""
+        wave, intercept = self.wave, self._table[:, self._intercept, :, None]
+        intercepts = (self._columns(intercept[:, k])[0, outputs] for k in range(2))
+        if most is None or len(slots) * len(outputs) <= most:
+            both = self._table.take(slots, axis=1)
+            table, curvatures = (self._columns(both[:, :, k]).take(outputs, 1) for k in range(2))
+            usual = np.zeros(0, self.dtype)
+        else:
+
+            def prune(block: int) -> tuple[Any, np.ndarray]:
+                count = min(wave.width, wave.count - block * wave.width)
+                both = self._table[block].take(np.append(slots, self._intercept), axis=0)
+                kept = pruned(both[:, 0].copy(), count, most * count // wave.count)
+                rows = np.repeat(np.arange(len(slots)), np.diff(kept.indptr))
+                # Complex entries carry each curvature along with its weight.
+                kept.data = kept.data + 1j * both[rows, 1, kept.indices]
+                both[rows, 1, kept.indices] = 0
+                return kept, np.einsum("ij->i", both[:-1, 1, :count])
+
+            blocks, sums = zip(*in_threads(prune, range(wave.blocks), threads), strict=True)
+            table = sp.hstack(blocks, format="csr")[:, outputs].sorted_indices()
+            usual = (sum(sums) / (wave.count - np.diff(table.indptr)).clip(1)).astype(self.dtype)
+            curvatures, table.data = table.data.imag.copy(), table.data.real.copy()
+        flat = Flat(table, next(intercepts))
+        if not np.isfinite(curvatures.sum(dtype=float) + table.sum(dtype=float)):
+            raise InputError("the values are too large for solver 'online'; scale the columns down")
+        return Weights(flat, curvatures, next(intercepts), usual)
+
+    @staticmethod
+    def of(weights: Weights) -> "Posterior":
+        """Undo `weights`: the rows of its table become the slots from 1."""
+        flat, curvatures, intercept_curvatures, usual = weights
+        posterior = Posterior(flat.outputs, flat.dtype, flat.table.shape[0])
+        wave, table = posterior.wave, posterior._table
+        if sp.issparse(flat.table):
+            slots = np.repeat(np.arange(1, posterior.slots), np.diff(flat.table.indptr))
+            blocks, lanes = np.divmod(flat.table.indices, wave.width)
+            table[:, 1:, 1] = usual[:, None]
+            table[blocks, slots, 0, lanes], table[blocks, slots, 1, lanes] = (
+                flat.table.data,
+                curvatures,
+            )
+        else:
+            for k, values in enumerate([flat.table, curvatures]):
+                table[:, 1:, k] = posterior._lanes(values)
+        table[-1, :, 1, wave.count - (wave.blocks - 1) * wave.width :] = 0
+        table[:, 0, 0] = wave.spread(flat.intercept, NEVER)
+        table[:, 0, 1] = wave.spread(intercept_curvatures)
+        return posterior
