@@ -64,8 +64,11 @@ def test_the_tag_of_vowpal_wabbit(command):
         ("% about, it\n" * 80 + "@relation r\n@attribute a real\n@data\n1,2\n", "is ARFF"),
         ("1 cost:0.5 1:2\n-1 cost:2 2:1\n", "SVM-light's cost:"),
         (b"ARROW1\0\0\xff", "is an Arrow or Feather file"),
-        (gzip.compress(b"rows.csv".ljust(257, b"\0") + b"ustar\x0000"), "is a tar archive"),
-        (gzip.compress(b"PAR1\x15\x04"), "is a compressed Parquet file"),
+        (
+            gzip.compress(b"rows.csv".ljust(257, b"\0") + b"ustar\x0000", mtime=0),
+            "is a tar archive",
+        ),
+        (gzip.compress(b"PAR1\x15\x04", mtime=0), "is a compressed Parquet file"),
         ("version https://git-lfs.github.com/spec/v1\nsize 9\n", "git lfs pull"),
     ],
 )
