@@ -18,7 +18,7 @@ needs_vowpal_wabbit = pytest.mark.skipif(
 # of the child's files that have no name.
 _MEASURE = """
 import os, resource, subprocess, sys, threading, time
-child, cache = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL), 0
+child, cache = subprocess.Popen(sys.argv[1:]), 0
 def watch():
     global cache
     while not time.sleep(0.2):
@@ -39,10 +39,15 @@ def output(*arguments, **environment):
     return subprocess.check_output(command, env={**os.environ, **environment}, text=True)
 
 
+def measured(*arguments):
+    """Run fastlr. Returns what it prints, its peak memory in MiB, and the bytes of its cache."""
+    found = output(sys.executable, "-S", "-c", _MEASURE, *FASTLR, *arguments)
+    printed, _, figures = found.rstrip().rpartition("\n")
+    return printed, *map(float, figures.split())
+
+
 def peak_and_cache(*arguments):
-    """Train. Returns the peak resident memory in MiB, and the bytes of the cache."""
-    found = output(sys.executable, "-S", "-c", _MEASURE, *FASTLR, "train", "-q", *arguments)
-    return tuple(map(float, found.split()))
+    return measured("train", "-q", *arguments)[1:]
 
 
 def train(*arguments):

@@ -1,16 +1,9 @@
 """The command on raw text with no options: accuracy, time, memory and size."""
 
-import functools
 import importlib.util
-import json
-import math
-import os
 
 import fasttext_peer
-import numpy as np
 import processes
-import pyarrow as pa
-import pyarrow.json
 import pytest
 import tuning
 from sklearn.pipeline import make_pipeline
@@ -37,7 +30,6 @@ FLOORS = {
 
 TARGETS = {"imdb": 3, "reddit100": 5, "languages": 1.5, LARGE_TEXT: 3}  # times fastText's speed
 LARGE_LOSS = 0.6360  # with character 2-5-grams, which are left out for their cost
-SCORED_BYTES = 500e6
 
 
 def fasttext_settings(name):
@@ -97,38 +89,6 @@ def test_large_text(race, tmp_path):
         lambda: processes.train(tenth, *flags),
         lambda *_: processes.report("info", model)["gap"] <= 1e-4,
     )
-
-
-@pytest.mark.parametrize("name", [LARGE_TEXT, "imdb"])
-def test_scoring(race, name, tmp_path):
-    """Copies of the test split, from file to file. fastText has a share of them for each core."""
-    model, theirs, out = tmp_path / "model", tmp_path / "fasttext.bin", tmp_path / "out.jsonl"
-    fasttext_peer.train(name, *fasttext_settings(name), theirs)
-    processes.train(text_file(name, "train"), "-o", model, "--memory", "2G")
-    documents, labels = texts(name, "test")
-    rows = ({"text": a, "label": b} for a, b in zip(documents, labels, strict=True))
-    lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
-    cores = os.cpu_count()
-    each = math.ceil(SCORED_BYTES / len(lines) / cores)
-    (path := tmp_path / "rows.jsonl").write_bytes(lines * each * cores)
-    (share := tmp_path / "share").write_bytes(
-        fasttext_peer.prepared(name, "test").read_bytes() * each
-    )
-
-    race.ours(lambda: processes.output(*processes.FASTLR, "predict", model, path, "-o", out), 3)
-    answers = pa.json.read_json(out)["label"].to_numpy().reshape(-1, len(labels))
-    accuracy = (answers == np.array(labels)).mean()
-    race.against(
-        f"scoring {name}",
-        4,
-        f"fastText; {path.stat().st_size / 1e6:.0f} MB",
-        lambda: fasttext_peer.accuracy(theirs, *[share] * cores),
-        lambda _, found: accuracy >= found - fasttext_peer.SAME_ACCURACY,
-    )
-    report = functools.partial(processes.report, "evaluate", model, path)
-    race.note("evaluate on the same rows", f"{best_time(report).seconds:.2f} s")
-    for file in path, share, theirs, out:
-        file.unlink()
 
 
 @pytest.mark.parametrize("name", ["imdb", "banking77"])

@@ -1,13 +1,11 @@
-"""From files to the pipeline: as a corpus to train on, or as a model's features to score."""
+"""From files to the pipeline, as a corpus to train on."""
 
 import contextlib
-import functools
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,9 +23,10 @@ from fastlr.data.dataset import (
 )
 from fastlr.data.vocabulary import Census, Counts
 from fastlr.errors import InputError, warn_of
-from fastlr.featurisers.featuriser import Featuriser, Matrix, Notes
+from fastlr.featurisers.featuriser import Featuriser, Matrix
 from fastlr.featurisers.namespaces import Namespaces
 from fastlr.featurisers.ngrams import Ngrams
+from fastlr.inference import check_content, remembered_layout
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import keys_of
@@ -41,7 +40,6 @@ from fastlr.readers.source import RowWasCut, Source
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
-from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
 from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.spec.plan import Plan
@@ -49,14 +47,9 @@ from fastlr.training import pipeline
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
 
-Result = TypeVar("Result")
-Features = Callable[[], tuple[Batch, Notes]]  # any thread may run it
-
-_STREAMED_PART_BYTES, _STREAMED_AHEAD = 1 << 20, 128 << 20
 _LARGEST_HELD = 256 << 20  # fresh memory for more would take longer than a second reading
 _HELD_OF_A_STREAM, _SURELY_HELD = 64 << 20, 1 / 32  # files of this share of it need no mixing
 _LEAST_SCALE = 1.5
-_BASE_IN_DOUBT = "took indices to start at {}; if not, use --index-base 0"
 _SLOW_FORMATS = "json", "xlsx", "folder"
 
 
@@ -179,7 +172,7 @@ def load_files(
     """`earlier` is a model that goes on to learn these rows."""
     request = Request(plan.layout, passthrough=passthrough, memory=plan.memory, traced=traced)
     if earlier is not None:
-        remembered = _remembered(earlier, plan.layout)
+        remembered = remembered_layout(earlier, plan.layout)
         weights = plan.layout.weight_column or remembered.weight_column
         given = replace(plan.layout, weight_column=weights)
         request = replace(request, given=given, remembered=remembered, updates=True)
@@ -209,7 +202,7 @@ def load_files(
                 else:
                     loaded = _read(sources, request, plan, for_folds=for_folds)
             if earlier is not None:
-                _check_content(earlier, sources[0], loaded.layout)
+                check_content(earlier, sources[0], loaded.layout)
         request.notes.warn()
         yield loaded
 
@@ -264,7 +257,7 @@ def _shifted(batch: Batch, base: int, n_features: int) -> Batch:
 def training_set(loaded: Loaded, plan: Plan) -> TrainingSet:
     layout, description = loaded.layout, loaded.description
     corpus = _corpus(loaded, lists=description.lists, is_all=loaded.scale == 1)
-    plan = replace(plan, is_from_files=True)
+    plan = replace(plan, is_from_files=True, layout=layout)
     if layout.format != "svmlight":
         return TrainingSet(corpus, _featuriser_of(loaded), plan, layout)
     data, n_features, base = _from_svmlight(corpus.data, layout.index_base)
@@ -307,7 +300,7 @@ def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Mo
         elif not featuriser.makes_features:
             extent = svmlight.Extent.over(corpus.data.each(svmlight.Extent.of))
             base, in_doubt = extent.index_base(loaded.layout.index_base, width)
-            warn_of({_BASE_IN_DOUBT: int(in_doubt)})
+            warn_of({svmlight.BASE_IN_DOUBT: int(in_doubt)})
             data = corpus.data.view(_shifted, base, extent.n_features(base))
             corpus = replace(
                 corpus, data=data, rest=(_shifted(x, base, width) for x in corpus.rest)
@@ -320,79 +313,3 @@ def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Mo
         )
 
     return _with_whole_rows(learn, loaded)
-
-
-def _remembered(model: Model, given: Layout) -> Layout:
-    """How the model's training files were read. One of data frames or of a matrix has no layout."""
-    remembered = (model.schema.layout or Layout()).with_kinds(model.featuriser.kinds)
-    is_matrix = not model.featuriser.makes_features and given.format is None
-    return replace(remembered, format="svmlight") if is_matrix else remembered
-
-
-def _check_content(model: Model, source: Source, found: Layout) -> None:
-    wanted = _remembered(model, Layout()).content
-    if found.content != wanted:
-        raise InputError(
-            f"{source.name} reads as {found.format}, but the model was trained on {wanted}; if "
-            "that is wrong, name the --format"
-        )
-
-
-def each_batch(
-    model: Model,
-    patterns: Sequence[str],
-    layout: Layout,
-    n_jobs: int | None,
-    work: Callable[[Batch], Result],
-    *,
-    labelled: bool,
-    passthrough: tuple[str, ...] = (),
-    keeps_types: bool = False,
-) -> Iterator[Result]:
-    """Turn the files' rows into the model's features, a few at a time, and yield what `work` makes
-    of each batch. All threads do both, and the results come in order."""
-    threads, remembered = thread_count(n_jobs), _remembered(model, layout)
-    request = Request(layout, remembered, labelled, passthrough, keeps_types=keeps_types)
-    with opened(patterns, request, streams=not labelled) as sources:
-        if any(source.pipe for source in sources):
-            threads = 1  # more would read ahead, and hold an answer back until more lines come
-        files = Files(sources, request, _STREAMED_PART_BYTES, threads, _STREAMED_AHEAD)
-        _check_content(model, sources[0], found := files.first.layout)
-        request.notes.warn()
-        needs_labels = labelled and not (found.is_text or model.decision.multilabel)
-
-        def run(features: Features) -> tuple[list[Result], Notes]:
-            batch, notes = features()
-            if needs_labels and not (counts := batch.known_labels.per_row).all():
-                notes["skipped {} rows with no label"] += int(np.count_nonzero(counts == 0))
-                batch = batch.take(counts > 0)
-            return [work(batch)] if len(batch) else [], notes
-
-        tasks = _known_features if found.format == "svmlight" else _featurised
-        for results, notes in in_threads(run, tasks(model, files, request), threads):
-            request.notes.update(notes)
-            yield from results
-    request.notes.warn()
-
-
-def _featurised(model: Model, files: Files, request: Request) -> Iterator[Features]:
-    for parts in files.by_file():
-        own = None
-        for part in parts:
-            own = own or model.featuriser.adapted(part, request.notes)
-            yield functools.partial(own.transform_noting, part)
-
-
-def _known_features(model: Model, files: Files, request: Request) -> Iterator[Features]:
-    base, n_features = files.first.layout.index_base, model.scorer.n_features
-
-    def known(raw: Batch, base: int) -> tuple[Batch, Notes]:
-        batch = svmlight.to_features(raw, base, n_features)
-        lost = raw.nonzeros - batch.nonzeros
-        return batch, Counter({"ignored {} values of features that training never saw": lost})
-
-    for raw in files:
-        if base is None:  # a model fitted on a matrix knows none, so the first part settles it
-            base, in_doubt = svmlight.Extent.of(raw).index_base(None, n_features)
-            request.notes[_BASE_IN_DOUBT] = int(in_doubt)
-        yield functools.partial(known, raw, base)

@@ -2,16 +2,19 @@
 
 import importlib
 import inspect
+import json
 import re
 import shlex
 from pathlib import Path
 
 import distributed
+import files
 import numpy as np
 import pytest
 
 import fastlr
 from fastlr.cli.main import cli
+from fastlr.readers.source import zstandard
 
 ROOT = Path(__file__).parents[1]
 PAGES = {p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -43,6 +46,13 @@ def write_the_files_of_the_examples():
         "issues.tsv": ("Area\tTitle\tBody\n", "{0}\t{1}\t{1}\n"),
         "cooking.txt": ("", "__label__{0} __label__food {1}\n"),
     }
+    for folder, label in {"wiki": "good", "spam": "bad", "crawl/2024": None}.items():
+        pages = [{"text": x, "meta": {"url": k}} for k, (y, x) in enumerate(rows) if label != y]
+        lines = "".join(json.dumps(page) + "\n" for page in pages).encode()
+        files.put(f"{folder}/00.jsonl.zst", zstandard().compress(lines))
+    for language, label in {"en": "good", "de": "bad"}.items():
+        for folder in "sentences", "test":
+            files.put(f"{folder}/{language}.txt", "".join(f"{x}\n" for y, x in rows if y == label))
     for name, (header, form) in forms.items():
         Path(name).write_text(header + "".join(form.format(*row) for row in rows))
 

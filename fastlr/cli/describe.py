@@ -1,5 +1,6 @@
 """Models and their metrics in words: `fastlr info` and `explain`, and the tables of `evaluate`."""
 
+import difflib
 import json
 import math
 import os
@@ -16,6 +17,7 @@ from fastlr.model.explain import Explanation, explain, top_features
 from fastlr.model.metrics import interval
 from fastlr.model.trained import Model
 from fastlr.parts.labels import Matcher, label_text, plain_label
+from fastlr.spec.checks import size_in_words
 from fastlr.spec.report import Coverage
 
 _MOST_CLASSES_SHOWN = 100
@@ -46,6 +48,21 @@ def estimate(model: Model) -> str | None:
     more += "" if quality.abstention is None else f"; {_abstention(quality.abstention)}"
     ends = interval(share, quality.rows) if model.decision.multilabel else quality.accuracy_interval
     return f"{name} {share:.1%} ({_range(ends)}) on {quality.rows:,} rows{more}"
+
+
+def budget_cost(model: Model) -> str | None:
+    """What `max_size` has cost, in one line."""
+    if (budget := model.report.budget) is None:
+        return None
+    size, name = size_in_words(budget.max_size), "accuracy"
+    if budget.accuracy is None or budget.accuracy_without is None:
+        return f"{size}; too few rows were held out to tell what that costs"
+    name = "precision at 1" if model.decision.multilabel else name
+    cost = 100 * (budget.accuracy_without - budget.accuracy)
+    return (
+        f"{size} costs {f'{cost:.1f} points of' if cost >= 0.05 else 'no'} held-out {name}: "
+        f"{budget.accuracy:.1%}, against {budget.accuracy_without:.1%} with no budget"
+    )
 
 
 def _coverage(points: list[Coverage]) -> str:
@@ -137,6 +154,7 @@ def _facts(model: Model) -> dict[str, Any]:
         "target_precision": report.promise and report.promise.target,
         "best_precision": report.promise and report.promise.best,
         **({"held_out": report.held_out.named(model.labels)} if report.held_out else {}),
+        **({"budget": vars(report.budget)} if report.budget else {}),
         "calibration": calibration
         if model.featuriser.makes_features or decision.scale != 1
         else None,
@@ -168,7 +186,7 @@ def run_info(path: str, *, as_json: bool) -> None:
     else:
         if model.decision.bend and facts["calibration"]:
             facts["calibration"]["bend"] = [round(x, 3) for x in model.decision.bend]
-        facts["held_out"] = estimate(model)
+        facts |= {"held_out": estimate(model), "budget": budget_cost(model)}
         known = {key: value for key, value in facts.items() if value is not None}
         print(
             table([[key.replace("_", " "), _in_words(value)] for key, value in known.items()], "<<")
@@ -185,11 +203,18 @@ def readable(explanation: Explanation, top: int) -> str:
     return f"{printable(label_text(label))}{sure}\n{table(rows, '><')}"
 
 
+def classes_in_words(model: Model) -> str:
+    more = ", … (fastlr info --json lists all)" * (len(model.classes) > _MOST_CLASSES_NAMED)
+    return ", ".join(map(repr, model.labels[:_MOST_CLASSES_NAMED])) + more
+
+
 def class_number(model: Model, name: str, flag: str) -> int:
     if (number := Matcher(model.classes.tolist()).place(name)) < 0:
-        listed = ", ".join(map(repr, model.labels[:_MOST_CLASSES_NAMED]))
-        more = ", … (fastlr info --json lists all)" * (len(model.classes) > _MOST_CLASSES_NAMED)
-        raise InputError(f"{flag}: the model has no class {name!r}, but {listed}{more}")
+        listed = classes_in_words(model)
+        names = {label_text(x).casefold(): x for x in model.labels}
+        close = difflib.get_close_matches(name.casefold()[:200], names, 1, 0.3)
+        nearest = f"; the nearest is {names[close[0]]!r}" if close else ""
+        raise InputError(f"{flag}: the model has no class {name!r}, but {listed}{nearest}")
     return number
 
 

@@ -54,6 +54,7 @@ def train(**flags: Any) -> None:
 @options.data
 @option("-o", "--output", metavar="NEW", required=True, help="Where to save it. May be MODEL.")
 @options.reading
+@options.label_from_path
 @options.weight_column
 @options.memory
 def update(**flags: Any) -> None:
@@ -67,18 +68,51 @@ def update(**flags: Any) -> None:
 @options.model
 @options.data
 @option("--top", metavar="K", type=click.IntRange(1), help="Give the K best labels.")
-@options.results
+@options.predictions
 @options.keep
 @option("--probability-of", metavar="CLASS", help="Add the probability of this class.")
 @option("--scores", is_flag=True, help="Add the raw score of each label.")
 @options.min_probability
 @options.beam
+@options.spread
 @options.reading
 def predict(**flags: Any) -> None:
     """Print one JSON line for each row, in order."""
     from fastlr.cli.predict import run_predict
 
     run_predict(flags)
+
+
+@cli.command("filter")
+@options.model
+@options.data
+@option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    help="A file, which .gz, .bz2, .xz or .zst compresses. FOLDER/ gets a file for each input.",
+)
+@option(
+    "--class",
+    "classes",
+    metavar="NAME",
+    multiple=True,
+    help="A row's score is this class's probability. Repeat it to add several up.",
+)
+@option("--min-probability", metavar="P", type=float, help="The least score. [default: 0.5]")
+@option("--top-share", metavar="S", type=float, help="Instead, pass this share of the rows: 0.1.")
+@option("--invert", is_flag=True, help="Copy the rows that do not pass.")
+@option("--rejected", metavar="OUT", help="Write the other rows there.")
+@option("--score-column", metavar="NAME", help="Add the score to each row.")
+@options.as_json
+@options.beam
+@options.spread
+@options.reading
+def filter_rows(**flags: Any) -> None:
+    """Copy the rows that score high enough, just as they are."""
+    from fastlr.cli.filter import run_filter
+
+    run_filter(flags)
 
 
 @cli.command()
@@ -89,6 +123,7 @@ def predict(**flags: Any) -> None:
 @options.min_probability
 @options.beam
 @options.reading
+@options.label_from_path
 def evaluate(**flags: Any) -> None:
     """Report how well the model does on labelled rows."""
     from fastlr.cli.predict import run_evaluate

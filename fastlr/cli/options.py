@@ -30,11 +30,17 @@ keep = option(
 )
 weight_column = option("--weight-column", metavar="COLUMN", help="What each row counts for.")
 memory = option("--memory", metavar="SIZE", help="Most data to hold at once, such as 512M.")
-results = option(
-    "-o",
-    "--output",
-    metavar="FILE",
-    help="Write .csv, .tsv, .parquet or else JSON Lines; .gz, .bz2, .xz or .zst compresses it.",
+_RESULTS = "Write .csv, .tsv, .parquet or else JSON Lines; .gz, .bz2, .xz or .zst compresses it."
+results = option("-o", "--output", metavar="FILE", help=_RESULTS)
+predictions = option(
+    "-o", "--output", metavar="OUT", help=f"{_RESULTS} FOLDER/ gets a file for each input."
+)
+spread = option("--scheduler", metavar="ADDRESS", help="Spread the files over this Dask cluster.")
+label_from_path = option(
+    "--label-from-path",
+    flag_value=True,
+    default=None,
+    help="Each DATA is a class, named after its file or folder.",
 )
 
 Flags = dict[str, Any]
@@ -179,6 +185,7 @@ _text_options = _together(
 
 training = _together(
     reading,
+    label_from_path,
     _on("--all-columns", "Learn from every column but the label, each as a kind found by rule."),
     option(
         "--column",
@@ -195,6 +202,7 @@ training = _together(
         type=float,
         help="Abstain where needed for answers to be right this often, with 95% confidence.",
     ),
+    option("--max-size", metavar="SIZE", help="Save the best model that fits it, such as 2M."),
     _training_options,
     _text_options,
     memory,

@@ -9,12 +9,13 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from fastlr.cli.cells import Column, as_json, in_a_sheet
 from fastlr.data.spans import Spans, joined
 from fastlr.errors import DataWarning, InputError
-from fastlr.readers.paths import all_files
+from fastlr.readers.paths import all_files, expanded
 from fastlr.readers.source import zstandard
 from fastlr.runtime.atomic import replacing
 from fastlr.spec.layout import Layout
@@ -38,17 +39,17 @@ def _suffixes(path: str | None) -> tuple[str, str]:
     return (os.path.splitext(stem)[1], last) if last in _COMPRESSORS else (last, "")
 
 
-def _suffix(path: str | None) -> str:
+def format_suffix(path: str | None) -> str:
     return _suffixes(path)[0]
 
 
 def is_parquet(path: str | None) -> bool:
-    return _suffix(path) == ".parquet"
+    return format_suffix(path) == ".parquet"
 
 
 def is_flat(path: str | None) -> bool:
     """Whether the output is CSV or TSV, whose cells cannot be lists."""
-    return _suffix(path) in _DELIMITERS
+    return format_suffix(path) in _DELIMITERS
 
 
 def separator_of(layout: Layout | None) -> str:
@@ -83,7 +84,7 @@ class Output:
 
     @property
     def _delimiter(self) -> str:
-        return _DELIMITERS[_suffix(self.path)]
+        return _DELIMITERS[format_suffix(self.path)]
 
     def encoded(self, columns: Sequence[Column]) -> Any:
         """Some rows, ready for `write`. Any thread may call it."""
@@ -109,28 +110,61 @@ class Output:
             for run in runs:
                 writer.write_table(table(run, first.schema.types))
 
-    def write(self, runs: Iterator[Any], empty: Empty = list) -> None:
+    def write_to(self, out: BinaryIO, runs: Iterator[Any], empty: Empty) -> None:
         """Write the `encoded` runs. If there are none, `empty` gives Parquet its types."""
+        if is_parquet(self.path):
+            self._write_parquet(out, runs, empty)
+            return
+        if is_flat(self.path):
+            header = [Spans.spelling([name]) for name in self.names]
+            out.write(self._sheet_lines([in_a_sheet(x, self._delimiter) for x in header]))
+        for run in runs:
+            out.write(run)
+
+    def write(self, runs: Iterator[Any], empty: Empty = list) -> None:
         if self.path is None or self.path == "-":
             for run in runs:
                 sys.stdout.write(str(run, "utf-8"))
                 sys.stdout.flush()  # before the next rows are waited for
             return
-        suffix, compression = _suffixes(self.path)
-        if suffix in _NOT_WRITTEN:
+        if (suffix := format_suffix(self.path)) in _NOT_WRITTEN:
             message = f"{self.path} gets JSON Lines, since fastlr writes no {suffix}"
             warnings.warn(f"{message}; a spreadsheet opens a .csv", DataWarning, stacklevel=1)
-        compressed = _COMPRESSORS.get(compression, contextlib.nullcontext)
-        with replacing(self.path) as file, compressed(file) as out:
-            if is_parquet(self.path):
-                self._write_parquet(out, runs, empty)
-                return
-            if is_flat(self.path):
-                header = [Spans.spelling([name]) for name in self.names]
-                out.write(self._sheet_lines([in_a_sheet(x, self._delimiter) for x in header]))
-            for run in runs:
-                out.write(run)
-                file.flush()
+        with writing(self.path) as out:
+            self.write_to(out, runs, empty)
+
+
+class _Flushed:
+    """A stream whose reader may be waiting for each run of rows."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, content: Any) -> int:
+        count = self._file.write(content)
+        self._file.flush()
+        return count
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+def compressed(file: BinaryIO, suffix: str) -> Any:
+    """A context for writing to `file` with the compression that `suffix` names, if any."""
+    return _COMPRESSORS.get(suffix, contextlib.nullcontext)(file)
+
+
+def compression_suffix(path: str) -> str:
+    return _suffixes(path)[1]
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[Any]:
+    """A file that appears once it is whole, compressed as its name says; or standard output."""
+    with contextlib.nullcontext(sys.stdout.buffer) if path == "-" else replacing(path) as file:
+        flushed: Any = _Flushed(file)
+        with compressed(flushed, compression_suffix(path)) as out:
+            yield out
 
 
 def _is_same(path: str, other: str) -> bool:
@@ -139,6 +173,13 @@ def _is_same(path: str, other: str) -> bool:
             os.stat(path), os.stat(sys.stdin.fileno() if other == "-" else other)
         )
     return False
+
+
+def input_folder_around(path: str, inputs: Sequence[str]) -> str | None:
+    """The input folder that `path` is, or lies in."""
+    own = Path(path).resolve()
+    folders = filter(os.path.isdir, expanded(inputs))
+    return next((x for x in folders if own.is_relative_to(Path(x).resolve())), None)
 
 
 def check_output(path: str, inputs: list[str]) -> None:

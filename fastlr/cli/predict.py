@@ -5,26 +5,37 @@ import itertools
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastlr import loading
-from fastlr.cli import cells
-from fastlr.cli.console import announce_compilation, progress_bar
+from fastlr.cli import cells, shards
+from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import class_number, show
 from fastlr.cli.options import Flags, given
-from fastlr.cli.output import Output, check_output, is_flat, is_parquet, kept_names, separator_of
+from fastlr.cli.output import (
+    Output,
+    check_output,
+    input_folder_around,
+    is_flat,
+    is_parquet,
+    kept_names,
+    separator_of,
+)
 from fastlr.errors import DataWarning, InputError
+from fastlr.inference import Stream, request_for, streaming
 from fastlr.model import storage
 from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
+from fastlr.readers.request import Request
 from fastlr.runtime import progress
 from fastlr.runtime.memory import reuse_freed
+from fastlr.runtime.tasks import thread_count
 from fastlr.spec.arrays import Rows
 from fastlr.spec.layout import Layout
 from fastlr.spec.plan import settings_of
@@ -40,26 +51,39 @@ def load_model(flags: Flags) -> Model:
     return model.with_beam(flags["beam"]).with_min_probability(flags["min_probability"])
 
 
+def layout_of(flags: Flags) -> Layout:
+    return Layout(**settings_of(Layout, given(flags)))
+
+
 @contextlib.contextmanager
-def _scoring(flags: Flags, *, quiet: bool = False) -> Iterator[Layout]:
-    """Show the progress, and yield the layout that the flags give."""
+def scoring(flags: Flags) -> Iterator[None]:
+    """Show the progress, unless the results go to the terminal."""
     reuse_freed()
     if not flags["quiet"]:
         announce_compilation()
-    with progress_bar(quiet=quiet or flags["quiet"]), progress.stage("scoring"):
-        yield Layout(**settings_of(Layout, given(flags)))
+    is_printed = flags.get("output", "") in (None, "-") and sys.stdout.isatty()
+    with progress_bar(quiet=is_printed or flags["quiet"]), progress.stage("scoring"):
+        yield
+
+
+def stream_of(flags: Flags, model: Model, request: Request) -> AbstractContextManager[Stream]:
+    if flags.get("scheduler"):
+        raise InputError("--scheduler writes a file for each input, so it needs -o FOLDER/")
+    return streaming(model, flags["data"], request, thread_count(flags["n_jobs"]))
 
 
 @dataclass(frozen=True)
-class _Predictions:
+class _Predictions(shards.Job):
     """The columns that `predict` writes."""
 
+    added_suffix = ".jsonl"
+
     model: Model
+    request: Request
     path: str | None
     top: int | None
     probability_of: int | None
     scores: bool
-    kept: Sequence[str]
 
     @cached_property
     def _classes(self) -> cells.Classes:
@@ -83,7 +107,7 @@ class _Predictions:
         names = [noun + end for end in ends for noun, _ in nouns]
         names += [plural for _, plural in nouns] * self._has_lists
         names += ["probability_of"] * (self.probability_of is not None)
-        return Output(self.path, [*kept_names(self.kept, names), *names])
+        return Output(self.path, [*kept_names(self.request.passthrough, names), *names])
 
     def _answers(self, ids: np.ndarray, p: np.ndarray, scores: np.ndarray) -> list[cells.Column]:
         columns = [cells.Answers(self._classes, ids), cells.Numbers(p), cells.Numbers(scores)]
@@ -107,7 +131,7 @@ class _Predictions:
         for items in self._answers(ids, p, scores) * self._has_lists:
             yield cells.Lists(items, indptr, separator_of(model.schema.layout))
         if self.probability_of is not None:
-            yield cells.Numbers(model.probability_of(rows, self.probability_of, self.top or 1))
+            yield cells.Numbers(model.probability_of(rows, [self.probability_of], self.top or 1))
 
     def encoded(self, batch: Batch) -> list[Any]:
         size = max(1, _ANSWERS_AT_ONCE // min(self.top or 1, len(self.model.classes)))
@@ -115,7 +139,8 @@ class _Predictions:
         for start in range(0, len(batch), size):
             rows = batch.run(start, start + size)
             kept = [
-                cells.kept_column(name, passthrough.kept_cells(rows, name)) for name in self.kept
+                cells.kept_column(name, passthrough.kept_cells(rows, name))
+                for name in self.request.passthrough
             ]
             runs.append(self.output.encoded([*kept, *self._own_columns(rows)]))
         return runs
@@ -123,7 +148,17 @@ class _Predictions:
     def empty(self) -> list[cells.Column]:
         nothing = Rows(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
         rows = Batch(**nothing._asdict(), n_features=self.model.scorer.n_features)
-        return [*(cells.Kept.of(name, []) for name in self.kept), *self._own_columns(rows)]
+        return [
+            *(cells.Kept.of(name, []) for name in self.request.passthrough),
+            *self._own_columns(rows),
+        ]
+
+    def runs(self, stream: Stream) -> Iterator[Any]:
+        return itertools.chain.from_iterable(stream.each(self.encoded))
+
+    def write(self, stream: Stream, outs: Sequence[BinaryIO]) -> shards.Record:
+        self.output.write_to(outs[0], self.runs(stream), self.empty)
+        return {"counts": {}}
 
 
 def run_predict(flags: Flags) -> None:
@@ -131,16 +166,24 @@ def run_predict(flags: Flags) -> None:
     if (wanted := flags["probability_of"]) is not None:
         model.decision.require_probabilities()
         wanted = class_number(model, wanted, "--probability-of")
-    predictions = _Predictions(model, path, flags["top"], wanted, flags["scores"], kept)
-    is_printed = path in (None, "-")
-    if not is_printed:
+    path = None if (is_sharded := shards.is_folder(path)) else path
+    wishes = {"labelled": False, "passthrough": kept, "keeps_types": is_parquet(path)}
+    request = request_for(model, layout_of(flags), **wishes)
+    job = _Predictions(model, request, path, flags["top"], wanted, flags["scores"])
+    if is_sharded:
+        with scoring(flags), shards.sharded(flags, job) as run:
+            files = run.write(job)["files"]
+        if not flags["quiet"]:
+            say(f"{flags['output']} has the predictions of {files:,} file" + "s" * (files != 1))
+        run.check()
+        return
+    if path not in (None, "-"):
         check_output(path, [flags["model"], *flags["data"]])
-    with _scoring(flags, quiet=is_printed and sys.stdout.isatty()) as layout:
-        arguments = model, flags["data"], layout, flags["n_jobs"], predictions.encoded
-        runs = loading.each_batch(
-            *arguments, labelled=False, passthrough=kept, keeps_types=is_parquet(path)
-        )
-        predictions.output.write(itertools.chain.from_iterable(runs), predictions.empty)
+        if around := input_folder_around(path, flags["data"]):
+            message = f"{path} is within the input {around}, so a later run would read it as data"
+            warnings.warn(message, DataWarning, stacklevel=1)
+    with scoring(flags), stream_of(flags, model, request) as stream:
+        job.output.write(job.runs(stream), job.empty)
 
 
 def run_evaluate(flags: Flags) -> None:
@@ -151,9 +194,9 @@ def run_evaluate(flags: Flags) -> None:
         check_output(flags["plot"], [flags["model"], *flags["data"]])
         plot.check_name(flags["plot"])
     evaluation = Evaluation(model)
-    with _scoring(flags) as layout:
-        arguments = model, flags["data"], layout, flags["n_jobs"], evaluation.of_batch
-        for part in loading.each_batch(*arguments, labelled=True):
+    request = request_for(model, layout_of(flags))
+    with scoring(flags), stream_of(flags, model, request) as stream:
+        for part in stream.each(evaluation.of_batch):
             evaluation.merge(part)
     if not evaluation.rows:
         raise InputError(f"{flags['data'][0]}: there are no labelled rows to evaluate")

@@ -12,7 +12,7 @@ from fastlr import loading
 from fastlr.cli import output
 from fastlr.cli.cells import Kept, kept_column
 from fastlr.cli.console import announce_compilation, progress_bar, say
-from fastlr.cli.describe import estimate, show
+from fastlr.cli.describe import budget_cost, estimate, show
 from fastlr.cli.options import Flags, given
 from fastlr.cli.output import check_output
 from fastlr.errors import InputError
@@ -94,6 +94,8 @@ def _save(model: Model, flags: Flags, started: float, remark: str) -> None:
             say(remark)
         if held_out := estimate(model):
             say(f"held out: {held_out}")
+        if cost := budget_cost(model):
+            say(f"budget: {cost}")
 
 
 def run_train(flags: Flags) -> None:

@@ -7,6 +7,8 @@ worker held.
 import collections
 import contextlib
 import copy
+import itertools
+import queue
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,7 +30,7 @@ except ImportError as error:
 _CONNECT_SECONDS = 5
 _FIRST_WORKER_SECONDS = 15
 _NO_WORKER_SECONDS = 120
-_FAN_IN = 8
+_FAN_IN, _MOST_WAITING = 8, 4096
 _GROUPS_AHEAD = 3  # for each thread; every one of them is a copy of some rows
 
 
@@ -55,21 +57,25 @@ def connected(client: Any) -> Iterator[Any]:
         yield client
 
 
-def result(future: Any) -> Any:
-    """Wait for a future. It outlasts the death of a worker, but gives up if none is left."""
+def _waited_for(client: Any, get: Callable[..., Any]) -> Any:
+    """It outlasts the death of a worker, but gives up if none is left."""
     last_seen = time.monotonic()
     while True:
         try:
-            return future.result(timeout=5)
+            return get(timeout=5)
         except distributed.KilledWorker as error:
             raise InputError("workers keep dying on one shard; give them more memory") from error
-        except TimeoutError:
-            if future.client.nthreads():
+        except (TimeoutError, queue.Empty):
+            if client.nthreads():
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > _NO_WORKER_SECONDS:
                 raise InputError(
                     "all Dask workers are gone; start some with `dask worker`"
                 ) from None
+
+
+def result(future: Any) -> Any:
+    return _waited_for(future.client, future.result)
 
 
 def _apply(part: Any, function: Callable[..., Any], wrapped: Callable[[], tuple[Any, ...]]) -> Any:
@@ -106,6 +112,28 @@ def submit(client: Any, function: Callable[..., Any], part: Any, *arguments: Any
         # Weights travel in the task: scattered data would be lost with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(_apply, part, function, _Opaque(arguments).__call__, pure=False)
+
+
+def _same(_: None, value: Any) -> Any:
+    return value
+
+
+def as_they_end(
+    client: Any, function: Callable[..., Result], shared: Any, each: Iterable[Any]
+) -> Iterator[Result]:
+    """Yield `function(shared, item)` for each item, in any order. `shared` is the result of a task,
+    so that each worker gets it once, and Dask can make it again."""
+    held, remaining = submit(client, _same, None, shared), iter(each)
+    running: set[Any] = set()
+    ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    while True:
+        for item in itertools.islice(remaining, _MOST_WAITING - len(running)):
+            running.add(future := submit(client, function, held, item))
+            future.add_done_callback(ended.put)
+        if not running:
+            return
+        running.remove(future := _waited_for(client, ended.get))
+        yield result(future)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ from fastlr.training.pipeline import train
 class Featurising(Probabilistic):
     classifier: Linear | None
     target_precision: float | None = None  # for pickles of the first release
+    max_size: int | str | None = None
 
     def _records(self, X: Any) -> Records:
         raise NotImplementedError
@@ -42,7 +43,7 @@ class Featurising(Probabilistic):
     def _given(self) -> dict[str, Any]:
         classifier = self.classifier
         require(isinstance(classifier, Linear | None), "classifier", classifier, "one of fastlr's")
-        own = {"target_precision": self.target_precision}
+        own = {"target_precision": self.target_precision, "max_size": self.max_size}
         return own if classifier is None else classifier._given() | own
 
     def set_params(self, **params: Any) -> Self:
@@ -111,6 +112,8 @@ class Featurising(Probabilistic):
             raise InputError(
                 "partial_fit needs a LogisticRegression with solver 'auto' or 'online'"
             )
+        if self.max_size is not None:
+            raise InputError("max_size leaves out what partial_fit needs; fit takes it")
         plan = make_plan(given | {"solver": "online"}).with_text_defaults()
         corpus, featuriser, is_matrix = self._labelled(X, y, sample_weight, is_batch=True)
         if is_matrix and hasattr(self, "_model") and len(corpus.classes) != len(self.classes_):

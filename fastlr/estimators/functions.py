@@ -48,10 +48,11 @@ def load(path: Path) -> Any:
         return linear._adopt(model)
     classifier = None if report.options == Options(C="auto") else linear
     target = report.promise.target if report.promise else None
+    size = report.budget.max_size if report.budget else None
     if kinds := model.featuriser.kinds:
-        return TableClassifier(kinds, classifier, target)._adopt(model)
+        return TableClassifier(kinds, classifier, target, size)._adopt(model)
     vectorizer = TextVectorizer(**model.featuriser.settings()) if report.given_recipe else None
-    return TextClassifier(vectorizer, classifier, target)._adopt(model)
+    return TextClassifier(vectorizer, classifier, target, size)._adopt(model)
 
 
 def fit_files(
@@ -70,7 +71,7 @@ def fit_files(
     as "512M", bounds the data held at once. `checkpoint` is a folder to resume from. `client` is a
     Dask `Client` or a scheduler's address. `layout` takes format, label_column, text_columns,
     label_separator, header, delimiter, quotechar, escapechar, sheet, encoding, index_base,
-    all_columns, columns and weight_column.
+    all_columns, columns, weight_column and label_from_path.
     """
     is_ours = isinstance(estimator, Classifier | None)
     require(is_ours, "estimator", estimator, "one of fastlr's classifiers")

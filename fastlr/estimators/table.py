@@ -35,6 +35,7 @@ class TableClassifier(Featurising):
 
     With `target_precision`, `predict` gives None below a probability that is chosen on held-out
     rows so that, with 95% confidence, the other answers are right at least that often.
+    With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
     """
 
     def __init__(
@@ -42,10 +43,12 @@ class TableClassifier(Featurising):
         columns: Mapping[str, Any] | None = None,
         classifier: Linear | None = None,
         target_precision: float | None = None,
+        max_size: int | str | None = None,
     ) -> None:
         self.columns = columns
         self.classifier = classifier
         self.target_precision = target_precision
+        self.max_size = max_size
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

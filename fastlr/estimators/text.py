@@ -22,6 +22,7 @@ class TextClassifier(Featurising, TakesTexts):
 
     With `target_precision`, `predict` gives None below a probability that is chosen on held-out
     rows so that, with 95% confidence, the other answers are right at least that often.
+    With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
     """
 
     def __init__(
@@ -29,10 +30,12 @@ class TextClassifier(Featurising, TakesTexts):
         vectorizer: TextVectorizer | None = None,
         classifier: Linear | None = None,
         target_precision: float | None = None,
+        max_size: int | str | None = None,
     ) -> None:
         self.vectorizer = vectorizer
         self.classifier = classifier
         self.target_precision = target_precision
+        self.max_size = max_size
 
     def _stand_ins(self) -> dict[str, Any]:
         return {**super()._stand_ins(), "vectorizer": TextVectorizer()}

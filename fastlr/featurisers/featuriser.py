@@ -118,6 +118,11 @@ class Featuriser(ABC):
         """Learn what `weigh` multiplies by. Returns `self` if that changes nothing."""
         return self
 
+    def restricted(self, features: np.ndarray) -> tuple[Self, Subset]:
+        """One that is smaller to store, and has at least these sorted features. Also returns which
+        it has."""
+        return self, Subset(np.arange(self.n_features, dtype=np.int32), self.n_features)
+
     # Learning from a stream, whose vocabulary grows
 
     def without_vocabulary(self) -> Self:

@@ -68,6 +68,10 @@ class Namespaces(Featuriser):
         vocabulary = Subset(census.ids, HASHED_FEATURES)
         return replace(self, vocabulary=vocabulary, census=None), vocabulary
 
+    def restricted(self, features: np.ndarray) -> tuple[Self, Subset]:
+        vocabulary = Subset(self._buckets.ids[features], HASHED_FEATURES)
+        return replace(self, vocabulary=vocabulary), Subset(features, self.n_features)
+
     def without_vocabulary(self) -> Self:
         return replace(self, vocabulary=None)
 

@@ -22,7 +22,7 @@ from fastlr.featurisers.tabular import ColumnFeaturiser, Field
 from fastlr.parts.columns import Strings
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.runtime import archive
-from fastlr.spec.arrays import Rows, read_only
+from fastlr.spec.arrays import Rows, read_only, rounded
 from fastlr.spec.checks import fields_of
 from fastlr.spec.layout import TEXT
 from fastlr.spec.plan import Plan
@@ -43,6 +43,8 @@ _TRIED_WORK, _MOST_TRIED_BLOCKS = 8e6, 4
 # The share of the loss that one more nonzero in each row must save. A sample overstates the gain of
 # character n-grams, so they must save as much again for each doubling from it to all rows.
 _GAIN_A_NONZERO = 1.25e-4
+
+_FACTOR_BITS = 2  # in a small model, whose weights are fitted to its factors
 
 _ONLY_TEXT = Field(TEXT_COLUMN, TEXT)
 
@@ -172,6 +174,14 @@ class Ngrams(ColumnFeaturiser):
         vocabulary = Subset(census.ids[is_kept], self.n_features)
         idf = _idf(census.frequencies[is_kept], census.rows) if has_idf else None
         return replace(self, vocabulary=vocabulary, factors=idf), vocabulary
+
+    def restricted(self, features: np.ndarray) -> tuple[Self, Subset]:
+        if self.vocabulary is None:
+            return super().restricted(features)
+        vocabulary = replace(self.vocabulary, ids=self.vocabulary.ids[features])
+        factors = None if self.factors is None else rounded(self.factors[features], _FACTOR_BITS)
+        smaller = replace(self, vocabulary=vocabulary, factors=factors)
+        return smaller, Subset(features, self.n_features)
 
     def without_vocabulary(self) -> Self:
         return replace(self, vocabulary=None, factors=None)

@@ -395,6 +395,11 @@ class Hashed(Member):
         vocabulary = Subset(census.ids[is_kept], HASHED_FEATURES)
         return replace(self, vocabulary=vocabulary), vocabulary
 
+    def restricted(self, features: np.ndarray) -> tuple[Self, Subset]:
+        assert self.vocabulary is not None
+        vocabulary = replace(self.vocabulary, ids=self.vocabulary.ids[features])
+        return replace(self, vocabulary=vocabulary), Subset(features, self.n_features)
+
     def without_vocabulary(self) -> Self:
         return replace(self, vocabulary=None) if self.columns else self
 

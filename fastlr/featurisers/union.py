@@ -271,11 +271,25 @@ class Union(Featuriser):
                     break
         return search.best
 
-    def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
-        fitted = [x.with_vocabulary(census.of_features(*span)) for x, *span in self._spans()]
+    def _of_subsets(self, fitted: Sequence[tuple[Member, Subset]]) -> tuple[Self, Subset]:
         kept = [own.ids + first for (_, own), first in zip(fitted, self.edges, strict=False)]
         union = self._with_members(member for member, _ in fitted)
         return union, Subset(np.concatenate(kept), self.n_features)
+
+    def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
+        spans = self._spans()
+        return self._of_subsets(
+            [x.with_vocabulary(census.of_features(*ends)) for x, *ends in spans]
+        )
+
+    def _by_member(self, features: np.ndarray) -> Iterator[tuple[Member, np.ndarray]]:
+        """Each member's share of these sorted features, numbered as its own."""
+        cuts = np.searchsorted(features, np.array(self.edges[1:-1], features.dtype))
+        for (member, first, _), own in zip(self._spans(), np.split(features, cuts), strict=True):
+            yield member, own - first
+
+    def restricted(self, features: np.ndarray) -> tuple[Self, Subset]:
+        return self._of_subsets([x.restricted(own) for x, own in self._by_member(features)])
 
     def with_text_vocabularies(self, data: Dataset[Records]) -> Self:
         """Learn the vocabularies of all texts in a pass of their own, if they are too many to each
@@ -395,14 +409,8 @@ class Union(Featuriser):
     # Describing and storing it
 
     def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        found: list[str] = []
-        for member, first, end in self._spans():
-            own = (
-                features[slice(*np.searchsorted(features, np.array([first, end], features.dtype)))]
-                - first
-            )
-            found += member.names(data, own) if len(own) else []
-        return found
+        members = self._by_member(features)
+        return [name for x, own in members if len(own) for name in x.names(data, own)]
 
     def facts(self) -> dict[str, Any]:
         return {

@@ -22,6 +22,8 @@ from fastlr.runtime.jit import helper, kernel, subroutine
 
 _NEWLINE, _RETURN, _SPACE, _TAB, _QUOTE, _BACKSLASH, _UNDERSCORE = b'\n\r \t"\\_'
 _OPEN, _CLOSE, _COLON, _COMMA, _MINUS, _PLUS, _DOT, _ZERO, _E, _L, _U = b"{}:,-+.0elu"
+_OPEN_LIST, _TO_CLOSE = ord("["), 2  # each closing bracket is so far from its opening one
+_IN_A_LIST = 0xFF  # stands for an item in a dotted name; no key has this byte
 _ROWS_A_TILE = 512  # the second-level cache holds them while each column is copied
 
 _UNESCAPED, _HEX = np.zeros(256, np.uint8), np.full(256, -1 << 16, np.int32)
@@ -219,44 +221,63 @@ def split_objects(
     keys: np.ndarray,
     indptr: np.ndarray,
     are_strings: np.ndarray,
+    path: np.ndarray,
+    stack: np.ndarray,
     cells: np.ndarray,
     out: np.ndarray,
 ) -> int:
-    """Copy to `out` the values of some keys, if each line is an object that has each of them once
-    and nests nothing. `cells` is (2, rows, keys): the place before each value and its stop."""
+    """Copy to `out` the values of some keys, if each line is an object that has each of them once.
+    `cells` is (2, rows, keys): the place before each value and its stop.
+
+    A nested value goes by its dotted name, which is spelt in `path`. For each open bracket, `stack`
+    has the one that closes it, and the length of the name up to there.
+    """
     at = end = row = column = 0
     while at < len(text):
         if byte_at(text, at) != _OPEN or row == cells.shape[1]:
             return -1
-        found = 0
+        found, depth, named = 0, -1, 0
         for k in range(len(are_strings)):
             cells[1, row, k] = -1
-        while True:
-            at, stop = _string(text, skip(text, at + 1, _SPACE, _TAB), out, end)
-            at = skip(text, at, _SPACE, _TAB) if at >= 0 else at
-            if at < 0 or byte_at(text, at) != _COLON:
-                return -1
-            k, start = (
-                _column_of(out[end:stop], keys, indptr, column),
-                skip(text, at + 1, _SPACE, _TAB),
-            )
-            is_string = byte_at(text, start) == _QUOTE
-            if is_string:
-                at, stop = _string(text, start, out, end)
-            else:
-                at = _bare_value(text, start)
-                stop = _copy(text, start, at, out, end)
-            if at < 0 or (k >= 0 and (cells[1, row, k] >= 0 or is_string != are_strings[k])):
-                return -1
-            if k >= 0:
-                cells[0, row, k], cells[1, row, k] = end - 1, stop
-                end, found, column = stop, found + 1, k + 1
-            at = skip(text, at, _SPACE, _TAB)
-            if byte_at(text, at) != _COMMA:
+        while True:  # `at` is on an opening bracket or a comma
+            opens = byte_at(text, at) != _COMMA
+            if opens:
+                depth += 1
+                if depth == len(stack):
+                    return -1
+                stack[depth, 0], stack[depth, 1] = byte_at(text, at) + _TO_CLOSE, named
+            at, k = skip(text, at + 1, _SPACE, _TAB), -1
+            if not (opens and byte_at(text, at) == stack[depth, 0]):
+                if stack[depth, 0] == _CLOSE:
+                    at, named = _string(text, at, path, np.int64(stack[depth, 1]))
+                    at = skip(text, at, _SPACE, _TAB) if at >= 0 else at
+                    if at < 0 or byte_at(text, at) != _COLON:
+                        return -1
+                    k = _column_of(path[:named], keys, indptr, column)
+                    at = skip(text, at + 1, _SPACE, _TAB)
+                else:
+                    path[stack[depth, 1]], named = _IN_A_LIST, stack[depth, 1] + 1
+                if k < 0 and (byte_at(text, at) == _OPEN or byte_at(text, at) == _OPEN_LIST):
+                    path[named], named = _DOT, named + 1
+                    continue
+                is_string = byte_at(text, at) == _QUOTE
+                if is_string:
+                    at, stop = _string(text, at, out, end)
+                else:
+                    start, at = at, _bare_value(text, at)
+                    stop = _copy(text, start, at, out, end)
+                if at < 0 or (k >= 0 and (cells[1, row, k] >= 0 or is_string != are_strings[k])):
+                    return -1
+                if k >= 0:
+                    cells[0, row, k], cells[1, row, k] = end - 1, stop
+                    end, found, column = stop, found + 1, k + 1
+                at = skip(text, at, _SPACE, _TAB)
+            while depth >= 0 and byte_at(text, at) == stack[depth, 0]:
+                at, depth = skip(text, at + 1, _SPACE, _TAB), depth - 1
+            if depth < 0 or byte_at(text, at) != _COMMA:
                 break
-        if byte_at(text, at) != _CLOSE or found < len(are_strings):
+        if depth >= 0 or found < len(are_strings):
             return -1
-        at = skip(text, at + 1, _SPACE, _TAB)
         if byte_at(text, at) != _NEWLINE and byte_at(text, at) != _RETURN:
             return -1
         while at < len(text) and (text[at] == _NEWLINE or text[at] == _RETURN):

@@ -1,5 +1,6 @@
 """The model file, which is checked here once and trusted after. See docs/model-format.md."""
 
+import io
 import os
 from dataclasses import replace
 from typing import IO, Any, NotRequired, TypedDict
@@ -72,7 +73,7 @@ def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser:
 def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
     """The earliest format version that can hold the model, so that older releases open it."""
     fields = (metadata["recipe"] or {}).get("fields", ())
-    if "online" in metadata["about"]["solvers"]:
+    if "online" in metadata["about"]["solvers"] or "budget" in metadata["about"]:
         return 3
     if any(x["spelling"] == IN_SECONDS or x.keys() & _FIELD_KEYS_OF_VERSION_3 for x in fields):
         return 3
@@ -102,9 +103,13 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
         **_naming("scorer", model.scorer.kind),
     }
     metadata["version"] = _version(metadata, arrays)
-    archive.write(
-        file, metadata, arrays, compress=compress, but=(*model.scorer.bulky, *_BULKY_STATE)
-    )
+    bulky, tightly = (*model.scorer.bulky, *_BULKY_STATE), model.report.budget is not None
+    archive.write(file, metadata, arrays, compress=compress, but=bulky, tightly=tightly)
+
+
+def size_of(model: Model) -> int:
+    write(model, file := io.BytesIO())
+    return file.tell()
 
 
 def save(model: Model, path: Location) -> None:

@@ -1,6 +1,6 @@
 """`Model`: a featuriser, a scorer and a decision in a row, with the report of its training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -159,11 +159,14 @@ class Model:
         indptr = offsets(np.concatenate(counts))
         return Answers(indptr, np.concatenate(ids), joined, np.concatenate(scores))
 
-    def probability_of(self, batch: Batch, number: int, k: int = 1) -> np.ndarray:
-        """Each row's probability of one class. It is 0 where a tree's beam does not reach it."""
+    def probability_of(self, batch: Batch, numbers: Sequence[int], k: int = 1) -> np.ndarray:
+        """Each row's probability of any of these classes: their sum or, for multilabel, the
+        largest. A class has 0 where a tree's beam does not reach it."""
         parts = []
         for part, found in self.shortlists(batch, k):
             rows = np.arange(len(part))
-            places = found.places_of(rows, np.full(len(part), number))
-            parts.append(self._probabilities_at(found, rows, places, 1) * (places >= 0))
+            places = np.array([found.places_of(rows, np.full(len(part), x)) for x in numbers])
+            each = self._probabilities_at(found, np.tile(rows, len(places)), places.ravel(), 1)
+            each = each.reshape(places.shape) * (places >= 0)
+            parts.append(each.max(0) if self.decision.multilabel else np.minimum(each.sum(0), 1))
         return np.concatenate(parts)

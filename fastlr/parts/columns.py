@@ -30,6 +30,9 @@ PERCENTAGE = "\t \t"
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
+ABSENT = object()
+
+
 class Strings(NamedTuple):
     """Valid UTF-8, one string after another: the buffers of an Arrow column, as kernels take them.
 
@@ -79,6 +82,22 @@ class Strings(NamedTuple):
 
     def text(self, row: int) -> str:
         return self.utf8[self.indptr[row] : self.indptr[row + 1]].tobytes().decode()
+
+
+def nested_value(value: Any, name: str) -> Any:
+    """The value that a name such as meta.url reaches in nested dicts, or ABSENT. A key that has a
+    dot itself comes first."""
+    if not isinstance(value, Mapping):
+        return ABSENT
+    cuts = [len(name), *(k for k in range(len(name) - 1, 0, -1) if name[k] == ".")]
+    for spelt in str, normal:
+        keys = {spelt(key): key for key in value}
+        for cut in cuts:
+            if (key := keys.get(spelt(name[:cut]))) is not None:
+                found = nested_value(value[key], name[cut + 1 :]) if name[cut:] else value[key]
+                if found is not ABSENT:
+                    return found
+    return ABSENT
 
 
 def normal(name: Any) -> str:

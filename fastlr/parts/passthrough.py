@@ -14,6 +14,8 @@ from fastlr.parts.part import P, Part
 
 _APART = "\x1f"
 LINE, FILE = f"{_APART}line", f"{_APART}file"
+# Each row as its file has it: its lines, the text of a JSON object, or all columns of Parquet.
+VERBATIM = f"{_APART}verbatim"
 TYPED = "\x01"  # starts a cell that is no plain string, and is JSON from there on
 
 
@@ -56,6 +58,11 @@ def kept_cells(part: Part, name: str) -> Any:
     """The Arrow array of a column that passes through."""
     assert part.columns is not None
     return part.columns.arrays[key_of(name)]
+
+
+def verbatim(part: Part) -> Any:
+    assert part.columns is not None
+    return part.columns.arrays[VERBATIM]
 
 
 def places(files: Sequence[str], lines: Sequence[int] | np.ndarray) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.parts import columns
+from fastlr.parts import columns, passthrough
 from fastlr.parts.columns import Columns, Strings, normal
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
@@ -45,6 +45,15 @@ class Records(Part):
     def texts(self) -> Strings:
         return self.columns.strings(TEXT_COLUMN)
 
+    @property
+    def are_blank(self) -> np.ndarray:
+        """Which rows have only white space in their texts and cells."""
+        import pyarrow.compute as pc
+
+        own = passthrough.without(self).columns.arrays.values()
+        blanks = (columns.mask_of(pc.match_substring_regex(x, r"^\s*$")) for x in own)
+        return np.logical_and.reduce(list(blanks))
+
     def runs(self) -> list["Records"]:
         if len(self) < 2:
             return [self]
@@ -68,6 +77,18 @@ def as_table(table: Any, names: Iterable[str] = ()) -> Any:
         return table
     keys = dict.fromkeys(itertools.chain.from_iterable(table) if table else names)
     return {key: _typed([row.get(key) for row in table]) for key in keys}
+
+
+def _nested_column(name: str, table: Any, titles: Sequence[Any]) -> list[Any] | None:
+    """The cells that a dotted name reaches within a column of dicts, if there is that column."""
+    for title in titles:
+        if normal(name).startswith(f"{normal(title)}."):
+            cells = table[title]
+            cells = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
+            found = [columns.nested_value({str(title): cell}, name) for cell in cells]
+            if any(isinstance(cell, Mapping) or columns.is_missing(cell) for cell in cells):
+                return [None if value is columns.ABSENT else value for value in found]
+    return None
 
 
 def _typed(cells: list[Any]) -> Any:
@@ -134,13 +155,13 @@ def table_records(table: Any, kinds: Mapping[str, str | None]) -> Records:
     titles, names = _titles(table), column_names(table)
     exact = {name: k for k, name in enumerate(names)}
     places = {name: exact[name] if name in exact else place_of(name, names) for name in wanted}
-    if missing := [repr(name) for name, place in places.items() if place is None]:
-        raise InputError(f"there is no column {' or '.join(missing[:8])}, which the model uses")
-    arrays = {
-        name: _array(name, kinds[name], table[titles[k]])
+    cells = {
+        name: _nested_column(name, table, titles) if k is None else table[titles[k]]
         for name, k in places.items()
-        if k is not None
     }
+    if missing := [repr(name) for name, column in cells.items() if column is None]:
+        raise InputError(f"there is no column {' or '.join(missing[:8])}, which the model uses")
+    arrays = {name: _array(name, kinds[name], column) for name, column in cells.items()}
     if len(set(map(len, arrays.values()))) != 1:
         raise InputError("the columns differ in length" if arrays else "there is no column to use")
     return Records(columns=Columns(arrays))

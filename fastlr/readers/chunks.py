@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fastlr.errors import InputError
 from fastlr.readers.request import Notes
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample
+from fastlr.readers.source import Block
 from fastlr.spec.layout import Layout
 
 Cells = Any  # an Arrow array, or a list of Python values
@@ -31,6 +32,12 @@ class Chunk:
     lines: Callable[[], Sequence[int]]  # where each row starts, which may take another parse
     error: Callable[[int, str], InputError]  # from a line and its problem
     notes: Notes = field(default_factory=Notes)
+    verbatim: Callable[[], Any] | None = None  # see `passthrough.VERBATIM`
+
+    def within(self, block: Block) -> "Chunk":
+        """The same rows, each of which is one line of `block`."""
+        lines = self.lines
+        return replace(self, verbatim=lambda: block.verbatim(lines()))
 
     def refusal(self, row: int, problem: str) -> InputError:
         return self.error(self.lines()[row], problem)
@@ -47,6 +54,7 @@ class TableReader:
     layout: Layout  # with its format and shape
     sample: Sample | None  # None if column 0 is the label and column 1 the text
     tasks: Callable[[Reading, int], Iterable[ChunkTask]]  # for chunks of about so many bytes
+    first_line: int = 1  # of the rows, below any title and header
 
 
 def done(chunk: Chunk) -> ChunkTask:

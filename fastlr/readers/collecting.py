@@ -289,6 +289,8 @@ def collect(
     as_is = request.keeps_types and reading.layout.format == "parquet"
     arrays = {passthrough.key_of(x): _as_typed(chunk.columns[k], as_is) for x, k in pairs}
     arrays |= source.places(chunk.lines()) if request.traced else {}
+    if request.verbatim and chunk.verbatim is not None:
+        arrays[passthrough.VERBATIM] = chunk.verbatim()
     if reading.fields:
         arrays |= {field.name: _field(chunk, field) for field in reading.fields}
     else:
@@ -296,8 +298,17 @@ def collect(
             [chunk.columns[k] for k in reading.texts], chunk.refusal
         )
         notes[f"{{}} rows of {name} have no text, and were read as empty"] += absent
-    if not reading.labels:
-        return Records(columns=Columns(arrays)), notes
+    weights = None if reading.weights is None else _weights(chunk, reading)
+    part = Records(columns=Columns(arrays), sample_weight=weights)
+    part = _labelled(part, chunk, reading, name) if reading.labels else part
+    if part.sample_weight is not None and not part.sample_weight.all():
+        part = part.take(part.sample_weight > 0)  # or their words would enter the vocabulary
+    part = replace(part, keys=None)  # they come from `first_row`, which is not known yet
+    return part if len(part) else None, notes
+
+
+def _labelled(part: Records, chunk: Chunk, reading: Reading, name: str) -> Records:
+    notes = chunk.notes
     for column in reading.verdicts:
         assert reading.sample is not None
         notes[
@@ -305,8 +316,7 @@ def collect(
             "ignored, but their labels are taken as true; leave those rows out"
         ] += _count_rejections(chunk.columns[column])
     labels, missing = labels_of(chunk, reading)
-    weights = None if reading.weights is None else _weights(chunk, reading)
-    part = Records(columns=Columns(arrays), labels=labels, sample_weight=weights)
+    part = replace(part, labels=labels)
     if reading.layout.label_separator and not reading.layout.indicators:
         empty = int(np.count_nonzero(labels.per_row == 0))
         notes[f"{{}} rows of {name} have an empty label cell, and count as having no label"] += (
@@ -315,7 +325,4 @@ def collect(
     elif missing.any():
         notes[f"skipped {{}} rows with no label in {name}"] += int(missing.sum())
         part = part.take(~missing)
-    if part.sample_weight is not None and not part.sample_weight.all():
-        part = part.take(part.sample_weight > 0)  # or their words would enter the vocabulary
-    part = replace(part, keys=None)  # they come from `first_row`, which is not known yet
-    return part if len(part) else None, notes
+    return part

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from fastlr.errors import InputError
 from fastlr.parts.columns import normal
+from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
-from fastlr.parts.records import BYTES_A_COLUMN
+from fastlr.parts.records import BYTES_A_COLUMN, Records
 from fastlr.readers.chunks import TableReader
 from fastlr.readers.collecting import collect
 from fastlr.readers.formats import csv_tsv, jsonl, lines, parquet, svmlight, vw, workbook
@@ -36,6 +39,7 @@ _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], TableReader]] = {
 }
 SPLITTABLE = ("svmlight", "vw", "jsonl", "fasttext")  # any line break ends a row
 _FEW_COLUMNS, _WIDE_PARTS_HELD = 64, 64
+_WITH_BLANK_LINES = ("csv", "tsv", "xlsx", "fasttext", "lines")  # which are rows only to predict
 _WITHOUT_COLUMNS = ("svmlight", "vw", "fasttext", "lines", "folder")
 
 
@@ -48,6 +52,8 @@ class Description:
     lists: bool = False  # whether its labels are lists, even of one
     counts: Counts | None = None  # from the first line of svmlight
     first_lines: bytes = b""  # of Vowpal Wabbit's format, in training
+    header: Sequence[str] | None = None  # the names of a table's columns, if a line has them
+    first_line: int = 1  # of its rows
 
 
 @dataclass(frozen=True)
@@ -76,8 +82,25 @@ def _refuse_columns(source: Source, layout: Layout, request: Request) -> None:
         request.notes.doubt(f"{reads}, so --all-columns does not apply")
 
 
+def _with_label(file: File, label: str) -> Iterator[Part]:
+    for part in file.parts:
+        if file.layout.format in _WITH_BLANK_LINES and isinstance(part, Records):
+            part = replace(part.take(~part.are_blank), keys=None)
+        if len(part):
+            yield replace(part, labels=Labels(np.zeros(len(part), np.int32), [label]))
+
+
 def open_file(source: Source, request: Request, part_bytes: int, threads: int) -> File:
     """Looks at the start of the file. The rest is read as `parts` is consumed."""
+    if source.path_label is None:
+        return _open(source, request, part_bytes, threads)
+    file = _open(source, replace(request, labelled=False), part_bytes, threads)
+    account = f"{file.description.account}; each file's or folder's name is the label"
+    description = replace(file.description, account=account, lists=False)
+    return File(file.source, description, _with_label(file, source.path_label))
+
+
+def _open(source: Source, request: Request, part_bytes: int, threads: int) -> File:
     names = "encoding", "label_separator", "index_base"
     layout = Layout(**{name: request.setting(name) for name in names})
     kind = "folder" if source.members else request.given.format
@@ -91,14 +114,13 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     if kind == "svmlight":
         layout, counts = svmlight.described(source, layout)
         _refuse_columns(source, layout, request)
-        batches = svmlight.read(
-            source, layout, part_bytes, threads, labelled=request.labelled, traced=request.traced
-        )
+        wishes = {name: getattr(request, name) for name in ("labelled", "traced", "verbatim")}
+        batches = svmlight.read(source, layout, part_bytes, threads, **wishes)
         return File(source, Description(layout, "read as svmlight", counts=counts), batches)
     if kind == "vw":
         layout = Layout(kind, encoding=layout.encoding)
         _refuse_columns(source, layout, request)
-        is_first = request.labelled and not source.start
+        is_first = bool(request.labelled or source.path_label) and not source.start
         is_first &= request.updates or not request.remembered.format
         opening = vw.first_lines(source, layout) if is_first else b""
         description = Description(layout, f"read as {layout.content}", first_lines=opening)
@@ -106,6 +128,9 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     opened = _TEXT_READERS[kind](source, layout, request)
     _refuse_columns(source, opened.layout, request)
     reading = decide(opened.sample, opened.layout, request)
+    if opened.sample is not None and request.added_column in opened.sample.titles:
+        problem = f"there is a column {request.added_column!r} already"
+        raise InputError(f"{source.name}: {problem}; give --score-column another name")
 
     def parts() -> Iterator[Part]:
         work = functools.partial(collect, source, reading, request)
@@ -117,13 +142,23 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
             if part is not None:
                 yield part
 
-    return File(source, Description(reading.layout, reading.account, reading.lists), parts())
+    description = Description(reading.layout, reading.account, reading.lists)
+    if reading.layout.header and opened.sample is not None:
+        description = replace(description, header=opened.sample.names, first_line=opened.first_line)
+    return File(source, description, parts())
+
+
+def _form(file: Description) -> tuple[Any, ...]:
+    """What files must share if their rows are to stand in one."""
+    header = [normal(name) for name in file.header or ()]
+    return file.layout.format, file.layout.delimiter, header
 
 
 def _open_like(
-    first: Layout, source: Source, request: Request, part_bytes: int, threads: int
+    like: Description, source: Source, request: Request, part_bytes: int, threads: int
 ) -> File:
     """Open a later file, which must have the kind of content that the first has."""
+    first = like.layout
     if request.remembered.format is None and first.format != "svmlight":
         request = replace(request, remembered=first)
     request = replace(request, updates=False)
@@ -131,6 +166,11 @@ def _open_like(
     if file.layout.content != first.content:
         both = " and ".join(sorted([first.content, file.layout.content], reverse=True))
         raise InputError(f"{source.name}: {both} cannot be read together")
+    if request.verbatim and _form(file.description) != _form(like):
+        raise InputError(
+            f"{source.name} has another format or other columns than the first file, so their rows "
+            "cannot be copied into one; -o FOLDER/ writes a file for each"
+        )
     return file
 
 
@@ -138,7 +178,7 @@ def open_files(sources: Sequence[Source], request: Request, part_bytes: int) -> 
     """Open the files one by one. Empty ones are passed over."""
     source, *later = Files.filled(sources)
     yield (first := open_file(source, request, part_bytes, 1))
-    yield from (_open_like(first.layout, source, request, part_bytes, 1) for source in later)
+    yield from (_open_like(first.description, source, request, part_bytes, 1) for source in later)
 
 
 class Files:
@@ -164,6 +204,7 @@ class Files:
         self._first = open_file(self._sources[0], *self._reading(0))
         self._tell(0)
         self.first: Description = self._first.description
+        self.first_source = self._first.source
         self.size = sum(self._sizes)
         self._rows = 0
 
@@ -185,7 +226,7 @@ class Files:
         if k == 0:
             yield from self._first.parts
         else:
-            yield from _open_like(self.first.layout, self._sources[k], *self._reading(k)).parts
+            yield from _open_like(self.first, self._sources[k], *self._reading(k)).parts
 
     def _numbered(self, k: int, parts: Iterator[Any]) -> Iterator[Any]:
         for part in parts:
@@ -195,7 +236,7 @@ class Files:
 
     def show_progress(self) -> None:
         """Start the pass, or go on with it in another stage."""
-        progress.expect(self.size)
+        progress.expect(self.size, in_bytes=True)
         progress.advance(sum(source.meter[0] for source in self._sources))
 
     def by_file(self) -> Iterator[Iterator[Any]]:

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 
 from fastlr.errors import InputError
 from fastlr.readers.request import Request
-from fastlr.readers.sniffing.detection import PARQUET, ZIP, is_data_file
-from fastlr.readers.source import Pipe, Source
+from fastlr.readers.sniffing.detection import is_data_file
+from fastlr.readers.source import PARQUET, ZIP, Pipe, Source
 from fastlr.readers.versioned import current_files
 from fastlr.runtime.atomic import writing_temporary
 
@@ -27,6 +27,13 @@ _BOOKKEEPING = re.compile(
 _DATA_NAME = re.compile(r"\.([ct]sv|(nd)?jsonl?|parquet|xlsx|(lib)?svm)(\.\w+)?$", re.IGNORECASE)
 _NOTES_NAME = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 _SPLIT = re.compile(r"(?<![a-z])(train|test|dev|val)(?:ing|id|idation)?(?![a-z])")
+# Only known ones, since a class may be called comp.graphics.
+_SUFFIXES = re.compile(
+    r"(?<=.)(\.([ct]sv|(nd)?jsonl?|parquet|pq|xlsx|(lib)?svm(light)?|vw|te?xt|ft|fasttext|dat|log|md"
+    r"|lines|train|test|dev|val(id)?|gz|bz2|xz|zstd?|snappy))+$",
+    re.IGNORECASE,
+)
+_LONG_FOR_A_TEXT = 1 << 16  # bytes
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _FILES_LOOKED_AT = 9
 
@@ -62,13 +69,13 @@ def _matches(pattern: str) -> list[str]:
     return found
 
 
-def _expanded(patterns: Iterable[str]) -> list[str]:
+def expanded(patterns: Iterable[str]) -> list[str]:
     paths = [path for pattern in patterns for path in _matches(pattern)]
     return [path for path in paths if not _BOOKKEEPING.fullmatch(PurePath(path).name)] or paths
 
 
 def all_files(patterns: Iterable[str]) -> list[str]:
-    paths = _expanded(patterns)
+    paths = expanded(patterns)
     return [file for p in paths for file in (_files_under(p) if os.path.isdir(p) else [p])]
 
 
@@ -145,10 +152,27 @@ def _folder(folder: str, request: Request, *, among_folders: bool) -> list[Sourc
     return list(map(_file, paths))
 
 
+def _one_class(path: str, request: Request) -> list[Source]:
+    """The sources of a file or folder whose name is the label of all its rows."""
+    if os.path.isdir(path):
+        sources = _folder(path, replace(request, labelled=False), among_folders=True)
+    elif path != "-" and os.path.isfile(path):
+        sources = [_file(path)]
+    else:
+        raise InputError(f"--label-from-path needs files or folders, and {path} is a pipe")
+    texts = sources[0].members
+    if texts and not request.given.format and sources[0].size > _LONG_FOR_A_TEXT * len(texts):
+        request.notes.doubt(f"took each file of {path} as one text; --format lines takes each line")
+    label = _SUFFIXES.sub("", os.path.basename(os.path.abspath(path)))
+    return [replace(source, path_label=label) for source in sources]
+
+
 def sources_of(patterns: Iterable[str], request: Request) -> list[Source]:
     patterns = list(patterns)
-    paths, sources = _expanded(patterns), []
+    paths, sources = expanded(patterns), []
     paths = current_files(paths, request) if paths[1:] or paths != patterns else paths
+    if request.given.label_from_path:
+        return [source for path in paths for source in _one_class(path, request)]
     among_folders = sum(map(os.path.isdir, paths)) > 1
     for path in paths:
         if os.path.isdir(path):

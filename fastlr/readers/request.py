@@ -1,11 +1,13 @@
 """What a reader is asked for, and the notes that it leaves."""
 
 import collections
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from fastlr.errors import warn_of
-from fastlr.spec.layout import Layout
+from fastlr.parts.columns import normal
+from fastlr.spec.layout import IGNORE, Layout
 
 
 class Notes(collections.Counter[str]):
@@ -30,6 +32,8 @@ class Request:
     traced: bool = False  # each row's file and line go along with it too
     keeps_types: bool = False  # a Parquet file's passthrough columns stay its own arrays
     updates: bool = False  # the rows are for a model to learn from, though it has a layout
+    verbatim: bool = False  # each row goes along too, just as its file has it
+    added_column: str | None = None  # that those rows will get at their end
     finds_rows: bool = False  # before a file scatters, since some of its rows have several lines
 
     def setting(self, name: str) -> Any:
@@ -39,3 +43,18 @@ class Request:
     @property
     def layouts(self) -> tuple[Layout, Layout]:
         return self.given, self.remembered
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all columns that are asked for, or that training used."""
+        columns: list[Any] = [*self.passthrough, self.given.weight_column]
+        for layout in self.layouts:
+            columns += [*layout.label_columns, *layout.text_columns]
+            columns += [name for name, kind in layout.columns or () if kind != IGNORE]
+        return list(dict.fromkeys(name for name in columns if isinstance(name, str)))
+
+    def nested_names(self, keys: Iterable[str]) -> list[str]:
+        """The dotted names that are not among a file's own `keys`."""
+        dotted = {normal(name): name for name in self.names if "." in name}
+        own = set(map(normal, keys)) if dotted else set()
+        return [name for spelling, name in dotted.items() if spelling not in own]

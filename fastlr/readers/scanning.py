@@ -15,6 +15,8 @@ from fastlr.parts.columns import Strings, arrow_array
 from fastlr.readers.source import count_lines
 from fastlr.spec.arrays import offsets
 
+_DEEPEST = 32  # brackets of JSON
+
 
 def _is_utf8(text: np.ndarray) -> bool:
     import pyarrow as pa
@@ -80,7 +82,8 @@ def json_columns(block: bytes, schema: Any) -> list[Any] | None:
     are_strings = np.array([kind == pa.large_string() for kind in schema.types])
     most = min(count_lines(block), len(block) // len(schema))
     cells, out = np.empty((2, most, len(schema)), np.int32), np.empty(len(text) + BYTES, np.uint8)
-    rows = fields.split_objects(text, keys.utf8, keys.indptr, are_strings, cells, out)
+    room = np.empty(len(out) + 2 * _DEEPEST, np.uint8), np.empty((_DEEPEST, 2), np.int64)
+    rows = fields.split_objects(text, keys.utf8, keys.indptr, are_strings, *room, cells, out)
     if rows <= 0 or not _is_utf8(text):
         return None
     found = columns_of(out, cells[0, :rows], cells[1, :rows], list(range(len(schema))))

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import contextlib
+import functools
 import gzip
 import importlib
 import io
@@ -22,9 +23,11 @@ from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
+from fastlr.data.spans import Spans
 from fastlr.errors import InputError
 from fastlr.kernels import parsing
 from fastlr.parts import passthrough
+from fastlr.parts.columns import Strings
 from fastlr.runtime import progress
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
@@ -33,11 +36,15 @@ _PIECE, _PIECES_HELD = 1 << 16, 64
 _LONGEST_START = 1 << 20
 _PATIENCE = 0.2  # seconds after the first line, for more lines to tell the format by
 
+PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # their first bytes
 SAMPLED_ROWS = 1000
 PIECES_A_CHUNK, _SMALLEST_PIECE = 64, 1 << 12
 
 OPENING_BYTES, _SHORT_HEAD, _LONGEST_HEAD = 1 << 16, 1 << 17, 1 << 25
 _FEWEST_HEAD_LINES = 32
+_SMALL_FILE, _MOST_HELD = 1 << 20, 8  # bytes; times as many of text
+_EMPTY_FRAME = 256  # the most bytes that a compressor writes for nothing, with a file name
+_MARKS = codecs.BOM_UTF8, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE, codecs.BOM_LE, codecs.BOM_BE
 _WORTH_A_KERNEL = 1 << 14  # bytes
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 
@@ -107,6 +114,7 @@ class Pipe:
 
 
 class _Codec(NamedTuple):
+    suffix: str
     open: Callable[[IO[bytes]], Any]
     errors: tuple[type[Exception], ...] = ()
 
@@ -118,16 +126,17 @@ def zstandard() -> Any:
     )
 
 
+@functools.cache
 def _zstandard() -> _Codec:
     zstd = zstandard()
     any_window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
-    return _Codec(lambda file: zstd.open(file, options=any_window), (zstd.ZstdError,))
+    return _Codec(".zst", lambda file: zstd.open(file, options=any_window), (zstd.ZstdError,))
 
 
 _CODECS: dict[bytes, Callable[[], _Codec]] = {
-    rb"\x1f\x8b": lambda: _Codec(gzip.open, (zlib.error,)),
-    rb"BZh[1-9]1AY": lambda: _Codec(bz2.open),
-    rb"\xfd7zXZ\0": lambda: _Codec(lzma.open, (lzma.LZMAError,)),
+    rb"\x1f\x8b": lambda: _Codec(".gz", gzip.open, (zlib.error,)),
+    rb"BZh[1-9]1AY": lambda: _Codec(".bz2", bz2.open),
+    rb"\xfd7zXZ\0": lambda: _Codec(".xz", lzma.open, (lzma.LZMAError,)),
     rb"\x28\xb5/\xfd|[\x50-\x5f]\x2a\x4d\x18": _zstandard,  # the second is a skippable frame
 }
 
@@ -143,9 +152,26 @@ class Block(NamedTuple):
         breaks = itertools.islice(_LINE_BREAK.finditer(self.text), line - self.first_line - 1, None)
         return Block(self.text[last.end() :] if (last := next(breaks, None)) else b"", line)
 
+    def line_edges(self) -> np.ndarray:
+        """Where each line starts, and where the last ends."""
+        text = np.frombuffer(self.text, np.uint8)
+        is_last = text == ord("\n")
+        if b"\r" in self.text:
+            is_last |= (text == ord("\r")) & ~np.append(is_last[1:], False)
+        return np.append(0, np.flatnonzero(is_last) + 1)
+
     def lines_at(self, offsets: np.ndarray) -> np.ndarray:
-        ends = [found.end() for found in _LINE_BREAK.finditer(self.text)]
-        return self.first_line + np.searchsorted(ends, offsets, "right")
+        return self.first_line + np.searchsorted(self.line_edges()[1:], offsets, "right")
+
+    def verbatim(self, lines: Any, next_lines: Any = None) -> Any:
+        """The rows that start on these lines, as Arrow strings. Each is one line, or ends before
+        its `next_lines`."""
+        text, edges = np.frombuffer(self.text, np.uint8), self.line_edges()
+        if len(lines) == len(edges) - 1:
+            return Strings(edges, text).to_arrow()
+        firsts = np.array(lines, np.int64) - self.first_line
+        ends = firsts + 1 if next_lines is None else np.array(next_lines, int) - self.first_line
+        return Spans(text, edges[firsts], edges[ends]).gathered().to_arrow()
 
     def lines_of(self, rows: int, parse: Callable[[], Sequence[int]]) -> Sequence[int]:
         """Where its rows start. `parse` finds them if not each line is one."""
@@ -184,8 +210,10 @@ class Source:
     stop: int | None = None
     partition: tuple[tuple[str, str], ...] = ()  # the key=value folders on its path
     label: str | None = None  # of all its texts, where a folder or a file stands for a class
+    path_label: str | None = None  # of all its rows, whatever labels they have themselves
     members: tuple["Source", ...] = ()  # of a folder that has a text in each file
     pipe: Pipe | None = None
+    content: bytes | None = None  # all its text, if that is held; see `held`
     peeks: bool = False  # it reads only what the pipe began with
     scatters: bool = False  # its rows may come in any order, and should come from all over it
     row_starts: Sequence[int] | None = None  # where it may then be cut; None is at any line
@@ -195,6 +223,8 @@ class Source:
     def magic(self) -> bytes:
         if self.pipe is not None:
             return self.pipe.start[:8]
+        if self.content is not None:
+            return self.content[:8]
         with open(self.path, "rb") as file:
             return file.read(8)
 
@@ -212,9 +242,12 @@ class Source:
 
     @property
     def is_blank(self) -> bool:
-        if self.members or self.magic.strip():
-            return False
-        return not self.pipe.start if self.pipe else os.path.getsize(self.path) <= len(self.magic)
+        if self.pipe is not None:
+            return not self.pipe.start
+        with contextlib.suppress(InputError):  # damage is named when the file is read
+            is_tiny = not self.members and self.size <= _EMPTY_FRAME
+            return is_tiny and not any(map(bytes.strip, self.from_the_top._bytes(_PIECE)))
+        return False
 
     @property
     def _codec(self) -> _Codec | None:
@@ -224,6 +257,28 @@ class Source:
     @property
     def is_compressed(self) -> bool:
         return not self.members and self._codec is not None
+
+    @property
+    def compression(self) -> str:
+        """Its usual suffix, or "" for none."""
+        return "" if self.members or (codec := self._codec) is None else codec.suffix
+
+    def held(self) -> "Source":
+        """A small file of text with its content, which is then decompressed only once, however
+        often its start is looked at."""
+        if self.members or (size := self.size) > _SMALL_FILE:
+            return self
+        pieces = list(itertools.islice(self.from_the_top._bytes(_SMALL_FILE), _MOST_HELD + 1))
+        content = b"".join(pieces)
+        if len(pieces) > _MOST_HELD or content.startswith((PARQUET, ZIP)):
+            return self
+        self.advance(size)
+        return replace(self, content=content)
+
+    @property
+    def byte_order_mark(self) -> bytes:
+        start = next(self.from_the_top._bytes(8), b"")
+        return next((mark for mark in _MARKS if start.startswith(mark)), b"")
 
     @cached_property
     def _lines_before(self) -> int:
@@ -247,6 +302,9 @@ class Source:
             yield from (
                 [whole_lines or pipe.start] if self.peeks else iter(lambda: pipe.read(size), b"")
             )
+            return
+        if (content := self.content) is not None:
+            yield from (content[at : at + size] for at in range(0, len(content), size))
             return
         with open(self.path, "rb") as file:
             codec, told = self._codec, 0
@@ -302,9 +360,15 @@ class Source:
             with codec.open(file) as inner:
                 yield from iter(lambda: inner.read(size), b"")
         except damage as error:
-            raise InputError(
-                f"{self.name}: the compressed data is cut or damaged ({error})"
-            ) from error
+            problem = f"the compressed data is cut or damaged ({error})"
+            if self.pipe is not None:
+                raise InputError(f"{self.name}: {problem}") from error
+            line = 1
+            with open(self.path, "rb") as again, contextlib.suppress(*damage):
+                inner = codec.open(again)  # in small steps, since a failed one gives nothing
+                while piece := inner.read1(_SMALLEST_PIECE):
+                    line += piece.count(b"\n")
+            raise self.error(line, problem) from error
 
     def _own_bytes(self, file: IO[bytes], size: int) -> Iterator[bytes]:
         """Yield its share of the file. Chunks end with a line where they can, to save a copy."""
@@ -357,7 +421,8 @@ class Source:
             pending.append(chunk[end:])
             waiting += len(chunk) - end
         if waiting:
-            yield Block(b"".join([*pending, b"\n"]), line)
+            text = b"".join(pending)
+            yield Block(text if text.endswith(b"\r") else text + b"\n", line)
 
     def not_utf8(self, line: int, error: UnicodeDecodeError) -> InputError:
         """The error for bad bytes in a text that starts on `line`."""

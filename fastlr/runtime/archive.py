@@ -1,6 +1,7 @@
 """A zip of one JSON document and NumPy arrays, with no pickle, and checks on what comes out."""
 
 import io
+import itertools
 import json
 import os
 import zipfile
@@ -14,7 +15,8 @@ from fastlr.spec import limits
 
 METADATA = "fastlr.json"
 
-_BEST_DEFLATE_RATIO = 1040
+_BEST_DEFLATE_RATIO, _TIGHT_LEVEL = 1040, 6
+_SHUFFLED, _FEWEST_SHUFFLED = ".shuffled-", 64
 
 Arrays = dict[str, np.ndarray]
 
@@ -25,6 +27,25 @@ def _json_value(value: Any) -> Any:
     raise InputError(f"cannot save a label or option of type {type(value).__name__}")
 
 
+def _shuffled(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
+    """The first bytes of all numbers, then their second bytes, and so on, as HDF5's shuffle filter
+    has them. Rounded weights and small integers then compress far better."""
+    if array.dtype.kind not in "uif" or array.itemsize == 1 or array.size < _FEWEST_SHUFFLED:
+        return name, array
+    little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+    planes = np.moveaxis(little[..., None].view(np.uint8), -1, 0)
+    return f"{name}{_SHUFFLED}{array.dtype.kind}", np.ascontiguousarray(planes)
+
+
+def _unshuffled(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
+    name, mark, kind = name.partition(_SHUFFLED)
+    if not mark:
+        return name, array
+    check(array.dtype == np.uint8 and array.ndim > 1 and kind in ("u", "i", "f"), name)
+    little = np.ascontiguousarray(np.moveaxis(array, 0, -1)).view(f"<{kind}{len(array)}")[..., 0]
+    return name, little.astype(little.dtype.newbyteorder("="), "C")
+
+
 def write(
     file: IO[bytes],
     metadata: dict[str, Any],
@@ -32,10 +53,16 @@ def write(
     *,
     compress: bool,
     but: Container[str] = (),
+    tightly: bool = False,
 ) -> None:
+    """`but` names the arrays that are not worth compressing, unless it is done `tightly`."""
+    if tightly:
+        arrays, but = dict(itertools.starmap(_shuffled, arrays.items())), ()
     text = json.dumps(metadata, sort_keys=True, default=_json_value)
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
+    with zipfile.ZipFile(
+        file, "w", method, compresslevel=_TIGHT_LEVEL if tightly else 1
+    ) as archive:
         with archive.open(METADATA, "w") as member:
             member.write(text.encode())
         for name, array in arrays.items():
@@ -64,7 +91,9 @@ class Reader:
 
     def arrays(self) -> Arrays:
         names = [name for name in self._archive.namelist() if name != METADATA]
-        return {name.removesuffix(".npy"): _read_array(self._archive, name) for name in names}
+        return dict(
+            _unshuffled(x.removesuffix(".npy"), _read_array(self._archive, x)) for x in names
+        )
 
 
 def narrowest(integers: np.ndarray) -> np.ndarray:

@@ -2,14 +2,24 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from fastlr.errors import InputError
+
+_LONGEST_NAME = 100
+_PARTIAL = re.compile(r"\.(.*)\.[0-9a-f]{8}\.partial", re.DOTALL)
+
+
+def is_partial_of(names: Iterable[str]) -> Callable[[str], bool]:
+    """A test for the files that `replacing` leaves of these, if it is killed."""
+    own = {name[:_LONGEST_NAME] for name in names}
+    return lambda name: (found := _PARTIAL.fullmatch(name)) is not None and found[1] in own
 
 
 @contextlib.contextmanager
@@ -20,7 +30,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(path).resolve()
-    partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+    partial = target.with_name(f".{target.name[:_LONGEST_NAME]}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with open(partial, "wb") as file:
             with contextlib.suppress(FileNotFoundError, PermissionError):  # FAT has no modes

@@ -10,23 +10,27 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from fastlr.spec.checks import size_in_words
+
 Item = TypeVar("Item")
+Show = Callable[[str, float, str], None]
 
 
 @dataclass
 class _State:
-    show: Callable[[str, float], None] | None = None
+    show: Show | None = None
     stage: str = ""
     total: float = 0
     done: float = 0
+    is_in_bytes: bool = False
 
 
 _state, _lock = _State(), threading.Lock()
 
 
 @contextlib.contextmanager
-def shown(show: Callable[[str, float], None]) -> Iterator[None]:
-    """Call `show` with the stage and the share of its pass that is done."""
+def shown(show: Show) -> Iterator[None]:
+    """Call `show` with the stage, the share of its pass that is done, and any amount in words."""
     _state.show = show
     try:
         yield
@@ -44,18 +48,20 @@ def stage(name: str) -> Iterator[None]:
         _state.stage, _state.total = outer, 0
 
 
-def expect(total: float) -> None:
+def expect(total: float, *, in_bytes: bool = False) -> None:
     """Start a pass. A `total` of 0 is unknown."""
     _state.total = _state.done = 0
     advance(0)
-    _state.total = total
+    _state.total, _state.is_in_bytes = total, in_bytes
 
 
 def advance(amount: float) -> None:
     if _state.show is not None and _state.stage and (_state.total or not amount):
         with _lock:
             _state.done += amount
-            _state.show(_state.stage, _state.done / (_state.total or 1))
+            done, total = _state.done, _state.total
+            words = f"{size_in_words(done)} of {size_in_words(total)}" if total else ""
+            _state.show(_state.stage, done / (total or 1), words * _state.is_in_bytes)
 
 
 def counted(items: Iterable[Item], count: int) -> Iterator[Item]:

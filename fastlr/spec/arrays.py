@@ -57,6 +57,12 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def rounded(values: np.ndarray, bits: int) -> np.ndarray:
+    """With only so many bits after the leading one, so that they compress."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.rint(np.ldexp(fractions, bits + 1)), exponents - bits - 1)
+
+
 def offsets(lengths: np.ndarray) -> np.ndarray:
     """Where each of a series of runs starts, and where the last one ends."""
     result = np.zeros(len(lengths) + 1, np.int64)

@@ -105,3 +105,9 @@ def is_plain(value: Any) -> bool:
     if type(value) is dict:
         return all(type(key) is str and is_plain(item) for key, item in value.items())
     return all(map(is_plain, value)) if type(value) is list else type(value) in _NOUNS
+
+
+def size_in_words(size: float) -> str:
+    """Such as 1.5M, in the units that --memory and --max-size take."""
+    power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.1f}{'KMGT'[power - 1]}" if power else f"{size:.0f} bytes"

@@ -14,7 +14,10 @@ FORMATS = (
     *("json", "xlsx", "folder", "vw"),
 )
 # These are written only if they are set.
-OPTIONAL_FIELDS = "escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"
+OPTIONAL_FIELDS = (
+    *("escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"),
+    "label_from_path",
+)
 
 Column = str | int  # a name, or a number from 1
 
@@ -47,6 +50,7 @@ class Layout:
     all_columns: bool | None = None  # None takes them where no column is the text
     columns: tuple[tuple[str, str | None], ...] | None = None  # of a table; None is by rule
     weight_column: str | int | None = None
+    label_from_path: bool | None = None  # each file or folder that is named is a class
 
     def __post_init__(self) -> None:
         columns = self.text_columns
@@ -78,6 +82,11 @@ class Layout:
         escape = self.escapechar
         usable = not escape or (len(escape) == 1 and escape not in f"\r\n{delimiter or ''}")
         require(usable, "escapechar", escape, "one character other than the delimiter")
+        if self.label_from_path and (self.label_column is not None or self.label_separator):
+            raise InputError(
+                "label_from_path (--label-from-path) reads no labels from the rows; leave it out, "
+                "or the label's column and separator"
+            )
         base = self.index_base
         require(
             not isinstance(base, int) or abs(base) < limits.LARGEST_INDEX,

@@ -20,7 +20,10 @@ PERCEPTRON: dict[str, Any] = {"C": math.inf, "tol": 0.0, "average": True, "max_i
 WORTHWHILE = 0.005  # of the held-out loss: a smaller gain does not earn a slower or larger model
 _NOT_FOR_PERCEPTRON = {"C", "l1_ratio", "learning_rate", "multi_class", "early_stopping"}
 _KEPT_WEIGHTS_A_CLASS = 5_000
-_SMALLEST_MEMORY = 1 << 20
+_LEAST_SIZES = {
+    "memory": (1 << 20, "a size of at least 1M, such as 512M or 4G"),
+    "max_size": (1 << 10, "a size such as 200K or 2M; no model fits less than 1K"),
+}
 _ROUGH_TOL = 1e-2  # for weights that are pruned hard; closer fits change no measure of accuracy
 _HARD_PRUNING = 8  # weights for each that is kept
 
@@ -34,6 +37,7 @@ class Plan:
     named: frozenset[str]  # the options that the user set
     tree_options: Options | None = None  # for a label tree, if the user has left that open
     target_precision: float | None = None
+    max_size: int | None = None  # of the model's file
     text_defaults: bool = False  # for features that fastlr makes: calibrate, prune and name them
     tree_if_slow: bool = False  # a tree may be taken unasked where a flat model is only slow
     is_for_a_fold: bool = False  # the model is only scored, so it needs no names and no estimate
@@ -54,7 +58,7 @@ class Plan:
     def holds_rows_out(self) -> bool:
         is_searched = self.options.C == "auto" or self.options.early_stopping
         is_searched |= self.options.is_online and self.is_from_files
-        return bool(is_searched or self.text_defaults or self.target_precision)
+        return bool(is_searched or self.text_defaults or self.target_precision or self.max_size)
 
     def at(self, C: float) -> "Plan":
         return replace(self, options=replace(self.options, C=C))
@@ -101,11 +105,14 @@ def _options(settings: dict[str, Any]) -> Options:
     return Options(**settings)
 
 
-def _bytes(size: str | int) -> int:
+def _bytes(name: str, size: str | int | None) -> int | None:
     """Parse a size: a number of bytes, or text such as 512M or 1.5GB."""
+    if size is None:
+        return None
     match = re.fullmatch(r"\s*+(\d++\.?\d*+)\s*+([KMGT]?)(?:I?B)?\s*+", str(size).upper())
     count = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
-    require(count >= _SMALLEST_MEMORY, "memory", size, "a size of at least 1M, such as 512M or 4G")
+    least, wanted = _LEAST_SIZES[name]
+    require(count >= least, name, size, wanted)
     return count
 
 
@@ -121,8 +128,9 @@ def _target_precision(target: Any, options: Options) -> float | None:
 
 def make_plan(given: Mapping[str, Any]) -> Plan:
     """Check the settings that the user named, and fill in the rest. Their names are `memory`,
-    `target_precision`, `is_command` and the fields of `Options`, `Recipe` and `Layout`."""
-    recipe, memory = settings_of(Recipe, given), given.get("memory")
+    `target_precision`, `max_size`, `is_command` and the fields of `Options`, `Recipe` and
+    `Layout`."""
+    recipe = settings_of(Recipe, given)
     settings = settings_of(Options, given)
     options = _options(dict(settings))
     if options.is_online and recipe.get("weighting") == "nb":
@@ -136,7 +144,8 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         options=options,
         layout=Layout(**settings_of(Layout, given)),
         recipe=Recipe(**recipe) if recipe else None,
-        memory=None if memory is None else _bytes(memory),
+        memory=_bytes("memory", given.get("memory")),
+        max_size=_bytes("max_size", given.get("max_size")),
         named=frozenset(settings),
         tree_options=_options(tree) if is_open else None,
         target_precision=_target_precision(given.get("target_precision"), options),

@@ -91,6 +91,15 @@ class PrecisionTarget:
 
 
 @dataclass(frozen=True)
+class Budget:
+    """The size that the model's file had to fit, and what that cost on the held-out rows."""
+
+    max_size: int
+    accuracy: float | None = None  # for multilabel, the precision at 1
+    accuracy_without: float | None = None  # of the model that has no budget
+
+
+@dataclass(frozen=True)
 class InputSchema:
     layout: Layout | None = None  # how the training files were read
     feature_names: list[str] | None = None  # of a data frame
@@ -123,6 +132,7 @@ class TrainingReport:
     history: list[EpochRecord] = field(default_factory=list)
     held_out: Quality | None = None
     promise: PrecisionTarget | None = None
+    budget: Budget | None = None
 
     @property
     def epochs(self) -> int:
@@ -157,6 +167,7 @@ def to_about(schema: InputSchema, report: TrainingReport) -> dict[str, Any]:
         "options": report.options and report.options.to_json(),
         "held_out": report.held_out and report.held_out.to_json(),
         "promise": report.promise and vars(report.promise),
+        "budget": report.budget and vars(report.budget),
         "history": [{k: v for k, v in e.items() if k != "seconds"} for e in report.history],
     }
     return {key: value for key, value in about.items() if value is not None}

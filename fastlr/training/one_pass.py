@@ -243,6 +243,16 @@ class OnePass:
             return
         warnings.warn(message, DataWarning, stacklevel=2)
 
+    def so_far(self) -> tuple[Model, Batch] | None:
+        """The model before `finish`, and the held-out rows as counts of its features; if any."""
+        state, parts = self.state, self._reservoir.parts
+        if not any(parts) or len(state.classes) < 2 - state.multilabel:
+            return None
+        model, rows = state.model(state.plan.most_weights(state.outputs)), Batch.concatenate(parts)
+        if not state.featuriser.makes_features:
+            return model, rows
+        return model, state.featuriser.with_vocabulary(state.census.census(None)[0])[1].select(rows)
+
     def finish(self) -> tuple[Model, HeldOut | None]:
         """Learn the held-out rows. Returns the model, and their scores from before that."""
         state, plan, parts = self.state, self.state.plan, self._reservoir.parts

@@ -64,7 +64,8 @@ def check_goes_on(model: Model) -> None:
         return
     cause = "is not an online one"
     if "online" in model.report.solvers:
-        cause = "was saved with max_weights (--max-weights), which leaves out what that needs"
+        cause = "max_size (--max-size)" if model.report.budget else "max_weights (--max-weights)"
+        cause = f"was saved with {cause}, which leaves out what that needs"
     raise InputError(
         f"this model cannot learn more rows, since it {cause}; train anew on all rows, with "
         "solver='online' (--solver online) if more will come"

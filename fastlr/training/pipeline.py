@@ -7,12 +7,14 @@ takes its C from the sample too, and then featurises and fits each part in turn.
 
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import InMemory, in_memory
+from fastlr.data.vocabulary import Subset
 from fastlr.errors import DataWarning, InputError, warn_of
 from fastlr.featurisers.featuriser import UNNAMED, Featuriser, Say
 from fastlr.model.trained import Model
@@ -22,12 +24,14 @@ from fastlr.runtime.progress import stage
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
 from fastlr.training.abstention import with_estimate
+from fastlr.training.calibration import Room
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples, prepared
 from fastlr.training.learners.learner import flat_or_tree, learner_for
 from fastlr.training.one_pass import OnePass
 from fastlr.training.online_state import OnlineState
 from fastlr.training.search import SampleLoss, refit_on_folds, sampled_C, search
+from fastlr.training.shrinking import Fits, Fitted, shrunk
 from fastlr.training.splits import Grouped, grouped
 
 _NAMES = 20_000
@@ -88,15 +92,33 @@ def train(
         scorer, corpus.classes, learner.decision(examples, options), featuriser, report=report
     )
 
+    if plan.max_size:
+        fits = Fits(weighting, options, progress)
+        folds, room = fits.on_folds(model), Room(counts.data.threads, counts.data.memory)
+        return _shrunk(fits.of(model, examples), folds, room, corpus, plan, rows)
+
     # Calibrate, and estimate how good it is.
     held_out = trial.held_out
     model = held_out.calibrate(model) if held_out else model
     if plan.target_precision is not None:
         held_out = refit_on_folds(weighting, options, progress)
     del counts, weighting, examples, learner  # naming needs the room
-    with stage("naming features"):
-        model = with_names(model, corpus, plan, rows)
-    return with_estimate(model, held_out, plan)
+    return with_estimate(with_names(model, corpus, plan, rows), held_out, plan)
+
+
+def _shrunk(
+    whole: Fitted,
+    folds: Iterator[Fitted],
+    room: Room,
+    corpus: Corpus,
+    plan: Plan,
+    rows: np.ndarray | None = None,
+) -> Model:
+    def named(model: Model, kept: Subset, most: int) -> Model:
+        own = None if rows is None or not len(rows) else rows[kept.ids]
+        return with_names(model, corpus, plan, own, most)
+
+    return shrunk(whole, folds, plan, room, named)
 
 
 def update(model: Model, corpus: Corpus, plan: Plan, callbacks: Callbacks) -> Model:
@@ -127,16 +149,24 @@ def _in_one_pass(
     with stage("learning"):
         keyed = state.featuriser.keyed if copies.recurring < 1 else lambda part: part
         one_pass.run(replace(corpus, data=copies.data), keyed)
+    examples = replace(corpus, data=in_memory(one_pass.examples.parts, corpus.data.threads))
+    unseen = one_pass.so_far() if plan.max_size else None
     model, held_out = one_pass.finish()
     _release(plan)
-    model = held_out.calibrate(model) if held_out else model
+    calibrated = held_out.calibrate(model) if held_out else model
     if not plan.is_partial:
-        one_pass.warn_of_forgetting(model, held_out, earlier)
-    examples = replace(corpus, data=in_memory(one_pass.examples.parts, corpus.data.threads))
-    with stage("naming features"):
-        model = with_names(model, examples, plan)
+        one_pass.warn_of_forgetting(calibrated, held_out, earlier)
+    if plan.max_size:
+        folds = iter([_online(*unseen)] if unseen else [])
+        return _shrunk(_online(model), folds, Room(state.threads, 0), examples, plan)
+    model = with_names(calibrated, examples, plan)
     model = replace(model, state={}) if plan.options.max_weights else model
     return with_estimate(model, held_out, plan)
+
+
+def _online(model: Model, held_out: Batch | None = None) -> Fitted:
+    """It has its own curvatures, and cannot be fitted again."""
+    return Fitted(replace(model, state={}), model.state["curvatures"].ravel(), held_out)
 
 
 def _with_copies_together(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Grouped:
@@ -175,16 +205,20 @@ def _release(plan: Plan) -> None:
         give_back_freed()
 
 
-def with_names(model: Model, corpus: Corpus, plan: Plan, rows: np.ndarray | None = None) -> Model:
-    """Add the names of the strongest features, which hashing has lost. `rows` has the number of a
-    row with each feature, if that is known."""
+def with_names(
+    model: Model, corpus: Corpus, plan: Plan, rows: np.ndarray | None = None, most: int = _NAMES
+) -> Model:
+    """Add the names of the strongest features, which hashing has lost: at `most` so many for each
+    class. `rows` has the number of a row with each feature, if that is known."""
     if plan.is_for_a_fold or not plan.text_defaults:
         return model
-    ranked = model.strongest(max(_NAMES // len(model.classes), model.scorer.names_a_class))
+    count = max(_NAMES // len(model.classes), model.scorer.names_a_class)
+    ranked = model.strongest(min(count, most))
     features = np.unique(np.concatenate([terms.features for terms in ranked]))
     names = {k: model.names.get(k, UNNAMED) for k in features.tolist()}
     features = features[[name == UNNAMED for name in names.values()]] if names else features
-    found = model.featuriser.training_names(
-        corpus, features, features[:0] if rows is None else rows[features]
-    )
+    with stage("naming features"):
+        found = model.featuriser.training_names(
+            corpus, features, features[:0] if rows is None else rows[features]
+        )
     return replace(model, names=names | dict(zip(features.tolist(), found, strict=True)))

@@ -46,13 +46,13 @@ class Weighting:
     unseen: Fold | None = None  # the rows that the final factors do not learn from
     is_alone: bool = False  # whether its final examples may take the whole budget
 
-    def _fitted(self, fold: Fold | None) -> Featuriser:
+    def fitted(self, fold: Fold | None) -> Featuriser:
         counts, held_out = self.counts, fold.holds_out if fold else None
         with stage("weighing features"):
             frequencies = Frequencies(counts.data, len(counts.classes), held_out)
             return self.featuriser.fit_factors(frequencies)
 
-    def _examples(self, fitted: Featuriser, *, may_load: bool = False) -> Examples:
+    def examples(self, fitted: Featuriser, *, may_load: bool = False) -> Examples:
         counts, data = self.counts, self.counts.data
         with stage("weighing features"):
             if fitted.weighs:
@@ -63,15 +63,15 @@ class Weighting:
     @cached_property
     def final(self) -> tuple[Featuriser, Examples]:
         """The featuriser with its factors for the model, and the weighted examples."""
-        fitted = self._fitted(self.unseen)
-        return fitted, self._examples(fitted, may_load=self.is_alone)
+        fitted = self.fitted(self.unseen)
+        return fitted, self.examples(fitted, may_load=self.is_alone)
 
     def without(self, fold: Fold) -> Examples:
         """All rows, weighted by factors that were learnt without the rows that `fold` holds out."""
         if self.unseen and (fold.start, fold.share) == (self.unseen.start, self.unseen.share):
             return self.final[1]
-        fitted = self._fitted(fold)
-        return self.final[1] if fitted is self.featuriser else self._examples(fitted)
+        fitted = self.fitted(fold)
+        return self.final[1] if fitted is self.featuriser else self.examples(fitted)
 
 
 @dataclass(frozen=True)
@@ -205,7 +205,7 @@ def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Prog
     return min(best, float(f"{max(best / more**0.5, usual):.3g}"))
 
 
-def _held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:
+def held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:
     """The rows that judge a fold. Single-label rows whose class was not sampled are left out."""
     held = fold.holds_out(batch) & (batch.row_weights > 0)
     held &= multilabel | (batch.known_labels.per_row > 0)
@@ -216,7 +216,7 @@ def _judged(
     batch: Batch, fold: Fold, kind: type[HeldOut], scorer: Scorer, decision: Decision, *more: Any
 ) -> HeldOut | None:
     key = fold.start, fold.share
-    held = batch.remember("held out", key, lambda: _held_out_rows(batch, fold, decision.multilabel))
+    held = batch.remember("held out", key, lambda: held_out_rows(batch, fold, decision.multilabel))
     return kind.of(held, scorer, decision, *more) if len(held) else None
 
 

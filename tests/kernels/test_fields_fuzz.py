@@ -8,6 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pyarrow import csv
 
+from fastlr.parts.columns import nested_value
 from fastlr.readers import scanning
 from fastlr.readers.formats import lines
 from fastlr.readers.sniffing.reading import Reading
@@ -48,26 +49,31 @@ def test_csv(case):
     assert [column.to_pylist() for column in found] == [table[k].to_pylist() for k in "ca"]
 
 
-SCHEMA = pa.schema({"text": pa.large_string(), "é": pa.int64(), "flag": pa.bool_()})
+SCHEMA = pa.schema({"text": pa.large_string(), "é": pa.int64(), "m.flag": pa.bool_()})
 TEXTS = st.text(st.characters(codec="utf-8") | st.sampled_from('"\\/\n\t ab😀'), max_size=90)
 
 
 @st.composite
 def objects(draw):
     other = st.none() | st.floats(allow_nan=False, allow_infinity=False) | TEXTS
-    values = TEXTS, st.integers(-(2**63), 2**63 - 1), st.booleans(), other
-    pairs = zip([*SCHEMA.names, "other"], map(draw, values), strict=True)
+    keys = st.sampled_from(["text", "flag", "m", ""])
+    other = st.recursive(other, lambda x: st.lists(x) | st.dictionaries(keys, x), max_leaves=4)
+    inner = st.fixed_dictionaries({"flag": st.booleans()}, optional={"text": other})
+    values = TEXTS, st.integers(-(2**63), 2**63 - 1), inner, other
+    pairs = zip(["text", "é", "m", "other"], map(draw, values), strict=True)
     gaps = draw(st.sampled_from([(",", ":"), (", ", ": "), (" ,\t", " : ")]))
     row = dict(draw(st.permutations(list(pairs))))
     return json.dumps(row, ensure_ascii=draw(st.booleans()), separators=gaps)
 
 
-NOISE = b'|"|\\|\\u|\\ud83d|\\udc00|,|:|{|}|[|0|.|e|-|\n|\r|\xff|\x00|"flag":true,'.split(b"|")
+NOISE = b'|"|\\|\\u|\\ud83d|\\udc00|,|:|{|}|[|]|0|.|e|-|\n|\r|\xff|\x00|"flag":true,'.split(b"|")
 
 
 @given(damaged(blocks_of(objects()), NOISE))
-@example((b'{"text": "", "\\u00e9": 1, "flag": 1}\n', True))
-@example((b'{"text": "", "\\u00e9": 01, "flag": true}\n', True))
+@example((b'{"text": "", "\\u00e9": 1, "m": {"flag": 1}}\n', True))
+@example((b'{"text": "", "\\u00e9": 01, "m.flag": true}\n', True))
+@example((b'{"text": "", "\\u00e9": 1, "m": [{"flag": true}]}\n', True))
+@example((b'{"text": "", "\\u00e9": 1, "m.flag": true, "a": [1,]}\n', True))
 def test_json_lines(case):
     block, is_damaged = case
     if (found := scanning.json_columns(block, SCHEMA)) is None:
@@ -75,7 +81,7 @@ def test_json_lines(case):
         return
     rows = [json.loads(line.decode()) for line in block.splitlines() if line]
     for name, column in zip(SCHEMA.names, found, strict=True):
-        assert repr(column.to_pylist()) == repr([row[name] for row in rows])
+        assert repr(column.to_pylist()) == repr([nested_value(row, name) for row in rows])
 
 
 LABELS = st.lists(st.sampled_from(["__label__a ", "__label__é\t ", "__label__1 "]), min_size=1)

@@ -1,7 +1,7 @@
 """A weight for each feature and output, in a dense or sparse table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from fastlr.runtime.threads import blas_product
 from fastlr.spec.arrays import offsets, read_only
 
 _FULL = 0.9
+_WORTH_A_SUBSET, _WORTH_A_TABLE = 0.25, 0.5  # shares of the rows, and of the weights, that are used
 _LARGEST_DENSE_COEF = 2 << 30
 
 
@@ -128,6 +129,26 @@ class Flat(Scorer):
             best = largest(values, count)
             found.append(Terms(self._features_of(rows[best]), values[best]))
         return found
+
+    def entries(self) -> Terms:
+        is_sparse, rows = sp.issparse(table := self.table), np.arange(self.table.shape[0])
+        rows = np.repeat(rows, np.diff(table.indptr) if is_sparse else self.outputs)
+        return Terms(self._features_of(rows), table.data if is_sparse else table.ravel())
+
+    def thinned(self, values: np.ndarray, kept: Subset) -> Self:
+        used = np.flatnonzero(values)
+        outputs = self.table.indices[used] if sp.issparse(self.table) else used % self.outputs
+        rows, subset = np.searchsorted(kept.ids, self.entries().features[used]), None
+        if len(ids := np.unique(rows)) < len(kept) * _WORTH_A_SUBSET:
+            rows, subset = np.searchsorted(ids, rows), Subset(ids.astype(np.int32), len(kept))
+        shape = len(kept if subset is None else subset), self.outputs
+        if len(used) >= shape[0] * shape[1] * _WORTH_A_TABLE or self.outputs == 1:
+            table = np.zeros(shape, self.dtype)
+            table[rows, outputs] = values[used]
+        else:
+            indptr = offsets(np.bincount(rows, minlength=shape[0])).astype(np.int32)
+            table = sp.csr_array((values[used], outputs.astype(np.int32), indptr), shape)
+        return replace(self, table=table, subset=subset)
 
     def stored(self) -> archive.Arrays:
         arrays = {"intercept": self.intercept}

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from fastlr.data.vocabulary import Subset
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.runtime.archive import Arrays
@@ -114,6 +115,15 @@ class Scorer(ABC):
     @abstractmethod
     def strongest(self, count: int, sides: Sequence[tuple[int, int]]) -> list[Terms]:
         """For each (output, sign), the features that most raise sign · score, strongest first."""
+
+    def entries(self) -> Terms:
+        """Each weight that it holds, and its feature."""
+        raise InputError(f"a model with the scorer {self.kind!r} cannot be cut to a max_size")
+
+    def thinned(self, values: np.ndarray, kept: Subset) -> Self:
+        """With these values for its `entries`, less those that are 0, and with the features
+        numbered as in `kept`, which has all that are left."""
+        raise NotImplementedError
 
     @abstractmethod
     def stored(self) -> Arrays: ...

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastlr.data.vocabulary import Subset
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms, largest
 from fastlr.parts.batch import Batch
@@ -419,6 +420,17 @@ class Tree(Scorer):
                     )
                 found[label] = terms
         return [found[output] for output, _ in sides]
+
+    def entries(self) -> Terms:
+        return Terms(np.repeat(self.weights.features, self.weights.counts), self.weights.values)
+
+    def thinned(self, values: np.ndarray, kept: Subset) -> Self:
+        (features, counts, children, _), used = self.weights, values != 0
+        counts = np.diff(offsets(used)[offsets(counts)]).astype(np.uint16)
+        sizes = np.diff(offsets(left := counts > 0)[self._node_edges])
+        features = np.searchsorted(kept.ids, features[left]).astype(np.uint32)
+        weights = Weights(features, counts[left], children[used], values[used])
+        return replace(self, node_sizes=sizes, weights=weights, width=len(kept))
 
     def facts(self) -> dict[str, Any]:
         levels = self.shape.levels[1:]

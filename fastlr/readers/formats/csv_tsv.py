@@ -77,6 +77,10 @@ class _Plain:
     quoted_spaces: int = 0  # fields that start with a quote and a space
     has_quotes: bool = True
 
+    @property
+    def whole_rows(self) -> Block:
+        return self.block._replace(text=self.block.text[: self.size])
+
 
 def _surveyed(block: Block, dialect: Dialect, *, on_one_line: bool = False) -> _Plain | None:
     text, (delimiter, quote, escape) = block.text, dialect
@@ -128,17 +132,55 @@ class _Parser:
     source: Source
     reading: Reading
     dialect: Dialect
+    evens_rows: bool  # `verbatim` rows get the table's width, so that a column can follow
 
-    def _chunk(self, rows: Iterator[Row]) -> Chunk:
-        cells = list(wanted_cells(self.source, rows, self.reading, notes := Notes()))
-        return chunks.transposed(cells, self.reading.columns, self.source.error, notes)
+    def _chunk(self, rows: Iterator[Row], blocks: Sequence[Block]) -> Chunk:
+        """`blocks` has all their lines, once the rows are used up."""
+        shapes: dict[int, tuple[int, int]] = {}  # by a row's line, the next one and its width
+
+        def noted(row: Row) -> Row:
+            shapes[row.line] = row.next_line, len(row.fields)
+            return row
+
+        cells = list(wanted_cells(self.source, map(noted, rows), self.reading, notes := Notes()))
+        chunk = chunks.transposed(cells, self.reading.columns, self.source.error, notes)
+        lines = chunk.lines()
+
+        def verbatim() -> Any:
+            block = Block(b"".join(each.text for each in blocks), blocks[0].first_line)
+            found = block.verbatim(lines, [shapes[line][0] for line in lines])
+            return self._evened(found, [shapes[x][1] for x in lines]) if self.evens_rows else found
+
+        return replace(chunk, verbatim=verbatim)
+
+    def _evened(self, rows: Any, widths: Sequence[int]) -> Any:
+        assert self.reading.sample is not None
+        width, delimiter, even = self.reading.sample.width, self.dialect.delimiter, []
+        for row, own in zip(rows.to_pylist(), widths, strict=True):
+            cells = row.rstrip("\r\n")
+            kept = cells.rsplit(delimiter, max(own - width, 0))[0]  # further cells are empty
+            even.append(kept + delimiter * (width - max(own, 1)) + row[len(cells) :])
+        return Strings.of(even).to_arrow()
 
     def _by_python(self, plain: _Plain) -> Chunk:
-        block = plain.block._replace(text=plain.block.text[: plain.size])
+        block = plain.whole_rows
         found = delimited.rows(
             self.source, self.source.lines(block), block.first_line, self.dialect
         )
-        return self._chunk(found)
+        return self._chunk(found, [block])
+
+    def _verbatim(self, plain: _Plain, rows: int) -> Any:
+        """A line break ends a row if an even number of quotes is before it, unless one is stray."""
+        block, (delimiter, quote, _) = plain.whole_rows, self.dialect
+        text, edges = np.frombuffer(block.text, np.uint8), block.line_edges()
+        if len(edges) > rows + 1 and plain.has_quotes:
+            quotes = np.flatnonzero(text == ord(quote))
+            if np.isin(text[quotes[::2] - 1], list(f"\r\n{delimiter}{quote}".encode())).all():
+                edges = edges[np.searchsorted(quotes, edges) % 2 == 0]
+        if len(edges) == rows + 1:
+            return Strings(edges, text).to_arrow()
+        by_python = self._by_python(plain).verbatim
+        return by_python and by_python()
 
     def _parsed(self, plain: _Plain, width: int, columns: list[int]) -> dict[int, Any]:
         if not plain.has_quotes:
@@ -210,10 +252,9 @@ class _Parser:
         rows = chunks.count_rows(cells)
 
         def lines() -> Sequence[int]:
-            whole = plain.block._replace(text=plain.block.text[: plain.size])
-            return whole.lines_of(rows, lambda: self._by_python(plain).lines())
+            return plain.whole_rows.lines_of(rows, lambda: self._by_python(plain).lines())
 
-        return Chunk(cells, lines, self.source.error)
+        return Chunk(cells, lines, self.source.error, verbatim=lambda: self._verbatim(plain, rows))
 
     def irregular(self, block: Block, later: Iterator[Block]) -> tuple[Chunk, Block]:
         """The rows that start in `block`, and the rest of the `later` blocks that they reach."""
@@ -232,14 +273,15 @@ class _Parser:
                 if (stop := row.next_line) >= end:
                     return
 
-        chunk = self._chunk(rows())
+        chunk = self._chunk(rows(), taken)
         return chunk, Block(b"".join(each.from_line(stop).text for each in taken[1:]), stop)
 
 
 def _tasks(
-    source: Source, first_line: int, finds_rows: bool, reading: Reading, size: int
+    source: Source, first_line: int, request: Request, reading: Reading, size: int
 ) -> Iterator[ChunkTask]:
-    parser = _Parser(source, reading, Dialect.of(reading.layout))
+    parser = _Parser(source, reading, Dialect.of(reading.layout), request.added_column is not None)
+    finds_rows = request.finds_rows
     # Only the first piece is known to start with the first lines.
     if source.scatters and first_line > count_lines(source.opening(reading.layout)) + 2:
         source = replace(source, scatters=False)
@@ -263,6 +305,5 @@ def open_table(source: Source, layout: Layout, request: Request) -> TableReader:
     if (found := find_shape(source, layout, request)) is None:
         return lines.open_lines(source, layout, request)
     layout, (sample, first_line) = found
-    return TableReader(
-        layout, sample, functools.partial(_tasks, source, first_line, request.finds_rows)
-    )
+    tasks = functools.partial(_tasks, source, first_line, request)
+    return TableReader(layout, sample, tasks, first_line)

@@ -9,11 +9,12 @@ import codecs
 import functools
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastlr.parts.columns import Decimal, normal
+from fastlr.parts.columns import ABSENT, Decimal, Strings, nested_value, normal
 from fastlr.readers import chunks, scanning
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Notes, Request
@@ -27,7 +28,7 @@ Numbered = tuple[int, dict[str, Any]]  # an object, and the line that it starts 
 
 DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES, _FEW_ROWS = 1 << 20, 2
 _LATE_KEY = (
     "{{}} rows of {} have the key {!r:.60}, which its first rows lack and which is not used; "
     "to use it, give it to the first row, as null if need be"
@@ -43,7 +44,8 @@ def _is_a_whole_table(row: dict[str, Any]) -> bool:
 
 
 def sample_of(source: Source, objects: Sequence[Numbered], request: Request) -> Sample | None:
-    if request.labelled and len(objects) == 1 and _is_a_whole_table(objects[0][1]):
+    is_alone = request.labelled and len(objects) == 1 and not request.nested_names(())
+    if is_alone and _is_a_whole_table(objects[0][1]):
         raise source.error(
             objects[0][0],
             "the rows are inside an object; save an array of them, as jq .KEY does, "
@@ -56,6 +58,9 @@ def sample_of(source: Source, objects: Sequence[Numbered], request: Request) -> 
             if key not in columns and (first := spellings.setdefault(normal(key), key)) not in row:
                 key = first
             columns.setdefault(key, []).append(value)
+    for name in request.nested_names(columns):
+        if found := [x for _, row in objects if (x := nested_value(row, name)) is not ABSENT]:
+            columns[name] = found
     values = list(columns.values())
     sample = Sample(source.name, list(columns), len(values), values.__getitem__, source.partition)
     return sample if columns else None
@@ -72,6 +77,7 @@ def wanted_values(
     assert reading.sample is not None
     keys, known = wanted_keys(reading), set(reading.sample.titles)
     alike, are_wanted = set(map(normal, known)), reading.takes_new_columns
+    dotted = [(k, key) for k, key in enumerate(keys) if "." in key]
     for line, row in objects:
         values = list(map(row.get, keys))
         for key in row.keys() - known if are_wanted else ():
@@ -79,6 +85,9 @@ def wanted_values(
         if None in values and not row.keys() <= known:
             others = {normal(key): value for key, value in row.items() if key not in known}
             values = [row.get(key, others.get(normal(key))) for key in keys]
+        for k, key in dotted:
+            if key not in row and (found := nested_value(row, key)) is not ABSENT:
+                values[k] = found
         yield line, values
 
 
@@ -172,9 +181,26 @@ def _chunk(source: Source, reading: Reading, schema: Any, block: Block) -> Chunk
     is_worth_it = len(block.text) >= chunks.SMALL and block.text[:100].lstrip().startswith(b"{")
     cells = _by_arrow(block, reading, schema) if is_worth_it and schema else None
     if cells is None:
-        return by_python()
+        return by_python().within(block)
     rows = chunks.count_rows(cells)
-    return Chunk(cells, lambda: block.lines_of(rows, lambda: by_python().lines()), source.error)
+    chunk = Chunk(cells, lambda: block.lines_of(rows, lambda: by_python().lines()), source.error)
+    return chunk.within(block)
+
+
+def _first_objects(source: Source, layout: Layout, request: Request) -> list[Numbered]:
+    """A few are enough to score texts, if they have all that is wanted. A small shard would take
+    longer to sample than to score."""
+    source, given = replace(source, start=0), request.given
+    texts = given.text_columns or request.remembered.text_columns
+    if texts and not (request.labelled or request.remembered.columns or given.label_from_path):
+        lines = source.opening(layout).split(b"\n", _FEW_ROWS)[:-1]
+        block = Block(b"".join(line + b"\n" for line in lines), 1)
+        few = list(_objects(source, source.lines(block), 1))
+        wanted = list(map(str, (*texts, *request.passthrough)))
+        if few and all(nested_value(few[0][1], name) not in (None, ABSENT) for name in wanted):
+            return few
+    head = source.head(layout, lambda line: '"text"' in line and '"label"' in line).lines
+    return list(_objects(source, head, 1))
 
 
 def open_jsonl(source: Source, layout: Layout, request: Request) -> TableReader:
@@ -186,8 +212,7 @@ def open_jsonl(source: Source, layout: Layout, request: Request) -> TableReader:
             elif block.text.strip():
                 raise source.error(block.first_line, "the first rows have no keys to read")
 
-    head = source.head(layout, lambda line: '"text"' in line and '"label"' in line).lines
-    sample = sample_of(source, list(_objects(replace(source, start=0), head, 1)), request)
+    sample = sample_of(source, _first_objects(source, layout, request), request)
     return TableReader(replace(layout, format="jsonl"), sample, tasks)
 
 
@@ -207,8 +232,9 @@ def _check_size(source: Source, line: int, text: str, start: int, end: int) -> N
         raise source.error(line, f"this object is damaged, or past the limit of {most >> 20} MiB")
 
 
-def _streamed_objects(source: Source, layout: Layout) -> Iterator[Numbered]:
-    """Yield the objects one at a time, so that the array is never held whole."""
+def _streamed_objects(source: Source, layout: Layout, typed: deque[str]) -> Iterator[Numbered]:
+    """Yield the objects one at a time, so that the array is never held whole. The text of each is
+    added to `typed`."""
     texts, text, at, line, depth = _texts(source, layout), "", 0, 1, 0
     while True:
         gap = _BETWEEN_OBJECTS.match(text, at)
@@ -234,16 +260,20 @@ def _streamed_objects(source: Source, layout: Layout) -> Iterator[Numbered]:
             text, at = "".join(held), 0
         else:
             _check_size(source, line, text, at, end)
+            typed.append(text[at:end])
             yield line, row
             at, line = end, line + text.count("\n", at, end)
 
 
 def open_json(source: Source, layout: Layout, request: Request) -> TableReader:
-    head, rows = chunks.peek(_streamed_objects(source, layout), SAMPLED_ROWS)
+    typed = deque[str](maxlen=None if request.verbatim else 0)
+    head, rows = chunks.peek(_streamed_objects(source, layout, typed), SAMPLED_ROWS)
 
     def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
         if reading.sample is not None:
             for run in chunks.in_runs(wanted_values(rows, reading, request.notes), size):
-                yield chunks.done(chunks.transposed(run, reading.columns, source.error))
+                chunk = chunks.transposed(run, reading.columns, source.error)
+                own = Strings.of([typed.popleft() for _ in run if typed])
+                yield chunks.done(replace(chunk, verbatim=own.to_arrow))
 
     return TableReader(replace(layout, format="json"), sample_of(source, head, request), tasks)

@@ -96,9 +96,11 @@ def _lines_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
 def _by_blocks(
     source: Source, layout: Layout, parse: Callable[[Source, Reading, Block], Chunk]
 ) -> TableReader:
+    def chunk(reading: Reading, block: Block) -> Chunk:
+        return parse(source, reading, block).within(block)
+
     def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
-        for block in source.blocks(layout, size):
-            yield functools.partial(parse, source, reading, block)
+        return (functools.partial(chunk, reading, block) for block in source.blocks(layout, size))
 
     return TableReader(layout, None, tasks)
 

@@ -4,14 +4,14 @@ import contextlib
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.parts.columns import python_values
+from fastlr.parts.columns import normal, python_values
 from fastlr.readers import chunks
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Request
@@ -19,6 +19,8 @@ from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample, rows_to_look_at
 from fastlr.readers.source import SAMPLED_ROWS, Source, scattered
 from fastlr.spec.layout import Layout
+
+Path = tuple[str, ...]
 
 _BUFFER = _DICTIONARY_PAGE = 1 << 20
 _SAMPLED_AT_ONCE, _SAMPLED_BYTES = 100, 1 << 21
@@ -35,10 +37,35 @@ def _decoded(value: Any) -> Any:
     return value
 
 
+def _paths(fields: Any, above: Path = ()) -> Iterator[Path]:
+    """The paths of a schema's fields, and of those within its structs."""
+    import pyarrow as pa
+
+    for each in fields:
+        yield (path := (*above, each.name))
+        yield from _paths(each.type, path) if pa.types.is_struct(each.type) else ()
+
+
+def _is_under(leaf: Any, names: set[str]) -> bool:
+    return not names.isdisjoint(itertools.accumulate(leaf.path.split("."), "{}.{}".format))
+
+
 @dataclass(frozen=True)
 class _File:
     source: Source
     metadata: Any = None
+    nested: Mapping[str, Path] = field(default_factory=dict)  # by the dotted name that is used
+    whole_rows: bool = False  # every column is read, for `verbatim`
+
+    def _stored_as(self, name: str) -> str:
+        return ".".join(self.nested.get(name, [name]))
+
+    def _column(self, rows: Any, name: str) -> Any:
+        top, *below = self.nested.get(name, [name])
+        cells = chunks.whole(rows[top]) if hasattr(rows[top], "chunks") else rows[top]
+        for key in below:
+            cells = cells.flatten()[cells.type.get_field_index(key)]  # null where its struct is
+        return cells
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -57,7 +84,7 @@ class _File:
         with self._named_errors():
             return pq.ParquetFile(self.source.path, **settings)
 
-    def batches(self, names: list[str], rows: int, groups: Any) -> Iterator[Any]:
+    def batches(self, names: list[str] | None, rows: int, groups: Any) -> Iterator[Any]:
         with self._named_errors(), self.open() as file:
             yield from file.iter_batches(rows, groups, names, use_threads=False)
 
@@ -66,8 +93,10 @@ class _File:
         values: list[Any] = []
         size, most = 0, min(SAMPLED_ROWS, rows_to_look_at(self.metadata.num_columns))
         with self._named_errors():
-            for batch in file.iter_batches(_SAMPLED_AT_ONCE, None, [name], use_threads=False):
-                values, size = values + python_values(batch.column(0)), size + batch.nbytes
+            stored = [self._stored_as(name)]
+            for batch in file.iter_batches(_SAMPLED_AT_ONCE, None, stored, use_threads=False):
+                values += python_values(self._column(batch, name))
+                size += batch.nbytes
                 if len(values) >= most or size >= _SAMPLED_BYTES:
                     break
         return _decoded(values)
@@ -77,20 +106,22 @@ class _File:
             return InputError(f"{self.source.name}, row {row}: {problem}")
 
         assert reading.sample is not None
-        cells = {k: batch[reading.sample.titles[k]] for k in reading.columns}
+        cells = {k: self._column(batch, reading.sample.titles[k]) for k in reading.columns}
         rows = chunks.count_rows(cells)
-        return Chunk(cells, lambda: range(first + 1, first + 1 + rows), error)
+        lines = range(first + 1, first + 1 + rows)
+        return Chunk(cells, lambda: lines, error, verbatim=lambda: batch)
 
     def tasks(self, reading: Reading, size: int) -> Iterator[ChunkTask]:
         """A small row group is a task of its own; a large one is read here, a batch at a time."""
         if (sample := reading.sample) is None:
             return
         names = [sample.titles[k] for k in reading.columns]
-        times, wanted = Counter(sample.titles[: sample.width]), set(names)
+        times, wanted = Counter(sample.titles[: sample.width]), set(map(self._stored_as, names))
         if twice := [name for name in names if times[name] > 1]:
             raise InputError(f"{self.source.name}: two columns are called {twice[0]!r}; rename one")
         schema, bytes_a_row = self.metadata.schema, self.source.size / self.metadata.num_rows
-        leaves = [k for k in range(len(schema)) if schema.column(k).path.split(".")[0] in wanted]
+        leaves = [k for k in range(len(schema)) if self.whole_rows or _is_under(schema[k], wanted)]
+        read = None if self.whole_rows else list(dict.fromkeys(map(self._stored_as, names)))
 
         @functools.cache
         def sampled_bytes() -> int:
@@ -98,8 +129,8 @@ class _File:
 
         def whole(group: int, first: int) -> Chunk:
             with self._named_errors(), self.open() as file:
-                rows = file.read_row_group(group, names, use_threads=False)
-            return self._chunk({name: chunks.whole(rows[name]) for name in names}, first, reading)
+                rows = file.read_row_group(group, read, use_threads=False)
+            return self._chunk(rows, first, reading)
 
         def of_group(number: int) -> Iterator[ChunkTask]:
             group, first = self.metadata.row_group(number), firsts[number]
@@ -111,7 +142,7 @@ class _File:
                 self.source.advance(group.num_rows * bytes_a_row)
                 yield functools.partial(whole, number, first)
                 return
-            for batch in self.batches(names, at_once, [number]):
+            for batch in self.batches(read, at_once, [number]):
                 self.source.advance(batch.num_rows * bytes_a_row)
                 yield chunks.done(self._chunk(batch, first, reading))
                 first += batch.num_rows
@@ -131,7 +162,12 @@ class _File:
 
 def open_parquet(source: Source, layout: Layout, request: Request) -> TableReader:
     opened = _File(source).open()  # it is closed when the sample is let go
-    file, names = _File(source, opened.metadata), opened.schema_arrow.names
+    names, nested = opened.schema_arrow.names, {}
+    for name in request.nested_names(names):
+        found = [x for x in _paths(opened.schema_arrow) if normal(".".join(x)) == normal(name)]
+        if found:
+            nested[name] = min(found, key=lambda path: (".".join(path) != name, len(path)))
+    file, names = _File(source, opened.metadata, nested, request.verbatim), [*names, *nested]
 
     def column(k: int) -> list[Any]:
         return file.first_values(opened, names[k])

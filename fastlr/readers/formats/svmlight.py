@@ -13,6 +13,7 @@ from fastlr.kernels import svmlight_parser as parser
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
+from fastlr.parts.passthrough import VERBATIM
 from fastlr.readers.sniffing.detection import Counts, check_limits, counts_of
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.runtime.threads import in_threads
@@ -23,6 +24,7 @@ _FIELD = re.compile(rb"[^ \t\r\n#]*")
 _NUMBER = re.compile(rb"[-+.0-9eE]+")
 _LARGEST_VALUE = 1e150  # its square is finite
 
+BASE_IN_DOUBT = "took indices to start at {}; if not, use --index-base 0"
 WEIGHTED_LABELS = (
     "no row starts with a plain label. If the first pair is label:weight, which fastlr does not "
     "read, write the label alone"
@@ -90,7 +92,7 @@ class _Parser:
             raise self._error(out.starts[labels.rows[place]], problem)
         return replace(batch, n_features=end)
 
-    def batch(self, dtype: Any, traced: bool) -> Batch:
+    def batch(self, dtype: Any, traced: bool, verbatim: bool) -> Batch:
         text = np.frombuffer(self._block.text, np.uint8)
         # Upper bounds; the pages that stay untouched cost nothing.
         rows, pairs = len(text) // 2 + 1, np.count_nonzero(text == ord(":"))
@@ -125,9 +127,11 @@ class _Parser:
             raise self._refuse_entry(out, batch, large.argmax(), "a value is too large for float32")
         labelled = Labels.of_numbers(labels, out.label_counts[:rows])
         batch = replace(batch, values=batch.values.astype(dtype, copy=False), labels=labelled)
-        if traced:
-            places = self._source.places(self._block.lines_at(out.starts[:rows]))
-            batch = replace(batch, columns=Columns(places))
+        if traced or verbatim:
+            lines = self._block.lines_at(out.starts[:rows])
+            arrays = self._source.places(lines) if traced else {}
+            arrays |= {VERBATIM: self._block.verbatim(lines)} if verbatim else {}
+            batch = replace(batch, columns=Columns(arrays))
         return batch if self._counts is None else self._within(self._counts, out, batch)
 
 
@@ -154,13 +158,14 @@ def read(
     *,
     labelled: bool = True,
     traced: bool = False,
+    verbatim: bool = False,
 ) -> Iterator[Batch]:
     counts, rows, last = counts_of(source, layout), 0, Block(b"", 1)
 
     def parse(block: Block) -> tuple[Block, Batch]:
         try:
             parsing = _Parser(source, block, counts, layout.index_base or 0, labelled)
-            return block, parsing.batch(dtype, traced)
+            return block, parsing.batch(dtype, traced, verbatim)
         except InputError as error:
             if not labelled or _has_plain_labels(source, layout):
                 raise

@@ -39,11 +39,12 @@ def read(
         if not block.text.isascii():
             source.decoded(block)  # other bytes would hash to other features
         batch, words = vw_lines.rows_of(block.text, refusal, labelled=request.labelled)
-        if not (request.traced or request.passthrough):
+        if not (request.traced or request.passthrough or request.verbatim):
             return batch, words
         lines = enumerate(block.text.splitlines(), block.first_line)
         heads = {number: line.partition(b"|")[0] for number, line in lines if b"|" in line}
         arrays = source.places(list(heads)) if request.traced else {}
+        arrays |= {passthrough.VERBATIM: block.verbatim(list(heads))} if request.verbatim else {}
         for name in request.passthrough:
             tags = [passthrough.packed(_tag(head.decode())) for head in heads.values()]
             arrays[passthrough.key_of(name)] = Strings.of(tags).to_arrow()

@@ -17,7 +17,7 @@ from fastlr.readers.delimited import Dialect, Row
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing import roles
 from fastlr.readers.sniffing.sample import Sample, is_prose, repeats, rows_to_look_at
-from fastlr.readers.source import Block, Head, Source, count_lines
+from fastlr.readers.source import PARQUET, ZIP, Block, Head, Source, count_lines
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
 
@@ -26,7 +26,6 @@ _COUNTS = re.compile(
     rb"((?:\s|%b)*+)%b[ \t]++%b[ \t]++%b[ \t]*+%b?(?=[\r\n])" % (_COMMENT, *[_NUMBER] * 3, _COMMENT)
 )
 
-PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # their first bytes
 _SAVE_AGAIN = "which fastlr does not read; save its rows as Parquet or CSV"
 _OTHER_FORMATS = {
     rb"ARROW1\0|FEA1\0|\xff{4}": f"an Arrow or Feather file, {_SAVE_AGAIN}",
@@ -153,7 +152,10 @@ def is_data_file(source: Source, layout: Layout) -> bool:
     """Whether its content shows a data format. CSV cannot be told from a text in this way."""
     if source.magic.startswith(PARQUET):
         return True
-    head = _first_lines(source.opening(layout))
+    try:
+        head = _first_lines(source.opening(layout))
+    except InputError:  # the damage is named when its turn comes
+        return source.is_compressed
     return bool(head and _recognised(source, layout, head))
 
 
@@ -265,7 +267,7 @@ def _find_header(rows: list[list[str]], request: Request, *, surely_a_table: boo
             is_asked_for and len(names) == length == filled_fields(names)
         ):
             return place
-        below = rows[place + 1 :]
+        below = [row for row in rows[place + 1 :] if not (known and row == fields)]  # joined files
         table = [[row[k].strip() for row in below if k < len(row)] for k in range(len(names))]
         # A column called "married" may have that value too.
         recurring = sum(bool(x) and x in values for x, values in zip(names, table, strict=True))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fastlr.errors import InputError
+from fastlr.parts.columns import normal
 from fastlr.parts.labels import indicator_length, listed_labels
 from fastlr.parts.records import is_vector
 from fastlr.readers.request import Request
@@ -40,6 +41,12 @@ def first_kinds(sample: Sample, labels: Sequence[int], given: Layout) -> Kinds:
         )
     named = {kind for _, kind in given.columns or ()} - {IGNORE}
     rest = None if given.all_columns or not named else IGNORE
+    # An object would bring the field within it, which may be the label, a second time.
+    titles = [sample.titles[k] for k in (*labels, sample.weights, *kinds) if k is not None]
+    outer = {normal(title.partition(".")[0]) for title in titles if "." in title}
+    for k in sample.in_use:
+        if normal(sample.titles[k]) in outer and any(type(x) is dict for x in sample.values(k)):
+            kinds.setdefault(k, IGNORE)
     columns = sorted({*sample.in_use, *sample.folders, *kinds} - {*labels, sample.weights})
     return tuple((str(sample.reference(k)), kinds.get(k, rest)) for k in columns)
 
@@ -147,6 +154,9 @@ def _of_text(
     roles.doubt_texts(sample, texts, unused, request)
     layout = replace(layout, text_columns=tuple(map(sample.reference, texts.columns)))
     reading = Reading(layout, (), texts.columns, passthrough, sample=sample)
+    if request.given.label_from_path:
+        text = f"the text is {sample.listed(texts.columns)} ({texts.reason})"
+        return replace(reading, reasons=text)
     if not request.labelled:
         return reading
     reasons = [
@@ -171,7 +181,7 @@ def _of_table(sample: Sample, layout: Layout, labels: Role, request: Request) ->
         taken = sample.listed(labels.columns)
         request.notes.doubt(f"{sample.file}: took {taken} as the label; --label-column settles it")
     passthrough = [sample.require(column, "its name or number") for column in request.passthrough]
-    reasons = [f"{_label_words(sample, labels)} ({labels.reason})"]
+    reasons = [f"{_label_words(sample, labels)} ({labels.reason})"] * bool(labels.columns)
     reasons += ["no header"] * (sample.names is None)
     if not _wants_table(request):
         reasons.append("no column is a text, so all are taken, as by --all-columns")
@@ -204,7 +214,8 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
     )
     if sample.weights in (*labels.columns, *texts.columns):
         raise sample.refusal("the weight is also the label or the text", "--weight-column")
-    is_first = request.labelled and request.remembered.format is None
+    labels = Role() if given.label_from_path else labels
+    is_first = (request.labelled or given.label_from_path) and request.remembered.format is None
     has_others = len(sample.in_use) > len(labels.columns)
     lacks_text = has_others and not texts.columns and texts.reason != roles.SEVERAL
     if is_table or (is_first and lacks_text and given.all_columns is None):
