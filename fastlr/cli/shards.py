@@ -226,7 +226,8 @@ class _Task:
 
     def __call__(self, shard: Shard) -> Outcome:
         """What is wrong with one input ends only that shard."""
-        request, source = replace(self.request, notes=Notes()), replace(shard.source, meter=[0])
+        request, source = replace(self.request, notes=Notes()), shard.source
+        source.meter[0] = 0
 
         def stream() -> Stream:
             opened = Stream.of(self.model, source.held(), request, shard.threads)

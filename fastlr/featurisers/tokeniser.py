@@ -7,6 +7,7 @@ goes through `unicodedata`.
 
 import functools
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Callable
@@ -34,8 +35,7 @@ _UNSPACED = (
     (0x20000, 0x3FFFF),
 )
 _ZERO_WIDTH_JOINER = 0x200D
-_INVISIBLE = (0xAD, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2060, 0x206A), 0xFEFF)
-_REPLACED = {0x2019: "'", **dict.fromkeys(_INVISIBLE, "")}
+_INVISIBLE = re.compile("[\xad\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _LONG_RUN = 500
 _MANY_MARKS = re.compile(r"[^\w\s\x00-\xff]{32,}")
 
@@ -75,9 +75,11 @@ def _presorted(text: str) -> str:
     return _MANY_MARKS.sub(_in_canonical_order, decomposed)
 
 
-def fold(text: str) -> str:
-    text = text.translate(_REPLACED)
-    text = _presorted(text) if len(text) > _LONG_RUN and not text.isascii() else text
+def fold(text: str, longest_run: float = math.inf) -> str:
+    """`longest_run` is the most characters between two blanks, if that is known."""
+    text = _INVISIBLE.sub("", text.replace("\u2019", "'"))
+    is_long = min(len(text), longest_run) > _LONG_RUN
+    text = _presorted(text) if is_long and not text.isascii() else text
     # Turkish İ becomes a plain i only once composed, so that all its spellings fold alike.
     composed = unicodedata.normalize("NFKC", text).replace("\u0130", "i")
     return unicodedata.normalize("NFKC", composed.casefold())
@@ -135,7 +137,7 @@ def foldable(texts: Strings) -> Strings:
         return texts
     # Nothing composes across a blank, so all runs are folded at once. A NUL is a blank too.
     joined = spans.joined([Spans(texts.utf8, *runs.T), "\0"], len(runs))
-    folded = Strings.of([fold(joined.text.tobytes().decode())])
+    folded = Strings.of([fold(joined.text.tobytes().decode(), np.diff(runs).max())])
     _unstable_runs(folded)  # normalising may have brought in new pages
     edges = np.concatenate([[0], runs.ravel(), [len(texts.utf8)]])
     ends = np.flatnonzero(folded.utf8 == 0)

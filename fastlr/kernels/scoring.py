@@ -3,22 +3,26 @@
 Tables of weights are flat, row after row, with no padding. Probabilities are finite at any margin.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlr.kernels.csr import later_feature
 from fastlr.kernels.loss import exp, log, log_sigmoid, sigmoid
 from fastlr.kernels.rows import dot, row_ahead
 from fastlr.kernels.simd import (
     WIDTH,
+    aligned_zeros,
     bits_of,
     lane_max,
     lane_sum,
     like,
+    load_full,
     load_run,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     store_run,
     zeros,
 )
@@ -27,6 +31,11 @@ from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows, read_only
 
 _NOTHING = read_only(np.zeros(0, np.int32))
+_NO_ROOM = Rows(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0))
+
+_MOST_FULL = 1 << 22  # weights
+_LANES_A_WEIGHT, _FEWEST_FOR_FULL = 8, 4  # so many lanes are added in the time of one listed weight
+_SOON = np.uint64(16)
 
 SIGMOID, SOFTMAX, NORMALISED_SIGMOID = range(3)
 
@@ -34,16 +43,42 @@ _LEAST_PLAIN_SCORE = -30.0  # if a row's best score is above this, its sigmoids 
 
 
 class WeightTable(NamedTuple):
-    """A (features, classes) table: dense if `indptr` is empty, else CSR."""
+    """A (features, classes) table: dense if `indptr` is empty, else CSR.
+
+    In CSR, a feature with at least `many` weights has them in `full` too, as a dense row that
+    vectors add up. Its first entry in `classes` is then the place of that row.
+    """
 
     indptr: np.ndarray
     classes: np.ndarray
     values: np.ndarray
     intercept: np.ndarray  # float64
+    full: np.ndarray
+    many: int = 0
+    room: Rows = _NO_ROOM  # for an entry for each nonzero of the rows that are scored
 
     @staticmethod
     def dense(weights: np.ndarray, intercept: np.ndarray) -> "WeightTable":
-        return WeightTable(_NOTHING, _NOTHING, read_only(weights.reshape(-1)), intercept)
+        values = read_only(weights.reshape(-1))
+        return WeightTable(_NOTHING, _NOTHING, values, intercept, values)
+
+    @staticmethod
+    def sparse(table: Any, intercept: np.ndarray) -> "WeightTable":
+        counts, width = np.diff(table.indptr), -(-table.shape[1] // WIDTH) * WIDTH
+        with_as_many = np.bincount(counts, minlength=width + 2)[::-1].cumsum()[::-1]
+        fewest = int(np.argmax(with_as_many * width <= _MOST_FULL))
+        many = max(fewest, width // _LANES_A_WEIGHT, _FEWEST_FOR_FULL)
+        rows, classes = np.flatnonzero(counts >= many), table.indices.copy()
+        full = aligned_zeros((len(rows), width), table.dtype)
+        full[:, : table.shape[1]] = table[rows].toarray()
+        classes[table.indptr[rows]] = np.arange(len(rows)) * width
+        arrays = map(read_only, (table.indptr, classes, table.data, full.reshape(-1)))
+        indptr, classes, values, full = arrays
+        return WeightTable(indptr, classes, values, intercept, full, many)
+
+    def with_room(self, nonzeros: int) -> "WeightTable":
+        room = _NO_ROOM._replace(indices=np.empty(nonzeros, np.int32), values=np.empty(nonzeros))
+        return self._replace(room=room)
 
 
 @helper
@@ -60,12 +95,29 @@ def _dense_scores(rows: Rows, i: int, table: WeightTable, out: np.ndarray) -> No
 
 @helper
 def _sparse_scores(rows: Rows, i: int, table: WeightTable, out: np.ndarray) -> None:
+    """The features that have full rows are listed in the row's own part of the room."""
+    room = table.room
     for c in range(len(out)):
         out[c] = table.intercept[c]
-    for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-        j, x = np.int64(rows.indices[k]), np.float64(rows.values[k])
-        for at in range(np.uint64(table.indptr[j]), np.uint64(table.indptr[j + 1])):
-            out[table.classes[at]] += table.values[at] * x
+    start = listed = np.uint64(rows.indptr[i])
+    for k in range(start, np.uint64(rows.indptr[i + 1])):
+        prefetch(table.indptr, later_feature(rows, k))
+        soon = table.indptr[rows.indices[min(k + _SOON, np.uint64(len(rows.indices) - 1))]]
+        prefetch(table.classes, soon)
+        prefetch(table.values, soon)
+        j, x = np.uint64(rows.indices[k]), np.float64(rows.values[k])
+        first, stop = np.uint64(table.indptr[j]), np.uint64(table.indptr[j + np.uint64(1)])
+        if stop - first >= table.many:
+            room.indices[listed], room.values[listed] = table.classes[first], x
+            listed += np.uint64(1)
+        else:
+            for at in range(first, stop):
+                out[np.uint64(table.classes[at])] += table.values[at] * x
+    for block in range(0, len(out) * (listed > start), WIDTH):
+        total = load_run(out, block, len(out), 0.0)
+        for k in range(start, listed):
+            total += like(total, load_full(table.full, room.indices[k] + block)) * room.values[k]
+        store_run(out, block, len(out), total)
 
 
 @Tasks

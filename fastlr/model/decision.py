@@ -29,7 +29,10 @@ class PiecewiseLinear(NamedTuple):
 
     def of(self, z: np.ndarray) -> np.ndarray:
         low, middle, high = self.pieces(z)
-        return self.low * low + self.middle * middle + self.high * high + self.level
+        low *= self.low  # in place, since fresh arrays would take most of the time
+        low += np.multiply(middle, self.middle, out=middle)
+        low += np.multiply(high, self.high, out=high)
+        return np.add(low, self.level, out=low)
 
     def undone(self, value: float) -> float:
         above, knee = value - self.level, self.middle * KNEE

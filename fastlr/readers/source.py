@@ -219,7 +219,7 @@ class Source:
     row_starts: Sequence[int] | None = None  # where it may then be cut; None is at any line
     meter: list[float] = field(default_factory=lambda: [0], compare=False)  # bytes read so far
 
-    @property
+    @cached_property
     def magic(self) -> bytes:
         if self.pipe is not None:
             return self.pipe.start[:8]
@@ -266,13 +266,13 @@ class Source:
     def held(self) -> "Source":
         """A small file of text with its content, which is then decompressed only once, however
         often its start is looked at."""
-        if self.members or (size := self.size) > _SMALL_FILE:
+        if self.members or self.size > _SMALL_FILE:
             return self
-        pieces = list(itertools.islice(self.from_the_top._bytes(_SMALL_FILE), _MOST_HELD + 1))
+        pieces = list(itertools.islice(self._bytes(_SMALL_FILE), _MOST_HELD + 1))
         content = b"".join(pieces)
         if len(pieces) > _MOST_HELD or content.startswith((PARQUET, ZIP)):
+            self.advance(-self.meter[0])
             return self
-        self.advance(size)
         return replace(self, content=content)
 
     @property
@@ -442,7 +442,7 @@ class Source:
         """The block's lines, each with its line break."""
         return io.StringIO(self.decoded(block), newline="").readlines()
 
-    @property
+    @cached_property
     def from_the_top(self) -> "Source":
         return replace(self, start=0, stop=None, peeks=True, scatters=False)
 

@@ -8,7 +8,7 @@ far they are rounded, and C. The file's real size decides how many features that
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ from fastlr.training.splits import Fold
 
 _FOR_NAMES, _BYTES_A_NAME = 0.02, 7  # the first is a share of the size
 _SLACK = 100  # bytes, for what a caller adds to the report
-_CLOSE, _MOST_GUESSES = 0.99, 6  # of the size
+_CLOSE, _CLOSE_FOR_A_TRIAL, _MOST_GUESSES = 0.99, 0.03, 6  # shares of the size
 _FIRST_BYTES_A_WEIGHT = 3
 _ROUGH_TOL = 1e-2
 _LEAST_GAIN = 0.001  # of the loss
@@ -160,6 +160,7 @@ def _accuracy(model: Model, held_out: HeldOut | None) -> float | None:
 class _Search:
     plan: Plan
     room: Room
+    counts: dict[tuple[float, int], int] = field(default_factory=dict)  # of weights that fitted
 
     @property
     def _most(self) -> int:
@@ -193,12 +194,16 @@ class _Search:
             )
         room = max(self._most * (1 - _FOR_NAMES * self.plan.text_defaults) - least, 0)
         every = int(len(fitted.saliency) * setting.weights_a_feature)
-        weights = int(np.clip(room / _FIRST_BYTES_A_WEIGHT, 1, every))
-        for _ in range(_MOST_GUESSES):
+        key, last = setting[:2], [room / _FIRST_BYTES_A_WEIGHT, *self.counts.values()][-1]
+        weights = int(np.clip(self.counts.get(key, last), 1, every))
+        for _ in range(_MOST_GUESSES * (surely or key not in self.counts)):
             fill = max(measured(weights)[0] - least, 1) / max(room, 1)
             if _CLOSE <= fill <= 1 or (fill < 1 and weights == every):
                 break
             weights = int(np.clip(weights / fill * (1 + _CLOSE) / 2, 1, every))
+            if abs(fill - 1) < _CLOSE_FOR_A_TRIAL and not surely:
+                break
+        self.counts[key] = weights
         if not surely:
             return fitted.shrunk(setting, weights, refits=True)
         while (found := measured(weights, refits=weights > 1))[0] > self._most:

@@ -79,7 +79,7 @@ def test_rows_that_nearly_all_show_another_spelling_are_read_so(case):
 
 
 def test_the_first_rows_of_each_file_settle_all_of_it(case, command, monkeypatch):
-    monkeypatch.setattr("fastlr.loading._STREAMED_PART_BYTES", 2000)
+    monkeypatch.setattr("fastlr.inference.PART_BYTES", 2000)
     (model, _), cell, plain, strays, turned = case
     model.save("m")
     for name, cells in (

@@ -13,7 +13,7 @@ from fastlr.parts.batch import Batch, DenseRows, check_row
 from fastlr.runtime import archive
 from fastlr.runtime import sparse as sp
 from fastlr.runtime.threads import blas_product
-from fastlr.spec.arrays import offsets, read_only
+from fastlr.spec.arrays import offsets
 
 _FULL = 0.9
 _WORTH_A_SUBSET, _WORTH_A_TABLE = 0.25, 0.5  # shares of the rows, and of the weights, that are used
@@ -64,9 +64,10 @@ class Flat(Scorer):
         return ("weights",) * is_full
 
     @cached_property
-    def _sparse_arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        table = self.table
-        return read_only(table.indptr), read_only(table.indices), read_only(table.data)
+    def _sparse_table(self) -> Any:
+        from fastlr.kernels.scoring import WeightTable
+
+        return WeightTable.sparse(self.table, self.intercept.astype(np.float64))
 
     def _selected(self, batch: Batch) -> Batch:
         assert batch.n_features <= self.n_features
@@ -101,7 +102,9 @@ class Flat(Scorer):
         batch = self._selected(batch)
         intercept = self.intercept.astype(np.float64)
         if sp.issparse(self.table):
-            table = scoring.WeightTable(*self._sparse_arrays, intercept)
+            table = self._sparse_table.with_room(int(batch.indptr[-1]))._replace(
+                intercept=intercept
+            )
         else:
             table = scoring.WeightTable.dense(self.table, intercept)
         out = np.empty((len(batch), self.outputs))

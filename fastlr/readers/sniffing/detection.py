@@ -57,7 +57,7 @@ _VOWPAL_WABBIT = re.compile(
     rf"|(?:{_BEFORE_A_BAR}|[ \t]*+\|).*?\s[^\s\d:|][^\s:|]*+:{_DECIMAL}(?![^\s|])"
 )
 _MAYBE_VOWPAL_WABBIT = re.compile(_BEFORE_A_BAR)
-_MOST_COMMENTS, _LINES_LOOKED_AT = 5, 50
+_MOST_COMMENTS, _LINES_LOOKED_AT, _ENOUGH_JSON = 5, 50, 4000
 
 DELIMITERS = "\t;|,"  # on a tie the first wins, being the rarer inside a text
 _MOST_TITLE_ROWS, _LONGEST_LOOK = 30, 1 << 16
@@ -115,6 +115,8 @@ def check_limits(source: Source, counts: Counts) -> None:
 
 def _first_lines(opening: bytes) -> list[str]:
     """The first filled lines. A long comment above them is cut short."""
+    if opening.startswith(b'{"'):  # which saves a small shard of JSON a twentieth of its time
+        opening = opening[:_ENOUGH_JSON]
     lines = [line[:2000] for line in opening.decode(errors="replace").splitlines() if line.strip()]
     comments = len(list(itertools.takewhile(lambda x: x.lstrip().startswith(("%", "#")), lines)))
     return (lines[: min(comments, _MOST_COMMENTS)] + lines[comments:])[:_LINES_LOOKED_AT]
