@@ -25,6 +25,11 @@ Result = TypeVar("Result")
 Features = Callable[[], tuple[Batch, Notes]]  # any thread may run it
 
 PART_BYTES, _AHEAD = 1 << 20, 128 << 20
+_ENCODED_BYTES = 128 << 10  # a second or two of work, so that the progress bar tells the truth
+
+
+def part_bytes(model: Model) -> int:
+    return _ENCODED_BYTES if model.featuriser.encoder else PART_BYTES
 
 
 def remembered_layout(model: Model, given: Layout) -> Layout:
@@ -63,7 +68,7 @@ class Stream:
 
     @staticmethod
     def of(model: Model, source: Source, request: Request, threads: int) -> "Stream":
-        file = open_file(source, request, PART_BYTES, threads)
+        file = open_file(source, request, part_bytes(model), threads)
         return Stream(model, request, threads, source, file.description, [file.parts])
 
     def each(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
@@ -85,10 +90,11 @@ class Stream:
             yield from results
 
     def _featurised(self) -> Iterator[Features]:
+        featuriser = self.model.featuriser.with_encoder(threads=self.threads)
         for parts in self.files:
             own = None
             for part in parts:
-                own = own or self.model.featuriser.adapted(part, self.request.notes)
+                own = own or featuriser.adapted(part, self.request.notes)
                 yield functools.partial(own.transform_noting, part)
 
     def _known_features(self) -> Iterator[Features]:
@@ -114,7 +120,7 @@ def streaming(
     with opened(patterns, request, streams=not request.labelled) as sources:
         if any(source.pipe for source in sources):
             threads = 1  # more would read ahead, and hold an answer back until more lines come
-        files = Files(sources, request, PART_BYTES, threads, _AHEAD)
+        files = Files(sources, request, part_bytes(model), threads, _AHEAD)
         stream = Stream(model, request, threads, files.first_source, files.first, files.by_file())
         request.notes.warn()
         yield stream

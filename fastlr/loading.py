@@ -180,6 +180,7 @@ def load_files(
         raise InputError(
             "solver 'online' runs on one machine; 'auto', 'newton' and 'gd' run on a cluster"
         )
+    encoder_of(plan)  # so that what is wrong with it is known before the rows are read
     with contextlib.ExitStack() as stack:
         if client is not None:
             from fastlr.data.cluster import connected
@@ -222,12 +223,24 @@ def _from_svmlight(data: Dataset[Batch], given: int | None) -> tuple[Dataset[Bat
 
 def _featuriser_of(loaded: Loaded) -> Featuriser:
     if loaded.layout.columns:
-        from fastlr.featurisers.union import Union  # other inputs start sooner
+        from fastlr.featurisers.table import TableUnion  # other inputs start sooner
 
-        return Union(loaded.layout.columns)
+        return TableUnion(loaded.layout.columns)
     if loaded.layout.is_text:
         return Ngrams()
     return Namespaces(first_lines=loaded.description.first_lines, census=loaded.census)
+
+
+def encoder_of(plan: Plan) -> Callable[[Featuriser], Featuriser]:
+    """Open the plan's encoder, if it has one. The result adds it to a featuriser."""
+    if plan.encoder is None:
+        return lambda featuriser: featuriser
+    from fastlr.featurisers.encoded import Encoded
+    from fastlr.featurisers.encoder import Cache, SentenceEncoder
+
+    threads = thread_count(plan.options.n_jobs)
+    encoder = replace(SentenceEncoder.named(plan.encoder), threads=threads)
+    return lambda featuriser: Encoded(featuriser, replace(encoder, cache=Cache()))
 
 
 class TrainingSet(NamedTuple):
@@ -258,8 +271,10 @@ def training_set(loaded: Loaded, plan: Plan) -> TrainingSet:
     layout, description = loaded.layout, loaded.description
     corpus = _corpus(loaded, lists=description.lists, is_all=loaded.scale == 1)
     plan = replace(plan, is_from_files=True, layout=layout)
+    if plan.encoder and not layout.is_text:
+        raise InputError(f"an encoder needs texts, and these rows are {layout.content}")
     if layout.format != "svmlight":
-        return TrainingSet(corpus, _featuriser_of(loaded), plan, layout)
+        return TrainingSet(corpus, encoder_of(plan)(_featuriser_of(loaded)), plan, layout)
     data, n_features, base = _from_svmlight(corpus.data, layout.index_base)
     corpus = replace(
         corpus,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.cli.console import printable, strict, table
+from fastlr.cli.options import Flags
 from fastlr.errors import DataWarning, InputError
 from fastlr.model import storage
 from fastlr.model.explain import Explanation, explain, top_features
@@ -23,6 +24,15 @@ from fastlr.spec.report import Coverage
 _MOST_CLASSES_SHOWN = 100
 
 _MOST_CLASSES_NAMED = 12
+
+
+def opened_model(flags: Flags, *, encodes: bool = True) -> Model:
+    """The command's MODEL. What is wrong with its encoder is said before any row is read."""
+    model = storage.load(flags["model"]).with_encoder_in(flags["encoder"])
+    is_needed = (encodes or flags["encoder"]) and not flags.get("scheduler")
+    if is_needed and model.featuriser.encoder:
+        model.featuriser.encoder.open()
+    return model
 
 
 def _range(ends: list[float]) -> str:
@@ -166,7 +176,7 @@ def _facts(model: Model) -> dict[str, Any]:
 
 def _in_words(value: Any) -> str:
     if isinstance(value, dict):
-        shown = {key: item for key, item in value.items() if item not in (None, [])}
+        shown = {key: item for key, item in value.items() if item not in (None, [], "")}
         return ", ".join(
             f"{key}={_in_words(item) if isinstance(item, float) else repr(item)}"
             for key, item in shown.items()
@@ -179,8 +189,8 @@ def _in_words(value: Any) -> str:
     return format(value, {int: ",", float: ".4g"}.get(type(value), ""))
 
 
-def run_info(path: str, *, as_json: bool) -> None:
-    facts = strict(_facts(model := storage.load(path)))
+def run_info(model: Model, *, as_json: bool) -> None:
+    facts = strict(_facts(model))
     if as_json:
         print(json.dumps(facts, default=str))
     else:
@@ -242,8 +252,9 @@ def _explain_row(model: Model, text: str, top: int, number: int | None, as_json:
     print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top))
 
 
-def run_explain(path: str, text: str | None, top: int, label: str | None, *, as_json: bool) -> None:
-    model = storage.load(path)
+def run_explain(
+    model: Model, text: str | None, top: int, label: str | None, *, as_json: bool
+) -> None:
     number = None if label is None else class_number(model, label, "--class")
     if text is not None:
         _explain_row(model, text, top, number, as_json)

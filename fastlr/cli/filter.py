@@ -86,6 +86,10 @@ def _job(flags: Flags) -> _Filter:
     require(column is None or bool(column.strip()), "--score-column", column, "a name")
     model = load_model(flags | {"min_probability": None})
     model.decision.require_probabilities()
+    if share and model.featuriser.encoder:  # the rows are scored twice
+        from fastlr.featurisers.encoder import Cache
+
+        model = model.with_encoder(cache=Cache())
     if not flags["classes"]:
         raise InputError(f"name the class to keep with --class: {classes_in_words(model)}")
     classes = sorted({class_number(model, name, "--class") for name in flags["classes"]})

@@ -57,6 +57,7 @@ def train(**flags: Any) -> None:
 @options.label_from_path
 @options.weight_column
 @options.memory
+@options.encoder_folder
 def update(**flags: Any) -> None:
     """Learn more rows into a model from `train --solver online`. They may bring new classes."""
     from fastlr.cli.train import run_update
@@ -74,6 +75,7 @@ def update(**flags: Any) -> None:
 @option("--scores", is_flag=True, help="Add the raw score of each label.")
 @options.min_probability
 @options.beam
+@options.encoder_folder
 @options.spread
 @options.reading
 def predict(**flags: Any) -> None:
@@ -106,6 +108,7 @@ def predict(**flags: Any) -> None:
 @option("--score-column", metavar="NAME", help="Add the score to each row.")
 @options.as_json
 @options.beam
+@options.encoder_folder
 @options.spread
 @options.reading
 def filter_rows(**flags: Any) -> None:
@@ -122,6 +125,7 @@ def filter_rows(**flags: Any) -> None:
 @option("--plot", metavar="FILE", help="Draw confusions, reliability and the curves.")
 @options.min_probability
 @options.beam
+@options.encoder_folder
 @options.reading
 @options.label_from_path
 def evaluate(**flags: Any) -> None:
@@ -171,24 +175,26 @@ def audit(**flags: Any) -> None:
 )
 @option("--class", "label", metavar="NAME", help="Explain this class alone.")
 @options.as_json
-def explain(model: str, text: str | None, top: int, label: str | None, as_json: bool) -> None:
+@options.encoder_folder
+def explain(text: str | None, top: int, label: str | None, as_json: bool, **flags: Any) -> None:
     """Show each class's strongest features, or why TEXT gets its label.
 
     For a model of a table, TEXT is a JSON object of the columns.
     """
-    from fastlr.cli.describe import run_explain
+    from fastlr.cli.describe import opened_model, run_explain
 
-    run_explain(model, text, top, label, as_json=as_json)
+    run_explain(opened_model(flags, encodes=text is not None), text, top, label, as_json=as_json)
 
 
 @cli.command()
 @options.model
 @options.as_json
-def info(model: str, as_json: bool) -> None:
+@options.encoder_folder
+def info(as_json: bool, **flags: Any) -> None:
     """Say what the model is and how it was trained."""
-    from fastlr.cli.describe import run_info
+    from fastlr.cli.describe import opened_model, run_info
 
-    run_info(model, as_json=as_json)
+    run_info(opened_model(flags, encodes=False), as_json=as_json)
 
 
 @cli.command()

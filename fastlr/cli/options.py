@@ -25,6 +25,7 @@ min_probability = option(
     type=float,
     help="Give no label that is less likely. [default: the model's threshold, if it has one]",
 )
+encoder_folder = option("--encoder", metavar="FOLDER", help="Where the model's encoder now lies.")
 keep = option(
     "--keep", metavar="COLUMN", multiple=True, help="Copy it into the output. May repeat."
 )
@@ -203,6 +204,11 @@ training = _together(
         help="Abstain where needed for answers to be right this often, with 95% confidence.",
     ),
     option("--max-size", metavar="SIZE", help="Save the best model that fits it, such as 2M."),
+    option(
+        "--encoder",
+        metavar="NAME",
+        help="Learn from a sentence encoder too: its Hugging Face name or its folder. Far slower.",
+    ),
     _training_options,
     _text_options,
     memory,

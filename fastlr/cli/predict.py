@@ -14,7 +14,7 @@ import numpy as np
 
 from fastlr.cli import cells, shards
 from fastlr.cli.console import announce_compilation, progress_bar, say
-from fastlr.cli.describe import class_number, show
+from fastlr.cli.describe import class_number, opened_model, show
 from fastlr.cli.options import Flags, given
 from fastlr.cli.output import (
     Output,
@@ -27,7 +27,6 @@ from fastlr.cli.output import (
 )
 from fastlr.errors import DataWarning, InputError
 from fastlr.inference import Stream, request_for, streaming
-from fastlr.model import storage
 from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
@@ -45,7 +44,7 @@ _NOUNS = ("label", "labels"), ("probability", "probabilities"), ("score", "score
 
 
 def load_model(flags: Flags) -> Model:
-    model = storage.load(flags["model"])
+    model = opened_model(flags)
     if flags["beam"] and model.scorer.with_beam(flags["beam"]) is None:
         raise InputError(f"{flags['model']} is no label tree, so --beam does not apply")
     return model.with_beam(flags["beam"]).with_min_probability(flags["min_probability"])

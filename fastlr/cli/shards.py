@@ -24,7 +24,7 @@ from fastlr.cli.console import say
 from fastlr.cli.options import Flags
 from fastlr.cli.output import compressed, compression_suffix, input_folder_around
 from fastlr.errors import InputError
-from fastlr.inference import PART_BYTES, Stream
+from fastlr.inference import Stream, part_bytes
 from fastlr.model.trained import Model
 from fastlr.readers.paths import expanded, sources_of
 from fastlr.readers.request import Notes, Request
@@ -36,7 +36,8 @@ from fastlr.runtime.threads import as_they_end
 
 JOURNAL = ".fastlr-journal"
 
-_NOT_SETTINGS = {"model", "data", "output", "rejected", "n_jobs", "quiet", "as_json", "scheduler"}
+_PLACES = {"model", "data", "output", "rejected", "encoder", "scheduler"}
+_NOT_SETTINGS = {*_PLACES, "n_jobs", "quiet", "as_json"}
 
 Record = dict[str, Any]
 
@@ -275,7 +276,7 @@ class Runner:
         task, left = replace(task, is_over=(over := threading.Event()).is_set), 0
         for k, shard in reversed(list(enumerate(shards))):  # the last ones share the idle threads
             left += shard.size
-            if shard.size > PART_BYTES:
+            if shard.size > part_bytes(task.model):
                 shards[k] = shard._replace(threads=math.ceil(self.threads * shard.size / left))
         calls = (functools.partial(task, shard) for shard in shards)
         yield from as_they_end(calls, min(self.threads, len(shards)) or 1, over.set)

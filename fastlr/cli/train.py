@@ -12,7 +12,7 @@ from fastlr import loading
 from fastlr.cli import output
 from fastlr.cli.cells import Kept, kept_column
 from fastlr.cli.console import announce_compilation, progress_bar, say
-from fastlr.cli.describe import budget_cost, estimate, show
+from fastlr.cli.describe import budget_cost, estimate, opened_model, show
 from fastlr.cli.options import Flags, given
 from fastlr.cli.output import check_output
 from fastlr.errors import InputError
@@ -108,11 +108,11 @@ def run_train(flags: Flags) -> None:
 
 
 def run_update(flags: Flags) -> None:
-    started, earlier = time.perf_counter(), storage.load(flags["model"])
+    started, earlier = time.perf_counter(), opened_model(flags)
     check_goes_on(earlier)
     options, promise = earlier.report.options or Options(), earlier.report.promise
     settings = given(flags) | options.settings() | {"n_jobs": flags["n_jobs"], "solver": "online"}
-    plan = make_plan(settings | {"target_precision": promise and promise.target})
+    plan = make_plan(settings | {"target_precision": promise and promise.target, "encoder": None})
     with training(flags, plan, earlier=earlier) as (loaded, _, callbacks):
         model = loading.update(earlier, loaded, plan, callbacks)
     known = set(map(label_text, earlier.labels))

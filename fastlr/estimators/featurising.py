@@ -15,6 +15,7 @@ from fastlr.estimators.label_lists import LabelLists
 from fastlr.estimators.linear import Linear, LogisticRegression
 from fastlr.estimators.vectorizer import featurise
 from fastlr.featurisers.featuriser import Featuriser
+from fastlr.loading import encoder_of
 from fastlr.model import explain
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -32,6 +33,7 @@ class Featurising(Probabilistic):
     classifier: Linear | None
     target_precision: float | None = None  # for pickles of the first release
     max_size: int | str | None = None
+    encoder: Any = None
 
     def _records(self, X: Any) -> Records:
         raise NotImplementedError
@@ -43,7 +45,7 @@ class Featurising(Probabilistic):
     def _given(self) -> dict[str, Any]:
         classifier = self.classifier
         require(isinstance(classifier, Linear | None), "classifier", classifier, "one of fastlr's")
-        own = {"target_precision": self.target_precision, "max_size": self.max_size}
+        own = {name: getattr(self, name) for name in ("target_precision", "max_size", "encoder")}
         return own if classifier is None else classifier._given() | own
 
     def set_params(self, **params: Any) -> Self:
@@ -80,6 +82,7 @@ class Featurising(Probabilistic):
         self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False, is_batch: bool = False
     ) -> tuple[Corpus, Featuriser, bool]:
         """As `_corpus`, and whether y is a 0/1 matrix."""
+        encoded = encoder_of(self._plan())
         records, featuriser = self._batch_rows(X) if is_batch else self._training_rows(X)
         if not len(records):
             raise InputError("there are no rows to train on")
@@ -90,7 +93,7 @@ class Featurising(Probabilistic):
         if weights is not None and weights.any() and not weights.all():
             records = records.take(weights > 0)  # or their words would enter the vocabulary
         data = in_memory(records.runs(), self._threads())
-        return Corpus(data, classes, multilabel), featuriser, is_matrix
+        return Corpus(data, classes, multilabel), encoded(featuriser), is_matrix
 
     def _corpus(
         self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False

@@ -40,9 +40,14 @@ def _linear(report: TrainingReport) -> Linear:
     return kind(**{name: value for name, value in settings.items() if name in parameters})
 
 
-def load(path: Path) -> Any:
-    """The estimator that `save` or `fastlr train` wrote to `path`."""
-    model = storage.load(path)
+def load(path: Path, encoder: Path | None = None) -> Any:
+    """The estimator that `save` or `fastlr train` wrote to `path`. `encoder` is the folder where
+    its sentence encoder now lies."""
+    model = storage.load(path).with_encoder_in(encoder)
+    if own := model.featuriser.encoder:
+        if encoder is not None:
+            own.open()
+        encoder = own.folder or own.description.name
     report, linear = model.report, _linear(model.report)
     if not model.featuriser.makes_features:
         return linear._adopt(model)
@@ -50,9 +55,10 @@ def load(path: Path) -> Any:
     target = report.promise.target if report.promise else None
     size = report.budget.max_size if report.budget else None
     if kinds := model.featuriser.kinds:
-        return TableClassifier(kinds, classifier, target, size)._adopt(model)
-    vectorizer = TextVectorizer(**model.featuriser.settings()) if report.given_recipe else None
-    return TextClassifier(vectorizer, classifier, target, size)._adopt(model)
+        return TableClassifier(kinds, classifier, target, size, encoder)._adopt(model)
+    recipe = model.featuriser.without_encoder.settings()
+    vectorizer = TextVectorizer(**recipe) if report.given_recipe else None
+    return TextClassifier(vectorizer, classifier, target, size, encoder)._adopt(model)
 
 
 def fit_files(

@@ -75,6 +75,8 @@ def _pack_model(model: Model) -> dict[str, Any]:
         packed["classes"], model = classes, replace(model, classes=np.arange(len(classes)))
     if options is not None and not is_plain(settings := options.to_json()):
         packed["options"], model = settings, model.with_report(options=None)
+    if encoder := model.featuriser.encoder:
+        packed["encoder"] = encoder.folder
     storage.write(model, file := io.BytesIO(), compress=False)
     return {**packed, "file": file.getvalue()}
 
@@ -86,6 +88,7 @@ def _unpack_model(packed: Any) -> Model:
     model = storage.read(io.BytesIO(packed["file"]), "the pickle", finite=False)
     timed = zip(model.report.history, packed["seconds"], strict=True)
     history: list[EpochRecord] = [{**epoch, "seconds": seconds} for epoch, seconds in timed]
+    model = model.with_encoder_in(packed.get("encoder"))
     if "options" in packed:
         model = model.with_report(options=Options.from_json(packed["options"], "options"))
     return replace(model, classes=packed.get("classes", model.classes)).with_report(history=history)

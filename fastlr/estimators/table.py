@@ -1,5 +1,6 @@
 """`TableClassifier`: from the columns of a table to a model that explains itself."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from fastlr.errors import InputError
 from fastlr.estimators.featurising import Featurising
 from fastlr.estimators.linear import Linear
 from fastlr.featurisers.featuriser import Featuriser
-from fastlr.featurisers.union import Union
+from fastlr.featurisers.table import TableUnion
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
 from fastlr.parts.columns import are_vectors
@@ -36,6 +37,8 @@ class TableClassifier(Featurising):
     With `target_precision`, `predict` gives None below a probability that is chosen on held-out
     rows so that, with 95% confidence, the other answers are right at least that often.
     With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
+    With `encoder`, the Hugging Face name or the folder of a sentence encoder with ONNX weights, it
+    learns from each text's vector too. That needs fewer labels, and is hundreds of times slower.
     """
 
     def __init__(
@@ -44,11 +47,13 @@ class TableClassifier(Featurising):
         classifier: Linear | None = None,
         target_precision: float | None = None,
         max_size: int | str | None = None,
+        encoder: str | os.PathLike[str] | None = None,
     ) -> None:
         self.columns = columns
         self.classifier = classifier
         self.target_precision = target_precision
         self.max_size = max_size
+        self.encoder = encoder
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -71,9 +76,9 @@ class TableClassifier(Featurising):
             kinds[names[place]] = kind
         return kinds
 
-    def _training_rows(self, X: Any) -> tuple[Records, Union]:
+    def _training_rows(self, X: Any) -> tuple[Records, TableUnion]:
         kinds = self._kinds(column_names(X := as_table(X)))
-        return table_records(X, kinds), Union(tuple(kinds.items()))
+        return table_records(X, kinds), TableUnion(tuple(kinds.items()))
 
     def _batch_rows(self, X: Any) -> tuple[Records, Featuriser]:
         """While kinds are still being chosen, a batch has all columns that the first had."""
@@ -81,10 +86,10 @@ class TableClassifier(Featurising):
             return self._training_rows(X)
         early = self._online.early if self._online else vars(self).get("_early")
         if early is None:
-            return self._records(X), self._model.featuriser
+            return self._records(X), self._model.featuriser.without_encoder
         first = early.parts[0].columns.arrays
         forms = {name: VECTOR if are_vectors(array) else TEXT for name, array in first.items()}
-        return table_records(X, forms), Union(tuple(self._kinds(list(self.columns_)).items()))
+        return table_records(X, forms), TableUnion(tuple(self._kinds(list(self.columns_)).items()))
 
     def _records(self, X: Any) -> Records:
         return table_records(X, self.columns_)

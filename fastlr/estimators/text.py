@@ -1,5 +1,6 @@
 """`TextClassifier`: from labelled strings to a model that explains itself."""
 
+import os
 from typing import Any
 
 from fastlr.estimators.featurising import Featurising
@@ -23,6 +24,8 @@ class TextClassifier(Featurising, TakesTexts):
     With `target_precision`, `predict` gives None below a probability that is chosen on held-out
     rows so that, with 95% confidence, the other answers are right at least that often.
     With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
+    With `encoder`, the Hugging Face name or the folder of a sentence encoder with ONNX weights, it
+    learns from each text's vector too. That needs fewer labels, and is hundreds of times slower.
     """
 
     def __init__(
@@ -31,11 +34,13 @@ class TextClassifier(Featurising, TakesTexts):
         classifier: Linear | None = None,
         target_precision: float | None = None,
         max_size: int | str | None = None,
+        encoder: str | os.PathLike[str] | None = None,
     ) -> None:
         self.vectorizer = vectorizer
         self.classifier = classifier
         self.target_precision = target_precision
         self.max_size = max_size
+        self.encoder = encoder
 
     def _stand_ins(self) -> dict[str, Any]:
         return {**super()._stand_ins(), "vectorizer": TextVectorizer()}
@@ -54,7 +59,7 @@ class TextClassifier(Featurising, TakesTexts):
     @property
     def vectorizer_(self) -> TextVectorizer:
         """The fitted vectoriser, whose parameters show what was chosen."""
-        learnt = self._whole.featuriser
+        learnt = self._whole.featuriser.without_encoder
         if not (recipe := learnt.facts()["vectorizer"]):
             raise AttributeError(
                 "this model takes its features as they are, and has no vectorizer_"

@@ -40,7 +40,7 @@ class TakesTexts(BaseEstimator):
 
 def featurise(learnt: Featuriser, records: Records, threads: int) -> Batch:
     notes: Counter[str] = Counter()
-    runs, learnt = records.runs(), learnt.adapted(records, notes)
+    runs, learnt = records.runs(), learnt.with_encoder(threads=threads).adapted(records, notes)
     batches = []
     for batch, noted in in_threads(learnt.transform_noting, runs, min(threads, len(runs))):
         batches.append(batch)

@@ -16,6 +16,11 @@ def is_onnx(path: str | os.PathLike[str]) -> bool:
 def export(model: Model, path: str | os.PathLike[str]) -> None:
     if not os.fspath(path):
         raise InputError("name a folder to export to, or a file that ends in .onnx")
+    if encoder := model.featuriser.encoder:
+        raise InputError(
+            f"an export cannot hold the encoder {encoder.description.name!r}; serve this model "
+            "with fastlr, or train one without it"
+        )
     if not is_onnx(path):
         write_folder(model, Path(path))
         return

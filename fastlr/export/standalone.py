@@ -757,7 +757,7 @@ class _Tree:
 class Model:
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         facts = json.loads(arrays.pop("facts").tobytes())
-        kinds = {"ngrams": _Ngrams, "union": _Table, "namespaces": _Namespaces, "matrix": _Matrix}
+        kinds = {"ngrams": _Ngrams, "table": _Table, "namespaces": _Namespaces, "matrix": _Matrix}
         self._input: Any = kinds[facts["input"]["kind"]](facts["input"], arrays)
         self._tree = _Tree(facts["tree"], arrays) if facts["tree"] else None
         self._arrays, self._decision = arrays, facts["decision"]

@@ -50,6 +50,25 @@ class Featuriser(ABC):
     def dtype(self) -> Any:
         return np.float32
 
+    @property
+    def weight(self) -> float:
+        """What a union that has it multiplies its features by."""
+        return 1.0
+
+    @property
+    def encoder(self) -> Any:
+        """Its `SentenceEncoder`, or None."""
+        return None
+
+    def with_encoder(self, **changes: Any) -> Self:
+        """With another `folder`, `threads` or `cache` for its encoder, if it has one."""
+        return self
+
+    @property
+    def without_encoder(self) -> "Featuriser":
+        """The part that makes its first features, which are all that have names."""
+        return self
+
     # What it reads
 
     @property
@@ -89,13 +108,17 @@ class Featuriser(ABC):
         """Learn the vocabulary. Also returns which of the features so far are in it."""
         return self, Subset(np.arange(self.n_features, dtype=np.int32), self.n_features)
 
+    def with_text_vocabularies(self, data: Dataset[Any]) -> Self:
+        """Learn any vocabularies that need a pass of their own."""
+        return self
+
     def _counts(self, data: Dataset[Any], notes: Notes) -> Counts:
         return Counts.made(data, self.count_noting, self.n_features, notes)
 
     def fit_count(self, data: Dataset[Any], notes: Notes) -> "Counted":
         """Count all rows and learn the vocabulary, in one pass."""
-        counts = self._counts(data, notes)
-        fitted, kept = self.with_vocabulary(counts.census)
+        counts = (ready := self.with_text_vocabularies(data))._counts(data, notes)
+        fitted, kept = ready.with_vocabulary(counts.census)
         return Counted(fitted, *counts.over(kept))
 
     def fit_transform(self, sample: Any, threads: int) -> tuple[Any, Batch]:
@@ -112,6 +135,11 @@ class Featuriser(ABC):
     @property
     def uses_labels(self) -> bool:
         """Whether `fit_factors` uses labels, and so must never see the held-out rows."""
+        return False
+
+    @property
+    def leans_on_rare_features(self) -> bool:
+        """If so, even an idf that has seen the held-out rows would mislead the calibration."""
         return False
 
     def fit_factors(self, frequencies: Frequencies) -> Self:

@@ -44,15 +44,26 @@ _TRIED_WORK, _MOST_TRIED_BLOCKS = 8e6, 4
 # character n-grams, so they must save as much again for each doubling from it to all rows.
 _GAIN_A_NONZERO = 1.25e-4
 
+# With few texts, for words, their pairs and character n-grams: the power of the idf, and the length
+# of each kind in an average row. Both go to 1 as the texts grow to be enough.
+_FEW_TEXTS, _ENOUGH_TEXTS = 1000, 5000
+_POWERS, _LENGTHS = np.array([1.5, 1.5, 1.1]), np.array([1, 0.4, 2])
+_FEWEST_FOR_BAYES = 300  # texts; fewer would choose between the weightings by luck
+
 _FACTOR_BITS = 2  # in a small model, whose weights are fitted to its factors
 
 _ONLY_TEXT = Field(TEXT_COLUMN, TEXT)
 
 
-def _default_recipe(sizes: TextSizes, *, for_tree: bool) -> Recipe:
+def _scarcity(texts: int) -> float:
+    """1 for few texts and 0 for enough, and between them linear in their logarithm."""
+    return float(np.interp(math.log(texts or 1), np.log([_FEW_TEXTS, _ENOUGH_TEXTS]), [1, 0]))
+
+
+def _default_recipe(sizes: TextSizes, *, for_tree: bool, is_scarce: bool) -> Recipe:
     texts, _, characters, syllabic = sizes
     keeps_all = texts < _MANY_TEXTS or (for_tree and characters <= _MOST_FOR_SINGLES)
-    recipe = Recipe(norm="balanced", min_df=1 if keeps_all else 2)
+    recipe = Recipe() if is_scarce else Recipe(norm="balanced", min_df=1 if keeps_all else 2)
     if characters > _SHORT_TEXT * texts:
         return recipe
     if syllabic > _SYLLABIC_SHARE * characters:
@@ -89,10 +100,6 @@ def with_paying_characters(
     return short if gain > needed else words
 
 
-def _idf(frequencies: np.ndarray, texts: int) -> np.ndarray:
-    return (1 + np.log((1 + texts) / (1 + frequencies))).astype(np.float32)
-
-
 @dataclass(frozen=True)
 class Ngrams(ColumnFeaturiser):
     kind = "ngrams"
@@ -104,6 +111,7 @@ class Ngrams(ColumnFeaturiser):
     field: Field = _ONLY_TEXT
     sizes: TextSizes | None = None  # of the training texts, once `decide` has seen them
     is_tuned: bool = False
+    scarcity: float = 0.0  # of the training texts; it only shapes the factors, so it is not saved
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Ngrams, tuple(getattr(self, entry.name) for entry in fields(self))  # no cached views
@@ -134,8 +142,12 @@ class Ngrams(ColumnFeaturiser):
         """Take the recipe that the user gave, or else the default for these texts and learner."""
         if self.sizes is None:
             return self
-        recipe = plan.recipe or _default_recipe(self.sizes, for_tree=plan.options.is_tree)
-        return replace(self, recipe=recipe)
+        if plan.recipe:
+            return replace(self, recipe=plan.recipe)
+        options = plan.options  # a stream has no fixed number of texts
+        scarcity = 0.0 if options.is_tree or options.is_online else _scarcity(self.sizes.filled)
+        recipe = _default_recipe(self.sizes, for_tree=options.is_tree, is_scarce=scarcity > 0)
+        return replace(self, recipe=recipe, scarcity=scarcity)
 
     def _nonzeros(self, char_ngrams: tuple[int, int] | None) -> float:
         assert self.sizes is not None
@@ -167,13 +179,24 @@ class Ngrams(ColumnFeaturiser):
     def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
         if self.vocabulary is not None or not self.recipe.learns:
             return super().with_vocabulary(census)
-        is_kept, has_idf = (
-            census.frequencies >= self.recipe.min_df,
-            self.recipe.weighting == "tfidf",
-        )
-        vocabulary = Subset(census.ids[is_kept], self.n_features)
-        idf = _idf(census.frequencies[is_kept], census.rows) if has_idf else None
-        return replace(self, vocabulary=vocabulary, factors=idf), vocabulary
+        is_kept = census.frequencies >= self.recipe.min_df
+        fitted = replace(self, vocabulary=(kept := Subset(census.ids[is_kept], self.n_features)))
+        if self.recipe.weighting == "tfidf":
+            fitted = replace(fitted, factors=fitted._idf(census.frequencies[is_kept], census.rows))
+        return fitted, kept
+
+    def _idf(self, frequencies: np.ndarray, texts: int) -> np.ndarray:
+        """Among few texts, common words crowd out the rare ones that tell, and nearly every pair of
+        words is seen once. So the idf is steeper there, and pairs count for less."""
+        factors = 1 + np.log((1 + texts) / (1 + frequencies))
+        if self.scarcity and self.vocabulary is not None:
+            grams = self.recipe.grams
+            kinds = np.digitize(self.vocabulary.ids, [grams.unigram_end, grams.word_end])
+            factors **= (_POWERS**self.scarcity)[kinds]
+            factors[frequencies == 1] *= math.sqrt(self.scarcity)  # since enough texts drop them
+            squares = np.bincount(kinds, frequencies * factors**2, len(_LENGTHS)) / max(texts, 1)
+            factors *= (_LENGTHS**self.scarcity / np.sqrt(np.where(squares, squares, 1)))[kinds]
+        return factors.astype(np.float32)
 
     def restricted(self, features: np.ndarray) -> tuple[Self, Subset]:
         if self.vocabulary is None:
@@ -207,15 +230,19 @@ class Ngrams(ColumnFeaturiser):
         )
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
-        if plan.recipe or not binary:
+        if plan.recipe or not binary or (self.sizes and self.sizes.filled < _FEWEST_FOR_BAYES):
             return [self]
         # Naive Bayes's factors already weigh the kinds of feature against each other.
         recipe = replace(self.recipe, weighting="nb", norm="l2")
-        return [self, replace(self, recipe=recipe, factors=None)]
+        return [self, replace(self, recipe=recipe, factors=None, scarcity=0.0)]
 
     @property
     def uses_labels(self) -> bool:
         return self.recipe.weighting == "nb"
+
+    @property
+    def leans_on_rare_features(self) -> bool:
+        return self.scarcity > 0
 
     def fit_factors(self, frequencies: Frequencies) -> Self:
         """Learn the idf or the naive Bayes ratios. A feature that only held-out rows have gets 0,
@@ -225,7 +252,7 @@ class Ngrams(ColumnFeaturiser):
         if self.recipe.weighting != "tfidf" or frequencies.held_out is None:
             return self
         found, texts = frequencies.overall()
-        return replace(self, factors=_idf(found, texts) * (found >= self.recipe.min_df))
+        return replace(self, factors=self._idf(found, texts) * (found >= self.recipe.min_df))
 
     def _log_count_ratios(self, frequencies: Frequencies) -> np.ndarray:
         """Each feature's largest log-count ratio over the classes (Wang and Manning 2012)."""

@@ -90,7 +90,7 @@ class Field:
 
 
 class Member(Featuriser):
-    """A featuriser that can be part of a `Union`."""
+    """A featuriser that can be part of a `TableUnion`."""
 
     @property
     @abstractmethod
@@ -102,11 +102,6 @@ class Member(Featuriser):
     @property
     def inputs(self) -> Sequence[str]:
         return [field.name for field in self.fields]
-
-    @property
-    def weight(self) -> float:
-        """What the union multiplies its features by."""
-        return 1.0
 
 
 class ColumnFeaturiser(Member):

@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastlr.data.dataset import in_memory
 from fastlr.errors import InputError, warn_of
 from fastlr.model.trained import Model
 from fastlr.parts.records import Records
 
-INTERCEPT = "(intercept)"
+INTERCEPT, ENCODER = "(intercept)", "(encoder)"
 
 
 class Explanation(NamedTuple):
@@ -53,8 +55,11 @@ def explain(model: Model, row: Records, label: Any = None) -> Explanation:
 
     output, sign = model.side(chosen)
     (features, shares), rest = model.scorer.contributions(batch, output)
-    names = model.featuriser.names(in_memory([row], 1), features)
-    contributions = [pair for pair in zip(names, (sign * shares).tolist(), strict=True) if pair[1]]
+    own, shares = model.featuriser.without_encoder, sign * shares
+    named = features < (own.n_features if model.featuriser.encoder else np.inf)
+    names = own.names(in_memory([row], 1), features[named])
+    pairs = *zip(names, shares[named].tolist(), strict=True), (ENCODER, float(shares[~named].sum()))
+    contributions = [pair for pair in pairs if pair[1]]
     contributions.append((INTERCEPT, sign * rest))
     contributions.sort(key=lambda pair: -abs(pair[1]))
     return Explanation(labels[chosen], float(scores[0, chosen]), sure, contributions)

@@ -26,7 +26,6 @@ VERSION = 3
 
 _USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need not name
 _IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
-_STORED_KINDS = {"union": "table"}  # where the file has another name
 _KEYS_OF_VERSION_2 = {"scorer", "featuriser", "drops_phrases", "bend", "min_probability"}
 _FIELD_KEYS_OF_VERSION_3 = {"percent", "salt"}
 _FORMATS_OF_VERSION_2 = "json", "xlsx", "folder", "vw"
@@ -49,13 +48,12 @@ class _Metadata(TypedDict):
 
 
 def _naming(role: str, kind: str) -> dict[str, str]:
-    return {} if kind == _USUAL_KINDS[role] else {role: _STORED_KINDS.get(kind, kind)}
+    return {} if kind == _USUAL_KINDS[role] else {role: kind}
 
 
 def _kind(interface: type, metadata: dict[str, Any]) -> Any:
     role = interface.__name__.lower()
-    name = parse(str, metadata.get(role, _USUAL_KINDS[role]), role)
-    return find_kind(interface, next((k for k, x in _STORED_KINDS.items() if x == name), name))
+    return find_kind(interface, parse(str, metadata.get(role, _USUAL_KINDS[role]), role))
 
 
 def encode_featuriser(featuriser: Featuriser) -> tuple[dict[str, Any], Arrays]:
@@ -74,6 +72,8 @@ def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
     """The earliest format version that can hold the model, so that older releases open it."""
     fields = (metadata["recipe"] or {}).get("fields", ())
     if "online" in metadata["about"]["solvers"] or "budget" in metadata["about"]:
+        return 3
+    if metadata.get("featuriser") == "encoded":
         return 3
     if any(x["spelling"] == IN_SECONDS or x.keys() & _FIELD_KEYS_OF_VERSION_3 for x in fields):
         return 3

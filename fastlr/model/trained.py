@@ -1,5 +1,6 @@
 """`Model`: a featuriser, a scorer and a decision in a row, with the report of its training."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -75,6 +76,19 @@ class Model:
             else model
         )
 
+    def with_encoder(self, **changes: Any) -> "Model":
+        return replace(self, featuriser=self.featuriser.with_encoder(**changes))
+
+    def with_encoder_in(self, folder: str | os.PathLike[str] | None) -> "Model":
+        """A copy that finds its encoder in this folder, unless that is None."""
+        if folder is None:
+            return self
+        if self.featuriser.encoder is None:
+            raise InputError("this model was trained with no encoder, so none can be given")
+        if os.fspath(folder) == self.featuriser.encoder.description.name:
+            return self
+        return self.with_encoder(folder=os.path.abspath(os.path.expanduser(folder)))
+
     def with_min_probability(self, least: float | None) -> "Model":
         """A copy that abstains below `least`, unless that is None."""
         if least is None:
@@ -99,8 +113,14 @@ class Model:
         return (0, 1 if number else -1) if self.decision.binary else (number, 1)
 
     def strongest(self, count: int) -> list[Terms]:
-        """For each class, the features that speak most for it."""
-        return self.scorer.strongest(count, list(map(self.side, range(len(self.classes)))))
+        """For each class, the features that speak most for it. An encoder's have no names, and
+        are left out."""
+        sides = list(map(self.side, range(len(self.classes))))
+        if self.featuriser.encoder is None:
+            return self.scorer.strongest(count, sides)
+        named = self.featuriser.without_encoder.n_features
+        found = self.scorer.strongest(count + self.scorer.n_features - named, sides)
+        return [Terms(*(x[terms.features < named][:count] for x in terms)) for terms in found]
 
     def by_class(self, scores: np.ndarray) -> np.ndarray:
         return np.concatenate([-scores, scores], axis=1) if self.decision.binary else scores

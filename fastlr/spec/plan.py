@@ -1,6 +1,7 @@
 """From what the user gave to a full plan. The command and the library both come through here."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -38,6 +39,7 @@ class Plan:
     tree_options: Options | None = None  # for a label tree, if the user has left that open
     target_precision: float | None = None
     max_size: int | None = None  # of the model's file
+    encoder: str | None = None  # a name on Hugging Face, or a folder
     text_defaults: bool = False  # for features that fastlr makes: calibrate, prune and name them
     tree_if_slow: bool = False  # a tree may be taken unasked where a flat model is only slow
     is_for_a_fold: bool = False  # the model is only scored, so it needs no names and no estimate
@@ -126,10 +128,16 @@ def _target_precision(target: Any, options: Options) -> float | None:
     return float(target)
 
 
+def _encoder(name: Any) -> str | None:
+    is_sound = name is None or (isinstance(name, str | os.PathLike) and os.fspath(name).strip())
+    require(bool(is_sound), "encoder", name, "a name on Hugging Face, or a folder")
+    return name and os.fspath(name)
+
+
 def make_plan(given: Mapping[str, Any]) -> Plan:
     """Check the settings that the user named, and fill in the rest. Their names are `memory`,
-    `target_precision`, `max_size`, `is_command` and the fields of `Options`, `Recipe` and
-    `Layout`."""
+    `target_precision`, `max_size`, `encoder`, `is_command` and the fields of `Options`,
+    `Recipe` and `Layout`."""
     recipe = settings_of(Recipe, given)
     settings = settings_of(Options, given)
     options = _options(dict(settings))
@@ -146,6 +154,7 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         recipe=Recipe(**recipe) if recipe else None,
         memory=_bytes("memory", given.get("memory")),
         max_size=_bytes("max_size", given.get("max_size")),
+        encoder=_encoder(given.get("encoder")),
         named=frozenset(settings),
         tree_options=_options(tree) if is_open else None,
         target_precision=_target_precision(given.get("target_precision"), options),

@@ -159,6 +159,7 @@ class Incremental:
         """A model that scores these rows as the whole one does."""
         state = self._state
         is_narrow = part.nbytes < _BYTES_A_VALUE * _NARROW * state.census.given
+        is_narrow &= state.featuriser.encoder is None  # or the rows would be encoded twice
         if "whole" in vars(self) or self._most_weights or not is_narrow:
             return self.whole
         featuriser = state.featuriser

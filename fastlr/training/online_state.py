@@ -79,7 +79,8 @@ class OnlineState:
         self, featuriser: Featuriser, classes: np.ndarray, multilabel: bool, plan: Plan
     ) -> None:
         check_flat_limit(len(classes))
-        self.featuriser, self.plan = featuriser.without_vocabulary(), plan
+        self.plan = plan
+        self.featuriser = featuriser.without_vocabulary().with_encoder(threads=self.threads)
         self._reader, self.classes, self.multilabel = self.featuriser, classes, multilabel
         self.class_totals, self.census = np.zeros(len(classes)), RunningCensus()
         # Outputs are numbered as the classes came. A single one stands for the label 1.

@@ -46,6 +46,13 @@ def train(
     earlier: Model | None = None,
 ) -> Model:
     """Train a model with `featuriser`, which has learnt nothing yet. `earlier` is a warm start."""
+    model = _train(corpus, featuriser, plan, callbacks, earlier)
+    return model if plan.is_for_a_fold else model.with_encoder(cache=None)
+
+
+def _train(
+    corpus: Corpus, featuriser: Featuriser, plan: Plan, callbacks: Callbacks, earlier: Model | None
+) -> Model:
     say, progress = callbacks.say, callbacks.progress
     plan = plan.with_text_defaults() if featuriser.makes_features else plan
     if plan.options.is_online and callbacks.checkpoint:

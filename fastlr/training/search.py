@@ -110,7 +110,8 @@ def search(
         featuriser: Featuriser, rows: Examples, options: Options
     ) -> tuple[Weighting, Trial]:
         folds = learner.folds(rows, options)
-        by_fold = featuriser.uses_labels or learner.leans_on_rare_features
+        leans = featuriser.leans_on_rare_features or learner.leans_on_rare_features
+        by_fold = featuriser.uses_labels or leans
         # So few of very many rows are held out that the model can keep the factors of its trial.
         keeps = featuriser.uses_labels and rows is not sample and len(folds) == 1
         copies_rows = options.is_tree or options.l1 > 0

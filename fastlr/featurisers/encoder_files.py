@@ -1,0 +1,133 @@
+"""Finding a sentence encoder's files, in a folder or on Hugging Face, and reading its settings.
+
+Only weights and JSON are read, so no code of the repository is run.
+"""
+
+import functools
+import hashlib
+import importlib.util
+import json
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from fastlr.errors import InputError, missing_extra
+
+TOKENISER = "tokenizer.json"
+POOLINGS = {
+    "mean": "mean_tokens",
+    "cls": "cls_token",
+    "max": "max_tokens",
+    "lasttoken": "lasttoken",
+    "weightedmean": "weightedmean_tokens",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+}  # the two spellings that sentence-transformers has for each
+
+_WEIGHTS = "onnx/model.onnx", "model.onnx"
+_FETCHED = [*(f"{name}*" for name in _WEIGHTS), TOKENISER, "modules.json", "*config*.json"]
+_USUAL_TOKENS = 256
+
+
+def check_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
+        raise missing_extra("an encoder", "encoder")
+
+
+def _snapshot(name: str, **options: Any) -> Path:
+    import huggingface_hub
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **given: Any) -> None:
+            given = {key: x for key, x in given.items() if key != "name"}
+            is_seen = sys.stderr is not None and sys.stderr.isatty()
+            super().__init__(*arguments, **given | {"leave": False, "disable": not is_seen})
+
+    return Path(
+        huggingface_hub.snapshot_download(name, allow_patterns=_FETCHED, tqdm_class=Bar, **options)
+    )
+
+
+def _is_offline() -> bool:
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
+
+
+def _fetched(name: str, revision: str | None, doubt: str) -> Path:
+    try:
+        return _snapshot(name, revision=revision)
+    except Exception as error:  # the hub's own kinds, and those of its HTTP library
+        cause = str(error).strip().partition("\n")[0].rstrip(".")[:200]
+        cause = "HF_HUB_OFFLINE is set, and it is not cached" if _is_offline() else cause
+        raise InputError(
+            f"cannot fetch the encoder {name!r} from Hugging Face ({cause}){doubt}, or give the "
+            "folder of a copy as the encoder (--encoder FOLDER)"
+        ) from error
+
+
+@functools.cache
+def latest(name: str) -> Path:
+    """The folder of its newest revision, which is named after that."""
+    return _fetched(name, None, ", and there is no such folder; check the name and the network")
+
+
+def of_revision(name: str, revision: str) -> Path:
+    """The folder of this revision. The network is used only if it is not cached."""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = {x: try_to_load_from_cache(name, x, revision=revision) for x in (TOKENISER, *_WEIGHTS)}
+    found = [path for path in cached.values() if isinstance(path, str)]
+    if len(found) > 1 and found[0] == cached[TOKENISER]:
+        return Path(found[0]).parent
+    if not _is_offline():
+        warnings.warn(f"fetching the encoder {name} from Hugging Face, once", stacklevel=2)
+    return _fetched(name, revision, "; fetch it with the network on")
+
+
+def weights_in(folder: Path, name: str) -> Path:
+    usual = [folder / x for x in _WEIGHTS if (folder / x).is_file()]
+    found = usual[:1] or [*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")]
+    if len(found) != 1:
+        raise InputError(
+            f"the encoder {name!r} has no ONNX weights at {_WEIGHTS[0]}; take an ONNX copy of it, "
+            "such as Xenova/all-MiniLM-L6-v2, or put its weights there"
+        )
+    if not (folder / TOKENISER).is_file():
+        raise InputError(f"the encoder {name!r} has no {TOKENISER}; copy its whole folder")
+    return found[0]
+
+
+def checksum(paths: list[Path]) -> str:
+    """The SHA-256 of the files' own."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
+
+
+def settings_in(folder: Path) -> dict[str, Any]:
+    """The pooling, length, letter case and prompt that sentence-transformers would use."""
+
+    def read(name: str) -> Any:
+        return json.loads(path.read_bytes()) if (path := folder / name).is_file() else {}
+
+    paths = [x["path"] for x in read("modules.json") if x["type"].endswith("Pooling")]
+    given = read(f"{paths[0] if paths else '1_Pooling'}/config.json")
+    pooling = given.get("pooling_mode") or [
+        name for name, key in POOLINGS.items() if given.get(f"pooling_mode_{key}")
+    ]
+    own, prompts = read("sentence_bert_config.json"), read("config_sentence_transformers.json")
+    limits = (
+        own.get("max_seq_length") or (None if paths else _USUAL_TOKENS),
+        read("tokenizer_config.json").get("model_max_length"),
+        read("config.json").get("max_position_embeddings"),
+    )
+    return {
+        "pooling": (pooling,) if isinstance(pooling, str) else tuple(pooling or ["mean"]),
+        "max_tokens": min((int(x) for x in limits if x and 0 < x < 1e6), default=_USUAL_TOKENS),
+        "lower_case": bool(own.get("do_lower_case")),
+        "prompt": prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), ""),
+    }
