@@ -27,9 +27,10 @@ from fastlr.runtime.kinds import find_kind
 from fastlr.spec.arrays import Rows, offsets
 from fastlr.spec.checks import parse
 from fastlr.spec.layout import TEXT
-from fastlr.spec.plan import WORTHWHILE, Plan
+from fastlr.spec.plan import Plan
 
-_FIRST_WEIGHT, _STEP, _LEAST_WEIGHT, _MOST_WEIGHT = 1.0, 2.0, 1 / 8, 8
+_FIRST_WEIGHT, _STEP, _LEAST_WEIGHT, _SMALL_WEIGHT, _MOST_WEIGHT = 0.7, 2.0, 0.05, 0.2, 3
+_LUCK = 0.5  # over the root of the rows: the share of the loss that a larger weight must save
 _TUNED_ROWS = 4000
 _LEAST_SPREAD = 0.1  # or a few texts that are alike would magnify all others
 
@@ -165,7 +166,7 @@ class Encoded(Union):
         if len(np.unique(sample.known_labels.ids)) < 2:
             return encoded._weighted(_FIRST_WEIGHT)
         weight = encoded._best_weight(sample, corpus.data.threads, loss)
-        if weight <= _LEAST_WEIGHT:
+        if weight < _SMALL_WEIGHT:
             flag = plan.setting("--encoder", "encoder")
             say(f"the encoder hardly helps on these texts; a model without {flag} is far quicker")
         return encoded._weighted(weight)
@@ -180,7 +181,7 @@ class Encoded(Union):
             return loss(Batch.of(sample, joined, fitted.n_features, columns=None))
 
         best, least = _FIRST_WEIGHT, loss_at(_FIRST_WEIGHT)
-        for step, gain in (_STEP, WORTHWHILE), (1 / _STEP, 0):  # in doubt, the smaller
+        for step, gain in (1 / _STEP, 0), (_STEP, _LUCK / math.sqrt(len(sample))):
             while _LEAST_WEIGHT <= best * step <= _MOST_WEIGHT:
                 if not (found := loss_at(best * step)) < least * (1 - gain):
                     break
