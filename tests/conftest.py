@@ -98,3 +98,11 @@ def elsewhere(request):
         if request.param == "disk"
         else {"client": request.getfixturevalue("client")}
     )
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    from encoders import write_encoder
+
+    write_encoder(path := tmp_path_factory.mktemp("encoder"))
+    return path

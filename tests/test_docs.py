@@ -23,7 +23,7 @@ EXAMPLES = {
     for name, text in sorted(PAGES.items())
     if (blocks := re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL))
 }
-SCHEDULER = "tcp://127.0.0.1:8786"
+SCHEDULER, MINILM = "tcp://127.0.0.1:8786", "Xenova/all-MiniLM-L6-v2"
 
 
 def write_the_files_of_the_examples():
@@ -74,6 +74,8 @@ def test_examples(page, command, request, monkeypatch):
     for language, code in EXAMPLES[page]:
         if SCHEDULER in code:
             code = code.replace(SCHEDULER, request.getfixturevalue("scheduler"))
+        if MINILM in code:  # a generated one stands in for it
+            code = code.replace(MINILM, str(request.getfixturevalue("tiny_encoder")))
         if language == "python":
             importlib.invalidate_caches()  # an example may import what another has exported
             exec(code, names)

@@ -162,7 +162,9 @@ class Cache:
                 raise OSError(0, str(error)) from error
 
 
-_cache_of_a_worker = functools.lru_cache(1)(Cache)
+@functools.lru_cache(1)
+def _cache_of_a_worker(token: str) -> Cache:
+    return Cache(token)
 
 
 @dataclass(frozen=True)

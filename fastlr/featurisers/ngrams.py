@@ -47,7 +47,7 @@ _GAIN_A_NONZERO = 1.25e-4
 # With few texts, for words, their pairs and character n-grams: the power of the idf, and the length
 # of each kind in an average row. Both go to 1 as the texts grow to be enough.
 _FEW_TEXTS, _ENOUGH_TEXTS = 1000, 5000
-_POWERS, _LENGTHS = np.array([1.5, 1.5, 1.1]), np.array([1, 0.4, 2])
+_POWERS, _LENGTHS = np.array([1.6, 1.6, 1.1]), np.array([1, 0.25, 2])
 _FEWEST_FOR_BAYES = 300  # texts; fewer would choose between the weightings by luck
 
 _FACTOR_BITS = 2  # in a small model, whose weights are fitted to its factors

@@ -3,6 +3,10 @@ import pytest
 import reference
 
 from fastlr import LogisticRegression
+from fastlr.data.survey import TextSizes
+from fastlr.data.vocabulary import Census
+from fastlr.featurisers.ngrams import Ngrams
+from fastlr.spec.plan import make_plan
 from fastlr.training.search import GRID
 
 
@@ -34,3 +38,24 @@ def test_a_single_row_stays_in_training(settings, counts, seed):
     y = np.repeat(range(len(counts)), counts)
     model = LogisticRegression(**settings, random_state=seed).fit(np.eye(len(counts))[y] * 5, y)
     assert model.coef_[-1, -1] > 0
+
+
+def test_the_weighting_of_few_texts_moves_smoothly_to_that_of_many():
+    """One word, one pair and one character n-gram in a tenth of the texts, and a word in one."""
+
+    def factors(texts):
+        sizes = TextSizes(texts, 0, 50 * texts, 0)
+        ngrams = Ngrams(sizes=sizes).planned(make_plan({}))
+        grams = ngrams.recipe.grams
+        ids = np.array([0, 1, grams.unigram_end, grams.word_end], np.int32)
+        census = Census(ids, np.array([1, *[texts // 10] * 3]), np.zeros(4), texts)
+        found = ngrams.with_vocabulary(census)[0].factors
+        return found / found[-3]
+
+    single, _, pair, characters = factors(100)
+    assert single > 1
+    assert pair < 0.5 < 1.5 < characters
+    steps = np.diff([factors(texts) for texts in range(500, 4900, 10)], axis=0)
+    assert np.abs(steps).max() < 0.1
+    np.testing.assert_allclose(factors(4999), [0, 1, 1, 1], atol=0.05)
+    np.testing.assert_allclose(factors(5000), 1)
