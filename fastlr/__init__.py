@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fastlr.errors import DataWarning
 
 if TYPE_CHECKING:
-    from fastlr.estimators.functions import audit, cross_validate, fit_files, load
+    from fastlr.estimators.functions import audit, cross_validate, evaluate, fit_files, load
     from fastlr.estimators.linear import LogisticRegression, Perceptron
     from fastlr.estimators.table import TableClassifier
     from fastlr.estimators.text import TextClassifier
@@ -24,6 +24,7 @@ __all__ = [
     "TextVectorizer",
     "audit",
     "cross_validate",
+    "evaluate",
     "fit_files",
     "load",
     "load_svmlight",
@@ -38,6 +39,7 @@ _HOMES = {
     "TextVectorizer": "estimators.vectorizer",
     "audit": "estimators.functions",
     "cross_validate": "estimators.functions",
+    "evaluate": "estimators.functions",
     "fit_files": "estimators.functions",
     "load": "estimators.functions",
     "load_svmlight": "readers.svmlight_matrix",

@@ -113,15 +113,25 @@ class Stream:
 
 
 @contextlib.contextmanager
+def streaming_from(
+    model: Model, sources: Sequence[Source], request: Request, threads: int
+) -> Iterator[Stream]:
+    """All the sources as one stream. The notes are told at its start and its end."""
+    if any(source.pipe for source in sources):
+        threads = 1  # more would read ahead, and hold an answer back until more lines come
+    files = Files(sources, request, part_bytes(model), threads, _AHEAD)
+    stream = Stream(model, request, threads, files.first_source, files.first, files.by_file())
+    request.notes.warn()
+    yield stream
+    request.notes.warn()
+
+
+@contextlib.contextmanager
 def streaming(
     model: Model, patterns: Sequence[str], request: Request, threads: int
 ) -> Iterator[Stream]:
-    """All the files as one stream. The notes are told at its start and its end."""
-    with opened(patterns, request, streams=not request.labelled) as sources:
-        if any(source.pipe for source in sources):
-            threads = 1  # more would read ahead, and hold an answer back until more lines come
-        files = Files(sources, request, part_bytes(model), threads, _AHEAD)
-        stream = Stream(model, request, threads, files.first_source, files.first, files.by_file())
-        request.notes.warn()
+    with (
+        opened(patterns, request, streams=not request.labelled) as sources,
+        streaming_from(model, sources, request, threads) as stream,
+    ):
         yield stream
-    request.notes.warn()

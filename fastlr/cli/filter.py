@@ -15,7 +15,6 @@ import numpy as np
 
 from fastlr.cli import copying, shards
 from fastlr.cli.console import say
-from fastlr.cli.describe import class_number, classes_in_words
 from fastlr.cli.options import Flags
 from fastlr.cli.output import check_output, input_folder_around, writing
 from fastlr.cli.predict import layout_of, load_model, scoring, stream_of
@@ -25,6 +24,7 @@ from fastlr.model.quantiles import Ranks
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
+from fastlr.parts.labels import class_number, classes_in_words
 from fastlr.readers.paths import expanded
 from fastlr.readers.request import Notes, Request
 from fastlr.runtime import progress
@@ -84,15 +84,18 @@ def _job(flags: Flags) -> _Filter:
     require(least is None or is_probability(least), "--min-probability", least, "between 0 and 1")
     require(share is None or 0 < share <= 1, "--top-share", share, "a share up to 1, such as 0.1")
     require(column is None or bool(column.strip()), "--score-column", column, "a name")
-    model = load_model(flags | {"min_probability": None})
+    model = load_model(flags)
     model.decision.require_probabilities()
     if share and model.featuriser.encoder:  # the rows are scored twice
         from fastlr.featurisers.encoder import Cache
 
         model = model.with_encoder(cache=Cache())
-    if not flags["classes"]:
-        raise InputError(f"name the class to keep with --class: {classes_in_words(model)}")
-    classes = sorted({class_number(model, name, "--class") for name in flags["classes"]})
+    classes = sorted({class_number(model.labels, x, "--class") for x in flags["classes"]})
+    if not classes and model.decision.positive is None:
+        raise InputError(f"name the class to keep with --class: {classes_in_words(model.labels)}")
+    own = [] if model.decision.positive is None else [model.decision.positive]
+    classes = classes or own
+    least = model.decision.positive_from if least is None and classes == own else least
     wishes = {"labelled": False, "verbatim": True, "added_column": column}
     request = request_for(model, layout_of(flags), **wishes)
     least = _USUAL_THRESHOLD if least is None else least

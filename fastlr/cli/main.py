@@ -25,9 +25,30 @@ class _Command(click.Command):
                 say(f"warning: {flag.opts[-1]} is given {times} times, and only the last counts")
         return super().parse_args(context, arguments)
 
+    def get_short_help_str(self, limit: int = 0) -> str:
+        """Its whole first paragraph, which click would cut to one line."""
+        return " ".join((self.help or "").partition("\n\n")[0].split())
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        titles = {x: title for title, flags in options.GROUPS.items() for x in flags.split()}
+        sections: dict[str, list[Any]] = {title: [] for title in ("Options", *options.GROUPS)}
+        for flag in self.get_params(context):
+            if isinstance(flag, click.Option) and (record := flag.get_help_record(context)):
+                sections[titles.get(flag.opts[-1], "Options")].append(record)
+        for title in options.GROUPS:
+            if len(sections[title]) < 2:  # one flag needs no heading
+                sections["Options"] += sections.pop(title)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
 
 class _Group(click.Group):
     command_class = _Command
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of a model's life
 
 
 @click.group(
@@ -43,7 +64,10 @@ def cli() -> None:
 @option("-o", "--output", metavar="MODEL", required=True, help="Where to save the model.")
 @options.training
 def train(**flags: Any) -> None:
-    """Train on texts, tables or features, and save the model. DATA may be a folder, a glob or -."""
+    """Train on texts, tables or features, and save the model.
+
+    DATA is files, folders or globs, or - for standard input.
+    """
     from fastlr.cli.train import run_train
 
     run_train(flags)
@@ -99,9 +123,15 @@ def predict(**flags: Any) -> None:
     "classes",
     metavar="NAME",
     multiple=True,
-    help="A row's score is this class's probability. Repeat it to add several up.",
+    help="A row's score is this class's probability. Repeat it to add several up. "
+    "[default: the model's positive class]",
 )
-@option("--min-probability", metavar="P", type=float, help="The least score. [default: 0.5]")
+@option(
+    "--min-probability",
+    metavar="P",
+    type=float,
+    help="The least score. [default: the model's threshold for its positive class, or 0.5]",
+)
 @option("--top-share", metavar="S", type=float, help="Instead, pass this share of the rows: 0.1.")
 @option("--invert", is_flag=True, help="Copy the rows that do not pass.")
 @option("--rejected", metavar="OUT", help="Write the other rows there.")
@@ -123,16 +153,36 @@ def filter_rows(**flags: Any) -> None:
 @options.data
 @options.as_json
 @option("--plot", metavar="FILE", help="Draw confusions, reliability and the curves.")
+@options.positive
 @options.min_probability
+@option("--against", metavar="OTHER", help="Compare it with this model, on the same rows.")
 @options.beam
 @options.encoder_folder
 @options.reading
 @options.label_from_path
 def evaluate(**flags: Any) -> None:
     """Report how well the model does on labelled rows."""
-    from fastlr.cli.predict import run_evaluate
+    from fastlr.cli.evaluate import run_evaluate
 
     run_evaluate(flags)
+
+
+@cli.command()
+@options.model
+@options.data
+@option("-o", "--output", metavar="NEW", required=True, help="Where to save it. May be MODEL.")
+@options.targets
+@options.encoder_folder
+@options.reading
+@options.label_from_path
+def calibrate(**flags: Any) -> None:
+    """Set the probabilities and the threshold again, on recent labelled rows.
+
+    The weights stay. With no flags, it keeps the model's positive class and target.
+    """
+    from fastlr.cli.evaluate import run_calibrate
+
+    run_calibrate(flags)
 
 
 @cli.command()
@@ -212,8 +262,16 @@ def export(model: str, output: str) -> None:
 
 
 @cli.command()
-def demo() -> None:
+@option(
+    "-o", "--output", metavar="FOLDER", help="Instead, write the tutorial's sample files there."
+)
+def demo(output: str | None) -> None:
     """Train and evaluate on data that needs no download."""
+    if output is not None:
+        from fastlr.cli.sample import write
+
+        write(output)
+        return
     from fastlr.cli.demo import run
 
     run()

@@ -23,7 +23,8 @@ min_probability = option(
     "--min-probability",
     metavar="P",
     type=float,
-    help="Give no label that is less likely. [default: the model's threshold, if it has one]",
+    help="Give no label that is less likely; or, with a positive class, give that from here on. "
+    "[default: the model's threshold, if it has one]",
 )
 encoder_folder = option("--encoder", metavar="FOLDER", help="Where the model's encoder now lies.")
 keep = option(
@@ -183,7 +184,23 @@ _text_options = _together(
     option("--stem", metavar="LANGUAGE", help="Needs the stem extra."),
 )
 
-
+positive = option("--positive", metavar="CLASS", help="The class that you are looking for.")
+targets = _together(
+    positive,
+    option(
+        "--target-precision",
+        metavar="P",
+        type=float,
+        help="Be right this often, with 95% confidence: on the positive class if there is one, and "
+        "otherwise on all answers, by abstaining.",
+    ),
+    option(
+        "--target-recall",
+        metavar="R",
+        type=float,
+        help="Instead, find this share of the positive class's rows, with 95% confidence.",
+    ),
+)
 training = _together(
     reading,
     label_from_path,
@@ -197,12 +214,7 @@ training = _together(
         help=f"Use this column as {', '.join(KINDS[:-1])}, or ignore it. May repeat.",
     ),
     weight_column,
-    option(
-        "--target-precision",
-        metavar="P",
-        type=float,
-        help="Abstain where needed for answers to be right this often, with 95% confidence.",
-    ),
+    targets,
     option("--max-size", metavar="SIZE", help="Save the best model that fits it, such as 2M."),
     option(
         "--encoder",
@@ -225,3 +237,18 @@ def given(flags: Flags) -> dict[str, Any]:
     """The flags that were set, as `make_plan` takes them."""
     settings = {name: value for name, value in flags.items() if value is not None}
     return {**settings, "perceptron": settings.get("solver") == "perceptron", "is_command": True}
+
+
+# The headings of --help, and the flags under each. Any other comes first, under "Options".
+GROUPS = {
+    "Reading the data": "--format --label-column --text-column --label-separator --label-from-path "
+    "--no-header --delimiter --quotechar --escapechar --sheet --encoding --index-base",
+    "Columns of a table": "--all-columns --column --weight-column",
+    "What to aim for": "--positive --target-precision --target-recall --class-weight --max-size",
+    "Features of texts": "--encoder --ngrams --char-ngrams --weighting --min-df --drop-handles "
+    "--drop-urls --stop-words --stem",
+    "The model": "-C --l1-ratio --multi-class --trees --beam --no-intercept --max-weights",
+    "The solver": "--solver --tol --max-iter --learning-rate --schedule --average --no-shuffle "
+    "--early-stopping --validation-fraction --n-iter-no-change --seed",
+    "Running": "--threads --memory --checkpoint --scheduler --quiet --help",
+}

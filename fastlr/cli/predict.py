@@ -1,4 +1,4 @@
-"""`fastlr predict` and `evaluate`, which run a model over files."""
+"""`fastlr predict`, and what all commands share that run a model over files."""
 
 import contextlib
 import itertools
@@ -14,7 +14,7 @@ import numpy as np
 
 from fastlr.cli import cells, shards
 from fastlr.cli.console import announce_compilation, progress_bar, say
-from fastlr.cli.describe import class_number, opened_model, show
+from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
 from fastlr.cli.output import (
     Output,
@@ -27,10 +27,10 @@ from fastlr.cli.output import (
 )
 from fastlr.errors import DataWarning, InputError
 from fastlr.inference import Stream, request_for, streaming
-from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
+from fastlr.parts.labels import class_number
 from fastlr.readers.request import Request
 from fastlr.runtime import progress
 from fastlr.runtime.memory import reuse_freed
@@ -47,7 +47,7 @@ def load_model(flags: Flags) -> Model:
     model = opened_model(flags)
     if flags["beam"] and model.scorer.with_beam(flags["beam"]) is None:
         raise InputError(f"{flags['model']} is no label tree, so --beam does not apply")
-    return model.with_beam(flags["beam"]).with_min_probability(flags["min_probability"])
+    return model.with_beam(flags["beam"])
 
 
 def layout_of(flags: Flags) -> Layout:
@@ -112,14 +112,19 @@ class _Predictions(shards.Job):
         columns = [cells.Answers(self._classes, ids), cells.Numbers(p), cells.Numbers(scores)]
         return columns[: 2 + self.scores]
 
-    def _own_columns(self, rows: Batch) -> Iterator[cells.Column]:
-        model, decision = self.model, self.model.decision
-        least = decision.min_probability
-        found = model.answers(rows, self.top, probabilities=decision.probabilistic)
-        if decision.multilabel and least is not None:
-            found = found.from_probability(least)
+    def _found(self, rows: Batch, *, ranked: bool) -> tuple[np.ndarray, ...]:
+        decision = self.model.decision
+        found = self.model.answers(
+            rows, self.top, probabilities=decision.probabilistic, ranked=ranked
+        )
+        if decision.multilabel and decision.min_probability is not None:
+            found = found.from_probability(decision.min_probability)
         indptr, ids, p, scores = found
-        p = np.full(len(ids), np.nan) if p is None else p
+        return indptr, ids, np.full(len(ids), np.nan) if p is None else p, scores
+
+    def _own_columns(self, rows: Batch) -> Iterator[cells.Column]:
+        model, least = self.model, self.model.decision.abstains_below
+        indptr, ids, p, scores = self._found(rows, ranked=False)
         padded = np.append(ids, -1), np.append(p, np.nan), np.append(scores, np.nan)
         for rank in range(self._ranks):
             places = np.where(indptr[:-1] + rank < indptr[1:], indptr[:-1] + rank, -1)
@@ -127,6 +132,8 @@ class _Predictions(shards.Job):
             if rank == 0 and least is not None:
                 own_ids[own_p < least] = -1
             yield from self._answers(own_ids, own_p, own_scores)
+        if self._has_lists and model.decision.positive_from is not None:
+            indptr, ids, p, scores = self._found(rows, ranked=True)
         for items in self._answers(ids, p, scores) * self._has_lists:
             yield cells.Lists(items, indptr, separator_of(model.schema.layout))
         if self.probability_of is not None:
@@ -161,10 +168,11 @@ class _Predictions(shards.Job):
 
 
 def run_predict(flags: Flags) -> None:
-    model, path, kept = load_model(flags), flags["output"], tuple(dict.fromkeys(flags["keep"]))
+    model = load_model(flags).with_min_probability(flags["min_probability"])
+    path, kept = flags["output"], tuple(dict.fromkeys(flags["keep"]))
     if (wanted := flags["probability_of"]) is not None:
         model.decision.require_probabilities()
-        wanted = class_number(model, wanted, "--probability-of")
+        wanted = class_number(model.labels, wanted, "--probability-of")
     path = None if (is_sharded := shards.is_folder(path)) else path
     wishes = {"labelled": False, "passthrough": kept, "keeps_types": is_parquet(path)}
     request = request_for(model, layout_of(flags), **wishes)
@@ -183,27 +191,3 @@ def run_predict(flags: Flags) -> None:
             warnings.warn(message, DataWarning, stacklevel=1)
     with scoring(flags), stream_of(flags, model, request) as stream:
         job.output.write(job.runs(stream), job.empty)
-
-
-def run_evaluate(flags: Flags) -> None:
-    model = load_model(flags)
-    if flags["plot"]:
-        from fastlr.cli import plot
-
-        check_output(flags["plot"], [flags["model"], *flags["data"]])
-        plot.check_name(flags["plot"])
-    evaluation = Evaluation(model)
-    request = request_for(model, layout_of(flags))
-    with scoring(flags), stream_of(flags, model, request) as stream:
-        for part in stream.each(evaluation.of_batch):
-            evaluation.merge(part)
-    if not evaluation.rows:
-        raise InputError(f"{flags['data'][0]}: there are no labelled rows to evaluate")
-    if unknown := evaluation.unknown:
-        message = (
-            f"{unknown.total():,} labels, such as {next(iter(unknown))!r}, are unknown to the model"
-        )
-        warnings.warn(f"{message} and count as mistakes", DataWarning, stacklevel=1)
-    if flags["plot"]:  # first, since a closed pipe ends the command
-        plot.draw(evaluation, flags["plot"])
-    show(evaluation.report(), multilabel=model.decision.multilabel, as_json=flags["as_json"])

@@ -12,14 +12,15 @@ from fastlr import loading
 from fastlr.cli import output
 from fastlr.cli.cells import Kept, kept_column
 from fastlr.cli.console import announce_compilation, progress_bar, say
-from fastlr.cli.describe import budget_cost, estimate, opened_model, show
+from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
 from fastlr.cli.output import check_output
+from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
-from fastlr.parts.labels import label_text
+from fastlr.parts.labels import label_text, plain_label
 from fastlr.parts.part import Part
 from fastlr.runtime.memory import reuse_freed, share_one_heap
 from fastlr.spec.options import Options
@@ -90,12 +91,8 @@ def _save(model: Model, flags: Flags, started: float, remark: str) -> None:
     storage.save(model, flags["output"])
     if not flags["quiet"]:
         say(f"{_outcome(model)}; saved {flags['output']} in {time.perf_counter() - started:.1f} s")
-        if remark:
-            say(remark)
-        if held_out := estimate(model):
-            say(f"held out: {held_out}")
-        if cost := budget_cost(model):
-            say(f"budget: {cost}")
+        for line in filter(None, [remark, *estimates(model)]):
+            say(line)
 
 
 def run_train(flags: Flags) -> None:
@@ -110,9 +107,9 @@ def run_train(flags: Flags) -> None:
 def run_update(flags: Flags) -> None:
     started, earlier = time.perf_counter(), opened_model(flags)
     check_goes_on(earlier)
-    options, promise = earlier.report.options or Options(), earlier.report.promise
+    options = earlier.report.options or Options()
     settings = given(flags) | options.settings() | {"n_jobs": flags["n_jobs"], "solver": "online"}
-    plan = make_plan(settings | {"target_precision": promise and promise.target, "encoder": None})
+    plan = make_plan(settings | earlier.targets() | {"encoder": None})
     with training(flags, plan, earlier=earlier) as (loaded, _, callbacks):
         model = loading.update(earlier, loaded, plan, callbacks)
     known = set(map(label_text, earlier.labels))
@@ -137,7 +134,9 @@ def run_cv(flags: Flags) -> None:
     with training(flags, for_folds=True, passthrough=columns) as (loaded, plan, callbacks):
         corpus, featuriser, plan, _ = loading.training_set(loaded, plan)
         report = cross_validation.cross_validate(corpus, featuriser, scheme, plan, callbacks)
-    show(report, multilabel=corpus.multilabel, as_json=flags["as_json"])
+    show(
+        report, list(map(plain_label, corpus.classes.tolist())), flags, multilabel=corpus.multilabel
+    )
 
 
 def _place(row: Part, column: str) -> Any:

@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastlr.data.corpus import Corpus
+from fastlr.errors import InputError
+from fastlr.estimators.inputs import text_target
 from fastlr.estimators.pickling import PicklesPlainly
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model import storage
@@ -98,6 +101,16 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         """The fitted model, X as its features, and the number of threads to use."""
         raise NotImplementedError
 
+    def _with_labels(self, rows: Batch, y: Any) -> Batch:
+        """The rows with the labels of y, which keep their names."""
+        if not len(rows):
+            raise InputError("there are no labelled rows")
+        (labels, names, _), is_matrix = text_target(y, len(rows))
+        layout = self._fitted.schema.layout
+        if is_matrix and layout and len(layout.label_columns) == len(names):
+            names = np.array(layout.label_columns)
+        return replace(rows, labels=replace(labels, names=names.tolist()))
+
     @property
     def classes_(self) -> np.ndarray:
         return self._fitted.classes
@@ -132,11 +145,12 @@ class Classifier(ClassifierMixin, PicklesPlainly):
 
     def predict(self, X: Any, min_probability: float | None = None) -> Any:
         """Labels or, for multilabel, each row's labels in the form that y had. A label that is
-        less likely than `min_probability`, or the model's own threshold, is None or left out."""
+        less likely than `min_probability`, or the model's own threshold, is None or left out. With
+        a positive class, that is the probability from which this class is given."""
         model, batch, threads = self._scoring(X)
         model = model.with_min_probability(min_probability)
         if not model.decision.multilabel:
-            if (least := model.decision.min_probability) is None:
+            if (least := model.decision.abstains_below) is None:
                 return model.classes[model.best(batch, threads)]
             _, ids, p, _ = model.answers(batch, 1, threads, probabilities=True)
             assert p is not None

@@ -19,7 +19,7 @@ from fastlr.loading import encoder_of
 from fastlr.model import explain
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels, Matcher
+from fastlr.parts.labels import Matcher
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.checks import is_count, require
@@ -27,6 +27,7 @@ from fastlr.spec.plan import make_plan
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
 from fastlr.training.pipeline import train
+from fastlr.training.recalibration import recalibrated
 
 
 class Featurising(Probabilistic):
@@ -34,6 +35,8 @@ class Featurising(Probabilistic):
     target_precision: float | None = None  # for pickles of the first release
     max_size: int | str | None = None
     encoder: Any = None
+    positive: Any = None
+    target_recall: float | None = None
 
     def _records(self, X: Any) -> Records:
         raise NotImplementedError
@@ -45,7 +48,8 @@ class Featurising(Probabilistic):
     def _given(self) -> dict[str, Any]:
         classifier = self.classifier
         require(isinstance(classifier, Linear | None), "classifier", classifier, "one of fastlr's")
-        own = {name: getattr(self, name) for name in ("target_precision", "max_size", "encoder")}
+        names = "positive", "target_precision", "target_recall", "max_size", "encoder"
+        own = {name: getattr(self, name) for name in names}
         return own if classifier is None else classifier._given() | own
 
     def set_params(self, **params: Any) -> Self:
@@ -127,6 +131,13 @@ class Featurising(Probabilistic):
             corpus = corpus.with_classes(as_list(classes, "label"))
         return self._learn_online(corpus, featuriser, plan, indicator_labels=is_matrix or None)
 
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Fit the calibration, the threshold and `held_out_` again on these recent rows, which the
+        model must not have learnt. The weights stay. It follows `positive` and the targets."""
+        plan, model, threads = self._plan(), self._whole, self._threads()
+        batch = self._with_labels(featurise(model.featuriser, self._records(X), threads), y)
+        return self._adopt(recalibrated(model, [batch], plan))
+
     def _scoring(self, X: Any) -> tuple[Model, Batch, int]:
         self._fitted  # noqa: B018  # says so first if it is not fitted
         threads, model = self._threads(), self._model_for(records := self._records(X))
@@ -136,15 +147,6 @@ class Featurising(Probabilistic):
         labels = model.classes[ids].tolist()
         lists = [labels[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
         return LabelLists(lists, len(model.classes)) if model.schema.indicator_labels else lists
-
-    def _true_labels(self, y: Any, rows: int) -> Labels:
-        """The labels of y, numbered as the model's classes, or −1 if it lacks them."""
-        model, layout = self._fitted, self._fitted.schema.layout
-        (labels, names, _), is_matrix = text_target(y, rows)
-        if is_matrix and layout and len(layout.label_columns) == len(names):
-            names = np.array(layout.label_columns)
-        places = np.array(list(map(Matcher(model.classes.tolist()).place, names.tolist())))
-        return labels.renumbered(places, len(model.classes))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. A multilabel row counts only if its whole set of labels is right. The label 1
@@ -158,7 +160,9 @@ class Featurising(Probabilistic):
                 raise InputError(f"inconsistent numbers of samples: {counts}")
             places = np.array(list(map(place, truth)))
             return float(np.average(model.best(batch, threads) == places, weights=weights))
-        labels = self._true_labels(y, len(batch))
+        labels = self._with_labels(batch, y).known_labels
+        places = np.array(list(map(Matcher(model.classes.tolist()).place, labels.names)))
+        labels = labels.renumbered(places, len(model.classes))
         indptr, ids, *_ = model.answers(batch, None, threads)
         pairs = zip(
             np.split(ids, indptr[1:-1]),

@@ -1,4 +1,5 @@
-"""Functions that make or judge estimators: `load`, `fit_files`, `cross_validate` and `audit`."""
+"""Functions that make or judge estimators: `load`, `fit_files`, `evaluate`, `cross_validate` and
+`audit`."""
 
 import inspect
 import os
@@ -19,11 +20,12 @@ from fastlr.estimators.table import TableClassifier
 from fastlr.estimators.text import TextClassifier
 from fastlr.estimators.vectorizer import TextVectorizer
 from fastlr.model import storage
+from fastlr.model.metrics import evaluation_of
 from fastlr.parts.columns import is_missing
 from fastlr.spec.checks import require
 from fastlr.spec.layout import Layout
 from fastlr.spec.options import Options
-from fastlr.spec.plan import Plan, make_plan
+from fastlr.spec.plan import make_plan
 from fastlr.spec.report import TrainingReport
 from fastlr.training import cross_validation
 from fastlr.training.audit import check_audit, find_suspects
@@ -52,13 +54,13 @@ def load(path: Path, encoder: Path | None = None) -> Any:
     if not model.featuriser.makes_features:
         return linear._adopt(model)
     classifier = None if report.options == Options(C="auto") else linear
-    target = report.promise.target if report.promise else None
-    size = report.budget.max_size if report.budget else None
+    settings: dict[str, Any] = {**model.targets(), "classifier": classifier, "encoder": encoder}
+    settings["max_size"] = report.budget.max_size if report.budget else None
     if kinds := model.featuriser.kinds:
-        return TableClassifier(kinds, classifier, target, size, encoder)._adopt(model)
+        return TableClassifier(kinds, **settings)._adopt(model)
     recipe = model.featuriser.without_encoder.settings()
     vectorizer = TextVectorizer(**recipe) if report.given_recipe else None
-    return TextClassifier(vectorizer, classifier, target, size, encoder)._adopt(model)
+    return TextClassifier(vectorizer, **settings)._adopt(model)
 
 
 def fit_files(
@@ -105,10 +107,29 @@ def fit_files(
     return outer._finish_fit(model)
 
 
-def _plan_of(estimator: Any) -> Plan:
+def _checked(estimator: Any) -> Classifier:
     is_ours = isinstance(estimator, Classifier)
     require(is_ours, "estimator", estimator, "one of fastlr's classifiers")
-    return estimator._plan()
+    return estimator
+
+
+def evaluate(
+    estimator: Classifier,
+    X: Any,
+    y: Any,
+    min_probability: float | None = None,
+    positive: Any = None,
+) -> dict[str, Any]:
+    """The metrics of `fastlr evaluate --json` for a fitted estimator on these labelled rows.
+
+    `min_probability` stands in for the model's threshold. `positive` is a class to report on, and
+    the areas under the curves are then its own. It warns if the rows break the model's promise.
+    """
+    model, rows, threads = _checked(estimator)._scoring(X)
+    evaluation = evaluation_of(model, min_probability, positive, "positive", threads=threads)
+    evaluation.add(estimator._with_labels(rows, y))
+    evaluation.warn(has_own_threshold=min_probability is None)
+    return evaluation.report()
 
 
 def _scheme(folds: int, groups: Any, y: Any, ordered: bool = False) -> Scheme:
@@ -136,7 +157,7 @@ def cross_validate(
     Folds are stratified. `groups` has a value for each row, and keeps equal ones on one side;
     `ordered` tests only on rows after those trained on. `estimator` is not changed.
     """
-    plan, scheme = _plan_of(estimator), _scheme(folds, groups, y, ordered)
+    plan, scheme = _checked(estimator)._plan(), _scheme(folds, groups, y, ordered)
     corpus, featuriser = estimator._corpus(X, y, sample_weight, for_folds=True)
     return cross_validation.cross_validate(corpus, featuriser, scheme, plan, estimator._callbacks())
 
@@ -153,7 +174,7 @@ def audit(
 ) -> list[dict[str, Any]]:
     """The `top` rows most likely mislabelled, worst first: for each its index as "row", its "line"
     counted from 1, its "label", the "suggested" one with its "probability", and its "text"."""
-    plan, scheme = _plan_of(estimator), _scheme(folds, groups, y)
+    plan, scheme = _checked(estimator)._plan(), _scheme(folds, groups, y)
     check_audit(top, plan)
     corpus, featuriser = estimator._corpus(X, y, sample_weight, for_folds=True)
     return [

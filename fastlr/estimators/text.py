@@ -23,6 +23,8 @@ class TextClassifier(Featurising, TakesTexts):
 
     With `target_precision`, `predict` gives None below a probability that is chosen on held-out
     rows so that, with 95% confidence, the other answers are right at least that often.
+    With `positive`, the class that you are looking for, that target is for this class alone, which
+    is given from a threshold on; `target_recall` sets that threshold to find a share of its rows.
     With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
     With `encoder`, the Hugging Face name or the folder of a sentence encoder with ONNX weights, it
     learns from each text's vector too. That needs fewer labels, and is hundreds of times slower.
@@ -35,12 +37,16 @@ class TextClassifier(Featurising, TakesTexts):
         target_precision: float | None = None,
         max_size: int | str | None = None,
         encoder: str | os.PathLike[str] | None = None,
+        positive: Any = None,
+        target_recall: float | None = None,
     ) -> None:
         self.vectorizer = vectorizer
         self.classifier = classifier
         self.target_precision = target_precision
         self.max_size = max_size
         self.encoder = encoder
+        self.positive = positive
+        self.target_recall = target_recall
 
     def _stand_ins(self) -> dict[str, Any]:
         return {**super()._stand_ins(), "vectorizer": TextVectorizer()}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.errors import InputError, missing_extra
-from fastlr.model.decision import Decision
+from fastlr.model.decision import KNEE, Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.runtime.atomic import replacing
@@ -55,20 +55,55 @@ def _scores(graph: _Graph, flat: Flat, decision: Decision) -> str:
     return graph("Concat", graph("Neg", z), z, axis=1) if decision.binary else z
 
 
+def _bent(graph: _Graph, z: str, bend: tuple[float, ...]) -> str:
+    low, middle, high, level, knee, zero = (np.array(x, "f4") for x in (*bend, KNEE, 0))
+    pieces = (
+        graph("Mul", graph("Min", graph("Sub", z, knee), zero), low),
+        graph("Mul", graph("Clip", z, knee, zero), middle),
+        graph("Mul", graph("Max", z, zero), high),
+    )
+    return graph("Sum", *pieces, level)
+
+
 def _probabilities(graph: _Graph, scores: str, decision: Decision) -> None:
-    z = graph("Cast", scores, to=TensorProto.FLOAT)
-    if not (decision.independent or decision.softmax):
+    z, bend = graph("Cast", scores, to=TensorProto.FLOAT), decision.bend
+    if bend and not decision.multilabel:
+        z = _bent(graph, z, bend)
+    elif not (decision.independent or decision.softmax):
         z = graph("Neg", graph("Softplus", graph("Neg", z)))
+    if (decision.scale, decision.shift) != (1, 0):
+        z = graph("Mul", z, np.array(decision.scale, "f4"))
+        z = graph("Add", z, np.array(decision.shift, "f4"))
+    z = _bent(graph, z, bend) if bend and decision.multilabel else z
     graph("Sigmoid" if decision.independent else "Softmax", z, name="probabilities")
+
+
+def _labels_given(graph: _Graph, scores: str, decision: Decision) -> str:
+    """For multilabel, a mask of each row's labels."""
+    if (least := decision.min_probability) is not None:
+        return graph("GreaterOrEqual", "probabilities", np.array([least], "f4"))
+    z = graph("Cast", scores, to=TensorProto.FLOAT)
+    given = graph(
+        "Greater", z, np.array([(decision.least_logit - decision.shift) / decision.scale], "f4")
+    )
+    if decision.at_least_one:
+        return graph("Or", given, graph("Cast", graph("Hardmax", z, axis=1), to=TensorProto.BOOL))
+    return given
+
+
+def _with_positive(graph: _Graph, scores: str, model: Model) -> str:
+    """Put the positive class first from its threshold on, and last below it."""
+    passes = graph(
+        "GreaterOrEqual", "probabilities", np.array([model.decision.positive_from], "f4")
+    )
+    own = graph("Where", passes, np.array([np.inf], "f4"), np.array([-np.inf], "f4"))
+    is_positive = np.arange(len(model.classes)) == model.decision.positive
+    return graph("Where", is_positive, own, graph("Cast", scores, to=TensorProto.FLOAT))
 
 
 def _label(graph: _Graph, scores: str, model: Model) -> Any:
     if model.decision.multilabel:
-        least = model.decision.min_probability
-        if least is None:
-            given = graph("Greater", graph("Cast", scores, to=TensorProto.FLOAT), np.zeros(1, "f4"))
-        else:
-            given = graph("GreaterOrEqual", "probabilities", np.array([least], "f4"))
+        given = _labels_given(graph, scores, model.decision)
         graph("Cast", given, name="label", to=TensorProto.INT64)
         return helper.make_tensor_value_info(
             "label", TensorProto.INT64, ["rows", len(model.classes)]
@@ -76,6 +111,8 @@ def _label(graph: _Graph, scores: str, model: Model) -> Any:
     labels = np.array(model.labels)
     if labels.dtype.kind not in "biuf":
         labels = np.array(list(map(str, model.labels)), object)
+    if model.decision.positive_from is not None:
+        scores = _with_positive(graph, scores, model)
     graph("Gather", labels, graph("ArgMax", scores, axis=1, keepdims=0), name="label")
     return helper.make_tensor_value_info(
         "label", helper.np_dtype_to_tensor_dtype(labels.dtype), ["rows"]
@@ -98,7 +135,7 @@ def write(model: Model, path: Path) -> None:
         ir_version=_IR_VERSION,
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
-    if (least := decision.min_probability) and not decision.multilabel:
+    if (least := decision.abstains_below) and not decision.multilabel:
         helper.set_model_props(proto, {"min_probability": repr(least)})
         warnings.warn(
             f"an ONNX label cannot be null, so abstain where its probability is below {least!r}; "

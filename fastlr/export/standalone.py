@@ -29,7 +29,7 @@ import numpy as np
 __all__ = ["Model", "load"]
 
 # A change in what this file holds needs a new number, so that old code never meets new data.
-DATA = "model-2.npz"
+DATA = "model-3.npz"
 
 Row = tuple[np.ndarray, np.ndarray]  # features, and their values
 
@@ -819,7 +819,13 @@ class Model:
     def _chosen(self, ids: np.ndarray, scores: np.ndarray, least: float | None) -> np.ndarray:
         """The classes that a row gets, best first."""
         decision, first = self._decision, np.arange(len(ids)) == scores.argmax()
-        if least is not None:
+        if least is not None and decision["positive"] is not None:
+            passes = self._probabilities(scores) >= least
+            own = np.where(passes, np.inf, -np.inf)
+            chosen = (
+                np.arange(len(ids)) == np.where(ids == decision["positive"], own, scores).argmax()
+            )
+        elif least is not None:
             chosen = (self._probabilities(scores) >= least) & (first | decision["multilabel"])
         elif decision["multilabel"]:
             bar = math.log(decision["threshold"] / (1 - decision["threshold"]))
@@ -830,7 +836,8 @@ class Model:
 
     def predict(self, X: Any, min_probability: float | None = None) -> Any:
         """Labels; for multilabel, lists of them, or a 0/1 matrix if X is a matrix. A label less
-        likely than `min_probability`, or the model's own threshold, is None or left out."""
+        likely than `min_probability`, or the model's own threshold, is None or left out. With a
+        positive class, that is the probability from which this class is given."""
         if min_probability is not None and not 0 <= min_probability <= 1:
             raise ValueError(f"min_probability must be between 0 and 1, not {min_probability!r}")
         least = self._decision["min_probability"] if min_probability is None else min_probability
@@ -838,7 +845,8 @@ class Model:
         if not self._decision["multilabel"]:
             numbers = np.array([ids[0] if len(ids) else -1 for ids in chosen], int)
             labels = self.classes_[numbers]
-            return labels if least is None else np.where(numbers < 0, None, labels.astype(object))
+            abstains = least is not None and self._decision["positive"] is None
+            return np.where(numbers < 0, None, labels.astype(object)) if abstains else labels
         if not isinstance(self._input, _Matrix):
             return [self.classes_[ids].tolist() for ids in chosen]
         matrix = np.zeros((len(chosen), len(self.classes_)), int)

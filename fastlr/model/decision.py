@@ -58,12 +58,15 @@ class Decision:
     # A `PiecewiseLinear`. For multilabel it follows scale and shift; otherwise it replaces ln σ.
     bend: tuple[float, float, float, float] | None = None
     # No answer is less likely. For multilabel it stands in for `threshold` and `at_least_one`.
+    # With a `positive` class, that is given from here on, and otherwise the likeliest other one.
     min_probability: float | None = None
+    positive: int | None = None
 
     def __post_init__(self) -> None:
         sound = 0 < self.threshold < 1 and self.scale > 0 and math.isfinite(self.scale + self.shift)
         sound &= self.bend is None or (min(self.bend[:3]) > 0 and math.isfinite(sum(self.bend)))
         sound &= self.min_probability is None or (self.probabilistic and self.min_probability >= 0)
+        sound &= self.positive is None or (self.positive >= 0 and not self.multilabel)
         if not sound or (self.softmax if self.multilabel else self.of_logarithms):
             raise InputError("bad decision")
 
@@ -71,6 +74,14 @@ class Decision:
     def independent(self) -> bool:
         """Whether a class's probability comes from its own score alone."""
         return self.binary or self.multilabel
+
+    @property
+    def abstains_below(self) -> float | None:
+        return self.min_probability if self.positive is None else None
+
+    @property
+    def positive_from(self) -> float | None:
+        return None if self.positive is None else self.min_probability
 
     def require_probabilities(self) -> None:
         if not self.probabilistic:
@@ -109,18 +120,21 @@ class Decision:
         logits = scores if self.softmax else sigmoid.probabilities(scores, log=True)
         return Decision(softmax=True), logits
 
-    def chosen(self, scores: np.ndarray) -> np.ndarray:
-        """A mask of the labels that each row gets. With one label a row, that is its best."""
-        if self.multilabel and self.min_probability is not None:
-            return (self.probabilities(scores) >= self.min_probability) & (scores > NO_SCORE)
+    @property
+    def least_logit(self) -> float:
+        """`threshold` as a logit that is scaled and shifted, but not yet bent."""
         least = math.log(self.threshold / (1 - self.threshold))
-        least = PiecewiseLinear(*self.bend).undone(least) if self.bend else least
+        return PiecewiseLinear(*self.bend).undone(least) if self.bend else least
+
+    def chosen(self, scores: np.ndarray) -> np.ndarray:
+        """For multilabel, a mask of the labels that each row gets."""
+        if self.min_probability is not None:
+            return (self.probabilities(scores) >= self.min_probability) & (scores > NO_SCORE)
+        least = self.least_logit
         if self.of_logarithms:
             mask = scores > -np.logaddexp(0, (self.shift - least) / self.scale)
-        elif self.multilabel:
-            mask = scores * self.scale + self.shift > least
         else:
-            mask = np.zeros(scores.shape, bool)
-        if self.at_least_one or not self.multilabel:
+            mask = scores * self.scale + self.shift > least
+        if self.at_least_one:
             mask[np.arange(len(scores)), scores.argmax(axis=1)] = True
         return mask

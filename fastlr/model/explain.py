@@ -6,6 +6,7 @@ import numpy as np
 
 from fastlr.data.dataset import in_memory
 from fastlr.errors import InputError, warn_of
+from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.trained import Model
 from fastlr.parts.records import Records
 
@@ -43,14 +44,14 @@ def top_features(model: Model, count: int) -> dict[Any, list[tuple[str, float]]]
 
 
 def explain(model: Model, row: Records, label: Any = None) -> Explanation:
-    """Why one row gets its best label, or its score for `label`."""
+    """Why one row gets its label, or its score for `label`."""
     labels, decision = model.classes.tolist(), model.decision
     if label is not None and label not in labels:
         raise InputError(f"{label!r} is not among the model's classes")
     batch, notes = model.featuriser.transform_noting(row)
     warn_of(notes)
     scores = model.class_scores(batch)
-    chosen = int(scores.argmax()) if label is None else labels.index(label)
+    chosen = int(model.given_places(Shortlist(scores))[0]) if label is None else labels.index(label)
     sure = float(decision.probabilities(scores)[0, chosen]) if decision.probabilistic else None
 
     output, sign = model.side(chosen)

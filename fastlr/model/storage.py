@@ -73,7 +73,7 @@ def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
     fields = (metadata["recipe"] or {}).get("fields", ())
     if "online" in metadata["about"]["solvers"] or "budget" in metadata["about"]:
         return 3
-    if metadata.get("featuriser") == "encoded":
+    if metadata.get("featuriser") == "encoded" or "positive" in metadata["decision"]:
         return 3
     if any(x["spelling"] == IN_SECONDS or x.keys() & _FIELD_KEYS_OF_VERSION_3 for x in fields):
         return 3
@@ -148,6 +148,7 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
         of_logarithms=scorer.gives_logarithms and decision.multilabel,
     )
     check(classes.shape == (2 if decision.binary else scorer.outputs,) and len(classes), "classes")
+    check((decision.positive or 0) < len(classes), "positive")
     names = metadata["names"]
     # There are tens of thousands, which `parse` would take longer over than the rest of the file.
     pairs = isinstance(names, list) and all(type(x) is list and len(x) == 2 for x in names)

@@ -13,7 +13,7 @@ from fastlr.model.decision import Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.scorers.scorer import Scorer, Shortlist, Terms
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import plain_label
+from fastlr.parts.labels import plain_label, positive_number
 from fastlr.runtime.archive import Arrays
 from fastlr.spec.arrays import offsets
 from fastlr.spec.checks import is_count, is_probability, require
@@ -90,12 +90,21 @@ class Model:
         return self.with_encoder(folder=os.path.abspath(os.path.expanduser(folder)))
 
     def with_min_probability(self, least: float | None) -> "Model":
-        """A copy that abstains below `least`, unless that is None."""
+        """A copy with this threshold, unless that is None."""
         if least is None:
             return self
         require(is_probability(least), "min_probability", least, "between 0 and 1")
         self.decision.require_probabilities()
         return replace(self, decision=replace(self.decision, min_probability=float(least)))
+
+    def positive_number(self, name: Any, setting: str) -> int:
+        return positive_number(self.labels, name, setting, multilabel=self.decision.multilabel)
+
+    def targets(self) -> dict[str, Any]:
+        """The settings that its threshold was chosen by, as `make_plan` takes them."""
+        promise, number = self.report.promise, self.decision.positive
+        own = {"positive": None if number is None else self.classes.tolist()[number]}
+        return own | ({f"target_{promise.measure}": promise.target} if promise else {})
 
     @property
     def labels(self) -> list[Any]:
@@ -143,33 +152,66 @@ class Model:
             scores, ids = self.scorer.top(part, k, threads)
             yield part, Shortlist(self.by_class(scores), ids)
 
+    def given_places(self, found: Shortlist) -> np.ndarray:
+        """With one label a row, the place of the one that each gets."""
+        if (least := self.decision.positive_from) is None:
+            return found.scores.argmax(axis=1)
+        own = found.places_of_class(self.decision.positive)
+        rows, scores = np.flatnonzero(own >= 0), found.scores.copy()
+        passes = self._probabilities_at(found, rows, own[rows], 1, overwrite=False) >= least
+        scores[rows, own[rows]] = np.where(passes, np.inf, -np.inf)
+        return scores.argmax(axis=1)
+
+    def chosen(self, found: Shortlist) -> np.ndarray:
+        """A mask of the places of the labels that each row gets, if it does not abstain."""
+        if self.decision.multilabel:
+            return self.decision.chosen(found.scores)
+        return np.arange(found.scores.shape[1]) == self.given_places(found)[:, None]
+
     def best(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        """The number of each row's class."""
-        parts = [found.best_class() for _, found in self.shortlists(batch, 1, threads)]
+        """The number of the class that each row gets."""
+        parts = [
+            found.classes_at(np.arange(len(part)), self.given_places(found))
+            for part, found in self.shortlists(batch, 1, threads)
+        ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _places(self, found: Shortlist, k: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def _places(self, found: Shortlist, k: int | None, ranked: bool) -> tuple[np.ndarray, ...]:
         """The row and the place of each answer, row by row and best first."""
         if k is None and self.decision.multilabel:
             rows, places = np.nonzero(self.decision.chosen(found.scores))
             return rows, places[np.lexsort((-found.scores[rows, places], rows))]
+        if self.decision.positive_from is not None and not ranked:
+            found = found._replace(scores=np.where(self.chosen(found), np.inf, found.scores))
         best = found.best_places(k or 1)
         return np.repeat(np.arange(len(best)), best.shape[1]), best.ravel()
 
     def _probabilities_at(
-        self, found: Shortlist, rows: np.ndarray, places: np.ndarray, threads: int
+        self,
+        found: Shortlist,
+        rows: np.ndarray,
+        places: np.ndarray,
+        threads: int,
+        overwrite: bool = True,
     ) -> np.ndarray:
         if self.decision.independent:
             return self.decision.probabilities(found.scores[rows, places, None], threads)[:, 0]
-        return self.decision.probabilities(found.scores, threads, overwrite=True)[rows, places]
+        return self.decision.probabilities(found.scores, threads, overwrite=overwrite)[rows, places]
 
     def answers(
-        self, batch: Batch, k: int | None = None, threads: int = 1, *, probabilities: bool = False
+        self,
+        batch: Batch,
+        k: int | None = None,
+        threads: int = 1,
+        *,
+        probabilities: bool = False,
+        ranked: bool = True,
     ) -> Answers:
-        """Each row's k best classes or, with no k, those that the decision chooses."""
+        """Each row's k best classes or, with no k, those that the decision chooses. Unless they
+        are `ranked`, the one that it chooses comes first."""
         counts, ids, shares, scores = [], [], [], []
         for part, found in self.shortlists(batch, k or 1, threads):
-            rows, places = self._places(found, k)
+            rows, places = self._places(found, k, ranked and k is not None)
             counts.append(np.bincount(rows, minlength=len(part)))
             ids.append(found.classes_at(rows, places))
             scores.append(found.scores[rows, places])
@@ -185,7 +227,7 @@ class Model:
         parts = []
         for part, found in self.shortlists(batch, k):
             rows = np.arange(len(part))
-            places = np.array([found.places_of(rows, np.full(len(part), x)) for x in numbers])
+            places = np.array(list(map(found.places_of_class, numbers)))
             each = self._probabilities_at(found, np.tile(rows, len(places)), places.ravel(), 1)
             each = each.reshape(places.shape) * (places >= 0)
             parts.append(each.max(0) if self.decision.multilabel else np.minimum(each.sum(0), 1))

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import difflib
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.errors import InputError
+
+_MOST_NAMED = 12
 _FLAGS = {"0", "1", "0.0", "1.0", "false", "true"}  # the only spellings that are taken unasked
 _FLAG_WORDS = {
     **dict.fromkeys(["false", "no", "n", "f"], False),
@@ -183,3 +187,28 @@ class Matcher:
         with contextlib.suppress(ValueError):
             name = float(label_text(name)) if self._numeric else name
         return self._unambiguous.get(_loose(name), -1)
+
+
+def classes_in_words(classes: Sequence[Any]) -> str:
+    more = ", … (fastlr info --json lists all)" * (len(classes) > _MOST_NAMED)
+    return ", ".join(repr(plain_label(x)) for x in classes[:_MOST_NAMED]) + more
+
+
+def class_number(classes: Sequence[Any], name: Any, setting: str) -> int:
+    """The number of the class that the user has named in this `setting`."""
+    if (number := Matcher(classes).place(name)) < 0:
+        names = {label_text(x).casefold(): plain_label(x) for x in classes}
+        close = difflib.get_close_matches(label_text(name).casefold()[:200], names, 1, 0.3)
+        nearest = f"; the nearest is {names[close[0]]!r}" if close else ""
+        listed = classes_in_words(classes)
+        raise InputError(f"{setting}: the model has no class {name!r}, but {listed}{nearest}")
+    return number
+
+
+def positive_number(classes: Sequence[Any], name: Any, setting: str, *, multilabel: bool) -> int:
+    if multilabel:
+        raise InputError(
+            f"{setting} needs one label a row, and these are multilabel; a target precision alone "
+            "sets the threshold of all labels"
+        )
+    return class_number(classes, name, setting)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,11 @@ _ROUGH_TOL = 1e-2  # for weights that are pruned hard; closer fits change no mea
 _HARD_PRUNING = 8  # weights for each that is kept
 
 
+class Target(NamedTuple):
+    measure: str  # "precision" or "recall"
+    share: float
+
+
 @dataclass(frozen=True)
 class Plan:
     options: Options
@@ -37,7 +42,8 @@ class Plan:
     memory: int | None  # None is what the machine allows
     named: frozenset[str]  # the options that the user set
     tree_options: Options | None = None  # for a label tree, if the user has left that open
-    target_precision: float | None = None
+    positive: Any = None  # the name of the class that the user is looking for
+    target: Target | None = None
     max_size: int | None = None  # of the model's file
     encoder: str | None = None  # a name on Hugging Face, or a folder
     text_defaults: bool = False  # for features that fastlr makes: calibrate, prune and name them
@@ -60,7 +66,7 @@ class Plan:
     def holds_rows_out(self) -> bool:
         is_searched = self.options.C == "auto" or self.options.early_stopping
         is_searched |= self.options.is_online and self.is_from_files
-        return bool(is_searched or self.text_defaults or self.target_precision or self.max_size)
+        return bool(is_searched or self.text_defaults or self.target or self.max_size)
 
     def at(self, C: float) -> "Plan":
         return replace(self, options=replace(self.options, C=C))
@@ -118,14 +124,22 @@ def _bytes(name: str, size: str | int | None) -> int | None:
     return count
 
 
-def _target_precision(target: Any, options: Options) -> float | None:
-    if target is None:
+def _target(given: Mapping[str, Any], options: Options) -> Target | None:
+    def named(name: str) -> str:
+        return f"--{name.replace('_', '-')}" if given.get("is_command") else name
+
+    names = [x for x in ("target_precision", "target_recall") if given.get(x) is not None]
+    if not names:
         return None
-    is_sound = is_number(target) and 0 < target < 1
-    require(is_sound, "target_precision", target, "above 0 and below 1, such as 0.95")
+    if names[1:]:
+        raise InputError(f"{' and '.join(map(named, names))} both set the threshold; give one")
+    is_sound = is_number(share := given[names[0]]) and 0 < share < 1
+    require(is_sound, names[0], share, "above 0 and below 1, such as 0.95")
     if options.perceptron:
-        raise InputError("target_precision needs probabilities, and a perceptron has none")
-    return float(target)
+        raise InputError(f"{names[0]} needs probabilities, and a perceptron has none")
+    if names[0] == "target_recall" and given.get("positive") is None:
+        raise InputError(f"{named(names[0])} needs the class to find; name it: {named('positive')}")
+    return Target(names[0].removeprefix("target_"), float(share))
 
 
 def _encoder(name: Any) -> str | None:
@@ -136,8 +150,8 @@ def _encoder(name: Any) -> str | None:
 
 def make_plan(given: Mapping[str, Any]) -> Plan:
     """Check the settings that the user named, and fill in the rest. Their names are `memory`,
-    `target_precision`, `max_size`, `encoder`, `is_command` and the fields of `Options`,
-    `Recipe` and `Layout`."""
+    `positive`, `target_precision`, `target_recall`, `max_size`, `encoder`, `is_command` and the
+    fields of `Options`, `Recipe` and `Layout`."""
     recipe = settings_of(Recipe, given)
     settings = settings_of(Options, given)
     options = _options(dict(settings))
@@ -157,6 +171,7 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         encoder=_encoder(given.get("encoder")),
         named=frozenset(settings),
         tree_options=_options(tree) if is_open else None,
-        target_precision=_target_precision(given.get("target_precision"), options),
+        positive=given.get("positive"),
+        target=_target(given, options),
         is_command=given.get("is_command", False),
     )

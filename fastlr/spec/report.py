@@ -14,6 +14,14 @@ from fastlr.spec.layout import Layout
 from fastlr.spec.options import Options
 
 _LONGEST_HISTORY = 1000
+Z_95 = 1.959964  # of a 95% interval
+
+
+def interval(share: float, rows: float) -> list[float]:
+    """Wilson's 95% interval for a share."""
+    pull = Z_95**2 / rows
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return [min(max((share + pull / 2 + x) / (1 + pull), 0.0), 1.0) for x in (-reach, reach)]
 
 
 class Coverage(TypedDict):
@@ -34,6 +42,24 @@ class ClassCounts:
     def __post_init__(self) -> None:
         is_even = len(set(map(len, vars(self).values()))) == 1
         require(is_even, "per_class", "lists of several lengths", "lists of one length")
+
+
+@dataclass(frozen=True)
+class PositiveCounts:
+    """How a model does on the class that the user is looking for."""
+
+    number: int
+    threshold: float | None  # the probability from which it is given, if that alone decides
+    right: int
+    given: int
+    rows: int
+
+    def named(self, labels: Sequence[Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {"class": labels[self.number], "threshold": self.threshold}
+        for name, count in {"precision": self.given, "recall": self.rows}.items():
+            found[name] = self.right / max(count, 1)
+            found[f"{name}_interval"] = interval(found[name], count) if count else [0.0, 1.0]
+        return found
 
 
 @dataclass(frozen=True)
@@ -58,9 +84,11 @@ class Quality:
     abstention: Coverage | None  # at the model's own threshold
     per_class: ClassCounts
     most_confused: list[tuple[int, int, int]]  # the true class, the predicted one, and the rows
+    positive: PositiveCounts | None = None
 
     def fits(self, classes: int) -> bool:
         named = [*self.per_class.classes, *(k for pair in self.most_confused for k in pair[:2])]
+        named += [self.positive.number] if self.positive else []
         return min(named, default=0) >= 0 and max(named, default=0) < classes
 
     def named(self, labels: Sequence[Any]) -> dict[str, Any]:
@@ -78,16 +106,33 @@ class Quality:
             {"label": labels[true], "predicted": labels[predicted], "rows": rows}
             for true, predicted, rows in self.most_confused
         ]
-        return {**vars(self), "per_class": per_class, "most_confused": most_confused}
+        own = {"per_class": per_class, "most_confused": most_confused}
+        return {**vars(self), **own, "positive": self.positive and self.positive.named(labels)}
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "per_class": vars(self.per_class)}
+        plain = {key: x for key, x in vars(self).items() if key != "positive"}
+        plain |= {"positive": vars(self.positive)} if self.positive else {}
+        return plain | {"per_class": vars(self.per_class)}
 
 
 @dataclass(frozen=True)
-class PrecisionTarget:
-    target: float  # the precision that was asked for
+class Promise:
+    """What a model's threshold was chosen for."""
+
+    target: float  # the share that was asked for
     best: float  # the highest that the held-out rows can back
+    measure: str = "precision"  # or "recall", of a positive class
+
+    def __post_init__(self) -> None:
+        require(self.measure in ("precision", "recall"), "measure", self.measure, "a known one")
+
+    @property
+    def share(self) -> float:
+        """What is promised."""
+        return min(self.target, self.best)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: x for key, x in vars(self).items() if x != "precision"}
 
 
 @dataclass(frozen=True)
@@ -131,7 +176,7 @@ class TrainingReport:
     pruned_gap: float | None = None
     history: list[EpochRecord] = field(default_factory=list)
     held_out: Quality | None = None
-    promise: PrecisionTarget | None = None
+    promise: Promise | None = None
     budget: Budget | None = None
 
     @property
@@ -166,7 +211,7 @@ def to_about(schema: InputSchema, report: TrainingReport) -> dict[str, Any]:
         "layout": schema.layout and schema.layout.to_json(),
         "options": report.options and report.options.to_json(),
         "held_out": report.held_out and report.held_out.to_json(),
-        "promise": report.promise and vars(report.promise),
+        "promise": report.promise and report.promise.to_json(),
         "budget": report.budget and vars(report.budget),
         "history": [{k: v for k, v in e.items() if k != "seconds"} for e in report.history],
     }

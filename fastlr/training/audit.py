@@ -91,7 +91,7 @@ def find_suspects(
 ) -> list[Suspect]:
     """The `top` rows whose labels are hardest to believe, worst first."""
     assigned = assign_folds(corpus, featuriser, scheme, plan.options.random_state)
-    plan = replace(plan, target_precision=None)
+    plan = replace(plan, target=None)
     doubts: list[_Doubt] = []
     for model, parts in each_fold(
         corpus, featuriser, assigned, plan, callbacks, functools.partial(_doubts, top)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -122,6 +122,8 @@ class HeldOut:
 
     They judge those fits, calibrate the final model, and estimate how good it is.
     """
+
+    most_places: ClassVar[float] = np.inf  # scores that it keeps of a row
 
     decision: Decision  # uncalibrated
     calibrates: bool  # if not, the model keeps its plain probabilities, and is judged by those

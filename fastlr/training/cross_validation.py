@@ -19,7 +19,7 @@ from fastlr.data.copies import Groups
 from fastlr.data.corpus import Corpus
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.featuriser import Featuriser
-from fastlr.model.metrics import Evaluation, interval
+from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
@@ -30,6 +30,7 @@ from fastlr.runtime.memory import give_back_freed
 from fastlr.spec.arrays import offsets
 from fastlr.spec.checks import is_count, is_flag, require
 from fastlr.spec.plan import Plan
+from fastlr.spec.report import interval
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.pipeline import train
 from fastlr.training.splits import all_keys, grouped

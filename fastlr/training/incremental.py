@@ -23,6 +23,7 @@ from fastlr.parts.batch import Batch
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
+from fastlr.training.abstention import with_positive
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.one_pass import Thinned
 from fastlr.training.online_state import OnlineState
@@ -129,6 +130,9 @@ class Incremental:
         uncalibrated = replace(now.decision, min_probability=before.decision.min_probability)
         decision = before.decision if known is None else uncalibrated
         self.like = replace(now, decision=decision, schema=before.schema, report=report)
+        if known is not None:
+            positive = before.targets()["positive"] if plan.positive is None else plan.positive
+            self.like = with_positive(self.like, replace(plan, positive=positive, is_partial=True))
         return self
 
     def _dressed(self, model: Model) -> Model:

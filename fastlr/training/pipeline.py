@@ -19,6 +19,7 @@ from fastlr.errors import DataWarning, InputError, warn_of
 from fastlr.featurisers.featuriser import UNNAMED, Featuriser, Say
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
+from fastlr.parts.labels import positive_number
 from fastlr.runtime.memory import give_back_freed
 from fastlr.runtime.progress import stage
 from fastlr.spec.plan import Plan
@@ -30,7 +31,7 @@ from fastlr.training.examples import Examples, prepared
 from fastlr.training.learners.learner import flat_or_tree, learner_for
 from fastlr.training.one_pass import OnePass
 from fastlr.training.online_state import OnlineState
-from fastlr.training.search import SampleLoss, refit_on_folds, sampled_C, search
+from fastlr.training.search import SampleLoss, folds_for, refit_on_folds, sampled_C, search
 from fastlr.training.shrinking import Fits, Fitted, shrunk
 from fastlr.training.splits import Grouped, grouped
 
@@ -59,6 +60,12 @@ def _train(
         raise InputError(
             "solver 'online' has no checkpoint, as it has no epochs; the other solvers have one, "
             "and fastlr update goes on from a model"
+        )
+
+    if plan.positive is not None and corpus.scale == 1 and not plan.is_partial:
+        setting = plan.setting("--positive", "positive")
+        positive_number(
+            corpus.classes.tolist(), plan.positive, setting, multilabel=corpus.multilabel
         )
 
     # Decide, on a sample.
@@ -101,14 +108,17 @@ def _train(
 
     if plan.max_size:
         fits = Fits(weighting, options, progress)
-        folds, room = fits.on_folds(model), Room(counts.data.threads, counts.data.memory)
+        folds, room = (
+            fits.on_folds(model, folds_for(plan, counts, options)),
+            Room(counts.data.threads, counts.data.memory),
+        )
         return _shrunk(fits.of(model, examples), folds, room, corpus, plan, rows)
 
     # Calibrate, and estimate how good it is.
     held_out = trial.held_out
     model = held_out.calibrate(model) if held_out else model
-    if plan.target_precision is not None:
-        held_out = refit_on_folds(weighting, options, progress)
+    if plan.target is not None:
+        held_out = refit_on_folds(weighting, folds_for(plan, counts, options), options, progress)
     del counts, weighting, examples, learner  # naming needs the room
     return with_estimate(with_names(model, corpus, plan, rows), held_out, plan)
 
@@ -179,7 +189,7 @@ def _online(model: Model, held_out: Batch | None = None) -> Fitted:
 def _with_copies_together(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Grouped:
     if not plan.holds_rows_out:
         return Grouped(corpus.data)
-    found = grouped(corpus, featuriser.keyed, thorough=plan.target_precision is not None)
+    found = grouped(corpus, featuriser.keyed, thorough=plan.target is not None)
     found.report(say)
     return found
 

@@ -20,6 +20,7 @@ from fastlr.kernels.simd import WIDTH
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Matcher
 from fastlr.runtime.progress import stage
 from fastlr.spec.options import Options
 from fastlr.spec.plan import WORTHWHILE, Plan
@@ -27,12 +28,14 @@ from fastlr.training.calibration import HeldOut, Room
 from fastlr.training.callbacks import Progress
 from fastlr.training.examples import Examples, compacted, loaded_if_they_fit, prepared
 from fastlr.training.learners.learner import learner_for
-from fastlr.training.splits import Fold, row_sample
+from fastlr.training.splits import Fold, row_sample, widened
 
 GRID = tuple(float(f"{10 ** (k / 2):.3g}") for k in range(-8, 9))
 
 _SAMPLED_WORK = 16e6  # nonzeros × blocks of classes
 _LOOKED_AT = 500  # rows
+_ENOUGH_MISTAKES = 200  # that a target allows; the bound then gives up a sixth of them
+MOST_SCORES = 16_000_000  # of all held-out rows
 
 Split = tuple[Examples, Fold]
 
@@ -101,7 +104,7 @@ def search(
     C = plan.options.C if known_C is None or len(featurisers) > 1 else known_C
     options = plan.options_at(C, counts.outputs)
     is_open = options.C == "auto" or len(featurisers) > 1
-    if not (is_open or plan.text_defaults or plan.target_precision):
+    if not (is_open or plan.text_defaults or plan.target):
         return Weighting(featurisers[0], counts), Trial(float(options.C))
     learner = learner_for(options)
     calibrates = plan.text_defaults or learner.needs_calibration
@@ -137,14 +140,39 @@ def search(
     return attempt(featuriser, counts, options)
 
 
-def refit_on_folds(weighting: Weighting, options: Options, progress: Progress) -> HeldOut | None:
+def folds_for(plan: Plan, counts: Examples, options: Options) -> list[Fold]:
+    """The learner's folds or, where their rows are too few to show the plan's target, more.
+
+    The numbers of rows decide, before any is scored: a second look would double the risk.
+    """
+    usual, totals = learner_for(options).folds(counts, options), counts.totals
+    if plan.target is None:
+        return usual
+    rows = float(totals.rows)
+    if plan.positive is not None:
+        number = Matcher(counts.classes.tolist()).place(plan.positive)
+        rows = counts.data.bare.total(_rows_of_class, number)[0]
+    needed = _ENOUGH_MISTAKES / (1 - plan.target.share) / max(rows, 1)
+    most = (
+        MOST_SCORES / min(counts.outputs, learner_for(options).held_out.most_places) / totals.rows
+    )
+    return widened(usual, min(needed, most))
+
+
+def _rows_of_class(batch: Batch, number: int) -> tuple[int]:
+    return (int(np.count_nonzero(batch.known_labels.ids == number)),)
+
+
+def refit_on_folds(
+    weighting: Weighting, folds: Sequence[Fold], options: Options, progress: Progress
+) -> HeldOut | None:
     """Fit each fold as closely as the final model, and return the held-out scores.
 
     More rows at the same C make a model surer, by more than they make it right. So each fold's C
     makes up for the rows that it lacks.
     """
     found: list[HeldOut] = []
-    for fold in learner_for(options).folds(weighting.counts, options):
+    for fold in folds:
         path = _Path(weighting.without(fold), fold, options, calibrates=False)
         more = path.examples.summary.total_weight / path.learner.examples.summary.total_weight
         found += path.judge(

@@ -7,7 +7,7 @@ far they are rounded, and C. The file's real size decides how many features that
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -136,16 +136,21 @@ class Fits:
         like = replace(like, featuriser=featuriser)
         return self._fitted(like, restricted(examples, wanted), options)
 
-    def on_folds(self, like: Model) -> Iterator[Fitted]:
+    def on_folds(self, like: Model, folds: Sequence[Fold]) -> Iterator[Fitted]:
         """For each fold, a model such as `like` and the rows that it has not seen."""
         weighting, counts = self.weighting, self.weighting.counts
-        for fold in learner_for(self.options).folds(counts, self.options):
+        for fold in folds:
             held = list(filter(len, counts.data.each(held_out_rows, fold, counts.multilabel)))
             if held:
                 featuriser = weighting.fitted(fold)
                 own = replace(like, featuriser=featuriser), weighting.examples(featuriser)
                 fitted = replace(self, fold=fold)._fitted(*own, self.options)
                 yield replace(fitted, held_out=Batch.concatenate(held))
+
+
+def _size(model: Model, plan: Plan) -> int:
+    layout = plan.layout.with_kinds(model.featuriser.kinds)
+    return storage.size_of(model.with_schema(layout=layout)) + _SLACK
 
 
 def _accuracy(model: Model, held_out: HeldOut | None) -> float | None:
@@ -167,10 +172,6 @@ class _Search:
         assert self.plan.max_size is not None
         return self.plan.max_size
 
-    def size(self, model: Model) -> int:
-        layout = self.plan.layout.with_kinds(model.featuriser.kinds)
-        return storage.size_of(model.with_schema(layout=layout)) + _SLACK
-
     def judged(self, model: Model, counts: Batch) -> HeldOut:
         kind = learner_for(self.plan.options)
         calibrates = self.plan.text_defaults or kind.needs_calibration
@@ -185,7 +186,7 @@ class _Search:
 
         def measured(weights: int, *, refits: bool = False) -> tuple[int, Model, Subset]:
             model, kept = fitted.shrunk(setting, weights, refits=refits)
-            return self.size(dressed(model)), model, kept
+            return _size(dressed(model), self.plan), model, kept
 
         if (least := measured(1)[0]) > self._most and surely:
             raise InputError(
@@ -278,11 +279,15 @@ def shrunk(
     with stage("shrinking"):
         model, kept = search.within(whole, setting, dressed, surely=True)
     model = dressed(model)
-    count = (plan.max_size - search.size(model)) // (_BYTES_A_NAME * len(model.classes))
-    with_names = named(model, kept, count) if count > 0 else model
-    while search.size(with_names) > plan.max_size:
+    count = (plan.max_size - _size(model, plan)) // (_BYTES_A_NAME * len(model.classes))
+    return with_names_that_fit(named(model, kept, count) if count > 0 else model, count, plan)
+
+
+def with_names_that_fit(model: Model, count: int, plan: Plan) -> Model:
+    """Drop the weakest of its names, of which each class has up to `count`, until it fits."""
+    assert plan.max_size is not None
+    while model.names and _size(model, plan) > plan.max_size:
         count = count * 3 // 4
         strongest = {k for terms in model.strongest(count) for k in terms.features.tolist()}
-        names = {k: name for k, name in with_names.names.items() if k in strongest}
-        with_names = replace(model, names=names)
-    return with_names
+        model = replace(model, names={k: x for k, x in model.names.items() if k in strongest})
+    return model

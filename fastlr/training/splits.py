@@ -1,6 +1,7 @@
 """Folds and samples. A row's key decides where it goes, wherever the row is stored, and copies
 of a row share one."""
 
+import math
 import operator
 import warnings
 from collections.abc import Callable
@@ -140,6 +141,17 @@ def plan_folds(
     if count > 1:
         count = min(count, _WORK_FOR_FOLDS // (max(examples.summary.nonzeros, 1) * blocks))
     return folds(share, max(count, 1), seed, anchors)
+
+
+def widened(usual: list[Fold], share: float) -> list[Fold]:
+    """Folds that together hold out at least this share of the rows, or all of them."""
+    first, share = usual[0], min(share, 1)
+    if len(usual) * first.share >= share:
+        return usual
+    count = min(math.ceil(share / _HELD_OUT_SHARE), _MOST_FOLDS)
+    each = max(share / count, first.share)
+    starts = (int(first.start + k * each * _KEYS) % _KEYS for k in range(count))
+    return [Fold(start, each, first.anchors) for start in starts]
 
 
 def row_sample(examples: Examples) -> Examples:

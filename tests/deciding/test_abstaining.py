@@ -18,11 +18,11 @@ from fastlr.data.dataset import in_memory
 from fastlr.data.vocabulary import Frequencies
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model.decision import Decision, PiecewiseLinear
-from fastlr.model.metrics import interval
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
 from fastlr.spec.plan import make_plan
 from fastlr.spec.recipe import Recipe
+from fastlr.spec.report import interval
 from fastlr.training import abstention, calibration
 from fastlr.training.pipeline import train
 

@@ -342,7 +342,7 @@ def test_many_texts_get_the_vocabularies_that_each_would_alone(tmp_path):
     model.save(tmp_path / "m")
     for union in (x._model.featuriser for x in (model, fastlr.load(tmp_path / "m"))):
         for name, block in zip(frame, union.blocks, strict=True):
-            alone = fastlr.TextVectorizer(**block.settings()).fit(frame[name])
+            alone = fastlr.TextClassifier(None, LogisticRegression()).fit(frame[name], y[::12])
             found = block.transform(table_records(frame, union.kinds))
             assert "lookup" not in vars(block.vocabulary)
-            assert not (to_csr(found) != alone.transform(frame[name])).nnz
+            assert not (to_csr(found) != alone.vectorizer_.transform(frame[name])).nnz

@@ -30,9 +30,8 @@ class Shortlist(NamedTuple):
         found = self.ids[rows] == classes[:, None]
         return np.where(found.any(axis=1), found.argmax(axis=1), -1)
 
-    def best_class(self) -> np.ndarray:
-        places = self.scores.argmax(axis=1)
-        return places if self.ids is None else self.ids[np.arange(len(places)), places]
+    def places_of_class(self, number: Any) -> np.ndarray:
+        return self.places_of(rows := np.arange(len(self.scores)), np.full(len(rows), number))
 
     def best_places(self, k: int) -> np.ndarray:
         """Each row's k best places, best first. Of equal scores, the earlier comes first."""

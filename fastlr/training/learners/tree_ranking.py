@@ -30,6 +30,8 @@ class Ranked(HeldOut):
     `scores` are (rows, places), and the ids of `labels` are places. A tree is always calibrated.
     """
 
+    most_places = _PLACES + _TAIL
+
     log_rows: np.ndarray  # of the class in each place
     ids: np.ndarray  # the class in each place
     classes: Labels  # of the rows

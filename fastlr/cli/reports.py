@@ -1,0 +1,202 @@
+"""Metrics in words: the estimate that `train` ends with, and the tables of `evaluate` and `cv`."""
+
+import json
+import math
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from fastlr.cli.console import printable, strict, table
+from fastlr.cli.options import Flags
+from fastlr.model.trained import Model
+from fastlr.parts.labels import label_text
+from fastlr.spec.checks import size_in_words
+from fastlr.spec.report import Coverage, interval
+
+MOST_CLASSES_SHOWN = 100
+
+_FEW_CLASSES, _RARE = 10, 0.5  # a class is rare with this much of an even share
+_SIGNIFICANT = 0.05
+
+
+def _range(ends: list[float]) -> str:
+    return f"95% interval {ends[0]:.1%} to {ends[1]:.1%}"
+
+
+def _abstention(point: Coverage) -> str:
+    if math.isinf(point["threshold"]) and not point["answered"]:
+        return "abstains on every row"
+    right = "" if point["accuracy"] is None else f", {point['accuracy']:.1%} right"
+    least = f"from a probability of {point['threshold']:.4g}"
+    return f"{least} it answers {point['answered']:.1%} of the rows{right}"
+
+
+def estimate(model: Model) -> str | None:
+    """The held-out estimate, in one line."""
+    if (quality := model.report.held_out) is None:
+        return None
+    name, share, more = "accuracy", quality.accuracy, ""
+    if model.decision.multilabel:
+        name, share = "precision at 1", quality.precision_at_1
+        more = f", micro-F1 {quality.micro_f1:.1%}"
+    more += "" if quality.abstention is None else f"; {_abstention(quality.abstention)}"
+    ends = interval(share, quality.rows) if model.decision.multilabel else quality.accuracy_interval
+    return f"{name} {share:.1%} ({_range(ends)}) on {quality.rows:,} rows{more}"
+
+
+def _positive(found: dict[str, Any]) -> str:
+    shares = (
+        f"{name} {found[name]:.1%} ({_range(found[f'{name}_interval'])})"
+        for name in ("precision", "recall")
+    )
+    least = "" if found["threshold"] is None else f" from a probability of {found['threshold']:.3g}"
+    return f"{found['class']!r}{least}: {', '.join(shares)}"
+
+
+def _rare(report: dict[str, Any], labels: Sequence[Any]) -> str | None:
+    """How the rarest class does, if the classes are few and skewed. Accuracy would hide it."""
+    if len(labels) > _FEW_CLASSES or report["positive"]:
+        return None
+    known = [row for row in report["per_class"] if row["rows"] and row["label"] in labels]
+    rarest = min(known, key=lambda row: row["rows"], default=None)
+    if rarest is None or (share := rarest["rows"] / report["rows"]) > _RARE / len(labels):
+        return None
+    before = ", without abstaining," * bool(report["abstention"])
+    return (
+        f"{rarest['label']!r} is rare ({share:.1%} of the rows), and has{before} precision "
+        f"{rarest['precision']:.1%} and recall {rarest['recall']:.1%}; if it is the class that "
+        f"matters, add --positive {shlex.quote(label_text(rarest['label']))}"
+    )
+
+
+def positive_estimate(model: Model) -> str | None:
+    """The held-out precision and recall of the positive class, or else of a rare one."""
+    if (quality := model.report.held_out) is None or model.decision.multilabel:
+        return None
+    if quality.positive:
+        return _positive(quality.positive.named(model.labels))
+    return (
+        _rare(quality.named(model.labels), model.labels)
+        if len(model.classes) <= _FEW_CLASSES
+        else None
+    )
+
+
+def estimates(model: Model) -> list[str]:
+    """The lines that say how good a model is."""
+    held_out, cost = estimate(model), budget_cost(model)
+    lines = (
+        held_out and f"held out: {held_out}",
+        positive_estimate(model),
+        cost and f"budget: {cost}",
+    )
+    return list(filter(None, lines))
+
+
+def budget_cost(model: Model) -> str | None:
+    """What `max_size` has cost, in one line."""
+    if (budget := model.report.budget) is None:
+        return None
+    size, name = size_in_words(budget.max_size), "accuracy"
+    if budget.accuracy is None or budget.accuracy_without is None:
+        return f"{size}; too few rows were held out to tell what that costs"
+    name = "precision at 1" if model.decision.multilabel else name
+    cost = 100 * (budget.accuracy_without - budget.accuracy)
+    return (
+        f"{size} costs {f'{cost:.1f} points of' if cost >= 0.05 else 'no'} held-out {name}: "
+        f"{budget.accuracy:.1%}, against {budget.accuracy_without:.1%} with no budget"
+    )
+
+
+def _areas_of(positive: dict[str, Any] | None, labels: Sequence[Any], *, multilabel: bool) -> str:
+    """Whose the areas under the curves are."""
+    if positive is None and (multilabel or len(labels) != 2):
+        return "mean over the classes"
+    return f"of {(positive['class'] if positive else labels[1])!r}"
+
+
+def _coverage(points: list[Coverage]) -> str:
+    lines = [
+        [f"{point['threshold']:.4g}", f"{point['answered']:.1%}", f"{point['accuracy']:.1%}"]
+        for point in points
+        if point["accuracy"] is not None
+    ]
+    return table([["from probability", "answered", "right"], *lines], "<>>")
+
+
+def _folds(folds: list[dict[str, Any]], shares: dict[str, str]) -> str:
+    lines = [
+        [number, f"{fold['rows']:,}", *(f"{fold[key]:.2%}" for key in shares.values())]
+        for number, fold in enumerate(folds, 1)
+    ]
+    return table([["fold", "rows", *shares], *lines], "<>" + ">" * len(shares))
+
+
+def _comparison(found: dict[str, Any], name: str) -> str:
+    (low, high), p = (100 * end for end in found["difference_interval"]), found["p_value"]
+    verdict = "this model is " + ("better" if found["difference"] > 0 else "worse")
+    verdict = verdict if p < _SIGNIFICANT else "these rows cannot tell them apart"
+    return (
+        f"{printable(name)} has {found['accuracy']:.2%}. The difference is "
+        f"{100 * found['difference']:+.2f} points (95% interval {low:+.2f} to {high:+.2f}, "
+        f"p = {p:.2g}): {verdict}"
+    )
+
+
+def _readable(report: dict[str, Any], labels: Sequence[Any], flags: Flags, multilabel: bool) -> str:
+    shares = {"exact match" if multilabel else "accuracy": "accuracy", "macro-F1": "macro_f1"}
+    if multilabel:
+        shares.update({"micro-F1": "micro_f1", "precision at 1": "precision_at_1"})
+    if len(report["per_class"]) > MOST_CLASSES_SHOWN:
+        ranking = {"precision at 3": "precision_at_3", "precision at 5": "precision_at_5"}
+        shares.update(ranking if multilabel else {})
+        shares.update({"recall at 5": "recall_at_5", "nDCG at 5": "ndcg_at_5"})
+    numbers = {"log loss": "log_loss", "calibration error": "calibration_error"}
+    numbers |= {"ROC AUC": "roc_auc", "average precision": "average_precision"}
+    summary = [["rows", f"{report['rows']:,}"]]
+    summary += [[title, f"{report[key]:.2%}"] for title, key in shares.items()]
+    summary += [
+        [title, f"{report[key]:.4f}"] for title, key in numbers.items() if report[key] is not None
+    ]
+
+    classes = report["per_class"]
+    if hidden := max(len(classes) - MOST_CLASSES_SHOWN, 0):
+        classes = sorted(classes, key=lambda row: -row["rows"])[:MOST_CLASSES_SHOWN]
+    lines = [
+        [
+            row["label"],
+            *(f"{row[key]:.1%}" for key in ("precision", "recall", "f1")),
+            f"{row['rows']:,}",
+        ]
+        for row in classes
+    ]
+    heading = table(summary, "<>").split("\n")
+    heading[1] += f"  ({_range(report['accuracy_interval'])})"
+    if report["roc_auc"] is not None:
+        whose = printable(_areas_of(report["positive"], labels, multilabel=multilabel))
+        heading[-2:] = [f"{line}  ({whose})" for line in heading[-2:]]
+    remarks: list[Any] = [
+        report["abstention"] and _abstention(report["abstention"]),
+        report["positive"] and printable(_positive(report["positive"])),
+        not multilabel and printable(_rare(report, labels) or ""),
+        "against" in report and _comparison(report["against"], flags["against"]),
+    ]
+    sections = [
+        "\n".join(heading),
+        *filter(None, remarks),
+        *([_folds(report["folds"], shares)] if "folds" in report else []),
+        *([_coverage(report["coverage"])] if report["coverage"] else []),
+        table([["class", "precision", "recall", "F1", "rows"], *lines], "<>>>>"),
+    ]
+    if hidden:
+        sections.append(f"and {hidden:,} rarer classes, which --json lists")
+    if confused := [list(pair.values()) for pair in report["most_confused"]]:
+        sections.append(table([["most confused", "taken for", "rows"], *confused], "<<>"))
+    return "\n\n".join(sections)
+
+
+def show(report: dict[str, Any], labels: Sequence[Any], flags: Flags, *, multilabel: bool) -> None:
+    if flags["as_json"]:
+        print(printable(json.dumps(strict(report), default=str)))
+    else:
+        print(_readable(report, labels, flags, multilabel))

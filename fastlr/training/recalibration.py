@@ -1,0 +1,107 @@
+"""Setting a model's calibration, threshold and estimate again, on recent rows. Its weights stay."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastlr.data.corpus import Corpus
+from fastlr.data.dataset import gather
+from fastlr.errors import DataWarning, InputError
+from fastlr.model.decision import Decision
+from fastlr.model.metrics import numbered_labels, warn_of_unknown
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Matcher
+from fastlr.parts.part import keys_of
+from fastlr.runtime.memory import default_memory
+from fastlr.runtime.tasks import thread_count
+from fastlr.spec.plan import Plan
+from fastlr.spec.report import TrainingReport
+from fastlr.training.abstention import with_estimate, with_positive
+from fastlr.training.calibration import HeldOut, Room
+from fastlr.training.learners.learner import learner_for
+from fastlr.training.search import MOST_SCORES
+from fastlr.training.shrinking import with_names_that_fit
+from fastlr.training.splits import grouped
+
+_FEWEST_ROWS = 50
+_OF_THE_MISTAKES, _SURE = 0.5, 3  # rows with so much fewer, by so many deviations, look learnt
+
+
+def _uncalibrated(model: Model) -> Model:
+    kept = "multilabel", "softmax", "binary", "of_logarithms"
+    decision = Decision(**{name: getattr(model.decision, name) for name in kept})
+    scorer: Any = model.scorer
+    scorer = replace(scorer, tau=0.0) if hasattr(scorer, "tau") else scorer
+    return replace(model, scorer=scorer, decision=decision).with_report(promise=None)
+
+
+def _numbered(model: Model, batches: Iterable[Batch], most: float) -> Iterator[Batch]:
+    matcher, unknown, rows = Matcher(model.classes.tolist()), Counter[Any](), 0
+    for batch in batches:
+        labels, numbers = batch.known_labels, np.arange(rows, rows := rows + len(batch))
+        if not model.decision.multilabel and (labels.per_row != 1).any():
+            raise InputError("a row has several labels, but the model gives one a row")
+        if rows > most:
+            raise InputError(f"this model is calibrated on at most {most:,.0f} rows; give fewer")
+        labels = numbered_labels(labels, matcher, len(model.classes), unknown)
+        labels = replace(labels, counts=labels.per_row if model.decision.multilabel else None)
+        yield replace(batch, labels=labels, keys=keys_of(numbers), columns=None)
+    warn_of_unknown(unknown)
+    if (known := rows - unknown.total() * (not model.decision.multilabel)) < _FEWEST_ROWS:
+        raise InputError(
+            f"calibrating needs at least {_FEWEST_ROWS} rows of the model's classes, and there are "
+            f"{known:,}; a target needs some hundred"
+        )
+
+
+def _warn_if_learnt(before: TrainingReport, after: TrainingReport) -> None:
+    if (then := before.held_out) is None or (now := after.held_out) is None:
+        return
+    usual, wrong = 1 - then.precision_at_1, 1 - now.precision_at_1
+    chance = math.sqrt(usual * (1 - usual) * (1 / then.rows + 1 / now.rows))
+    is_clear = wrong < _OF_THE_MISTAKES * usual and usual - wrong > _SURE * chance
+    if is_clear or (now.rows == before.rows and wrong <= usual):
+        warnings.warn(
+            f"these {now.rows:,} rows look like the training rows: {1 - wrong:.1%} are right, "
+            f"against {1 - usual:.1%} of the held-out ones. If they are, the model is now too sure "
+            "and its promise is void; calibrate on rows that it has not learnt",
+            DataWarning,
+            stacklevel=4,
+        )
+
+
+def recalibrated(model: Model, batches: Iterable[Batch], plan: Plan) -> Model:
+    """`batches` are labelled rows as the model's features, and `plan` has the targets."""
+    model.decision.require_probabilities()
+    plain = _uncalibrated(model)
+    with_positive(plain, plan)  # a class that it lacks is refused before the rows are read
+    kind = learner_for(model.report.options or plan.options).held_out
+    room = Room(thread_count(plan.options.n_jobs), plan.memory or default_memory())
+    rows = _numbered(model, batches, MOST_SCORES // min(model.scorer.outputs, kind.most_places))
+    corpus = Corpus(
+        gather(rows, room.memory, room.threads), model.classes, plain.decision.multilabel
+    )
+    data = grouped(corpus, lambda part: part, thorough=True).data
+
+    def scored(batches: Iterable[Batch]) -> HeldOut:
+        found = [kind.of(x, plain.scorer, plain.decision, True, room) for x in batches if len(x)]
+        return HeldOut.concatenate(found)
+
+    known = every = scored(data.each(lambda batch: batch))
+    labels = np.concatenate(list(data.bare.each(lambda batch: batch.known_labels.ids)))
+    if not corpus.multilabel and len(np.unique(labels[labels >= 0])) < 2:
+        raise InputError("these rows have only one class; calibrate on a fair sample of new rows")
+    if not corpus.multilabel and (labels < 0).any():  # these count as mistakes, and have no score
+        known = scored(data.each(lambda batch: batch.take(batch.known_labels.ids >= 0)))
+    later = with_estimate(known.calibrate(plain), every, plan)
+    _warn_if_learnt(model.report, later.report)
+    if budget := model.report.budget:
+        plan = replace(plan, max_size=budget.max_size, layout=model.schema.layout or plan.layout)
+        return with_names_that_fit(later, len(later.names), plan)
+    return later
