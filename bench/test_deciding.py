@@ -109,27 +109,49 @@ def test_the_promise_on_the_test_split(race, name, tmp_path):
     )
 
 
+def test_calibrating_on_later_rows(race):
+    """The test split of 20news is from later dates, and breaks the promise."""
+    text_file("20news", "train")
+    model = fastlr.TextClassifier(target_precision=0.95).fit(*texts("20news"))
+    X, y = (np.array(each, object) for each in texts("20news", "test"))
+    recent, rest = np.split(np.random.default_rng(0).permutation(len(y)), [3000])
+    with pytest.warns(fastlr.DataWarning, match="fastlr calibrate"):
+        before = fastlr.evaluate(model, X[rest], y[rest])["abstention"]
+    race.ours(lambda: model.calibrate(X[recent], y[recent]), 1, 0)
+    after = fastlr.evaluate(model, X[rest], y[rest])["abstention"]
+    figures = [f"{x['accuracy']:.1%} right, {x['answered']:.1%} answered" for x in (before, after)]
+    race.note("calibrating on 3,000 rows (floor 95%)", ", then ".join(figures))
+    assert after["accuracy"] >= 0.95
+
+
 @pytest.mark.parametrize("multi_class", ["ovr", "tree"])
-def test_the_promise_by_simulation(race, multi_class):
-    """Whole fits on samples of one set, each estimated on the same 30,000 other rows."""
+@pytest.mark.parametrize("promise", ["answers", "precision", "recall"])
+def test_the_promise_by_simulation(race, promise, multi_class):
+    """Whole fits on samples of one set, each judged on the same 30,000 other rows. The positive
+    class is the rarer, with a quarter of the rows."""
     text_file("nsmc", "train")
     X, y = (np.array(each, object) for each in texts("nsmc"))
     rng, outcomes = np.random.default_rng(0), []
     test, rest = np.split(rng.permutation(len(y)), [30_000])
+    rare, target = Counter(y).most_common()[-1][0], 0.7 if promise == "precision" else 0.9
+    settings = {f"target_{promise}": target, "positive": rare}
+    settings = {"target_precision": target} if promise == "answers" else settings
     classifier = fastlr.LogisticRegression("auto", multi_class=multi_class)
 
     def fit():
         rows = rng.choice(rest, 3000, replace=False)
-        model = fastlr.TextClassifier(None, classifier, 0.9).fit(X[rows], y[rows].tolist())
-        answered = np.not_equal(found := model.predict(X[test]), None)
-        outcomes.append(
-            ((found == y[test])[answered].mean() if answered.any() else 1, answered.mean())
-        )
+        model = fastlr.TextClassifier(None, classifier, **settings).fit(X[rows], y[rows].tolist())
+        report = fastlr.evaluate(model, X[test], y[test].tolist())
+        if own := report["abstention"]:
+            outcomes.append((own["accuracy"] or 1, own["answered"]))
+        else:
+            other = "precision" if promise == "recall" else "recall"
+            outcomes.append((report["positive"][promise], report["positive"][other]))
 
     race.ours(fit, rounds=60, warmup_rounds=0)
-    broken, (right, share) = sum(x < 0.9 for x, _ in outcomes), np.median(outcomes, axis=0)
-    figures = f"broken {broken} times in 60; median {right:.1%} right, {share:.1%} answered"
-    race.note("a promise of 90% from 3,000 rows", figures)
+    broken, (kept, other) = sum(x < target for x, _ in outcomes), np.median(outcomes, axis=0)
+    figures = f"broken {broken} times in 60; median {kept:.1%}, and {other:.1%} on the other"
+    race.note(f"a promise of {target:.0%} from 3,000 rows", figures)
     assert broken <= 6  # a rate of 5% passes this 97 times in 100
 
 

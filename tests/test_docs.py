@@ -14,6 +14,7 @@ import pytest
 
 import fastlr
 from fastlr.cli.main import cli
+from fastlr.cli.options import GROUPS
 from fastlr.readers.source import zstandard
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +22,7 @@ PAGES = {p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("
 EXAMPLES = {
     name: blocks
     for name, text in sorted(PAGES.items())
-    if (blocks := re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL))
+    if (blocks := re.findall(r"```(python|sh|console)\n(.*?)```", text, re.DOTALL))
 }
 SCHEDULER, MINILM = "tcp://127.0.0.1:8786", "Xenova/all-MiniLM-L6-v2"
 
@@ -57,6 +58,25 @@ def write_the_files_of_the_examples():
         Path(name).write_text(header + "".join(form.format(*row) for row in rows))
 
 
+def check_output(shown, printed):
+    """The same words, and nearly the same numbers: another CPU rounds its own way."""
+
+    def cut(text):
+        text = re.sub(r"\d+ epochs, within \S+|in [\d.]+ s", "", text)
+        return re.split(r"(\d+(?:\.\d+)?)", " ".join(text.split()))
+
+    def is_like(a, b):
+        numbers = zip(a[1::2], b[1::2], strict=False)
+        return a[::2] == b[::2] and all(
+            float(x) == pytest.approx(float(y), 0.03, 0.02) for x, y in numbers
+        )
+
+    lines = map(cut, printed.splitlines())
+    for line in shown.splitlines():
+        assert line == "…" or any(is_like(cut(line), other) for other in lines), (line, printed)
+    assert "…" in shown or len(shown.splitlines()) == len(printed.splitlines())
+
+
 @pytest.fixture(scope="module")
 def scheduler():
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -82,6 +102,10 @@ def test_examples(page, command, request, monkeypatch):
         for line in re.findall(r"^fastlr (.*)", code, re.MULTILINE):
             result = command(*shlex.split(line, comments=True))
             assert result.status == 0, result.err
+        for line, shown in re.findall(r"^\$ fastlr (.*)\n((?:[^$].*\n|\n)*)", code, re.MULTILINE):
+            result = command(*shlex.split(line))
+            assert result.status == 0, result.err
+            check_output(shown, result.err + result.out)
 
 
 def test_every_parameter_is_described():
@@ -98,9 +122,25 @@ def test_every_flag_is_described():
             assert not flags or any(flag in text for flag in flags), (name, flags)
 
 
+def test_help_has_headings_and_whole_sentences(command):
+    assert "...\n" not in command("--help").out.partition("Commands:")[2]
+    assert "\nReading the data:\n  --format" in command("train", "--help").out
+    flags = [
+        x for own in cli.commands.values() for x in own.params if x.param_type_name == "option"
+    ]
+    assert all(flag.help for flag in flags)
+    assert {x for own in GROUPS.values() for x in own.split()} <= {
+        "--help",
+        *(x.opts[-1] for x in flags),
+    }
+
+
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_links(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
     assert page == "README.md" or f"docs/{page}" in PAGES["README.md"]
     for target in re.findall(r"\]\(([^)#]+)", PAGES[page]):
         assert (folder / target).exists(), target
+    for target, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)", PAGES[page]):
+        titles = re.findall(r"^#+ (.*)", PAGES[Path(target or page).name], re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]

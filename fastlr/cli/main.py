@@ -200,7 +200,14 @@ def cv(**flags: Any) -> None:
 
 @cli.command()
 @options.data
-@option("--top", metavar="N", type=click.IntRange(1), default=100, show_default=True, help="Rows.")
+@option(
+    "--top",
+    metavar="N",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    help="Rows to list.",
+)
 @options.results
 @options.keep
 @options.folds

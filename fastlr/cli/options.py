@@ -108,16 +108,24 @@ reading = _together(
         multiple=True,
         help="A name, or a number from 1. Repeat it for a 0/1 column for each label.",
     ),
-    option("--text-column", "text_columns", metavar="COLUMN", multiple=True, help="May repeat."),
+    option(
+        "--text-column",
+        "text_columns",
+        metavar="COLUMN",
+        multiple=True,
+        help="Has the text. May repeat.",
+    ),
     option("--label-separator", metavar="TEXT", help="Cuts a cell into several labels."),
     _off("--no-header", "header", "The first row is data."),
     option("--delimiter", metavar="CHAR", help="One character, or tab."),
     option("--quotechar", metavar="CHAR", help="One character, or none."),
     option("--escapechar", metavar="CHAR", help='For CSV that writes a quote as \\".'),
     option("--sheet", metavar="SHEET", help="Of a workbook: a name or a number. [default: 1]"),
-    option("--encoding", metavar="NAME", help="[default: utf-8]"),
+    option("--encoding", metavar="NAME", help="Of the text. [default: utf-8]"),
     option("--index-base", type=click.IntRange(0, 1), help="The first svmlight index."),
-    option("--threads", "n_jobs", type=click.IntRange(1), help="[default: all cores]"),
+    option(
+        "--threads", "n_jobs", type=click.IntRange(1), help="How many to use. [default: all cores]"
+    ),
     option("-q", "--quiet", is_flag=True, help="Show only warnings and errors."),
 )
 _training_options = _together(
@@ -163,9 +171,22 @@ _training_options = _together(
     option("--average/--no-average", default=None, help="Average the steps of sgd or perceptron."),
     _off("--no-shuffle", "shuffle", "Visit the rows in a fixed order."),
     _on("--early-stopping", "Stop when held-out loss rises."),
-    option("--validation-fraction", type=float, help=f"[default: {Options.validation_fraction}]"),
-    option("--n-iter-no-change", type=int, help=f"[default: {Options.n_iter_no_change}]"),
-    option("--seed", "random_state", type=int, help=f"[default: {Options.random_state}]"),
+    option(
+        "--validation-fraction",
+        type=float,
+        help=f"The share held out for that. [default: {Options.validation_fraction}]",
+    ),
+    option(
+        "--n-iter-no-change",
+        type=int,
+        help=f"Epochs with no gain before it stops. [default: {Options.n_iter_no_change}]",
+    ),
+    option(
+        "--seed",
+        "random_state",
+        type=int,
+        help=f"For shuffling and splits. [default: {Options.random_state}]",
+    ),
 )
 _text_options = _together(
     option(
@@ -176,12 +197,12 @@ _text_options = _together(
     option(
         "--char-ngrams", metavar="MIN-MAX", callback=_sizes, help="Character n-grams, such as 2-5."
     ),
-    option("--weighting", type=_choice(WEIGHTINGS)),
+    option("--weighting", type=_choice(WEIGHTINGS), help="How counts become values."),
     option("--min-df", type=int, help="Drop features of fewer texts."),
     _on("--drop-handles", "Drop @handles."),
     _on("--drop-urls", "Drop URLs."),
-    option("--stop-words", type=_choice(["english"])),
-    option("--stem", metavar="LANGUAGE", help="Needs the stem extra."),
+    option("--stop-words", type=_choice(["english"]), help="Drop the commonest words."),
+    option("--stem", metavar="LANGUAGE", help="Cut words to their stems. Needs the stem extra."),
 )
 
 positive = option("--positive", metavar="CLASS", help="The class that you are looking for.")

@@ -38,8 +38,8 @@ _TEAMS = {
     ),
 }
 # In the later month the shop has a wallet, whose charges customers do not recognise.
-_NEW_SHARE, _NEW_THINGS = 0.08, "wallet, wallet payment, wallet card"
-_NEW_TROUBLES = "has charges that I do not know, shows a purchase twice, was used without my click"
+_NEW_SHARE, _NEW_THINGS = 0.15, "wallet, wallet payment, wallet card"
+_NEW_TROUBLES = "has charges that I do not know, shows a purchase twice, was used for two orders"
 _OPENINGS = ",,, Hello., Hi there., Good morning., Dear team., Sorry to write again., Urgent!"
 _DAYS = (
     "today, yesterday, on Monday, on Friday, last week, this morning, an hour ago, at the weekend"
