@@ -18,6 +18,7 @@ from fastlr.readers.opening import Description, Files, open_file
 from fastlr.readers.paths import opened
 from fastlr.readers.request import Request
 from fastlr.readers.source import Source
+from fastlr.runtime import progress
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
 
@@ -95,6 +96,8 @@ class Stream:
             own = None
             for part in parts:
                 own = own or featuriser.adapted(part, self.request.notes)
+                if own.encoder:
+                    progress.count_encoded(0, len(part) * len(own.text_columns))
                 yield functools.partial(own.transform_noting, part)
 
     def _known_features(self) -> Iterator[Features]:
@@ -119,7 +122,8 @@ def streaming_from(
     """All the sources as one stream. The notes are told at its start and its end."""
     if any(source.pipe for source in sources):
         threads = 1  # more would read ahead, and hold an answer back until more lines come
-    files = Files(sources, request, part_bytes(model), threads, _AHEAD)
+    readers = 1 if model.featuriser.encoder else threads
+    files = Files(sources, request, part_bytes(model), readers, _AHEAD)
     stream = Stream(model, request, threads, files.first_source, files.first, files.by_file())
     request.notes.warn()
     yield stream

@@ -69,7 +69,7 @@ class _Bar:
     def show(self, stage: str, share: float, remark: str = "") -> None:
         bar = self._bar
         bar.set_postfix_str(remark, refresh=False)
-        if stage != bar.desc or share == 0:
+        if stage != bar.desc or not (share or remark):
             bar.set_description_str(stage, refresh=False)
             bar.reset()
         bar.update(min(share, 1) - bar.n)  # an estimate may fall

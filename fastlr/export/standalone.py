@@ -564,6 +564,17 @@ def _as_arrow_has(column: Any, values: list[Any], *, is_typed: bool) -> list[Any
     return ["" if _is_missing(value) else spell(value) for value in values]
 
 
+def _nested(value: Any, name: str) -> Any:
+    """What a dotted name reaches in nested dicts. A key that has a dot itself comes first."""
+    for spelt in (str, _normal) if isinstance(value, Mapping) else ():
+        keys = {spelt(key): inner for key, inner in value.items()}
+        for cut in len(name), *(k for k in range(len(name) - 1, 0, -1) if name[k] == "."):
+            inner = keys.get(spelt(name[:cut]))
+            if (found := _nested(inner, name[cut + 1 :]) if name[cut:] else inner) is not None:
+                return found
+    return None
+
+
 def _column(table: Any, name: str) -> list[Any]:
     """The column of this name, or of the one name that differs only in letter case or the like."""
     if (titles := _titles(table)) is None:
@@ -572,6 +583,15 @@ def _column(table: Any, name: str) -> list[Any]:
         titles = list(dict.fromkeys(key for row in table for key in row)) if table else [name]
     found = [title for title in titles if str(title).strip() == name]
     found = found or [title for title in titles if _normal(title) == _normal(name)]
+    outer = [title for title in titles if _normal(name).startswith(f"{_normal(title)}.")]
+    if outer and not found:  # a nested field, such as meta.url
+        rows = (
+            table
+            if isinstance(table, (list, tuple))
+            else [{outer[0]: x} for x in _listed(table[outer[0]])]
+        )
+        cells = [_nested(row, name) for row in rows]
+        return _as_arrow_has(cells, cells, is_typed=True)
     if len(found) != 1:
         raise ValueError(f"there is {'more than one' if found else 'no'} column {name!r}")
     if isinstance(table, (list, tuple)):

@@ -67,7 +67,7 @@ class Embedding(Featuriser):
         return replace(self, centre=centre, spread=max(spread, _LEAST_SPREAD))
 
     def count(self, part: Records, notes: Notes) -> Rows:
-        vectors, cuts = self.source.encode(self.texts(part))
+        vectors, cuts = self.source.encode(self.texts(part), progress.count_encoded)
         column = f" of the column {self.field.name!r}" * bool(self.field.name)
         notes[
             f"{{}} texts{column} are longer than {self.source.description.max_tokens:,} tokens, "

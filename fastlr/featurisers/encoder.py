@@ -7,6 +7,7 @@ vector does not depend on the others.
 import functools
 import hashlib
 import os
+import re
 import sqlite3
 import threading
 import uuid
@@ -188,6 +189,8 @@ class SentenceEncoder:
             name = path
         elif os.path.exists(path):
             raise InputError(f"the encoder {name!r} is a file; give the folder of the whole model")
+        elif not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+            raise InputError(f"the encoder's folder {name!r} does not exist; check its path")
         folder = Path(path) if is_local else encoder_files.latest(name)
         checksum, _ = _open(folder, name)
         try:

@@ -23,6 +23,8 @@ class _State:
     total: float = 0
     done: float = 0
     is_in_bytes: bool = False
+    encoded: int = 0  # texts, in this pass
+    to_encode: int = 0  # of those that have been read
 
 
 _state, _lock = _State(), threading.Lock()
@@ -50,7 +52,7 @@ def stage(name: str) -> Iterator[None]:
 
 def expect(total: float, *, in_bytes: bool = False) -> None:
     """Start a pass. A `total` of 0 is unknown."""
-    _state.total = _state.done = 0
+    _state.total = _state.done = _state.encoded = _state.to_encode = 0
     advance(0)
     _state.total, _state.is_in_bytes = total, in_bytes
 
@@ -61,7 +63,19 @@ def advance(amount: float) -> None:
             _state.done += amount
             done, total = _state.done, _state.total
             words = f"{size_in_words(done)} of {size_in_words(total)}" if total else ""
-            _state.show(_state.stage, done / (total or 1), words * _state.is_in_bytes)
+            tally = f"{_state.encoded:,} texts encoded" if _state.encoded else ""
+            remark = ", ".join(filter(None, [words * _state.is_in_bytes, tally]))
+            done *= _state.encoded / _state.to_encode if _state.to_encode else 1
+            _state.show(_state.stage, done / (total or 1), remark)
+
+
+def count_encoded(texts: int, waiting: int = 0) -> None:
+    """An encoder is so slow that what has been read is far from done."""
+    if _state.show is not None:
+        with _lock:
+            _state.encoded += texts
+            _state.to_encode += waiting
+        advance(0)
 
 
 def counted(items: Iterable[Item], count: int) -> Iterator[Item]:

@@ -2,6 +2,7 @@
 
 import datetime
 import importlib.util
+import json
 import os
 import pickle
 import subprocess
@@ -252,6 +253,21 @@ def test_every_form_of_a_table(cases):
         exported.predict(frame.drop(columns="cost"))
     with pytest.raises(ValueError, match="row 1 of the column 'embedding'"):
         exported.predict(frame[:1].assign(embedding="[1, 2]"))
+
+
+def test_nested_fields(tmp_path):
+    rows = [{"meta": {"site": "abc"[k % 3], "size": {"kb": k % 7}}} for k in range(90)]
+    kinds = {"meta.site": "category", "meta.size.kb": "number"}
+    y = [k % 3 == 0 or k % 7 > 4 for k in range(90)]
+    put(
+        tmp_path / "a.jsonl",
+        "".join(json.dumps(x | {"label": z}) + "\n" for x, z in zip(rows, y, strict=True)),
+    )
+    (model := fastlr.fit_files(tmp_path / "a.jsonl", columns=kinds)).export(tmp_path / "served")
+    rows = [*rows[:9], {"meta": {"site": "a"}}, {"meta": None}]
+    for X in rows, pa.Table.from_pylist(rows):
+        found = opened(tmp_path / "served").predict_proba(X)
+        np.testing.assert_allclose(found, model.predict_proba(X), atol=1e-5)
 
 
 def test_crossed_columns_and_vowpal_wabbits_lines(tmp_path):

@@ -48,7 +48,7 @@ def test_a_model_comes_back_whole_and_saves_to_the_same_bytes(model, data, label
     assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
 
 
-@pytest.mark.parametrize("name", ["v1-text", "v1-matrix", "v2-text", "v2-matrix"])
+@pytest.mark.parametrize("name", ["v1-text", "v1-matrix", "v2-text", "v2-matrix", "v3-budget"])
 def test_models_of_every_format_version_still_open(name):
     expected = json.loads((SAVED / "expected.json").read_text("utf-8"))[name]
     model = fastlr.load(SAVED / f"{name}.fastlr")

@@ -180,6 +180,7 @@ def test_what_is_wrong_is_said_before_the_rows_are_read(tiny_encoder, command, m
         (shutil.copytree(tiny_encoder, Path(name)) / lost).unlink()
         one_line(train(name), lost)
     (shutil.copytree(tiny_encoder, Path("cut")) / "onnx/model.onnx").write_bytes(b"\x08")
+    one_line(train("./nowhere"), "does not exist")
     one_line(train("cut"), "does not run")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     one_line(train("nobody/nothing"), "HF_HUB_OFFLINE", "--encoder FOLDER")
