@@ -35,16 +35,18 @@ def write_the_files_of_the_examples():
     Path("parts").mkdir()
     for name in "train.svm", "test.svm", "parts/1.svm", "parts/2.svm":
         Path(name).write_text(numbers)
-    tickets = (
+    tickets = [
         f"the {text},{k % 4},2024-05-{k % 28 + 1:02},{k * 7 % 90}.5,{label}\n"
         for k, (label, text) in enumerate(rows)
-    )
-    Path("tickets.csv").write_text("subject,floor,opened,cost,team\n" + "".join(tickets))
+    ]
+    for name in "tickets.csv", "new-tickets.csv":
+        Path(name).write_text("subject,floor,opened,cost,team\n" + "".join(tickets))
     Path("clicks.vw").write_text("".join(f"{k % 2} |user u{k % 6} n:2\n" for k in range(40)))
     forms = {
         "reviews.csv": ("label,text\n", "{0},{1}\n"),
         "test.csv": ("label,text\n", "{0},{1}\n"),
         "issues.tsv": ("Area\tTitle\tBody\n", "{0}\t{1}\t{1}\n"),
+        "new.txt": ("", "__label__{0} {1}\n"),
         "cooking.txt": ("", "__label__{0} __label__food {1}\n"),
     }
     for folder, label in {"wiki": "good", "spam": "bad", "crawl/2024": None}.items():
