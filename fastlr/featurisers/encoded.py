@@ -1,6 +1,6 @@
 """A union of a text's or a table's own features and a sentence encoder's vector of each text.
 
-docs/few-labels.md states the rules.
+docs/method.md states the rules.
 """
 
 import copy

@@ -1,7 +1,7 @@
 """The features of a table: a union of the featurisers of its columns, side by side.
 
 Their order is each text, each vector, and then the hashed terms of the other columns. The union
-gives each column its kind and its weight. docs/tables.md states the rules.
+gives each column its kind and its weight. docs/tables.md and docs/method.md state the rules.
 """
 
 import copy
