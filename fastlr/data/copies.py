@@ -3,7 +3,7 @@
 Each row gets sketches of 32 slots: a MinHash of its words (Broder 1997), and a hash of its cells.
 Rows that agree in a band of slots are compared, and a value counts by how rare it is (Fellegi and
 Sunter 1969). Alike rows are copies only if their labels agree too; otherwise they are separate
-observations, as a customer's orders are. docs/deciding.md states the rules.
+observations, as a customer's orders are. docs/method.md states the rules.
 """
 
 import copy
