@@ -62,7 +62,7 @@ def _train(
             "and fastlr update goes on from a model"
         )
 
-    if plan.positive is not None and corpus.scale == 1 and not plan.is_partial:
+    if plan.positive is not None and not plan.is_partial:  # a stream must not fail at its end
         setting = plan.setting("--positive", "positive")
         positive_number(
             corpus.classes.tolist(), plan.positive, setting, multilabel=corpus.multilabel

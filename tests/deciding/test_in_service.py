@@ -243,6 +243,15 @@ def test_onnx_follows_a_calibrated_matrix_model(kind, command):
     assert report["log_loss"] < before["log_loss"]
 
 
+def test_evaluate_takes_large_dense_rows_and_a_perceptron():
+    X = np.random.default_rng(0).standard_normal((2000, 10))
+    y = X[:, 0] + X[:, 1] ** 2 > 3
+    for model in LogisticRegression().fit(X, y), fastlr.Perceptron().fit(X, y):
+        report = fastlr.evaluate(model, X, y, positive=True)
+        assert report["accuracy"] == model.score(X, y)
+        assert report["positive"]["recall"] == metrics.recall_score(y, model.predict(X))
+
+
 def test_two_models_are_compared_on_the_same_rows(command):
     texts, y = posts(700, 1)
     write("b.csv", texts, y)
