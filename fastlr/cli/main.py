@@ -76,7 +76,7 @@ def train(**flags: Any) -> None:
 @cli.command()
 @options.model
 @options.data
-@option("-o", "--output", metavar="NEW", required=True, help="Where to save it. May be MODEL.")
+@options.new_model
 @options.reading
 @options.label_from_path
 @options.weight_column
@@ -170,7 +170,7 @@ def evaluate(**flags: Any) -> None:
 @cli.command()
 @options.model
 @options.data
-@option("-o", "--output", metavar="NEW", required=True, help="Where to save it. May be MODEL.")
+@options.new_model
 @options.targets
 @options.encoder_folder
 @options.reading
@@ -200,14 +200,7 @@ def cv(**flags: Any) -> None:
 
 @cli.command()
 @options.data
-@option(
-    "--top",
-    metavar="N",
-    type=click.IntRange(1),
-    default=100,
-    show_default=True,
-    help="Rows to list.",
-)
+@options.top(100, "Rows to list.")
 @options.results
 @options.keep
 @options.folds
@@ -222,14 +215,7 @@ def audit(**flags: Any) -> None:
 @cli.command()
 @options.model
 @click.argument("text", required=False)
-@option(
-    "--top",
-    metavar="N",
-    type=click.IntRange(1),
-    default=10,
-    show_default=True,
-    help="Features to show.",
-)
+@options.top(10, "Features to show.")
 @option("--class", "label", metavar="NAME", help="Explain this class alone.")
 @options.as_json
 @options.encoder_folder

@@ -13,6 +13,9 @@ option = click.option
 
 data = click.argument("data", nargs=-1, required=True)
 model = click.argument("model")
+new_model = option(
+    "-o", "--output", metavar="NEW", required=True, help="Where to save it. May be MODEL."
+)
 as_json = option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 beam = option(
     "--beam",
@@ -46,6 +49,12 @@ label_from_path = option(
 )
 
 Flags = dict[str, Any]
+
+
+def top(default: int, help: str) -> Any:
+    return option(
+        "--top", metavar="N", type=click.IntRange(1), default=default, show_default=True, help=help
+    )
 
 
 def _choice(values: Any) -> click.Choice:

@@ -141,10 +141,9 @@ def draw(evaluation: Evaluation, path: str) -> None:
         _coverage(below[0], evaluation)
         _roc(below[1], points := evaluation.curves.points())
         _precision(below[2], points)
-        own = (
-            None if evaluation.curves_of is None else evaluation.model.labels[evaluation.curves_of]
-        )
-        whose = "mean over the classes" if evaluation.curves_of is None else f"of '{_short(own)}'"
+        whose = "mean over the classes"
+        if (number := evaluation.curves_of) is not None:
+            whose = f"of '{_short(evaluation.model.labels[number])}'"
         for axes in below[1:]:
             axes.set_title(f"{axes.get_title()}\n({whose})")
         with replacing(path) as file:

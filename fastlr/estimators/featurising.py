@@ -1,6 +1,7 @@
 """The base of `TextClassifier` and `TableClassifier`, which make their own features."""
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from fastlr.estimators.vectorizer import featurise
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.loading import encoder_of
 from fastlr.model import explain
+from fastlr.model.metrics import numbered_labels
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
@@ -160,9 +162,8 @@ class Featurising(Probabilistic):
                 raise InputError(f"inconsistent numbers of samples: {counts}")
             places = np.array(list(map(place, truth)))
             return float(np.average(model.best(batch, threads) == places, weights=weights))
-        labels = self._with_labels(batch, y).known_labels
-        places = np.array(list(map(Matcher(model.classes.tolist()).place, labels.names)))
-        labels = labels.renumbered(places, len(model.classes))
+        named, matcher = self._with_labels(batch, y).known_labels, Matcher(model.classes.tolist())
+        labels = numbered_labels(named, matcher, len(model.classes), Counter())
         indptr, ids, *_ = model.answers(batch, None, threads)
         pairs = zip(
             np.split(ids, indptr[1:-1]),

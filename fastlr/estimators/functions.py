@@ -81,11 +81,9 @@ def fit_files(
     label_separator, header, delimiter, quotechar, escapechar, sheet, encoding, index_base,
     all_columns, columns, weight_column and label_from_path.
     """
-    is_ours = isinstance(estimator, Classifier | None)
-    require(is_ours, "estimator", estimator, "one of fastlr's classifiers")
+    copy = None if estimator is None else clone(_checked(estimator))
     patterns = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     require(bool(patterns), "paths", paths, "at least one file")
-    copy = None if estimator is None else clone(estimator)
     outer = copy if isinstance(copy, Featurising) else TextClassifier(classifier=copy)
     reading = {name: x for name, x in vars(Layout(**layout)).items() if x is not None}
     given: dict[str, Any] = {"all_columns": False} if isinstance(copy, TextClassifier) else {}
