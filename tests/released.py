@@ -75,6 +75,12 @@ COMMANDS = {
     "command-table": "table.csv --label-column label --all-columns --ngrams 1",
     "command-vw": "rows.vw",
     "command-tree": "rows.jsonl --multi-class tree --ngrams 1 --target-precision 0.5",
+    "command-positive": "rows.jsonl --ngrams 1 --positive food --target-recall 0.5",
+    "command-small": "rows.jsonl --max-size 8K",
+    "command-online-text": "rows.jsonl --solver online --ngrams 1",
+    "command-online-table": "table.csv --solver online --label-column label --all-columns",
+    "command-online-svmlight": "rows.svm --solver online",
+    "command-online-vw": "rows.vw --solver online",
 }
 # Commands that train anew, so that only the keys of their output are promised.
 REPORTS = ["cv rows.jsonl --folds 2 --json -q", "audit rows.svm --top 1 -q"]
@@ -157,7 +163,11 @@ def fitted():
     words["text-indicators"] = TextClassifier(single_words).fit(texts, Y[:30])
     as_a_tree = logistic("auto", multi_class="tree")
     words["text-tree"] = TextClassifier(single_words, as_a_tree).fit(texts, several)
+    online = logistic("auto", solver="online")
+    words["text-online"] = TextClassifier(single_words, online).fit(texts, labels)
+    words["text-streamed"] = TextClassifier(single_words).partial_fit(texts, labels)
     tables = {
+        "table-streamed": TableClassifier({"note": "ignore"}).partial_fit(TABLE, y),
         "table": TableClassifier().fit(TABLE, y),
         "table-two-classes": TableClassifier({"wait": "category"}, None, 0.5).fit(TABLE, y == 0),
         "table-tree": TableClassifier({"note": "ignore"}, as_a_tree).fit(TABLE, y),
