@@ -9,15 +9,16 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import posts
 import processes
 from timing import Timed
-from workloads import LARGE_TEXT, SCRATCH, texts
+from workloads import SCRATCH, texts
 
 SETTINGS = {
     "imdb": {"dim": 20, "wordNgrams": 2},
     "reddit100": {"dim": 50, "wordNgrams": 2},
     "languages": {"dim": 16, "minn": 2, "maxn": 4},
-    LARGE_TEXT: {"dim": 16, "wordNgrams": 2},
+    **{name: {"dim": 10, "wordNgrams": 2} for name in posts.SETS},
 }
 SAME_ACCURACY = 0.002
 
@@ -95,7 +96,7 @@ def run(name, rate, epochs):
 
 def tune(name):
     """(rate, epochs): the fewest epochs that come within 0.2 point of its best accuracy."""
-    accuracies, (rates, epochs, usual) = {}, _LARGE_SEARCH if name == LARGE_TEXT else _SEARCH
+    accuracies, (rates, epochs, usual) = {}, _LARGE_SEARCH if name in posts.SETS else _SEARCH
 
     def tried(rate, epochs):
         seconds, (accuracies[rate, epochs], cleared) = run(name, rate, epochs)

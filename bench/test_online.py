@@ -2,15 +2,14 @@
 
 import json
 
-import fasttext_peer
 import numpy as np
 import processes
 import pytest
 from test_large import as_vowpal_wabbit, shuffled_files
 from test_tables import click_log
-from test_text import FLOORS, fasttext_settings
+from test_text import FLOORS
 from timing import SLOW_ROUNDS, best_time
-from workloads import LARGE_TEXT, text_file, texts
+from workloads import text_file, texts
 
 ONLINE = "--solver", "online"
 ONE_LABEL = [name for name, (metric, _) in FLOORS.items() if metric == "accuracy"]
@@ -56,22 +55,6 @@ def test_a_file_in_its_format(race, tmp_path):
     one_pass(race, rows, model)
     ours = processes.calibrated_loss(race, model, held)
     race_vowpal_wabbit(race, "a large file in one pass", 4, rows, "", ours, held, tmp_path)
-
-
-def test_large_text(race, tmp_path):
-    one_pass(race, text_file(LARGE_TEXT, "train"), model := tmp_path / "model", 1e9)
-    ours = processes.report("evaluate", model, text_file(LARGE_TEXT, "test"), "-q")
-    arguments, held = fasttext_settings(LARGE_TEXT), fasttext_peer.prepared(LARGE_TEXT, "test")
-    timed = best_time(lambda: fasttext_peer.train(LARGE_TEXT, *arguments, model))
-    right, loss = fasttext_peer.accuracy(model, held), fasttext_peer.log_loss(model, held)
-    figures = (
-        f"accuracy {ours['accuracy']:.2%} against {right:.2%}, "
-        f"log loss {ours['log_loss']:.4f} against {loss:.4f}"
-    )
-    if ours["log_loss"] >= loss:
-        race.lost("large text in one pass", "fastText", timed, figures)
-    peer = f"fastText; {figures}"
-    race.against("large text in one pass", 6, peer, timed, lambda *_: ours["accuracy"] > right)
 
 
 @pytest.mark.parametrize("name", ONE_LABEL)

@@ -13,16 +13,17 @@ import processes
 import pyarrow as pa
 import pyarrow.json
 import pytest
+from posts import ADULT
 from test_large import local_cluster
 from test_text import fasttext_settings
 from timing import best_time
-from workloads import LARGE_TEXT, SCRATCH, text_file, texts
+from workloads import SCRATCH, text_file, texts
 
 from fastlr.readers.source import zstandard
 
 SCORED_BYTES, SHARDS = 500e6, 2000
-FLAGS = {LARGE_TEXT: ("--memory", "2G"), "imdb": (), "languages": ("--max-size", "2M")}
-TARGETS = {LARGE_TEXT: 4, "imdb": 4, "languages": 2}
+FLAGS = {ADULT: ("--memory", "2G"), "imdb": (), "languages": ("--max-size", "2M")}
+TARGETS = {ADULT: 4, "imdb": 4, "languages": 2}
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +100,7 @@ def test_file_to_file(race, name, command, trained, folder):
 
 
 def write_shards(folder, count):
-    lines, each = copies_of_the_test_split(LARGE_TEXT)
+    lines, each = copies_of_the_test_split(ADULT)
     lines *= each * os.cpu_count()
     folder.mkdir()
     for k in range(count):
@@ -109,7 +110,7 @@ def write_shards(folder, count):
 
 
 def test_many_small_shards(race, trained, folder):
-    run = functools.partial(filtered, trained(LARGE_TEXT), LARGE_TEXT, out=f"{folder}/out/")
+    run = functools.partial(filtered, trained(ADULT), ADULT, out=f"{folder}/out/")
     many, one = write_shards(folder / "many", SHARDS), write_shards(folder / "one", 1)
     _, peak = race.ours(lambda: run(many), 3)
     race.note("memory over shards (under 600 MB)", f"{peak * 2**20 / 1e6:.0f} MB")
@@ -118,13 +119,13 @@ def test_many_small_shards(race, trained, folder):
 
 
 def test_two_workers(race, trained, folder):
-    model, shards = trained(LARGE_TEXT), write_shards(folder / "in", 16)
+    model, shards = trained(ADULT), write_shards(folder / "in", 16)
     for path in list(shards.iterdir()):
         for copy in range(3):
             os.link(path, shards / f"{copy}-{path.name}")
 
     def on(cluster):
-        return filtered(model, LARGE_TEXT, shards, f"{folder}/out/", "--scheduler", cluster)[0]
+        return filtered(model, ADULT, shards, f"{folder}/out/", "--scheduler", cluster)[0]
 
     with local_cluster(2) as two:
         race.ours(lambda: on(two.scheduler_address), 3, 0)

@@ -102,7 +102,7 @@ def test_a_click_log(race, tmp_path, passes=3):
     train, held = click_log()
     model = tmp_path / "model"
     flags = "-o", model, "--memory", "1G"
-    peak, cache = race.ours(lambda: processes.peak_and_cache(train[0], *flags), 1, 0)
+    peak, cache = race.ours(lambda: processes.peak_and_cache(train[0], *flags), 1, 1)
     ours = processes.calibrated_loss(race, model, held[0])
 
     started, results = time.time(), []
@@ -123,4 +123,4 @@ def test_a_click_log(race, tmp_path, passes=3):
     assert cache <= 250 * CLICKS and processes.report("info", model)["gap"] <= 1e-4
     assert peak * 2**20 <= 2**30 + 400e6 + model.stat().st_size
     peer = f"Vowpal Wabbit; log loss {ours:.4f} against {best:.4f}"
-    race.against("click log", 2, peer, Timed(seconds, best), lambda *both: ours <= best * 1.001)
+    race.against("click log", 2.5, peer, Timed(seconds, best), lambda *both: ours <= best * 1.001)

@@ -1,17 +1,15 @@
 """The matrices and texts that the benchmarks run on."""
 
-import collections
 import functools
 import gzip
 import json
 import os
-import random
-import re
 import tempfile
 import warnings
 from pathlib import Path
 
 import numpy as np
+import posts
 import pytest
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
@@ -20,7 +18,6 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 DATA = Path(os.environ.get("FASTLR_DATA", "no-data"))
 SCRATCH = Path(os.environ.get("FASTLR_BENCH_CACHE", Path(tempfile.gettempdir()) / "fastlr-bench"))
 
-LARGE_TEXT, LARGE_ROWS = "large-text", {"train": 2_000_000, "test": 100_000}
 BINARY = ["imdb", "imdb-bigrams", "nsmc-chars", "rcv1-shaped"]
 MANY = ["20news", "banking77", "reddit100"]
 QUICK = ["imdb", "imdb-bigrams", "20news", "banking77"]
@@ -44,24 +41,28 @@ def case(*values, quick):
 
 
 def has_texts(name):
-    return (DATA / "text" / ("reddit100" if name == LARGE_TEXT else name)).is_dir()
+    return posts.CLONE.is_dir() if name in posts.SETS else (DATA / "text" / name).is_dir()
 
 
 def text_file(name, split):
     if not has_texts(name):
-        pytest.skip(f"{name} is not under FASTLR_DATA")
-    if name == LARGE_TEXT:
-        return large_text(split, LARGE_ROWS[split])
+        pytest.skip(
+            "FASTLR_POSTS is not set" if name in posts.SETS else f"{name} is not under FASTLR_DATA"
+        )
+    if name in posts.SETS:
+        return posts.file(name, split, SCRATCH)
     return DATA / "text" / name / f"{split}.jsonl.gz"
 
 
 def texts(name, split="train"):
+    if name in posts.SETS:
+        return posts.texts(text_file(name, split))
     if not has_texts(name):
         X, y = stand_in(name, 20_000, 50_000, 150)
         return [
             " ".join(f"w{j:x}" for j in row) for row in X.indices.reshape(len(y), -1)
         ], y.tolist()
-    with (open if name == LARGE_TEXT else gzip.open)(text_file(name, split), "rb") as lines:
+    with gzip.open(text_file(name, split), "rb") as lines:
         rows = [json.loads(line) for line in lines]
     return [row["text"] for row in rows], [row["label"] for row in rows]
 
@@ -128,26 +129,3 @@ def matrix(name, dtype="float64"):
         X, y = stand_in(name, 32_000, 123, 14)
     arrays = X.data.astype(dtype), X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return sp.csr_matrix(arrays, shape=X.shape), y
-
-
-def _sentences(split):
-    """The sentences of each class of reddit100, with the classes in sorted order."""
-    found = collections.defaultdict(list)
-    for text, label in zip(*texts("reddit100", split), strict=True):
-        found[label] += filter(None, re.split(r"(?<=[.!?])\s+|\s*\n\s*", text))
-    return [found[label] for label in sorted(found)]
-
-
-def large_text(split, rows):
-    """JSON Lines. A row is three sentences of one class of reddit100, and its label says whether
-    that class is among the first fifty."""
-    if not (path := SCRATCH / f"large-text-{split}-{rows}.jsonl").exists():
-        SCRATCH.mkdir(parents=True, exist_ok=True)
-        classes, rng = _sentences(split), random.Random(0)
-        with open(partial := path.with_suffix(".partial"), "w", encoding="utf-8") as file:
-            for k in rng.choices(range(len(classes)), k=rows):
-                text = " ".join(rng.choices(classes[k], k=3))
-                row = {"text": text, "label": "first" if k < 50 else "last"}
-                file.write(json.dumps(row, ensure_ascii=False) + "\n")
-        partial.rename(path)
-    return path

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fastlr.estimators.vectorizer import TextVectorizer
     from fastlr.readers.svmlight_matrix import load_svmlight
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "DataWarning",

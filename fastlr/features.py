@@ -16,7 +16,7 @@ from fastlr.errors import InputError
 from fastlr.estimators.inputs import as_strings, text_target
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
 from fastlr.featurisers.ngrams import Ngrams
-from fastlr.featurisers.tokeniser import cleaner, fold, tokenize
+from fastlr.featurisers.tokeniser import cleaned_tokens, fold
 
 __all__ = ["ClassFrequencies", "LexiconFeatures"]
 
@@ -102,8 +102,8 @@ class ClassFrequencies(TransformerMixin, TakesTexts):
 
     def _words(self, texts: Any) -> list[list[str]]:
         recipe = TextVectorizer(**self.get_params())._recipe()
-        clean = cleaner(Ngrams(recipe, drops_phrases=self._drops_phrases).applied_recipe) or str
-        tokens = (tokenize(clean(text)) for text in as_strings(texts))
+        recipe = Ngrams(recipe, drops_phrases=self._drops_phrases).applied_recipe
+        tokens = cleaned_tokens(as_strings(texts), recipe)
         return [[t for t in text if unicodedata.category(t[0])[0] != "P"] for text in tokens]
 
     def fit(self, X: Any, y: Any) -> Self:

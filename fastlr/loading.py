@@ -1,26 +1,23 @@
 """From files to the pipeline, as a corpus to train on."""
 
 import contextlib
-import itertools
-import math
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from fastlr.data.corpus import Corpus, number_classes
 from fastlr.data.dataset import (
     Dataset,
-    InFiles,
     OnDisk,
-    draining,
+    block_bytes,
     gather,
     held_bytes,
     in_memory,
     plain_part_bytes,
     reading_threads,
 )
+from fastlr.data.sampling import ReadBlock, Seekable, from_the_start, is_large
 from fastlr.data.vocabulary import Census, Counts
 from fastlr.errors import InputError, warn_of
 from fastlr.featurisers.featuriser import Featuriser, Matrix
@@ -29,133 +26,99 @@ from fastlr.featurisers.ngrams import Ngrams
 from fastlr.inference import check_content, remembered_layout
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.parts.part import keys_of
 from fastlr.readers.formats import svmlight
-from fastlr.readers.mixing import MixedFiles
 from fastlr.readers.opening import Description, Files
 from fastlr.readers.paths import opened
-from fastlr.readers.request import Notes as ReaderNotes
-from fastlr.readers.request import Request
-from fastlr.readers.source import RowWasCut, Source
+from fastlr.readers.ranges import PlainFiles, ReadInOrder
+from fastlr.readers.request import Notes, Request
+from fastlr.readers.source import Source
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
+from fastlr.spec import limits
 from fastlr.spec.layout import Layout
-from fastlr.spec.limits import HASHED_FEATURES
 from fastlr.spec.plan import Plan
 from fastlr.training import pipeline
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
 
-_LARGEST_HELD = 256 << 20  # fresh memory for more would take longer than a second reading
-_HELD_OF_A_STREAM, _SURELY_HELD = 64 << 20, 1 / 32  # files of this share of it need no mixing
-_LEAST_SCALE = 1.5
-_SLOW_FORMATS = "json", "xlsx", "folder"
-
 
 @dataclass(frozen=True)
 class Loaded:
-    """Training files, after the first pass over them."""
+    """Training files: all their rows, or a sample and a way to the rest. See `Corpus`."""
 
     data: Dataset[Any]
     description: Description  # of the first
     census: Census | None = None  # of features that the reader has hashed
-    rest: Iterable[Any] = ()  # of a stream, whose start is `data`; see `Corpus`
+    rest: Iterable[ReadBlock] = ()
     scale: float = 1.0
-    again: Callable[[], "Loaded"] | None = None  # for when its pieces turn out to cut a row
+    in_order: Callable[[], "Loaded"] | None = None  # reads all rows, if these are a sample
+    notes: Notes = field(default_factory=Notes)  # on the rows, which are whole once all are read
 
     @property
     def layout(self) -> Layout:
         return self.description.layout
 
 
-def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds: bool) -> Loaded:
-    """Features are kept, on disk if need be. Texts and cells are kept only if they are few or slow
-    to read; otherwise this pass only surveys them."""
+def _in_order(
+    sources: Sequence[Source], request: Request, plan: Plan, *, for_folds: bool
+) -> Loaded:
+    """Read all rows, and keep them in memory or on disk. The online solver takes them as they come
+    if they need no mixing."""
     memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
     sizes = plain_part_bytes(memory), reading_threads(memory, threads), held_bytes(memory) // 2
-    stamps = [source.stamp for source in sources]
-
-    def parts(files: Files) -> Iterator[Any]:
-        yield from map(numbered, files) if for_folds else files
-
-    def again() -> Iterator[Any]:
-        _check_unchanged(sources, stamps)
-        yield from parts(Files(sources, replace(request, notes=ReaderNotes()), *sizes))
-        _check_unchanged(sources, stamps)
-
     files = Files(sources, request, *sizes)
-    if files.first.layout.format == "vw" and not for_folds:  # each fold takes its own census
-        counts = Counts.gathered(parts(files), HASHED_FEATURES, memory, threads)
+    parts = map(numbered, files) if for_folds else iter(files)
+    if plan.options.is_online and not (plan.options.shuffle or for_folds):
+        sample, rest, scale = from_the_start(parts)
+        data = in_memory(sample, threads, memory)
+        return Loaded(data, files.first, rest=rest, scale=scale, notes=request.notes)
+    if files.first.layout.format == "vw" and not (for_folds or plan.options.is_online):
+        counts = Counts.gathered(parts, limits.HASHED_FEATURES, memory, threads)
         return Loaded(counts.data, files.first, counts.census)
-    if not files.first.layout.is_text:
-        return Loaded(gather(parts(files), memory, threads), files.first)
-    is_slow = files.first.layout.format in _SLOW_FORMATS or any(x.is_compressed for x in sources)
-    room = held_bytes(memory) if is_slow else min(held_bytes(memory), _LARGEST_HELD)
-    held: list[Any] = []
-    remaining, size = parts(files), 0 if is_slow or files.size <= room else files.size
-    while size <= room:
-        if (part := next(remaining, None)) is None:
-            return Loaded(in_memory(held, threads, memory), files.first)
-        held.append(part)
-        size += part.nbytes
-    data = InFiles(memory, threads, lambda: draining(held, remaining)).surveyed()
-    return Loaded(replace(data, read=again), files.first)
+    return Loaded(gather(parts, memory, threads), files.first)
 
 
-def _read_once(sources: Sequence[Source], request: Request, plan: Plan, known: int) -> Loaded:
-    """Hold the first rows of a stream that mixes the files. `known` rows came before them."""
-    memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
-    sizes = plain_part_bytes(memory), reading_threads(memory, threads)
-    room, on_disk = _HELD_OF_A_STREAM, sum(source.size for source in sources)
-    mixes = plan.options.shuffle and on_disk > min(room, held_bytes(memory)) * _SURELY_HELD
-    if not (is_piped := any(source.pipe for source in sources)):
-        is_compressed = any(source.is_compressed for source in sources)
-        if is_compressed and on_disk <= room:
-            room = _LARGEST_HELD  # it has no pieces to mix, but may well fit
-        elif not is_compressed and on_disk > room:
-            room //= 4  # its pieces are mixed already, so these rows only serve as the sample
-    room = min(room, held_bytes(memory))
-    files = (
-        MixedFiles(sources, request, *sizes, plan.options.random_state)
-        if mixes
-        else Files(sources, request, *sizes)
-    )
+def _sampled(sources: Sequence[Source], request: Request, plan: Plan) -> Loaded | None:
+    """Draw a sample from large plain files, or return None if they are to be read in order."""
+    memory, options = plan.memory or default_memory(), plan.options
+    threads = thread_count(options.n_jobs)
+    room = min(limits.SMALL_BYTES, held_bytes(memory)) if options.is_online else limits.SMALL_BYTES
+    if not options.shuffle or sum(source.size for source in sources) <= room:
+        return None
+    if (files := PlainFiles.of(sources, request)) is None:
+        return None
+    if not (files.first.layout.is_text or options.is_online):
+        return None  # such rows are features already, and are stored as they are read
+    block = block_bytes(memory, len(files.first.layout.columns or ()))
+    seekable = Seekable(files.read, files.size, files.size, block, reading_threads(memory, threads))
+    rows, size = seekable.estimated_size()
+    files.notes.clear()
+    if not is_large(rows, size) and size <= room:
+        return None
+    sample, rest, scale = seekable.draw(rows, size, options.random_state, mixes=options.is_online)
+    if not any(len(part.known_labels.ids) for part in sample):
+        return None
+    request.notes.update(files.doubts)
 
-    def again() -> Loaded:
-        request.notes.clear()
-        return _read_once(sources, replace(request, finds_rows=True), plan, known)
-
-    def keyed(rows: int) -> Iterator[Any]:
-        for part in files:
-            yield replace(part, keys=keys_of(np.arange(rows, rows := rows + len(part))))
-
-    def rest() -> Iterator[Any]:
-        files.show_progress()
-        yield from draining(following, remaining)
-        request.notes.warn()
-
-    held, size, remaining = [], 0, keyed(known)
-    try:
-        while size <= room and (part := next(remaining, None)) is not None:
-            held.append(part)
-            size += part.nbytes
-        following = list(itertools.islice(remaining, 1))
-    except RowWasCut:
-        if request.finds_rows:
-            raise
-        return again()
-    loaded = Loaded(in_memory(held, threads, memory), files.first)
-    if not following:
+    def in_order() -> Loaded:
+        with progress.stage("reading"):
+            loaded = _in_order(
+                sources, replace(request, notes=(notes := Notes())), plan, for_folds=False
+            )
+        files.notes.clear()
+        Notes(notes - files.doubts).warn()
         return loaded
-    scale = math.inf if is_piped else max(files.size / (len(held) * sizes[0]), _LEAST_SCALE)
-    return replace(loaded, rest=rest(), scale=scale, again=None if request.finds_rows else again)
+
+    data = in_memory(sample, threads, memory)
+    return Loaded(data, files.first, None, rest, scale, in_order, files.notes)
 
 
-def _check_unchanged(sources: Sequence[Source], stamps: Sequence[Any]) -> None:
-    for source, stamp in zip(sources, stamps, strict=True):
-        if source.stamp != stamp:
-            raise InputError(f"{source.name} changed while it was being read; train on a copy")
+def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds: bool) -> Loaded:
+    with contextlib.suppress(ReadInOrder):
+        if not for_folds and (loaded := _sampled(sources, request, plan)):
+            return loaded
+    return _in_order(sources, request, plan, for_folds=for_folds)
 
 
 @contextlib.contextmanager
@@ -195,13 +158,10 @@ def load_files(
             )
             loaded = replace(loaded, data=loaded.data.store(numbered)) if for_folds else loaded
         else:
-            once, known = plan.options.is_online and not for_folds, earlier and earlier.report.rows
-            sources = stack.enter_context(opened(patterns, request, streams=once, steady=True))
+            streams = plan.options.is_online and not (plan.options.shuffle or for_folds)
+            sources = stack.enter_context(opened(patterns, request, streams=streams, steady=True))
             with progress.stage("reading"):
-                if once:
-                    loaded = _read_once(sources, request, plan, known or 0)
-                else:
-                    loaded = _read(sources, request, plan, for_folds=for_folds)
+                loaded = _read(sources, request, plan, for_folds=for_folds)
             if earlier is not None:
                 check_content(earlier, sources[0], loaded.layout)
         request.notes.warn()
@@ -252,35 +212,42 @@ class TrainingSet(NamedTuple):
     layout: Layout
 
 
-def _corpus(loaded: Loaded, *, lists: bool, is_all: bool) -> Corpus:
+def _corpus(loaded: Loaded, *, lists: bool, is_update: bool = False) -> Corpus:
     hint = svmlight.WEIGHTED_LABELS * (loaded.layout.format == "svmlight")
-    corpus = number_classes(loaded.data, lists=lists, hint=hint, is_all=is_all)
+    corpus = number_classes(
+        loaded.data, lists=lists, hint=hint, is_sample=loaded.scale > 1, is_update=is_update
+    )
+    if (in_order := loaded.in_order) is not None:
+        corpus = replace(corpus, whole=lambda: _corpus(in_order(), lists=lists))
     return replace(corpus, rest=loaded.rest, scale=loaded.scale)
 
 
 def _shifted(batch: Batch, base: int, n_features: int) -> Batch:
     if base and svmlight.Extent.of(batch).has_zero:
-        raise InputError(
+        raise ReadInOrder(
             "a row has the index 0, but the earlier rows were taken to start at 1; train with "
             "--index-base 0"
         )
     return svmlight.shifted(batch, base, max(batch.n_features - base, n_features))
 
 
+def _all_shifted(rest: Iterable[ReadBlock], base: int, n_features: int) -> Iterator[ReadBlock]:
+    def shifted(read: ReadBlock) -> Batch | None:
+        return _shifted(part, base, n_features) if isinstance(part := read(), Batch) else None
+
+    return (functools.partial(shifted, read) for read in rest)
+
+
 def training_set(loaded: Loaded, plan: Plan) -> TrainingSet:
     layout, description = loaded.layout, loaded.description
-    corpus = _corpus(loaded, lists=description.lists, is_all=loaded.scale == 1)
+    corpus = _corpus(loaded, lists=description.lists)
     plan = replace(plan, is_from_files=True, layout=layout)
     if plan.encoder and not layout.is_text:
         raise InputError(f"an encoder needs texts, and these rows are {layout.content}")
     if layout.format != "svmlight":
         return TrainingSet(corpus, encoder_of(plan)(_featuriser_of(loaded)), plan, layout)
     data, n_features, base = _from_svmlight(corpus.data, layout.index_base)
-    corpus = replace(
-        corpus,
-        data=data,
-        rest=(_shifted(x, base, n_features) for x in loaded.rest) if loaded.scale > 1 else (),
-    )
+    corpus = replace(corpus, data=data, rest=_all_shifted(corpus.rest, base, n_features))
     # A first line of counts marks a set for extreme classification.
     plan = replace(plan, tree_if_slow=bool(description.counts))
     return TrainingSet(corpus, Matrix(n_features), plan, replace(layout, index_base=base))
@@ -288,11 +255,13 @@ def training_set(loaded: Loaded, plan: Plan) -> TrainingSet:
 
 def _with_whole_rows(learn: Callable[[Loaded], Model], loaded: Loaded) -> Model:
     try:
-        return learn(loaded)
-    except RowWasCut:
-        if loaded.again is None:
+        model = learn(loaded)
+    except ReadInOrder:
+        if loaded.in_order is None:
             raise
-    return learn(loaded.again())
+        return learn(loaded.in_order())
+    loaded.notes.warn()
+    return model
 
 
 def train(loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
@@ -308,7 +277,7 @@ def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Mo
     """Go on from an online model, with the rows that `load_files` has read for it."""
 
     def learn(loaded: Loaded) -> Model:
-        corpus = _corpus(loaded, lists=model.decision.multilabel, is_all=False)
+        corpus = _corpus(loaded, lists=model.decision.multilabel, is_update=True)
         featuriser, width = model.featuriser, model.scorer.n_features
         if isinstance(featuriser, Namespaces):
             featuriser = replace(featuriser, first_lines=loaded.description.first_lines)
@@ -317,9 +286,7 @@ def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Mo
             base, in_doubt = extent.index_base(loaded.layout.index_base, width)
             warn_of({svmlight.BASE_IN_DOUBT: int(in_doubt)})
             data = corpus.data.view(_shifted, base, extent.n_features(base))
-            corpus = replace(
-                corpus, data=data, rest=(_shifted(x, base, width) for x in corpus.rest)
-            )
+            corpus = replace(corpus, data=data, rest=_all_shifted(corpus.rest, base, width))
         return pipeline.update(
             replace(model, featuriser=featuriser),
             corpus,

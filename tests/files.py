@@ -84,3 +84,11 @@ def read(path, request=None, part_bytes=200, **layout):
                 names = [labels.names[k] for k in labels.ids] if labels else []
                 found.append((*sorted(names, key=str), part.texts.text(row)))
     return found
+
+
+def as_rows(count, classes=3, seed=0):
+    return [{"label": y, "text": x} for x, y in zip(*topics(count, classes, seed), strict=True)]
+
+
+def by_label(rows):
+    return sorted(rows, key=lambda row: row["label"])

@@ -101,7 +101,7 @@ def raw_hashes(strings: Strings) -> np.ndarray:
 
 
 @functools.cache
-def _empty_hashes() -> np.ndarray:
+def empty_hashes() -> np.ndarray:
     """A table in which no two meet."""
     hashes, size = raw_hashes(Strings.of(_EMPTY)), 16
     while len(np.unique(places := hashes % np.uint64(size))) < len(hashes):
@@ -124,7 +124,7 @@ def hashes_of(array: Any) -> np.ndarray:
 
         strings = Strings.from_arrow(pc.utf8_lower(pc.utf8_normalize(array, "NFKC")))
     hashes = raw_hashes(strings)
-    cells.clear_among(hashes, _empty_hashes())
+    cells.clear_among(hashes, empty_hashes())
     return hashes
 
 

@@ -1,6 +1,7 @@
 """`Corpus`: the labelled rows to train on. Numbering their classes."""
 
 import collections
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset, in_memory
-from fastlr.data.survey import is_drawn, sample_share
+from fastlr.data.dataset import Dataset, LocalDataset, OnDisk, in_memory
+from fastlr.data.sampling import ReadBlock, is_large
+from fastlr.data.survey import LabelCounts, is_drawn, sample_share
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.labels import Matcher, composed, label_text
-from fastlr.parts.part import P
+from fastlr.parts.part import P, Part
 from fastlr.spec import limits
 
 if TYPE_CHECKING:  # it imports Numba, which describing a model must not
@@ -34,9 +36,11 @@ class Corpus:
     data: Dataset[Any]  # `Records`, or a `Batch` of features; label ids point into `classes`
     classes: np.ndarray
     multilabel: bool
-    # Of a stream, `data` is the start. These parts follow, with their labels as they were read.
-    rest: Iterable[Any] = field(default=(), kw_only=True)
+    # Of large data, `data` may be a sample. The other rows then have their labels by name.
+    rest: Iterable[ReadBlock] = field(default=(), kw_only=True)
     scale: float = field(default=1.0, kw_only=True)  # about how many rows in all for each in `data`
+    whole: Callable[[], "Corpus"] | None = field(default=None, kw_only=True)  # reads them all
+    unchecked: LabelCounts | None = field(default=None, kw_only=True)  # of the sample, for warnings
 
     @property
     def binary(self) -> bool:
@@ -59,6 +63,43 @@ class Corpus:
     def likely_scale(self) -> float:
         """`scale`, with a guess for a pipe, where that is infinite."""
         return _SCALE_OF_A_PIPE if self.scale == np.inf else self.scale
+
+    @property
+    def is_large_sample(self) -> bool:
+        return self.scale > 1 and is_large(*(x * self.likely_scale for x in self.size))
+
+    def all_rows(self) -> "Corpus":
+        return self if self.whole is None else self.whole()
+
+    def sampled(self, seed: int, *, is_online: bool) -> "Corpus":
+        """Return large data as a sample and the rest. The online solver needs that to mix any rows
+        that are on disk."""
+        data = self.data
+        if self.scale > 1 or not isinstance(data, LocalDataset):
+            return self
+        if not (is_large(*self.size) or (is_online and isinstance(data, OnDisk))):
+            return self
+        sample, rest, scale = data.seekable().draw(*self.size, seed, mixes=is_online)
+        named = (functools.partial(self._read_named, read) for read in rest)
+        held = in_memory(sample, data.threads, data.memory)
+        return replace(self, data=held, rest=named, scale=scale, whole=lambda: self)
+
+    def _read_named(self, read: ReadBlock) -> Part | None:
+        return None if (part := read()) is None else self.named(part)
+
+    def named(self, part: P) -> P:
+        """Return rows of this corpus with the names of their classes in place of the numbers."""
+        return part.with_metadata(labels=replace(part.known_labels, names=self._names))
+
+    def numbered(self, part: P) -> P:
+        """Undo `named`, for rows of these classes from anywhere."""
+        names = list(part.known_labels.names)
+        places = dict(zip(names, with_more_classes(self.classes, names)[2], strict=True))
+        return _numbered(part, places, len(self.classes), self.multilabel)
+
+    @cached_property
+    def _names(self) -> list[Any]:
+        return self.classes.tolist()
 
     def with_classes(self, names: Sequence[Any]) -> "Corpus":
         """With these classes too, though no row may have them."""
@@ -175,40 +216,67 @@ def _numbered(part: P, places: dict[Any, int], classes: int, multilabel: bool) -
     labels = part.known_labels
     labels = labels.renumbered(np.array([places[name] for name in labels.names]), classes)
     labels = labels.without_repeats() if len(places) > classes else labels
-    return replace(part, labels=replace(labels, counts=labels.per_row if multilabel else None))
+    return part.with_metadata(labels=replace(labels, counts=labels.per_row if multilabel else None))
+
+
+def check_labels(counts: LabelCounts, *, multilabel: bool, is_update: bool = False) -> None:
+    """Warn of labels that look wrong. The classes of an update may have had more rows before."""
+    names = counts.names
+    if counts.unlabelled and not multilabel:
+        message = f"skipped {counts.unlabelled:,} rows with no label"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    check_class_count(len(names), counts.rows, multilabel=multilabel)
+    classes = _classes(list(names))[0].tolist()
+    if isinstance(classes[0], str):
+        _warn_of_lookalikes(classes)
+    if not multilabel:
+        _warn_of_scores(classes)
+        _warn_of_strays(collections.Counter() if is_update else names)
+
+
+def _classes(names: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes of labels from files, and the number of each label."""
+    if any(isinstance(name, str) for name in names):
+        return sort_classes(np.array(one_spelling(list(map(label_text, names))), object))
+    classes, numbers = sort_classes(np.array(names, object))
+    return np.array(classes.tolist()), numbers
 
 
 def number_classes(
-    data: Dataset[Any], *, lists: bool, hint: str = "", is_all: bool = True
+    data: Dataset[Any],
+    *,
+    lists: bool,
+    hint: str = "",
+    is_sample: bool = False,
+    is_update: bool = False,
 ) -> Corpus:
-    """Number the classes in sorted order, and warn of labels that look wrong.
+    """Number the classes in sorted order, and check the labels, unless the rows are a sample.
 
     The corpus is multilabel if the labels came as `lists`, or any row has several. `hint` is added
-    to the error for rows that all lack a label. Unless this `is_all` of the rows, a class may have
-    more elsewhere.
+    to the error for rows that all lack a label.
     """
-    names, rows, unlabelled, has_several = data.label_counts()
+    names, rows, unlabelled, has_several = counts = data.label_counts()
     multilabel = lists or has_several
     if not names:
         raise InputError(
             "there are no labelled rows to train on" + f": {hint}" * bool(rows and hint)
         )
+    if not is_sample:
+        check_labels(counts, multilabel=multilabel, is_update=is_update)
     if unlabelled and not multilabel:
-        warnings.warn(f"skipped {unlabelled:,} rows with no label", DataWarning, stacklevel=2)
-        data = data.where(_is_labelled).surveyed()
-    check_class_count(len(names), rows, multilabel=multilabel)
-    has_text = any(isinstance(name, str) for name in names)
-    classes, numbers = sort_classes(
-        np.array(one_spelling(list(map(label_text, names))) if has_text else list(names), object)
-    )
-    if has_text:
-        _warn_of_lookalikes(classes.tolist())
-    else:
-        classes = np.array(classes.tolist())
-    if not multilabel:
-        _warn_of_scores(classes.tolist())
-        _warn_of_strays(names if is_all else collections.Counter())
+        data = data.where(_is_labelled)
+    classes, numbers = _classes(list(names))
     places = dict(zip(names, numbers.tolist(), strict=True))
+    data = data.view(_numbered, places, len(classes), multilabel)
+    return Corpus(data, classes, multilabel, unchecked=counts if is_sample else None)
+
+
+def with_all_classes(data: Dataset[Any], sample: Corpus) -> Corpus:
+    """Number the labels of all rows, which may have classes that their `sample` lacks."""
+    counts = data.label_counts()
+    classes, _, numbers = with_more_classes(sample.classes, list(counts.names))
+    multilabel = sample.multilabel or counts.has_several
+    places = dict(zip(counts.names, numbers.tolist(), strict=True))
     return Corpus(data.view(_numbered, places, len(classes), multilabel), classes, multilabel)
 
 

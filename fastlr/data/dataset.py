@@ -1,28 +1,29 @@
-"""`Dataset`: parts of rows, and applying a function to each. They are in memory while they fit.
-Past that, features go to a cache on disk, and texts and cells are read from their files again.
-`cluster` has the last kind.
+"""`Dataset`: parts of rows, and applying a function to each. They are in memory while they fit,
+and past that in a file. `cluster` has the last kind.
 
 Everything above this layer is written against `Dataset`, which is why memory, disk and cluster give
 the same model.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastlr.data.survey import LabelCounts, Survey, TextSizes, sample_share
+from fastlr.data.packing import row_norms
+from fastlr.data.sampling import Seekable, by_item, joined
+from fastlr.data.spill import Spill
+from fastlr.data.survey import LabelCounts, Survey, sample_share
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import P, Part
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import ahead, in_threads
+from fastlr.spec import limits
 from fastlr.spec.arrays import Rows, offsets
-
-if TYPE_CHECKING:
-    from fastlr.data.spill import Spill
 
 Q = TypeVar("Q", bound=Part)
 Result = TypeVar("Result")
@@ -35,9 +36,11 @@ Changes = tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...]  # functions an
 # mixed part is trained on while the next is read.
 _STAGES_HELD = 3
 _MIXED_PARTS_HELD, _MIXED_PARTS_A_READER = 6, 3  # a checkpoint depends on the first
-_LARGEST_MIXED_PART = 64 << 20
+_LARGEST_MIXED_PART = 128 << 20
 _PIECES_A_MIXED_PART = 128
 _LARGEST_PLAIN_PART, _PLAIN_PARTS_HELD = 4 << 20, 128
+_SMALLEST_BLOCK, _BLOCK_BYTES_A_COLUMN = 1 << 20, 1 << 16
+_PIECE_BYTES_A_COLUMN = 1 << 12
 _GROUPS_A_SCAN = 64  # each has a file open
 
 
@@ -117,10 +120,6 @@ class Dataset(ABC, Generic[P]):
         """The sums of `Records` and, if it `draws`, their sample."""
         return Survey.joined(self.each(Survey.of, sample_share(*self.size()) if draws else 0))
 
-    def surveyed(self) -> "Dataset[P]":
-        """The same rows, with their size, survey and label counts at hand."""
-        return self
-
     def label_counts(self) -> LabelCounts:
         return LabelCounts.joined(self.bare.each(LabelCounts.of))
 
@@ -142,6 +141,9 @@ class LocalDataset(Dataset[P]):
 
         `rng` groups the rows anew. With the same groups in each epoch, SDCA takes twice the epochs.
         """
+
+    @abstractmethod
+    def seekable(self) -> Seekable: ...
 
     def store(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
         return gather(self.each(function, *arguments), self.memory, self.threads)
@@ -167,6 +169,15 @@ class LocalDataset(Dataset[P]):
 def plain_part_bytes(memory: int) -> int:
     """The size of a part. The thread count must not change it."""
     return max(1 << 16, min(_LARGEST_PLAIN_PART, memory // _PLAIN_PARTS_HELD))
+
+
+def block_bytes(memory: int, columns: int) -> int:
+    """The size of a block of the one pass. A near cache holds it, unless it has many columns."""
+    return min(max(columns * _BLOCK_BYTES_A_COLUMN, _SMALLEST_BLOCK), plain_part_bytes(memory))
+
+
+def _column_count(part: Part) -> int:
+    return 0 if part.columns is None else len(part.columns.arrays)
 
 
 def reading_threads(memory: int, threads: int) -> int:
@@ -195,12 +206,6 @@ def _keyed(parts: Iterable[tuple[Places, P]], keys: np.ndarray) -> Iterator[P]:
     return (replace(part, keys=keys[places]) for places, part in parts)
 
 
-def _new_spill(first: Batch, piece_bytes: int) -> "Spill":
-    from fastlr.data.spill import Spill  # so that a model can be described without Numba
-
-    return Spill(first, piece_bytes)
-
-
 def _mixed_part_bytes(memory: int) -> int:
     return min(_LARGEST_MIXED_PART, memory // _MIXED_PARTS_HELD)
 
@@ -221,6 +226,14 @@ class _Local(LocalDataset[P]):
         parts = (part for _, part in progress.counted(self.parts(), len(self)))
         return in_threads(lambda part: function(part, *arguments), parts, max(threads, 1))
 
+    def _seekable(
+        self, read: Callable[[np.ndarray], Part | None], units: int, like: Part
+    ) -> Seekable:
+        size = block_bytes(self.memory, _column_count(like))
+        return Seekable(
+            read, units, self.size()[1], size, reading_threads(self.memory, self.threads)
+        )
+
 
 @dataclass(frozen=True)
 class InMemory(_Local[P]):
@@ -231,6 +244,14 @@ class InMemory(_Local[P]):
 
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
         return _placed(self.held)
+
+    def seekable(self) -> Seekable:
+        edges = offsets(np.array(list(map(len, self.held))))
+
+        def read(ranges: np.ndarray) -> Part | None:
+            return joined([self.held[k].run(*x) for k, own in by_item(ranges, edges) for x in own])
+
+        return self._seekable(read, int(edges[-1]), self.held[0])
 
     def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
         return InMemory(
@@ -254,8 +275,8 @@ class InMemory(_Local[P]):
 
 
 @dataclass(frozen=True)
-class OnDisk(_Local[Batch]):
-    spill: "Spill"
+class OnDisk(_Local[P]):
+    spill: Spill[P]
     changes: Changes = ()
     is_bare: bool = False
     keys: np.ndarray | None = None  # in place of the stored ones
@@ -274,14 +295,18 @@ class OnDisk(_Local[Batch]):
         stretches = stretches if rng is None else rng.permuted(stretches, axis=1)
         return [group[group < pieces] for group in stretches.T]
 
-    def _stored(self, pieces: np.ndarray) -> Batch:
-        batch = self.spill.read(pieces, bare=self.is_bare)
-        return (
-            batch if self.keys is None else replace(batch, keys=self.keys[self.spill.rows(pieces)])
-        )
+    def _stored(self, pieces: np.ndarray) -> P:
+        part = self.spill.read(pieces, bare=self.is_bare)
+        return part if self.keys is None else replace(part, keys=self.keys[self.spill.rows(pieces)])
 
-    def _read(self, pieces: np.ndarray) -> tuple[Places, Batch]:
+    def _read(self, pieces: np.ndarray) -> tuple[Places, P]:
         return self.spill.rows(pieces), _changed(self._stored(pieces), self.changes)
+
+    def seekable(self) -> Seekable:
+        def read(ranges: np.ndarray) -> P:
+            return self._read(np.concatenate([np.arange(*pair) for pair in ranges]))[1]
+
+        return self._seekable(read, self.spill.pieces, self._stored(np.arange(1)))
 
     @property
     def _readers(self) -> int:
@@ -289,78 +314,54 @@ class OnDisk(_Local[Batch]):
         affordable = self.memory // (_MIXED_PARTS_A_READER * _mixed_part_bytes(self.memory))
         return min(self.threads, affordable) if self.is_mixed else self.threads
 
-    def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, Batch]]:
+    def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
         return ahead(self._read, self._groups(rng), self._readers)
 
     @property
-    def bare(self) -> LocalDataset[Batch]:
+    def bare(self) -> LocalDataset[P]:
         return replace(self, is_bare=True, is_mixed=True)
 
-    def where(self, wanted: RowFilter) -> Dataset[Batch]:
+    def where(self, wanted: RowFilter) -> Dataset[P]:
         """Takes the rows first, so that only they go through the changes."""
 
-        def taken(pieces: np.ndarray) -> Batch:
+        def taken(pieces: np.ndarray) -> P:
             stored = self._stored(pieces)
-            return _changed(
-                stored.take(wanted(_changed(stored.bare(), self.changes))), self.changes
-            )
+            looked_at = stored.bare() if isinstance(stored, Batch) else stored
+            return _changed(stored.take(wanted(_changed(looked_at, self.changes))), self.changes)
 
-        groups = np.array_split(np.arange(self.spill.pieces), len(self.mixed()))
-        parts = ahead(taken, progress.counted(groups, len(groups)), self.mixed()._readers)
+        groups = np.array_split(np.arange(self.spill.pieces), len(self))
+        parts = ahead(taken, progress.counted(groups, len(groups)), self._readers)
         return gather(parts, self.memory, self.threads)
 
     def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
         changed: Any = replace(self, changes=(*self.changes, (function, arguments)))
         return changed
 
-    def with_keys(self, keys: np.ndarray) -> Dataset[Batch]:
+    def with_keys(self, keys: np.ndarray) -> Dataset[P]:
         assert not self.is_mixed
         return replace(self, keys=keys)
 
-    def survey(self, *, draws: bool) -> Survey:
-        """Its sample is of whole pieces, which needs no pass over the cache."""
-        (rows, size), pieces = self.size(), self.spill.pieces
-        some = np.random.default_rng(0).permutation(pieces)
-        some = np.sort(some[: int(pieces * sample_share(rows, size)) + 1])
-        return Survey(rows, size, TextSizes(), self._read(some)[1])
-
-    def mixed(self) -> "OnDisk":
+    def mixed(self) -> "OnDisk[P]":
         return replace(self, is_mixed=True)
 
     def size(self) -> tuple[int, int]:
         """The numbers of rows and of bytes, as they were written."""
         return self.spill.row_count, self.spill.nbytes
 
-    def loaded(self) -> InMemory[Batch]:
-        """The changed rows in memory, as one mixed part. No change may add a nonzero."""
-        kinds = self._read(np.arange(1))[1].arrays[1:]
-        indices, values = (np.empty(self.spill.nonzeros, x.dtype) for x in kinds)
-        bare, lengths, end = [], [], 0
-        for batch in replace(self, is_mixed=False).each(lambda batch: batch):
-            own = slice(end, end := end + batch.nonzeros)
-            indices[own], values[own] = batch.indices, batch.values
-            bare.append(batch.bare())
-            lengths.append(np.diff(batch.indptr))
-        rows = Rows(offsets(np.concatenate(lengths)), indices[:end], values[:end])
-        whole = Batch.of(Batch.concatenate(bare), rows, batch.n_features)
-        return InMemory(self.memory, self.threads, True, [whole])
-
-    def _sorted_out(
-        self, pick: Callable[[Batch, Group], Batch], groups: Sequence[Group]
-    ) -> list["Spill"]:
-        spills: list[Spill] = []
+    def _sorted_out(self, pick: Callable[[P, Group], P], groups: Sequence[Group]) -> list[Spill[P]]:
+        spills: list[Spill[P]] = []
         for pieces in np.array_split(np.arange(self.spill.pieces), len(self)):
             part = self._read(pieces)[1]
             for k, picked in enumerate(pick(part, group) for group in groups):
                 if k == len(spills):
-                    spills.append(_new_spill(picked, _LARGEST_PLAIN_PART))
+                    spills.append(Spill(picked, _LARGEST_PLAIN_PART))
                 spills[k].append(picked)
         return spills
 
     def regrouped(
         self,
-        pick: Callable[[Batch, Group], Batch],
-        work: Callable[[Batch, Group], Iterable[Result]],
+        pick: Callable[[P, Group], P],
+        work: Callable[[P, Group], Iterable[Result]],
         groups: Sequence[Group],
     ) -> Iterator[Result]:
         for first in range(0, len(groups), _GROUPS_A_SCAN):
@@ -368,63 +369,6 @@ class OnDisk(_Local[Batch]):
             spills = self._sorted_out(pick, some)
             for group in some:
                 yield from work(spills.pop(0).whole(), group)
-
-
-@dataclass(frozen=True)
-class InFiles(LocalDataset[Any]):
-    """`Records` that are parsed again for each pass. That is about as quick as a cache of them."""
-
-    memory: int
-    threads: int
-    read: Callable[[], Iterable[Any]]
-    known: Survey | None = None  # these two are from the first pass, while they still hold
-    labels: LabelCounts | None = None
-    changes: Changes = ()
-
-    def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, Any]]:
-        return _placed(_changed(part, self.changes) for part in self.read())
-
-    def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        changes = (*self.changes, (function, arguments))
-        threads = reading_threads(self.memory, self.threads)
-        return in_threads(lambda part: _changed(part, changes), self.read(), threads)
-
-    def view(self, function: Callable[..., Any], *arguments: Any) -> Dataset[Any]:
-        known = self.known and self.known._replace(sample=function(self.known.sample, *arguments))
-        changes = (*self.changes, (function, arguments))
-        return replace(self, known=known, labels=None, changes=changes)
-
-    def with_keys(self, keys: np.ndarray) -> Dataset[Any]:
-        return replace(self, read=lambda: _keyed(self.parts(), keys), changes=())
-
-    def where(self, wanted: RowFilter) -> Dataset[Any]:
-        return replace(self, known=None).view(_taken, wanted)
-
-    def survey(self, *, draws: bool) -> Survey:
-        return self.known or self.surveyed().survey(draws=draws)
-
-    def label_counts(self) -> LabelCounts:
-        return self.labels or super().label_counts()
-
-    def surveyed(self) -> "InFiles":
-        labels: list[LabelCounts] = []
-
-        def surveys() -> Iterator[Survey]:
-            for survey, counts in self.each(lambda x: (Survey.of(x, 1), LabelCounts.of(x))):
-                labels.append(counts)
-                yield survey
-
-        known = Survey.joined(surveys())
-        return replace(self, known=known, labels=LabelCounts.joined(labels))
-
-    def size(self) -> tuple[int, int]:
-        return (self.known.rows, self.known.nbytes) if self.known else super().size()
-
-    def mixed(self) -> Dataset[Any]:
-        raise TypeError("only features are mixed")
-
-    def regrouped(self, *_: Any) -> Iterator[Any]:
-        raise TypeError("only features are regrouped")
 
 
 def in_memory(parts: Sequence[P], threads: int, memory: int | None = None) -> Dataset[P]:
@@ -439,23 +383,58 @@ def draining(held: list[Result], remaining: Iterator[Result]) -> Iterator[Result
     yield from remaining
 
 
+def _on_disk(parts: Iterator[P], memory: int, threads: int) -> OnDisk[P]:
+    first = next(parts)
+    size = _mixed_part_bytes(memory) // _PIECES_A_MIXED_PART
+    if not isinstance(first, Batch):  # texts and cells are sampled and mixed by their pieces
+        size = max(limits.SAMPLED_PIECE, _column_count(first) * _PIECE_BYTES_A_COLUMN)
+    spill = Spill(first, size)
+    spill.append(first)
+    del first
+    for _ in ahead(spill.append, parts, 1):  # one is written while the next is made
+        pass
+    return OnDisk(memory, threads, False, spill)
+
+
 def gather(parts: Iterable[P], memory: int, threads: int, rows: int = 0) -> Dataset[P]:
-    """Keep the parts: in memory or, if they are batches, all on disk from the moment that they
-    outgrow it. Given the number of `rows`, that is foreseen."""
-    remaining: Iterator[Any] = iter(parts)
-    held: list[Any] = []
+    """Keep the parts in memory, or all on disk from the moment that they outgrow it. Given the
+    number of `rows`, that is foreseen."""
+    remaining, held, room = iter(parts), [], held_bytes(memory)
     size = seen = 0
     for part in remaining:
         held.append(part)
         size, seen = size + part.nbytes, seen + len(part)
-        is_sure = size * rows > 2 * held_bytes(memory) * seen and size > held_bytes(memory) / 16
-        if isinstance(part, Batch) and (size > held_bytes(memory) or is_sure):
-            break
-    else:
-        return InMemory(memory, threads, False, held)
-    spill = _new_spill(held[0], _mixed_part_bytes(memory) // _PIECES_A_MIXED_PART)
-    # One is written while the next is made.
-    for _ in ahead(spill.append, draining(held, remaining), 1):
-        pass
-    on_disk: Any = OnDisk(memory, threads, False, spill)
-    return on_disk
+        if size > room or (size * rows > 2 * room * seen and size > room / 16):
+            return _on_disk(draining(held, remaining), memory, threads)
+    return InMemory(memory, threads, False, held)
+
+
+def store_final(
+    batches: Iterator[Batch], memory: int, threads: int, room: float, expected: float
+) -> Dataset[Batch]:
+    """Keep rows that the solvers read in every epoch: as one part in memory if they fit `room`, and
+    else on disk. About `expected` bytes will come."""
+    if expected > room:
+        return _on_disk(batches, memory, threads).mixed()
+    first = next(batches)
+    # Each batch is copied to its place as it comes. Pages that stay untouched cost nothing.
+    size = int(min(room, 2 * expected + _LARGEST_MIXED_PART))
+    size //= first.indices.itemsize + (0 if first.is_packed else first.values.itemsize)
+    indices = np.empty(size, first.indices.dtype)
+    values = indices if first.is_packed else np.empty(size, first.values.dtype)
+    held: list[Batch] = []
+    end = used = 0
+    for batch in itertools.chain([first], batches):
+        own, used = slice(end, end := end + batch.nonzeros), used + batch.nbytes
+        if used > room or end > size:
+            return _on_disk(draining([*held, batch], batches), memory, threads).mixed()
+        indices[own] = batch.indices
+        if not batch.is_packed:
+            values[own] = batch.values
+        placed = replace(batch, indices=indices[own], values=values[own])
+        held.append(placed.with_norms(row_norms(batch)))
+    indptr = offsets(np.concatenate([np.diff(batch.indptr) for batch in held]))
+    bare = Batch.concatenate([batch.bare() for batch in held])
+    whole = Batch.of(bare, Rows(indptr, indices[:end], values[:end]), bare.n_features)
+    norms = np.concatenate([row_norms(batch) for batch in held])
+    return InMemory(memory, threads, True, [whole.with_norms(norms)])

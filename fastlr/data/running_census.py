@@ -1,13 +1,11 @@
 """The census of a stream. Its memory depends on the buckets, and not on the rows."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fastlr.data.vocabulary import Census
 from fastlr.kernels import slots as kernels
 from fastlr.kernels.slots import Slots
-from fastlr.spec.arrays import Rows, read_only
+from fastlr.spec.arrays import Rows
 
 _LONGEST_TABLE = 1 << 26  # buckets; past this, those that occur are numbered by a search
 
@@ -21,20 +19,13 @@ def with_room(array: np.ndarray, size: int) -> np.ndarray:
     return longer
 
 
-class Entries(NamedTuple):
-    """What the census knows of each entry of some rows."""
-
-    slots: np.ndarray  # 0 where it has none yet
-    frequencies: np.ndarray | None = None
-
-
 class RunningCensus:
     """Counts the rows that have each bucket, and gives slots to the buckets that need weights."""
 
     def __init__(self) -> None:
         self._table = Slots(np.zeros(0, np.int32), np.zeros(1, np.int32))
         self._wide: tuple[np.ndarray, np.ndarray] | None = None  # sorted buckets, and their places
-        self.rows = self.given = 0
+        self.given = 0
 
     @staticmethod
     def of(census: Census, with_slots: np.ndarray, buckets: int) -> "RunningCensus":
@@ -44,7 +35,6 @@ class RunningCensus:
         running._table.of_bucket[places] = -census.frequencies.clip(max=2**31 - 1)
         rows = Rows(np.zeros(1, np.int64), with_slots, np.ones(len(with_slots), np.float32))
         running.assign(rows, buckets, np.zeros(len(with_slots), np.int32), len(with_slots))
-        running.rows = census.rows
         return running
 
     def _places(self, indices: np.ndarray, buckets: int) -> np.ndarray:
@@ -67,19 +57,15 @@ class RunningCensus:
     def _input(self, rows: Rows, buckets: int) -> Rows:
         return rows._replace(indices=self._places(rows.indices, buckets)).as_input()
 
-    def add(self, rows: Rows, buckets: int, *, tells: bool = False) -> Entries:
-        """Count the rows. If it `tells`, the result has the frequencies as each row came."""
-        size, found = len(rows.indices), self._input(rows, buckets)
-        slots, so_far = np.empty(size, np.int32), np.empty(size * tells, np.float32)
-        kernels.count(found, self._table, slots, so_far)
-        self.rows += len(rows.indptr) - 1
-        return Entries(slots, so_far if tells else None)
+    def add(self, rows: Rows, buckets: int) -> None:
+        kernels.count(self._input(rows, buckets), self._table)
 
-    def frequencies(self, rows: Rows, buckets: int, slots: np.ndarray) -> np.ndarray:
-        """For each entry, how many rows have its bucket."""
-        out, found = np.empty(len(slots), np.float32), self._input(rows, buckets)
-        kernels.frequencies(found, self._table, read_only(slots), out)
-        return out
+    def look_up(self, rows: Rows, buckets: int, tells: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slot of each entry, or 0; and, if it `tells`, its bucket's frequency."""
+        size, found = len(rows.indices), self._input(rows, buckets)
+        slots, frequencies = np.empty(size, np.int32), np.empty(size * tells, np.float32)
+        kernels.look_up(found, self._table, slots, frequencies)
+        return slots, frequencies
 
     def assign(self, rows: Rows, buckets: int, slots: np.ndarray, most: int) -> int:
         """Fill in the `slots` of the entries that have a value, and give new ones up to `most` in
@@ -89,7 +75,7 @@ class RunningCensus:
         self.given, refused = kernels.assign(found, self._table, self.given, most, slots)
         return refused
 
-    def census(self, among: np.ndarray | None = None) -> tuple[Census, np.ndarray]:
+    def census(self, rows: int, among: np.ndarray | None = None) -> tuple[Census, np.ndarray]:
         """The buckets that have occurred, or those `among` some; and the slot of each, or 0."""
         of_bucket = self._table.of_bucket
         if self._wide is not None:
@@ -106,4 +92,4 @@ class RunningCensus:
         ids, found = ids[found != 0].astype(np.int32), found[found != 0]
         slots = found.clip(min=0)
         frequencies = np.where(found > 0, self._table.frequencies[slots], -found)
-        return Census(ids, frequencies, np.zeros(len(ids), np.uint32), self.rows), slots
+        return Census(ids, frequencies, np.zeros(len(ids), np.uint32), rows), slots

@@ -1,7 +1,7 @@
 """Strings as spans of one text, and copying them out to make columns or lines."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from fastlr.kernels import fields
 from fastlr.kernels.simd import BYTES
 from fastlr.parts.columns import Strings
 from fastlr.spec.arrays import offsets, read_only
+
+Key = TypeVar("Key")
 
 
 class Spans(NamedTuple):
@@ -61,16 +63,35 @@ def joined(pieces: Sequence[Spans | str], rows: int) -> Spans:
     return Spans.of(Strings(indptr[:: len(pieces)], utf8))
 
 
-def columns_of(
-    text: np.ndarray, befores: np.ndarray, stops: np.ndarray, wanted: Sequence[int]
-) -> list[Strings]:
-    """The `wanted` columns of cells, which lie after `befores` up to `stops`: (rows, columns)."""
-    text, befores, stops = map(read_only, (text, befores, stops))
-    fields.add_lengths(befores, stops, sizes := np.zeros(stops.shape[1], np.int32))
-    places, columns = offsets(sizes[wanted] + BYTES), np.array(wanted, np.int64)
-    indptr, out = np.empty((len(wanted), len(stops) + 1), np.int64), np.empty(places[-1], np.uint8)
-    indptr[:, 0] = 0
-    fields.gather_columns(text, befores, stops, columns, places, indptr, out)
-    return [
-        Strings(ends, out[at : at + ends[-1]]) for at, ends in zip(places, indptr, strict=False)
-    ]
+class Cells(Mapping[Key, Any]):
+    """Columns whose cells still lie in a scanned text. Each becomes an Arrow array on first use."""
+
+    def __init__(self, scanned: fields.Scanned, places: Mapping[Key, int]) -> None:
+        self.scanned, self.places, self._arrays = scanned, places, dict[Key, Any]()
+
+    def __getitem__(self, key: Key) -> Any:
+        if key not in self._arrays:
+            text, befores, stops, *_ = self.scanned
+            starts, ends = (x[:, self.places[key]].astype(np.int64) for x in (befores, stops))
+            self._arrays[key] = Spans(text, starts + 1, ends).gathered().to_arrow()
+        return self._arrays[key]
+
+    def as_input(self) -> fields.Scanned:
+        return fields.Scanned(*map(read_only, self.scanned))
+
+    def are_ascii(self, places: np.ndarray) -> np.ndarray:
+        """Return whether all cells of each of these columns are."""
+        text, befores, stops, *_ = self.scanned
+        if text.max(initial=0) < 0x80:
+            return np.ones(len(places), bool)
+        others = offsets(text >= 0x80)
+        return (others[stops[:, places]] == others[befores[:, places] + 1]).all(axis=0)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.places
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.data.packing import row_norms
 from fastlr.errors import InputError
 from fastlr.kernels import csr
 from fastlr.parts.batch import NORMS, Batch, check_row
@@ -109,18 +110,6 @@ def _inspect(batch: Batch, threads: int, *, find_duplicates: bool) -> tuple[np.n
     arguments = batch.rows, chunks, batch.n_features, seen, norms, verdicts
     csr.inspect.run(tasks, *arguments, threads=threads, work=batch.nonzeros)
     return norms, csr.BAD_INDEX if csr.BAD_INDEX in verdicts else int(verdicts.max())
-
-
-def row_norms(batch: Batch, threads: int = 1) -> np.ndarray:
-    """‖xᵢ‖² for each row."""
-
-    def measured() -> np.ndarray:
-        chunks, norms = batch.chunks(threads), np.empty(len(batch))
-        tasks = range(len(chunks) - 1)
-        csr.measure.run(tasks, batch.rows, chunks, norms, threads=threads, work=batch.nonzeros)
-        return norms
-
-    return batch.remember(NORMS, None, measured)
 
 
 def _check_values(batch: Batch) -> None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset, OnDisk, RowFilter, gather
+from fastlr.data.packing import unpacked
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
 from fastlr.spec.arrays import Rows, offsets, read_only
@@ -73,7 +74,7 @@ class Subset:
     def select(self, batch: Batch, in_place: bool = False) -> Batch:
         """These features of `batch`, renumbered from 0. `in_place` overwrites its own."""
         assert batch.n_features <= self.n_features
-        return Batch.of(batch, self.select_rows(batch.arrays, in_place), len(self))
+        return Batch.of(batch, self.select_rows(unpacked(batch).arrays, in_place), len(self))
 
     def select_rows(self, rows: Rows, in_place: bool = False) -> Rows:
         if self.is_one_of_many or self.n_features > LONGEST_LOOKUP:
@@ -104,7 +105,7 @@ def _renumbered(batch: Batch, places: np.ndarray, n_features: int, in_place: boo
     return Batch.of(batch, _selected(batch.arrays, places, in_place), n_features)
 
 
-def _add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
+def add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
     """Add to `counts` how many of the wanted rows have each feature."""
     from fastlr.kernels import csr
 
@@ -209,7 +210,7 @@ class Counts(NamedTuple):
         frequencies, rows = np.zeros(n_features, np.int32), 0
         if isinstance(data, LocalDataset):
             for batch in data.each(lambda batch: batch):
-                frequencies, rows = _add_rows(batch.arrays, frequencies), rows + len(batch)
+                frequencies, rows = add_rows(batch.arrays, frequencies), rows + len(batch)
         else:  # workers send only the features that they have
             for ids, found, count in data.each(_distinct):
                 frequencies[ids], rows = frequencies[ids] + found, rows + count
@@ -221,7 +222,7 @@ class Counts(NamedTuple):
         frequencies = np.zeros(n_features, np.int32)
 
         def counted(batch: Batch) -> Batch:
-            _add_rows(batch.arrays, frequencies)
+            add_rows(batch.arrays, frequencies)
             return batch
 
         data = gather(map(counted, batches), memory, threads)
@@ -263,7 +264,7 @@ class Counts(NamedTuple):
 
 def _by_side(batch: Batch, label: int | None, held_out: RowFilter | None) -> list[Any]:
     def of(rows: np.ndarray) -> np.ndarray:
-        return _add_rows(batch.arrays, np.zeros(batch.n_features, np.int32), rows)
+        return add_rows(batch.arrays, np.zeros(batch.n_features, np.int32), rows)
 
     used = np.ones(len(batch), bool) if held_out is None else ~held_out(batch)
     if label is None:
@@ -307,7 +308,7 @@ class Frequencies:
 def _occurring(batch: Batch) -> np.ndarray:
     if batch.n_features > min(_LONGEST_TALLY, 16 * batch.nonzeros):
         return np.unique(batch.indices)
-    return np.flatnonzero(_add_rows(batch.arrays, np.zeros(batch.n_features, np.int32)))
+    return np.flatnonzero(add_rows(batch.arrays, np.zeros(batch.n_features, np.int32)))
 
 
 def occurring(data: Dataset[Batch], n_features: int, more: np.ndarray | None) -> np.ndarray:

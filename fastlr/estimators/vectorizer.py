@@ -19,7 +19,6 @@ from fastlr.estimators.pickling import PicklesPlainly
 from fastlr.featurisers import tokeniser
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.featurisers.ngrams import Ngrams
-from fastlr.featurisers.tokeniser import cleaner
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
@@ -104,8 +103,7 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         """The word tokens, folded and cleaned. A punctuation mark is a token too."""
         drops_phrases = getattr(getattr(self, "_featuriser", None), "drops_phrases", True)
         recipe = Ngrams(self._recipe(), drops_phrases=drops_phrases).applied_recipe
-        (text,), clean = as_strings([text]), cleaner(recipe)
-        return tokeniser.tokenize(text if clean is None else clean(text))
+        return tokeniser.cleaned_tokens(as_strings([text]), recipe)[0]
 
     def _learn(self, records: Records, y: Any) -> Dataset[Batch]:
         """Learn the vocabulary and its factors, and return the texts' counts."""

@@ -41,6 +41,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], Arrays]:
         raise InputError(f"cannot export a label of type {type(odd[0]).__name__}")
     facts = {
         "input": {"kind": model.featuriser.kind, "names": model.schema.feature_names, **taken},
+        "rounded": model.featuriser.is_rounded,
         **scoring,
         "decision": {**vars(model.decision), "knee": KNEE},
         "classes": listed,

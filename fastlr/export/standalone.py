@@ -57,6 +57,12 @@ def _among(ids: np.ndarray | None, row: Row) -> Row:
     return places[known], row[1][known]
 
 
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """Keep six bits of each nonzero, and its size between 2⁻¹² and 15.75."""
+    fractions, exponents = np.frexp(np.abs(values).astype(np.float32).clip(2.0**-12, 15.75))
+    return np.ldexp(np.floor(fractions * 64 + 0.5), exponents - 6) * np.sign(values)
+
+
 def _is_missing(value: Any) -> bool:
     is_nan = isinstance(value, (float, np.floating)) and value != value
     return is_nan or type(value).__name__ in ("NoneType", "NAType", "NaTType")
@@ -504,7 +510,8 @@ def _terms(field: dict[str, Any], cells: list[str]) -> Iterator[list[tuple[int, 
     for value in numbers:
         place, trend = _binned(knots, value)
         cycles = [(_cycle(value, x) ^ salts[x], 0.5) for x in field["cycles"] if place]
-        yield [(place ^ salts["bin"], 1.0), (salts["trend"], trend), *cycles]
+        trends = [(salts["trend"], trend)] if field["has_trend"] else []
+        yield [(place ^ salts["bin"], 1.0), *trends, *cycles]
 
 
 def _vectors(field: dict[str, Any], column: list[Any]) -> Iterator[Row]:
@@ -603,7 +610,7 @@ def _column(table: Any, name: str) -> list[Any]:
 
 class _Table:
     def __init__(self, facts: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-        self._facts, self._vocabulary = facts, arrays["vocabulary"]
+        self._facts, self._vocabulary = facts, arrays.get("vocabulary")
         self._texts = [
             _Ngrams(
                 text, {k.split(".")[1]: x for k, x in arrays.items() if k.startswith(f"text{n}.")}
@@ -781,11 +788,12 @@ class Model:
         self._input: Any = kinds[facts["input"]["kind"]](facts["input"], arrays)
         self._tree = _Tree(facts["tree"], arrays) if facts["tree"] else None
         self._arrays, self._decision = arrays, facts["decision"]
+        self._is_rounded = facts["rounded"]
         self.classes_ = arrays.get("classes", np.array(facts["classes"], object))
 
     def _products(self, row: Row) -> np.ndarray:
         """w·x + b for each output."""
-        arrays = self._arrays
+        arrays, row = self._arrays, (row[0], _rounded(row[1])) if self._is_rounded else row
         (features, values), intercept = _among(arrays.get("columns"), row), arrays["intercept"]
         if "indptr" not in arrays:
             return values @ arrays["weights"].take(features, 0) + intercept

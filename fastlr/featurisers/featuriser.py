@@ -11,13 +11,14 @@ import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, LocalDataset, in_memory
+from fastlr.data.packing import packed
 from fastlr.data.vocabulary import Census, Counts, Frequencies, Subset
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
@@ -41,6 +42,7 @@ class Featuriser(ABC):
     # Models of features that fastlr makes get the defaults for text: C is searched, probabilities
     # are calibrated, weights are pruned and features are named.
     makes_features: ClassVar[bool] = True
+    is_rounded: bool = False  # its values are those that packed rows can hold
 
     @property
     @abstractmethod
@@ -151,6 +153,19 @@ class Featuriser(ABC):
         it has."""
         return self, Subset(np.arange(self.n_features, dtype=np.int32), self.n_features)
 
+    def frozen(self, sample: Dataset[Any], buckets: int, plan: Plan) -> Self | None:
+        """Return one that hashes into at most so many buckets, with factors from a sample; or None
+        if it needs a vocabulary, or has values that cannot be packed."""
+        return None
+
+    def rounded(self) -> Self:
+        return replace(self, is_rounded=True)  # type: ignore[type-var]
+
+    def word_ranges(self) -> np.ndarray:
+        """For each text, the first and the end of its words' features, and those of their pairs.
+        Other features are like words with no order."""
+        return np.array([[0, self.n_features, 0, 0]])
+
     # Learning from a stream, whose vocabulary grows
 
     def without_vocabulary(self) -> Self:
@@ -206,7 +221,15 @@ class Featuriser(ABC):
         return Batch.of(counts, self.weigh(counts.arrays, threads), counts.n_features)
 
     def transform(self, part: Any, notes: Notes | None = None) -> Batch:
-        return self._as_batch(part, self.features(part, Counter() if notes is None else notes))
+        batch = self._as_batch(part, self.features(part, Counter() if notes is None else notes))
+        if self.is_rounded:
+            packed(batch)
+        return batch
+
+    def packed(self, part: Any) -> tuple[Batch, Notes]:
+        """`transform_noting` in half the room, if it `is_rounded`."""
+        notes: Notes = Counter()
+        return packed(self._as_batch(part, self.features(part, notes))), notes
 
     def transform_noting(self, part: Any) -> tuple[Batch, Notes]:
         """`transform`, with new notes: threads cannot share one counter."""

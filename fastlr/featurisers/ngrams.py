@@ -5,6 +5,7 @@ The rule that picks the recipe unasked is here too, and docs/method.md states it
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
@@ -15,14 +16,14 @@ import numpy as np
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
 from fastlr.data.survey import TextSizes, keys_of_texts, power_of_two_share
-from fastlr.data.vocabulary import Census, Frequencies, Subset
+from fastlr.data.vocabulary import Census, Frequencies, Subset, add_rows
 from fastlr.errors import DataWarning
 from fastlr.featurisers.featuriser import UNNAMED, Exported, Loss, Notes, Say
 from fastlr.featurisers.tabular import ColumnFeaturiser, Field
 from fastlr.parts.columns import Strings
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.runtime import archive
-from fastlr.spec.arrays import Rows, read_only, rounded
+from fastlr.spec.arrays import FACTOR_LEVELS, Rows, read_only, rounded
 from fastlr.spec.checks import fields_of
 from fastlr.spec.layout import TEXT
 from fastlr.spec.plan import Plan
@@ -106,12 +107,14 @@ class Ngrams(ColumnFeaturiser):
 
     recipe: Recipe = Recipe()
     vocabulary: Subset | None = None  # None keeps every bucket
-    factors: np.ndarray | None = None
+    factors: np.ndarray | None = None  # if bytes, places in `FACTOR_LEVELS`
     drops_phrases: bool = True  # in version 1, a stop word of several tokens never matched
     field: Field = _ONLY_TEXT
     sizes: TextSizes | None = None  # of the training texts, once `decide` has seen them
     is_tuned: bool = False
     scarcity: float = 0.0  # of the training texts; it only shapes the factors, so it is not saved
+    scale: float = 1.0  # of all texts to those that `sizes` are of
+    is_rounded: bool = False
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Ngrams, tuple(getattr(self, entry.name) for entry in fields(self))  # no cached views
@@ -130,13 +133,15 @@ class Ngrams(ColumnFeaturiser):
     def decide(self, corpus: Corpus, plan: Plan, say: Say) -> Self:
         if self.field != _ONLY_TEXT:
             sizes = TextSizes.of(self._texts(corpus.sample))
-            return replace(self, sizes=TextSizes(*(round(x / corpus.sample_share) for x in sizes)))
+            sizes = TextSizes(*(round(x / corpus.sample_share) for x in sizes))
+            return replace(self, sizes=sizes, scale=corpus.likely_scale)
         survey = corpus.data.survey(draws=False)
         if _BLANK_SHARE * survey.rows < survey.texts.blank < survey.rows:
-            message = f"{survey.texts.blank:,} of the {survey.rows:,} texts are empty"
+            which = "sampled texts" if corpus.scale > 1 else "texts"
+            message = f"{survey.texts.blank:,} of the {survey.rows:,} {which} are empty"
             doubt = f"is this the right {plan.setting('--text-column', 'column')}?"
             warnings.warn(f"{message}: {doubt}", DataWarning, stacklevel=3)
-        return replace(self, sizes=survey.texts)
+        return replace(self, sizes=survey.texts, scale=corpus.likely_scale)
 
     def _planned(self, plan: Plan) -> Self:
         """Take the recipe that the user gave, or else the default for these texts and learner."""
@@ -145,8 +150,9 @@ class Ngrams(ColumnFeaturiser):
         if plan.recipe:
             return replace(self, recipe=plan.recipe)
         options = plan.options  # a stream has no fixed number of texts
-        scarcity = 0.0 if options.is_tree or options.is_online else _scarcity(self.sizes.filled)
-        recipe = _default_recipe(self.sizes, for_tree=options.is_tree, is_scarce=scarcity > 0)
+        sizes = TextSizes(*(round(x * self.scale) for x in self.sizes))
+        scarcity = 0.0 if options.is_tree or options.is_online else _scarcity(sizes.filled)
+        recipe = _default_recipe(sizes, for_tree=options.is_tree, is_scarce=scarcity > 0)
         return replace(self, recipe=recipe, scarcity=scarcity)
 
     def _nonzeros(self, char_ngrams: tuple[int, int] | None) -> float:
@@ -197,6 +203,26 @@ class Ngrams(ColumnFeaturiser):
             squares = np.bincount(kinds, frequencies * factors**2, len(_LENGTHS)) / max(texts, 1)
             factors *= (_LENGTHS**self.scarcity / np.sqrt(np.where(squares, squares, 1)))[kinds]
         return factors.astype(np.float32)
+
+    def frozen(self, sample: Dataset[Records], buckets: int, plan: Plan) -> Self | None:
+        recipe = self.recipe
+        wanted = buckets if recipe.learns and not recipe.n_features else recipe.grams.buckets
+        needs_all_rows = self.uses_labels or (plan.recipe and recipe.min_df > 1)
+        if wanted > buckets or recipe.norm is None or needs_all_rows:
+            return None
+        ngrams = replace(self, recipe=replace(recipe, n_features=wanted, min_df=1), scarcity=0.0)
+        if not recipe.has_factors:
+            return ngrams
+        frequencies, texts = np.zeros(wanted, np.int32), sample.size()[0]
+        for rows in sample.each(ngrams.count, Counter()):
+            add_rows(rows, frequencies)
+        levels = FACTOR_LEVELS[:-1].searchsorted(ngrams._idf(np.arange(texts + 1), texts))
+        return replace(ngrams, factors=levels.astype(np.uint8).take(frequencies))
+
+    def word_ranges(self) -> np.ndarray:
+        grams = self.recipe.grams
+        pairs = (grams.unigram_end if grams.words > 1 else 0), grams.word_end
+        return np.array([[0, grams.unigram_end, *pairs]])
 
     def restricted(self, features: np.ndarray) -> tuple[Self, Subset]:
         if self.vocabulary is None:
@@ -307,7 +333,7 @@ class Ngrams(ColumnFeaturiser):
         from fastlr.kernels import csr
 
         frequency, chunks = csr.FREQUENCIES[self.recipe.weighting], counts.chunks(threads)
-        factors = self._factors, int(gathers), self.norm_ends
+        factors = self._factors, int(gathers), self.norm_ends, np.empty((len(chunks), csr.ROOM))
         arguments = counts.as_input(), chunks, frequency, *factors, out
         csr.weigh.run(range(len(chunks) - 1), *arguments, threads=threads, work=len(out))
         return counts._replace(values=out)
@@ -364,7 +390,9 @@ class Ngrams(ColumnFeaturiser):
     @classmethod
     def restored(cls, settings: Any, arrays: archive.Arrays) -> Self:
         recipe = Recipe(**fields_of(Recipe, settings, "recipe"))
-        factors = archive.floats(arrays, "factors") if recipe.has_factors else None
+        factors = arrays["factors"] if recipe.has_factors else None
+        if factors is not None and factors.dtype != np.uint8:
+            factors = archive.floats(arrays, "factors")
         vocabulary = Subset.from_gaps(arrays, "vocabulary", recipe.grams.buckets)
         ngrams = cls(recipe, vocabulary, factors, "drops_phrases" in arrays)
         archive.check(factors is None or factors.shape == (ngrams.n_features,), "factors")
@@ -384,7 +412,9 @@ class Ngrams(ColumnFeaturiser):
             "stem": recipe.stem,
         }
         arrays = {} if self.vocabulary is None else {"vocabulary": self.vocabulary.ids}
-        return facts, arrays if self.factors is None else {**arrays, "factors": self.factors}
+        if (factors := self.factors) is not None:
+            arrays["factors"] = FACTOR_LEVELS[factors] if factors.dtype == np.uint8 else factors
+        return facts, arrays
 
 
 def _spell(records: Records, field: Field, recipe: Recipe, wanted: Subset) -> tuple[Any, Any]:

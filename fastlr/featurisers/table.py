@@ -35,7 +35,7 @@ from fastlr.parts.records import Records, row_records
 from fastlr.runtime import archive
 from fastlr.spec.checks import parse
 from fastlr.spec.layout import CATEGORY, DATE, IGNORE, KINDS, NUMBER, TEXT, VECTOR
-from fastlr.spec.limits import HASHED_FEATURES
+from fastlr.spec.limits import HASH_BITS, HASHED_FEATURES
 from fastlr.spec.plan import WORTHWHILE, Plan
 
 _MOST_LISTED = 40
@@ -115,6 +115,7 @@ class TableUnion(Union):
     blocks: tuple[Member, ...] = ()  # of each text, and then of each vector
     hashed: Hashed = Hashed(())
     is_keyed_by_texts: bool | None = None  # not saved; None leaves it to each part
+    is_rounded: bool = False
 
     @classmethod
     def _of(cls, fields: Sequence[Field], texts: Sequence[Ngrams], **hashed: Any) -> Self:
@@ -269,6 +270,13 @@ class TableUnion(Union):
         union = self._with_texts(lambda x: x.with_vocabulary(next(remaining).census(rows))[0])
         return union._with_texts(Ngrams.among_many) if len(texts) > _MANY_TEXTS else union
 
+    def frozen(self, sample: Dataset[Records], buckets: int, plan: Plan) -> Self | None:
+        if len(self._texts) > _MANY_TEXTS:
+            return None
+        share = buckets // (len(self.blocks) + bool(self.hashed.columns))
+        members = [member.frozen(sample, share, plan) for member in self.members]
+        return self._with_members(members) if all(members) else None
+
     def without_vocabulary(self) -> Self:
         most = _MOST_BUCKETS >> len(self._texts).bit_length()
         return Union.without_vocabulary(self)._with_texts(lambda text: text.with_most_buckets(most))
@@ -305,15 +313,15 @@ class TableUnion(Union):
 
     def settings(self) -> dict[str, Any]:
         return {
-            "fields": [field.to_json() for field in self.fields],
+            "fields": [asdict(field) for field in self.fields],
             "texts": [text.settings() for text in self._texts],
             "pair_weight": self.hashed.pair_weight,
+            "hash_bits": self.hashed.bits,
         }
 
     def stored(self) -> archive.Arrays:
-        assert self.hashed.vocabulary is not None
-        arrays = _prefixed([text.stored() for text in self._texts])
-        return {**arrays, "vocabulary": self.hashed.vocabulary.gaps()}
+        arrays, vocabulary = _prefixed([x.stored() for x in self._texts]), self.hashed.vocabulary
+        return arrays if vocabulary is None else {**arrays, "vocabulary": vocabulary.gaps()}
 
     @classmethod
     def restored(cls, settings: Any, arrays: archive.Arrays) -> Self:
@@ -327,9 +335,15 @@ class TableUnion(Union):
         vocabulary = Subset.from_gaps(arrays, "vocabulary", HASHED_FEATURES)
         texts = _of_kind(fields, TEXT)
         archive.check(len(settings["texts"]) == len(texts) and np.isfinite(pair_weight), "recipe")
-        archive.check(vocabulary is not None, "vocabulary")
+        bits = parse(int, settings.get("hash_bits", HASH_BITS), "recipe.hash_bits")
+        archive.check(
+            bits == HASH_BITS or (0 < bits < HASH_BITS and vocabulary is None), "hash_bits"
+        )
+        archive.check(
+            bits == HASH_BITS or not any(x.has_trend and x.knots for x in fields), "recipe"
+        )
         ngrams = [text(*each) for each in enumerate(texts)]
-        return cls._of(fields, ngrams, pair_weight=pair_weight, vocabulary=vocabulary)
+        return cls._of(fields, ngrams, pair_weight=pair_weight, vocabulary=vocabulary, bits=bits)
 
     def exported(self) -> Exported:
         texts, (facts, arrays) = [text.exported() for text in self._texts], self.hashed.exported()

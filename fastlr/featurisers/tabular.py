@@ -14,7 +14,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -33,10 +34,13 @@ from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.spec.arrays import Rows, offsets
 from fastlr.spec.checks import require
 from fastlr.spec.layout import CATEGORY, DATE, NUMBER, VECTOR, check_kind
-from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
+from fastlr.spec.limits import HASH_BITS, HASHED_FEATURES
 from fastlr.spec.plan import Plan
 
-_LATER_KEYS = "percent", "salt"  # of a field; they need version 3, and are written only if set
+if TYPE_CHECKING:  # they import Numba, which describing a model must not
+    from fastlr.data.spans import Cells
+    from fastlr.kernels.cells import PlainColumns
+
 _LONGEST_NAME = 60
 _CYCLES = "weekday", "month", "hour"
 _CYCLE_SHARE = 0.5  # of a date's weight
@@ -61,6 +65,7 @@ class Field:
     spread: float = 1.0  # its mean distance from that
     percent: float | None = None  # what 100% is among its numbers, 1 or 100, if training showed it
     salt: str | None = None  # for its hashes, if its name is another's but for letter case
+    has_trend: bool = True  # of a number or date; with very many rows its bins are enough
 
     def __post_init__(self) -> None:
         check_kind(self.name, self.kind)
@@ -70,9 +75,6 @@ class Field:
         is_sound &= bool(self.centre) == (self.kind == VECTOR) and set(self.cycles) <= set(_CYCLES)
         is_sound &= self.percent in (None, 1, 100)
         require(is_sound, "column", self.name, "described in full")
-
-    def to_json(self) -> dict[str, Any]:
-        return {k: x for k, x in vars(self).items() if x is not None or k not in _LATER_KEYS}
 
     def salt_of(self, *words: str) -> int:
         """What sets the hashes of this column, and of this kind of term, apart from all others."""
@@ -295,16 +297,15 @@ class Numbers(Encoder):
             return f"{name} from {low} {up}"
         return f"{name} {below} {high}" if number == 1 else f"{name} from {low} to {high}"
 
-    def _terms(self, numbers: np.ndarray) -> list[Term]:
+    def terms_of(self, numbers: np.ndarray) -> list[Term]:
         name, (bins, ranks) = self.field.name, self._binned(numbers)
         rising, salt_of = f"{name}, the {self._words[2]} it is", self.field.salt_of
-        return [
-            Term(bins, 1.0, lambda row: self._bin_name(int(bins[row])), salt_of("bin")),
-            Term(np.zeros_like(bins), ranks, lambda row: rising, salt_of("trend")),
-        ]
+        binned = Term(bins, 1.0, lambda row: self._bin_name(int(bins[row])), salt_of("bin"))
+        trend = Term(np.zeros_like(bins), ranks, lambda row: rising, salt_of("trend"))
+        return [binned, trend] if self.field.has_trend else [binned]
 
     def terms(self, records: Records, notes: Notes) -> list[Term]:
-        return self._terms(self._read(records, notes))
+        return self.terms_of(self._read(records, notes))
 
 
 def _with(spelling: str) -> str:
@@ -353,12 +354,19 @@ class Dates(Numbers):
         values = _CYCLE_SHARE * ~np.isnan(seconds)
         return Term(places.astype(np.uint64), values, name, self.field.salt_of(cycle))
 
-    def _terms(self, numbers: np.ndarray) -> list[Term]:
+    def terms_of(self, numbers: np.ndarray) -> list[Term]:
         cycles = [self._cycle_term(cycle, numbers) for cycle in self.field.cycles]
-        return super()._terms(numbers) + cycles
+        return super().terms_of(numbers) + cycles
 
 
 ENCODERS: dict[str, type[Encoder]] = {CATEGORY: Categories, NUMBER: Numbers, DATE: Dates}
+
+
+class _Terms(NamedTuple):
+    """Both are (rows, terms)."""
+
+    buckets: np.ndarray
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -368,6 +376,7 @@ class Hashed(Member):
     columns: tuple[Field, ...]
     pair_weight: float = 0.0  # of the feature that each pair of columns gets
     vocabulary: Subset | None = None  # None keeps every bucket
+    bits: int = HASH_BITS
 
     @property
     def fields(self) -> Sequence[Field]:
@@ -378,7 +387,7 @@ class Hashed(Member):
 
     @property
     def n_features(self) -> int:
-        return HASHED_FEATURES if self.vocabulary is None else len(self.vocabulary)
+        return 1 << self.bits if self.vocabulary is None else len(self.vocabulary)
 
     def nonzeros(self, corpus: Corpus, plan: Plan) -> float:
         return corpus.size[0] * 2 * len(self.columns)
@@ -394,6 +403,12 @@ class Hashed(Member):
         assert self.vocabulary is not None
         vocabulary = replace(self.vocabulary, ids=self.vocabulary.ids[features])
         return replace(self, vocabulary=vocabulary), Subset(features, self.n_features)
+
+    def frozen(self, sample: Dataset[Records], buckets: int, plan: Plan) -> Self:
+        if not self.columns:
+            return self
+        binned = self.with_fields(lambda field: replace(field, has_trend=False))
+        return replace(binned, bits=buckets.bit_length() - 1)
 
     def without_vocabulary(self) -> Self:
         return replace(self, vocabulary=None) if self.columns else self
@@ -442,41 +457,113 @@ class Hashed(Member):
         """A list of terms for each column."""
         return [ENCODERS[field.kind](field).terms(records, notes) for field in self.columns]
 
-    def _pairs(self, terms: list[list[Term]]) -> list[tuple[int, ...]]:
-        firsts = offsets(np.array([len(own) for own in terms], int))[:-1].tolist()
-        return list(itertools.combinations(firsts, 2)) if self.pair_weight else []
+    def _pairs(self) -> list[tuple[int, ...]]:
+        return list(itertools.combinations(self._edges[:-1], 2)) if self.pair_weight else []
+
+    def _put(self, terms: list[Term], first: int, weight: float, table: _Terms) -> None:
+        from fastlr.kernels import cells
+
+        for k, term in enumerate(terms, first):
+            cells.hash_term(term.codes, np.uint64(term.salt), self._spare_bits, table.buckets, k)
+            table.values[:, k] = term.values * weight
 
     def _buckets(self, terms: list[list[Term]], rows: int, *, traced: bool = False) -> Rows:
         """Hash the terms and pairs. If `traced`, each has an entry in every row, in order."""
+        table = _Terms(*(np.empty((rows, self._edges[-1]), kind) for kind in ("i4", "f4")))
+        for own, first, field in zip(terms, self._edges, self.columns, strict=False):
+            self._put(own, first, field.weight, table)
+        if traced:
+            table.values.fill(1)
+        crossed = [own[0].codes ^ np.uint64(own[0].salt) for own in terms if self.pair_weight]
+        return self._joined(table, np.array(crossed, np.uint64).reshape(len(crossed), rows), traced)
+
+    def _joined(self, table: _Terms, crossed: np.ndarray, traced: bool = False) -> Rows:
         from fastlr.kernels import cells
 
-        flat = [
-            (x, field.weight) for own, field in zip(terms, self.columns, strict=True) for x in own
-        ]
-        buckets, values = np.empty((len(flat), rows), np.int32), np.empty((len(flat), rows), "f4")
-        for k, (term, weight) in enumerate(flat):
-            cells.hash_term(term.codes, np.uint64(term.salt), buckets[k])
-            values[k] = 1 if traced else term.values * weight
-        crossed = [own[0].codes ^ np.uint64(own[0].salt) for own in terms if self.pair_weight]
-        width = len(flat) + math.comb(len(crossed), 2)
+        rows, width = len(table.buckets), self._edges[-1] + math.comb(len(crossed), 2)
         room = rows * width + 1
         out = Rows(np.empty(rows + 1, np.int64), np.empty(room, np.int32), np.empty(room, "f4"))
-        slots = np.empty(0 if traced else 64 << (width // 8).bit_length(), np.int64)
-        pairs = np.array(crossed, np.uint64).reshape(len(crossed), rows), float(self.pair_weight)
-        cells.join_terms(buckets, values, *pairs, slots, np.empty(_MARKS, np.uint8), out)
+        # Frozen features are rounded one by one, so those that meet in a bucket stay apart.
+        merges = not traced and self.bits == HASH_BITS
+        slots = np.empty(64 << (width // 8).bit_length() if merges else 0, np.int64)
+        pairs, marks = (crossed, float(self.pair_weight)), np.empty(_MARKS, np.uint8)
+        cells.join_terms(*table, *pairs, self._spare_bits, slots, marks, out)
         return Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
+
+    @property
+    def _spare_bits(self) -> np.uint64:
+        return np.uint64(64 - self.bits)
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        """Where the terms of each column start in a row of them, and where the last end."""
+        counts = [
+            1 if x.kind == CATEGORY else 1 + x.has_trend + len(x.cycles) for x in self.columns
+        ]
+        return offsets(np.array(counts, int)).tolist()
+
+    @cached_property
+    def _plain(self) -> tuple[np.ndarray, "PlainColumns"]:
+        """The numbers of the columns that `plain_terms` can read, and how it reads them."""
+        from fastlr.kernels.cells import SMALL_COUNTS, PlainColumns
+
+        def is_plain(x: Field) -> bool:
+            return x.kind != DATE and x.spelling in (None, DECIMAL_POINT) and x.percent is None
+
+        plain = np.flatnonzero(list(map(is_plain, self.columns)))
+        fields, counts = (
+            [self.columns[k] for k in plain],
+            np.append(np.arange(SMALL_COUNTS), np.nan),
+        )
+        table = _Terms(*(np.zeros((len(counts), len(plain)), kind) for kind in ("i4", "f4")))
+        for k, field in enumerate(fields):
+            self._put(Numbers(field).terms_of(counts) if field.knots else [], k, 1, table)
+        return plain, PlainColumns(
+            plain,
+            np.array(self._edges, int)[plain],
+            np.array([x.salt_of("bin") if x.knots else x.salt_of() for x in fields], np.uint64),
+            offsets(np.array([len(x.knots) for x in fields], int)),
+            np.array([knot for x in fields for knot in x.knots], float),
+            np.ascontiguousarray(table.buckets.T),
+        )
+
+    def _count_in_place(self, part: Records, found: "Cells[str]", notes: Notes) -> Rows:
+        """Read plain columns from the cells where they lie, and only the others as arrays."""
+        from fastlr.kernels import cells
+
+        (plain, columns), rows, width = self._plain, len(part), self._edges[-1]
+        places = np.array([found.places[self.columns[k].name] for k in plain], int)
+        weights = np.repeat([field.weight for field in self.columns], np.diff(self._edges))
+        table = _Terms(np.empty((rows, width), "i4"), np.tile(weights.astype("f4"), (rows, 1)))
+        room, is_odd = np.zeros((3, cells.ROWS_A_TILE), np.uint64), ~found.are_ascii(places)
+        how = columns._replace(cells=places), cell_values.empty_hashes(), self._spare_bits
+        cells.plain_terms(found.as_input(), *how, room, table.buckets, is_odd)
+        others = np.delete(np.arange(len(self.columns)), plain[~is_odd])
+        if not len(others):
+            return Rows(np.arange(rows + 1) * width, table.buckets.ravel(), table.values.ravel())
+        for k in others.tolist():
+            field = self.columns[k]
+            self._put(
+                ENCODERS[field.kind](field).terms(part, notes), self._edges[k], field.weight, table
+            )
+        return self._joined(table, np.zeros((0, rows), np.uint64))
 
     def count_terms(self, terms: list[list[Term]], rows: int) -> Rows:
         buckets = self._buckets(terms, rows)
         return buckets if self.vocabulary is None else self.vocabulary.select_rows(buckets)
 
     def count(self, part: Records, notes: Notes) -> Rows:
+        from fastlr.data.spans import Cells
+
+        is_frozen = self.bits < HASH_BITS
+        if isinstance(found := part.columns.arrays, Cells) and is_frozen and not self.pair_weight:
+            return self._count_in_place(part, found, notes)
         return self.count_terms(self.terms(part, notes), len(part))
 
     def _spell(self, records: Records, wanted: np.ndarray) -> dict[int, str]:
         terms = self.terms(records, Counter())
         flat = [term for own in terms for term in own]
-        sources = [(k,) for k in range(len(flat))] + self._pairs(terms)
+        sources = [(k,) for k in range(len(flat))] + self._pairs()
         buckets = self._buckets(terms, len(records), traced=True).indices
         entries = np.flatnonzero(np.isin(buckets, wanted))
         found, firsts = np.unique(buckets[entries], return_index=True)
@@ -485,8 +572,8 @@ class Hashed(Member):
         return dict(zip(found.tolist(), names, strict=True))
 
     def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        assert self.vocabulary is not None
-        wanted, spelled = self.vocabulary.ids[features], dict[int, str]()
+        wanted = features if self.vocabulary is None else self.vocabulary.ids[features]
+        spelled: dict[int, str] = {}
         if isinstance(data, LocalDataset):  # most are found in the first part
             for _, part in data.parts():
                 if not len(left := wanted[~np.isin(wanted, list(spelled))]):
@@ -503,10 +590,9 @@ class Hashed(Member):
             dates = cell_values.DATE_RULES if field.kind == DATE else {}
             return {**asdict(field), **dates, "salts": {"": field.salt_of(), **salts}}
 
-        assert self.vocabulary is not None
         facts = {
             "coded": list(map(described, self.columns)),
             "pair_weight": self.pair_weight,
-            "spare_bits": SPARE_HASH_BITS,
+            "spare_bits": 64 - self.bits,
         }
-        return facts, {"vocabulary": self.vocabulary.ids}
+        return facts, {} if self.vocabulary is None else {"vocabulary": self.vocabulary.ids}

@@ -10,7 +10,7 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from fastlr.data.vocabulary import Subset
 from fastlr.errors import InputError, missing_extra
 from fastlr.kernels import tokens
 from fastlr.kernels.simd import BYTES
-from fastlr.parts.columns import Strings
+from fastlr.parts.columns import Strings, mask_of
 from fastlr.spec.arrays import Grams, Rows, read_only
 from fastlr.spec.recipe import Recipe
 
@@ -49,6 +49,8 @@ NAME = f"U{_LONGEST_NAME}"
 
 _URL = re.compile(r"(?i)\b(?:https?://|www\.)\S+")
 _HANDLE = re.compile(r"(?<!\w)@\w+")
+_MAY_BE_DROPPED = r"(?i)://|www\.|@"
+_PLACES_A_STOP_WORD = 16
 
 # Function words. Negations are left out on purpose: they carry sentiment.
 _ENGLISH = """
@@ -171,10 +173,16 @@ def _work(texts: Strings, grams: Grams) -> tokens.Work:
     )
 
 
-def tokenize(text: str) -> list[str]:
+def _split(text: str) -> tuple[tokens.Work, int, int]:
+    """Return the split text, and its numbers of characters and tokens."""
     texts = foldable(Strings.of([text]))
     work = _work(texts, _WORDS_ONLY)
     length, count = tokens.split(texts.utf8, 0, len(texts.utf8), work, 0)
+    return work, length, count
+
+
+def tokenize(text: str) -> list[str]:
+    work, length, count = _split(text)
     folded = work.characters[:length].astype("<u4").tobytes().decode("utf-32-le")
     starts = work.starts[: count + 1].tolist()
     return [folded[starts[k] : starts[k + 1]].rstrip(" ") for k in range(count)]
@@ -185,8 +193,9 @@ def count_ngrams(texts: Strings, grams: Grams) -> Rows:
     room = 1 + (len(texts.utf8) + 2 * texts.rows) * _features_a_byte(grams)
     out = Rows(np.empty_like(texts.indptr), np.empty(room, np.int32), np.empty(room, np.float32))
     tokens.count(texts.utf8, texts.indptr, grams, _work(texts, grams), out)
-    used = out.indptr[-1]
-    return Rows(out.indptr, out.indices[:used].copy(), out.values[:used].copy())
+    for entries in out[1:]:
+        entries.resize(out.indptr[-1], refcheck=False)  # gives back the rest without a copy
+    return out
 
 
 def spell(texts: Strings, grams: Grams, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:
@@ -233,37 +242,46 @@ def dropped_by(recipe: Recipe) -> list[re.Pattern[str]]:
     return [_URL] * bool(recipe.drop_urls) + [_HANDLE] * bool(recipe.drop_handles)
 
 
-def _without_phrases(tokens: list[str], phrases: dict[str, list[list[str]]]) -> list[str]:
-    kept, at = [], 0
-    while at < len(tokens):
-        found = (p for p in phrases.get(tokens[at], ()) if tokens[at : at + len(p)] == p)
-        if (phrase := next(found, None)) is None:
-            kept.append(tokens[at])
-        at += 1 if phrase is None else len(phrase)
-    return kept
+@functools.lru_cache(maxsize=8)
+def _stop_table(recipe: Recipe) -> np.ndarray:
+    words = [word for word in stop_words_of(recipe) if tokenize(word) == [word]]
+    phrases = [_split(phrase) for phrase in (*words, *phrases_of(recipe))]
+    table = np.zeros(_PLACES_A_STOP_WORD << sum(x[2] for x in phrases).bit_length(), np.uint64)
+    for work, _, count in phrases:
+        tokens.list_phrase(work.words[1 : count + 1], table)
+    return table
 
 
-def cleaner(recipe: Recipe) -> Callable[[str], str] | None:
-    """A function that cleans a text, on one thread only. None if the recipe cleans nothing."""
-    if not (recipe.drop_urls or recipe.drop_handles or recipe.stop_words or recipe.stem):
-        return None
-    dropped, stop_words = dropped_by(recipe), stop_words_of(recipe)
-    phrases = phrases_by_start(recipe)
-    stemmer = _stemmer(recipe.stem) if recipe.stem else None
+def _without_stop_words(texts: Strings, recipe: Recipe) -> Strings:
+    """Return the other tokens of each text, with a blank after each."""
+    texts = foldable(texts)
+    ends, out = np.empty_like(texts.indptr), np.empty(3 * len(texts.utf8) + 1, np.uint8)
+    work = _work(texts, _WORDS_ONLY)
+    tokens.drop_listed(texts.utf8, texts.indptr, _stop_table(recipe), work, ends, out)
+    return Strings(read_only(ends), read_only(out[: ends[-1]]))
 
-    def clean(text: str) -> str:
-        for pattern in dropped:
-            text = pattern.sub(" ", text)
-        if not stop_words and stemmer is None:
-            return text
-        words = _without_phrases(tokenize(text), phrases) if phrases else tokenize(text)
-        words = [word for word in words if word not in stop_words]
-        return " ".join(words if stemmer is None else stemmer.stemWords(words))
 
-    return clean
+def _without_patterns(texts: Strings, patterns: list[re.Pattern[str]]) -> Strings:
+    import pyarrow.compute as pc
+
+    rows = np.flatnonzero(mask_of(pc.match_substring_regex(texts.to_arrow(), _MAY_BE_DROPPED)))
+    own = list(map(texts.text, rows.tolist()))
+    for pattern in patterns:
+        own = [pattern.sub(" ", text) for text in own]
+    return Spans.of(texts).with_rows(rows, Spans.spelling(own)).gathered()
 
 
 def cleaned(texts: Strings, recipe: Recipe) -> Strings:
-    if (clean := cleaner(recipe)) is None:
+    if patterns := dropped_by(recipe):
+        texts = _without_patterns(texts, patterns)
+    if recipe.stop_words or recipe.stem:
+        texts = _without_stop_words(texts, recipe)
+    if not recipe.stem:
         return texts
-    return Strings.of([clean(texts.text(row)) for row in range(texts.rows)])
+    stem = _stemmer(recipe.stem).stemWords
+    return Strings.of([" ".join(stem(texts.text(k).split(" ")[:-1])) for k in range(texts.rows)])
+
+
+def cleaned_tokens(texts: Sequence[str], recipe: Recipe) -> list[list[str]]:
+    strings = cleaned(Strings.of(texts), recipe)
+    return [tokenize(strings.text(row)) for row in range(strings.rows)]

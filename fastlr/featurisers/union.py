@@ -66,6 +66,9 @@ class Union(Featuriser):
     def with_text_vocabularies(self, data: Dataset[Records]) -> Self:
         return self._with_members(member.with_text_vocabularies(data) for member in self.members)
 
+    def word_ranges(self) -> np.ndarray:
+        return np.vstack([member.word_ranges() + first for member, first, _ in self._spans()])
+
     def without_vocabulary(self) -> Self:
         return self._with_members(member.without_vocabulary() for member in self.members)
 

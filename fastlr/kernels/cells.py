@@ -2,12 +2,24 @@
 Saved models depend on the hashes."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.hashing import SEED, bucket_of, extended, merge_repeats, mixed
-from fastlr.kernels.simd import prefetch
-from fastlr.runtime.jit import helper, kernel
+from fastlr.kernels.fields import Scanned
+from fastlr.kernels.hashing import PRIME, SEED, extended, merge_repeats, mixed
+from fastlr.kernels.simd import (
+    WIDTH,
+    bits_of,
+    like,
+    load_full,
+    low_bits,
+    lowest_bit,
+    store_full,
+    where,
+    word_at,
+)
+from fastlr.runtime.jit import helper, kernel, subroutine
 from fastlr.spec.arrays import Rows
 
 # What a number's marks show: nothing; a decimal point; a decimal comma; or a mark that could also
@@ -23,7 +35,8 @@ _FOLDED = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 _DECORATIONS = np.zeros(256, bool)  # blanks, and the bytes of $ % ' ’ € £ ¥ and no-break spaces
 _DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
 _LONG_MINUS = 0x88  # the second byte of −
-_ROWS_AHEAD, _ROWS_A_SEARCH = 32, 512
+ROWS_A_TILE = 64  # the first-level cache holds them while each column is read
+SMALL_COUNTS = 10_000
 _POWERS = 10.0 ** np.arange(23)
 
 
@@ -54,28 +67,37 @@ def _end_of_fraction(utf8: np.ndarray, start: int, stop: int) -> int:
     return end if dots == 1 else stop
 
 
+@helper
+def _hashed(utf8: np.ndarray, start: int, stop: int) -> np.uint64:
+    """Hash a string, without outer blanks, ASCII letter case, or zeros that end a fraction."""
+    while start < stop and utf8[np.uint64(start)] <= _SPACE:
+        start += 1
+    while start < stop and utf8[np.uint64(stop - 1)] <= _SPACE:
+        stop -= 1
+    if start < stop and utf8[np.uint64(stop - 1)] <= _ZERO:
+        stop = _end_of_fraction(utf8, start, stop)
+    running = SEED
+    for at in range(np.uint64(start), np.uint64(stop)):
+        running = extended(running, _FOLDED[utf8[at]])
+    return running
+
+
+@helper
+def _is_among(hashed: np.uint64, table: np.ndarray) -> bool:
+    """`table` has each of its hashes at the remainder by its length, a power of two."""
+    return hashed == table[hashed & np.uint64(len(table) - 1)]
+
+
 @kernel
 def hash_values(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
-    """Hash each string, without outer blanks, ASCII letter case, or zeros that end a fraction."""
     for row in range(len(out)):
-        start, stop = indptr[row], indptr[row + 1]
-        while start < stop and utf8[np.uint64(start)] <= _SPACE:
-            start += 1
-        while start < stop and utf8[np.uint64(stop - 1)] <= _SPACE:
-            stop -= 1
-        if start < stop and utf8[np.uint64(stop - 1)] <= _ZERO:
-            stop = _end_of_fraction(utf8, start, stop)
-        running = SEED
-        for at in range(np.uint64(start), np.uint64(stop)):
-            running = extended(running, _FOLDED[utf8[at]])
-        out[row] = running
+        out[row] = _hashed(utf8, indptr[row], indptr[row + 1])
 
 
 @kernel
 def clear_among(hashes: np.ndarray, unwanted: np.ndarray) -> None:
-    """`unwanted` has each such hash at the remainder by its length, a power of two."""
     for row in range(len(hashes)):
-        if hashes[row] == unwanted[hashes[row] & np.uint64(len(unwanted) - 1)]:
+        if _is_among(hashes[row], unwanted):
             hashes[row] = 0
 
 
@@ -86,7 +108,7 @@ def _scaled(digits: float, exponent: int) -> float:
     return digits * _POWERS[exponent] if exponent >= 0 else digits / _POWERS[-exponent]
 
 
-@helper
+@subroutine
 def _number(utf8: np.ndarray, at: int, stop: int, marks_decimals: int) -> tuple[float, int]:
     """Parse a number, or NaN, and its form. `marks_decimals` settles a mark that fits both ways."""
     sign, digits, count, run, marks, last, leads = 1.0, 0.0, 0, 0, 0, 0, False
@@ -208,27 +230,118 @@ def parse_dates(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
             out[row, SECOND] = 0
 
 
-@kernel
-def bin_values(values: np.ndarray, knots: np.ndarray, bins: np.ndarray, trend: np.ndarray) -> None:
+@helper
+def _binned(number: float, knots: np.ndarray) -> tuple[np.uint64, float]:
     """The bin between two knots, from 1, or 0 for NaN; and the place among the knots, −1 to 1."""
     count = len(knots) - 1
-    for first in range(0, len(values), _ROWS_A_SEARCH):
-        own, lows = values[first:][:_ROWS_A_SEARCH], bins[first:][:_ROWS_A_SEARCH]
-        ranks, left = trend[first:][:_ROWS_A_SEARCH], np.uint64(count)
-        for row in range(len(own)):
-            lows[row] = 0
-        while left > 1:  # a bisection of all rows in step, with no branch
-            half = left >> np.uint64(1)
-            for row in range(len(own)):
-                lows[row] += half * np.uint64(knots[lows[row] + half] <= own[row])
-            left -= half
-        for row in range(len(own)):
-            value, low = min(max(own[row], knots[0]), knots[count]), lows[row]
-            width = knots[low + np.uint64(1)] / 2 - knots[low] / 2
-            within = (value / 2 - knots[low] / 2) / width if width > 0 else 1.0
-            is_known = own[row] == own[row]
-            lows[row] = (np.int64(low) + 1) * is_known
-            ranks[row] = 2 * (np.int64(low) + within) / count - 1 if is_known else 0.0
+    low, left = np.uint64(0), np.uint64(count)
+    while left > 1:  # a bisection with no branch
+        half = left >> np.uint64(1)
+        low += half * np.uint64(knots[low + half] <= number)
+        left -= half
+    value = min(max(number, knots[0]), knots[count])
+    width = knots[low + np.uint64(1)] / 2 - knots[low] / 2
+    within = (value / 2 - knots[low] / 2) / width if width > 0 else 1.0
+    if number != number:
+        return np.uint64(0), 0.0
+    return low + np.uint64(1), 2 * (np.int64(low) + within) / count - 1
+
+
+@kernel
+def bin_values(values: np.ndarray, knots: np.ndarray, bins: np.ndarray, trend: np.ndarray) -> None:
+    for row in range(len(values)):
+        bins[row], trend[row] = _binned(values[row], knots)
+
+
+class PlainColumns(NamedTuple):
+    """Categories, and numbers that have a decimal point and only a bin. Each array has an entry for
+    each column."""
+
+    cells: np.ndarray  # its place in a row of cells
+    terms: np.ndarray  # its place in a row of terms
+    salts: np.ndarray
+    knot_edges: np.ndarray  # a category has no knots
+    knots: np.ndarray
+    buckets: np.ndarray  # (columns, SMALL_COUNTS + 1): for each small count, and then an empty cell
+
+
+@helper
+def _small_count(text: np.ndarray, start: int, size: int) -> int:
+    """Read up to four digits at once. Returns SMALL_COUNTS for no digit, and more for any other."""
+    if size > 4 or start + 8 > len(text):
+        return SMALL_COUNTS + 1
+    spare = np.uint64(8 * (4 - size))
+    digits = (word_at(text, start) ^ np.uint64(0x30303030)) << spare & np.uint64(0xFFFFFFFF)
+    are_digits = (digits | digits + np.uint64(0x76767676)) & np.uint64(0x80808080) == 0
+    pairs = digits * np.uint64(10 * 256 + 1) >> np.uint64(8) & np.uint64(0x00FF00FF)
+    count = np.int64(pairs * np.uint64(100 * 65536 + 1) >> np.uint64(16) & np.uint64(0xFFFF))
+    return count + SMALL_COUNTS * (size == 0) if are_digits else SMALL_COUNTS + 1
+
+
+@helper
+def _hash_cells(cells: Scanned, first: int, count: int, cell: int, room: np.ndarray) -> None:
+    """Fill `room[0]` with the hashes of `count` cells of a column. Those of up to eight letters
+    and digits are hashed in lanes."""
+    hashes, words, sizes, last = room[0], room[1], room[2], np.uint64(len(cells.text) - 8)
+    for k in range(np.uint64(count)):
+        start = np.uint64(cells.befores[np.uint64(first) + k, cell] + 1)
+        words[k] = word_at(cells.text, min(start, last))
+        sizes[k] = (
+            np.uint64(cells.stops[np.uint64(first) + k, cell]) - start if start <= last else 9
+        )
+    for at in range(0, count, WIDTH):
+        size, word = load_full(sizes, at), load_full(words, at)
+        ones = like(word, 0x0101010101010101)
+        is_upper = (word + ones * (0x80 - 65)) & (word + ones * (0x7F - 90) ^ ones * 0x80)
+        word |= (is_upper & ones * 0x80) >> 2
+        running, least = like(word, SEED), like(word, 0)
+        for k in range(8):
+            byte = word >> 8 * k & 0xFF
+            running = where(size > k, (running ^ byte) * PRIME, running)
+            least |= where(size > k, byte - _ZERO, least)
+        store_full(hashes, at, running)
+        others = bits_of((size > 8) | (least > 0x7F)) & low_bits(count - at)
+        while others:
+            row, others = first + at + lowest_bit(others), others & (others - 1)
+            start, stop = cells.befores[row, cell] + 1, np.int64(cells.stops[row, cell])
+            hashes[row - first] = _hashed(cells.text, start, stop)
+
+
+@kernel
+def plain_terms(
+    cells: Scanned,
+    columns: PlainColumns,
+    empties: np.ndarray,
+    spare_bits: np.uint64,
+    room: np.ndarray,
+    buckets: np.ndarray,
+    is_odd: np.ndarray,
+) -> None:
+    """Fill in `buckets`, (rows, terms), from ASCII cells where they lie. `is_odd` flags the columns
+    with a number that may need a remark. `room` is (3, ROWS_A_TILE)."""
+    text, hashes = cells.text, room[0]
+    for first in range(0, len(buckets), ROWS_A_TILE):
+        count = min(ROWS_A_TILE, len(buckets) - first)
+        for k in range(len(is_odd)):
+            cell, term = np.uint64(columns.cells[k]), np.uint64(columns.terms[k])
+            knots = columns.knots[columns.knot_edges[k] : columns.knot_edges[k + 1]]
+            salt, of_counts = columns.salts[k], columns.buckets[k]
+            if not len(knots):
+                _hash_cells(cells, first, count, cell, room)
+                for at in range(np.uint64(count)):
+                    code = hashes[at] * np.uint64(not _is_among(hashes[at], empties))
+                    buckets[np.uint64(first) + at, term] = mixed(code ^ salt) >> spare_bits
+                continue
+            for row in range(np.uint64(first), np.uint64(first + count)):
+                start, stop = cells.befores[row, cell] + 1, np.int64(cells.stops[row, cell])
+                small = _small_count(text, start, stop - start)
+                if small <= SMALL_COUNTS:
+                    buckets[row, term] = of_counts[np.uint64(small)]
+                    continue
+                number, form = _number(text, start, stop, POINT)
+                is_unread = number != number and not _is_among(_hashed(text, start, stop), empties)
+                is_odd[k] |= is_unread | (form == COMMA) | (form == OPEN_COMMA)
+                buckets[row, term] = mixed(_binned(number, knots)[0] ^ salt) >> spare_bits
 
 
 @helper
@@ -243,9 +356,11 @@ def _may_repeat(indices: np.ndarray, start: int, stop: int, marks: np.ndarray, m
 
 
 @kernel
-def hash_term(codes: np.ndarray, salt: np.uint64, out: np.ndarray) -> None:
+def hash_term(
+    codes: np.ndarray, salt: np.uint64, spare_bits: np.uint64, out: np.ndarray, term: int
+) -> None:
     for row in range(len(out)):
-        out[row] = bucket_of(codes[row] ^ salt)
+        out[row, term] = mixed(codes[row] ^ salt) >> spare_bits
 
 
 @kernel
@@ -254,27 +369,24 @@ def join_terms(
     values: np.ndarray,
     crossed: np.ndarray,
     pair_value: float,
+    spare_bits: np.uint64,
     slots: np.ndarray,
     marks: np.ndarray,
     out: Rows,
 ) -> None:
-    """Make CSR rows of (terms, rows). Each term that is not 0 is a feature, as is each pair of the
+    """Make CSR rows of (rows, terms). Each term that is not 0 is a feature, as is each pair of the
     `crossed` salted codes. Equal buckets are added up, if there are `slots`."""
     filled = out.indptr[0] = 0
-    for row in range(buckets.shape[1]):
-        start, later = filled, min(row + _ROWS_AHEAD, buckets.shape[1] - 1)
-        for term in range(row % 16, len(buckets), 16):  # too many streams for the CPU to follow
-            prefetch(buckets[term], later)
-            prefetch(values[term], later)
-        at = np.uint64(filled)
-        for term in range(len(buckets)):
-            value = values[term, row]
-            out.indices[at], out.values[at] = buckets[term, row], value
+    for row in range(len(buckets)):
+        start, at = filled, np.uint64(filled)
+        for term in range(buckets.shape[1]):
+            value = values[row, term]
+            out.indices[at], out.values[at] = buckets[row, term], value
             at += np.uint64(value != 0)
         for first in range(len(crossed)):
             own = mixed(crossed[first, row])
             for second in range(np.uint64(first + 1), np.uint64(len(crossed))):
-                out.indices[at] = bucket_of(own + mixed(crossed[second, row]))
+                out.indices[at] = mixed(own + mixed(crossed[second, row])) >> spare_bits
                 out.values[at] = pair_value
                 at += np.uint64(1)
         filled, mark = np.int64(at), np.uint8(row % 255 + 1)

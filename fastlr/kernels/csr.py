@@ -8,8 +8,6 @@ import numpy as np
 from fastlr.kernels.loss import log
 from fastlr.kernels.simd import (
     WIDTH,
-    Lanes,
-    any_lane,
     bit_count,
     bits_of,
     item_bits,
@@ -26,19 +24,19 @@ from fastlr.kernels.simd import (
 )
 from fastlr.runtime.jit import helper, kernel
 from fastlr.runtime.tasks import Tasks
-from fastlr.spec.arrays import Rows
+from fastlr.spec.arrays import FACTOR_LEVELS, Rows
 
 FINE, BAD_INDEX, UNSORTED, DUPLICATES = range(4)
 
-TILE = 2048
+TILE, ROOM = 2048, 16
 _AHEAD = 64  # nonzeros of notice for a table that no cache holds
 _STAMPS = np.iinfo(np.uint16).max
 
 COUNT, PRESENCE, LOGARITHM = range(3)
 FREQUENCIES = {"count": COUNT, "binary": PRESENCE, "tfidf": LOGARITHM, "nb": PRESENCE}
 
-_FEW = 4  # counts up to this are not worth a logarithm
-_ONE_PLUS_LOG = 1 + np.log(np.arange(_FEW + 1).clip(1))
+_FEW = 256  # counts below this are not worth a logarithm
+_ONE_PLUS_LOG = (1 + np.log(np.arange(_FEW).clip(1))).astype(np.float32)
 _ROWS_A_GATHER = 16
 
 
@@ -266,8 +264,8 @@ def add_feature_sizes(rows: Rows, sample_weight: np.ndarray, sizes: np.ndarray) 
 
 @helper
 def _scale(values: np.ndarray, start: int, stop: int, factor: float) -> None:
-    for k in range(start, stop, WIDTH):
-        store_run(values, k, stop, load_run(values, k, stop, 0.0) * factor)
+    for k in range(np.uint64(start), np.uint64(stop)):
+        values[k] *= np.float32(factor)
 
 
 @helper
@@ -286,19 +284,22 @@ def _gather(rows: Rows, start: int, stop: int, factors: np.ndarray, out: np.ndar
     later = rows.indices[start + _notice(rows, stop) :]
     for k in range(len(features)):
         prefetch(factors, later[k])
-        own[k] = factors[features[k]] if len(factors) else 1
+        if item_bits(factors) == 8:
+            own[k] = FACTOR_LEVELS[np.uint8(factors[features[k]])]
+        else:
+            own[k] = factors[features[k]] if len(factors) else 1
 
 
 @helper
-def _frequencies(counts: Lanes, frequency: int) -> Lanes:
-    if frequency != LOGARITHM:
-        return like(counts, 1) if frequency == PRESENCE else counts
-    if any_lane(counts > _FEW):
-        return where(counts > 1, 1 + log(counts), 1)
-    values = like(counts, 1)
-    for count in range(2, _FEW + 1):
-        values = where(counts == count, _ONE_PLUS_LOG[count], values)
-    return values
+def _apply_frequencies(counts: np.ndarray, frequency: int, out: np.ndarray) -> None:
+    """Multiply `out` by a function of each count."""
+    if frequency == COUNT:
+        for k in range(len(counts)):
+            out[k] *= counts[k]
+    elif frequency == LOGARITHM:
+        for k in range(len(counts)):
+            count = np.uint32(counts[k])
+            out[k] *= _ONE_PLUS_LOG[count] if count < _FEW else 1 + math.log(counts[k])
 
 
 @kernel
@@ -320,28 +321,30 @@ def weigh(
     factors: np.ndarray,
     gathers: int,
     ends: np.ndarray,
+    rooms: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """out = f(count) · factor. If there are `ends`, each row gets length 1, shared equally among
     the ranges of features that they end. A row lists its features range by range. Unless it
-    `gathers` the factors, `out` has that of each entry already."""
-    zero = load_run(_ONE_PLUS_LOG, 0, 0, 0.0)
-    for i in range(chunks[chunk], chunks[chunk + 1]):
+    `gathers` the factors, `out` has that of each entry already. `rooms` is (chunks, ROOM)."""
+    first_row, last_row, room = chunks[chunk], chunks[chunk + 1], rooms[chunk]
+    for i in range(first_row, last_row):
         start, stop, filled = rows.indptr[i], rows.indptr[i + 1], 0
-        if gathers and (i % _ROWS_A_GATHER == 0 or i == chunks[chunk]):
-            last = min(i - i % _ROWS_A_GATHER + _ROWS_A_GATHER, chunks[chunk + 1])
-            _gather(rows, start, rows.indptr[last], factors, out)
+        if (i - first_row) % _ROWS_A_GATHER == 0:
+            last = rows.indptr[min(i + _ROWS_A_GATHER, last_row)]
+            if gathers:
+                _gather(rows, start, last, factors, out)
+            _apply_frequencies(rows.values[start:last], frequency, out[start:last])
         end = start
-        for kind in range(max(len(ends), 1)):
-            first, squares = end, zero
-            end = stop if kind + 1 >= len(ends) else _first_from(rows, first, stop, ends[kind])
+        for kind in range(len(ends)):
+            first, squares = end, load_run(out, 0, 0, 0.0)
+            end = stop if kind + 1 == len(ends) else _first_from(rows, first, stop, ends[kind])
             for k in range(first, end, WIDTH):
-                x = like(zero, load_run(out, k, end, 0.0))
-                x *= _frequencies(like(zero, load_run(rows.values, k, end, 1.0)), frequency)
-                store_run(out, k, end, x)
+                x = load_run(out, k, end, 0.0)
                 squares += x * x
-            if len(ends) and lane_sum(squares) > 0:
-                _scale(out, first, end, 1 / math.sqrt(lane_sum(squares)))
-                filled += 1
-        if filled > 1:
-            _scale(out, start, stop, 1 / math.sqrt(filled))
+            room[kind], room[kind + 3] = lane_sum(squares), end
+            filled += lane_sum(squares) > 0
+        for kind in range(len(ends)):
+            if room[kind] > 0:
+                _scale(out, start, np.int64(room[kind + 3]), 1 / math.sqrt(room[kind] * filled))
+            start = np.int64(room[kind + 3])

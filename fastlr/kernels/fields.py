@@ -1,12 +1,14 @@
-"""Finding the fields of plain CSV, JSON Lines and fastText lines, and copying them into columns.
+"""Finding the fields of CSV, JSON Lines and fastText lines, and copying them into columns.
 
-Each scanner takes only the commonest form of its format, and returns −1 for any other. The reader
-then goes to a full parser, which also names what is wrong. A text ends with a line break.
+A scanner refuses what needs a remark or may be an error, and a careful parser then takes that row.
+A text ends with a line break.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.parsing import LOWER_CASE, byte_at, read_digits, skip
+from fastlr.kernels.parsing import LOWER_CASE, byte_at, encode, read_digits, skip
 from fastlr.kernels.simd import (
     BYTES,
     WIDTH,
@@ -24,7 +26,10 @@ _NEWLINE, _RETURN, _SPACE, _TAB, _QUOTE, _BACKSLASH, _UNDERSCORE = b'\n\r \t"\\_
 _OPEN, _CLOSE, _COLON, _COMMA, _MINUS, _PLUS, _DOT, _ZERO, _E, _L, _U = b"{}:,-+.0elu"
 _OPEN_LIST, _TO_CLOSE = ord("["), 2  # each closing bracket is so far from its opening one
 _IN_A_LIST = 0xFF  # stands for an item in a dotted name; no key has this byte
-_ROWS_A_TILE = 512  # the second-level cache holds them while each column is copied
+
+# The kinds of a JSON value, as bits. A column that is RAW takes each as it is written.
+NULL, STRING, INTEGER, FRACTION, BOOLEAN, RAW = (1 << k for k in range(6))
+_MOST_DIGITS = 18  # that fit 64 bits
 
 _UNESCAPED, _HEX = np.zeros(256, np.uint8), np.full(256, -1 << 16, np.int32)
 _UNESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
@@ -32,6 +37,32 @@ _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 _LABEL, _TRUE, _FALSE, _NULL = (
     np.frombuffer(word, np.uint8) for word in (b"__label__", b"true", b"false", b"null")
 )
+
+
+class Scanned(NamedTuple):
+    """Cell k of a row lies in `text`, after `befores[row, k]` and up to `stops[row, k]`."""
+
+    text: np.ndarray
+    befores: np.ndarray
+    stops: np.ndarray
+    starts: np.ndarray  # of each row in its block
+    refused: np.ndarray  # the rows whose cells say nothing
+
+
+class Keys(NamedTuple):
+    """The keys that the first rows of JSON Lines have."""
+
+    utf8: np.ndarray
+    indptr: np.ndarray
+    columns: np.ndarray  # for each key, its place among the cells, or −1
+    kinds: np.ndarray  # for each such place, the kinds of value that it takes
+    heeds_others: bool  # a row with another key is refused
+    has_nested: bool  # some wanted key has a dot
+
+
+class Room(NamedTuple):
+    path: np.ndarray  # the dotted name of a nested value
+    stack: np.ndarray  # for each open bracket, the one that closes it and the name's length there
 
 
 @helper
@@ -53,40 +84,6 @@ def gather(text: np.ndarray, starts: np.ndarray, stops: np.ndarray, out: np.ndar
 
 
 @kernel
-def add_lengths(befores: np.ndarray, stops: np.ndarray, out: np.ndarray) -> None:
-    """Add up the lengths of the cells of each column."""
-    for row in range(len(stops)):
-        for column in range(len(out)):
-            out[column] += stops[row, column] - befores[row, column] - 1
-
-
-@kernel
-def gather_columns(
-    text: np.ndarray,
-    befores: np.ndarray,
-    stops: np.ndarray,
-    wanted: np.ndarray,
-    places: np.ndarray,
-    indptr: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Copy the cells of each wanted column to `out`, from its place on, and fill its `indptr`."""
-    size = np.uint64(len(text))  # unsigned indices halve the time
-    for first in range(0, len(stops), _ROWS_A_TILE):
-        for k in range(len(wanted)):
-            column, place, ends = np.uint64(wanted[k]), np.uint64(places[k]), indptr[k]
-            at = np.uint64(ends[first])
-            for row in range(np.uint64(first), np.uint64(min(first + _ROWS_A_TILE, len(stops)))):
-                start, stop = np.uint64(befores[row, column] + 1), np.uint64(stops[row, column])
-                if stop - start <= WIDTH and start + np.uint64(WIDTH) <= size:
-                    store_full(out, place + at, load_full(text, start))
-                else:
-                    _copy(text, np.int64(start), np.int64(stop), out, np.int64(place + at))
-                at += stop - start
-                ends[row + np.uint64(1)] = at
-
-
-@kernel
 def split_lines(text: np.ndarray, delimiter: int, width: int, ends: np.ndarray) -> tuple[int, int]:
     """List after `ends[0]` where each field ends, if each line has `width` of them and ends as the
     first does. Returns the number of lines, and of ends in each: CR LF is two."""
@@ -103,6 +100,73 @@ def split_lines(text: np.ndarray, delimiter: int, width: int, ends: np.ndarray) 
             returns == 0 or text[ends[last] - 1] == _RETURN
         )
     return lines if is_even else -1, width
+
+
+@helper
+def _copy_until(
+    text: np.ndarray, at: int, one: int, other: int, third: int, out: np.ndarray, end: int
+) -> tuple[int, int]:
+    """Copy to `out[end:]` up to one of three bytes, or the end. Returns where both stop."""
+    while at < len(text):
+        block = bytes_at(text, at)
+        store_full(out, end, block)
+        plain = lowest_bit(bits_of((block == one) | (block == other) | (block == third)))
+        at, end = at + plain, end + plain
+        if plain < BYTES:
+            break
+    return at, end
+
+
+@helper
+def _next_line(text: np.ndarray, at: int) -> int:
+    while text[at] != _NEWLINE and text[at] != _RETURN:
+        at += 1
+    is_pair = text[at] == _RETURN and at + 1 < len(text) and text[at + 1] == _NEWLINE
+    return at + 1 + is_pair
+
+
+@helper
+def _cell(
+    text: np.ndarray, at: int, delimiter: int, quote: int, out: np.ndarray, end: int
+) -> tuple[int, int]:
+    """Copy a cell without its quotes. Returns where both stop; the first is −1 for a stray quote.
+    `quote` is −1 for none."""
+    if delimiter != _SPACE and delimiter != _TAB:
+        at = skip(text, at, _SPACE, _SPACE)
+    if byte_at(text, at) != quote:
+        return _copy_until(text, at, delimiter, _NEWLINE, _RETURN, out, end)
+    while True:
+        at, end = _copy_until(text, at + 1, quote, quote, quote, out, end)
+        if at >= len(text):
+            return -1, end
+        at, following = at + 1, byte_at(text, at + 1)
+        if following != quote:
+            is_closed = (following == delimiter) | (following == _NEWLINE) | (following == _RETURN)
+            return at if is_closed else -1, end
+        out[end], end = quote, end + 1
+
+
+@kernel
+def split_rows(text: np.ndarray, delimiter: int, quote: int, out: Scanned) -> int:
+    """Split whole rows of CSV. Returns their number. A row is refused if it has another width, a
+    stray quote, or only blank cells."""
+    at = end = row = 0
+    while at < len(text):
+        out.starts[row], first, column, is_filled = at, end, 0, False
+        while True:
+            start = end
+            at, end = _cell(text, at, delimiter, quote, out.text, end)
+            if at >= 0 and column < out.stops.shape[1]:
+                out.befores[row, column], out.stops[row, column] = start - 1, end
+                is_filled |= end > start and out.text[start] > _SPACE
+            column += 1
+            if at < 0 or text[at] != delimiter:
+                break
+            at += 1
+        out.refused[row] = at < 0 or column != out.stops.shape[1] or not is_filled
+        at = _next_line(text, np.int64(out.starts[row]) if at < 0 else at)
+        end, row = first if out.refused[row] else end, row + 1
+    return row
 
 
 @helper
@@ -159,11 +223,7 @@ def _unescape(text: np.ndarray, at: int, out: np.ndarray, end: int) -> tuple[int
         point, at = 0x10000 + ((point & 0x3FF) << 10 | _code_unit(text, at) & 0x3FF), at + 6
     if point < 0 or point >> 11 == 0xD800 >> 11:
         return -1, end
-    later = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
-    out[end] = (0xFF80 >> later) * (later > 0) | point >> 6 * later
-    for k in range(1, later + 1):
-        out[end + k] = 0x80 | point >> 6 * (later - k) & 0x3F
-    return at, end + later + 1
+    return at, encode(point, out, end)
 
 
 @helper
@@ -189,21 +249,45 @@ def _digits(text: np.ndarray, at: int) -> int:
     return end if end > at else -1
 
 
+@helper
+def _is_whole(text: np.ndarray, dot: int, stop: int) -> bool:
+    """Whether a number has no fraction after its whole part, or one of zeros."""
+    return dot >= stop or (byte_at(text, dot) == _DOT and skip(text, dot + 1, _ZERO, _ZERO) == stop)
+
+
 @subroutine
-def _bare_value(text: np.ndarray, at: int) -> int:
-    """Where a JSON number, true, false or null ends, or −1."""
-    if _has(text, at, _TRUE) or _has(text, at, _NULL):
-        return at + 4
-    if _has(text, at, _FALSE):
-        return at + 5
-    at += byte_at(text, at) == _MINUS
-    at = at + 1 if byte_at(text, at) == _ZERO else _digits(text, at)
+def _bare_value(text: np.ndarray, at: int) -> tuple[int, int]:
+    """Where a JSON number, true, false or null ends, or −1; and its kind."""
+    if _has(text, at, _NULL):
+        return at + 4, NULL
+    if _has(text, at, _TRUE) or _has(text, at, _FALSE):
+        return at + 4 + (byte_at(text, at) == _FALSE[0]), BOOLEAN
+    start = at = at + (byte_at(text, at) == _MINUS)
+    whole = at = at + 1 if byte_at(text, at) == _ZERO else _digits(text, at)
     if at >= 0 and byte_at(text, at) == _DOT:
         at = _digits(text, at + 1)
     if at >= 0 and byte_at(text, at) | LOWER_CASE == _E:
-        is_signed = byte_at(text, at + 1) == _PLUS or byte_at(text, at + 1) == _MINUS
-        at = _digits(text, at + 1 + is_signed)
-    return at
+        is_negative = byte_at(text, at + 1) == _MINUS
+        at = _digits(text, at + 1 + (is_negative or byte_at(text, at + 1) == _PLUS))
+        is_small = is_negative and whole == start + 1 and byte_at(text, start) != _ZERO
+        return at, FRACTION if is_small else RAW  # the others may be whole numbers
+    is_minus_zero = byte_at(text, start - 1) == _MINUS and byte_at(text, start) == _ZERO
+    if whole - start > _MOST_DIGITS or (is_minus_zero and _is_whole(text, whole, at)):
+        return at, RAW
+    return at, INTEGER if at == whole else FRACTION
+
+
+@helper
+def _copy_number(text: np.ndarray, start: int, stop: int, out: np.ndarray, end: int) -> int:
+    """Copy a number as `columns.as_strings` spells it: 3.0 as 3, and 1.234 as 1.2340."""
+    first = start + (byte_at(text, start) == _MINUS)
+    dot = _digits(text, first)
+    if _is_whole(text, dot, stop):
+        return _copy(text, start, dot, out, end)
+    end = _copy(text, start, stop, out, end)
+    out[end] = _ZERO
+    has_three = byte_at(text, dot) == _DOT and _digits(text, dot + 1) == stop == dot + 4
+    return end + (has_three and dot - first <= 3)
 
 
 @helper
@@ -215,72 +299,102 @@ def _column_of(key: np.ndarray, keys: np.ndarray, indptr: np.ndarray, likely: in
     return -1
 
 
-@kernel
-def split_objects(
-    text: np.ndarray,
-    keys: np.ndarray,
-    indptr: np.ndarray,
-    are_strings: np.ndarray,
-    path: np.ndarray,
-    stack: np.ndarray,
-    cells: np.ndarray,
-    out: np.ndarray,
-) -> int:
-    """Copy to `out` the values of some keys, if each line is an object that has each of them once.
-    `cells` is (2, rows, keys): the place before each value and its stop.
+@helper
+def _value(
+    text: np.ndarray, at: int, kinds: int, out: np.ndarray, end: int
+) -> tuple[int, int, int]:
+    """Copy a value that is not nested, for a column of these `kinds`. Returns where both stop, and
+    its kind."""
+    start = at
+    if byte_at(text, at) == _QUOTE:
+        (at, stop), kind = _string(text, at, out, end), STRING
+    else:
+        (at, kind), stop = _bare_value(text, at), end
+    if at >= 0 and kinds & RAW:
+        stop = _copy(text, start, at, out, end)
+    elif at >= 0 and kind & kinds & (INTEGER | FRACTION):
+        stop = _copy_number(text, start, at, out, end)
+    elif at >= 0 and kind & kinds & BOOLEAN:
+        stop = _copy(text, start, at, out, end)
+    return at, stop, kind
 
-    A nested value goes by its dotted name, which is spelt in `path`. For each open bracket, `stack`
-    has the one that closes it, and the length of the name up to there.
-    """
-    at = end = row = column = 0
+
+@helper
+def _object(
+    text: np.ndarray, at: int, keys: Keys, room: Room, out: Scanned, row: int, end: int
+) -> tuple[int, int]:
+    """Copy the wanted values of one object. Returns where it and they end; the first is −1 if it
+    is refused. A cell that is null or absent stops at −1."""
+    (path, stack), stops = room, out.stops[row]
+    depth, named, k, found, has_others = -1, 0, 0, 0, False
+    listing, listed_from, listed_depth = -1, 0, 0  # the column whose nested value is being read
+    for column in range(len(stops)):
+        out.befores[row, column], stops[column] = -1, -1
+    while True:  # `at` is on an opening bracket or a comma
+        opens = byte_at(text, at) != _COMMA
+        if opens:
+            depth += 1
+            if depth == len(stack):
+                return -1, end
+            stack[depth, 0], stack[depth, 1] = byte_at(text, at) + _TO_CLOSE, named
+        at, column = skip(text, at + 1, _SPACE, _TAB), -1
+        if not (opens and byte_at(text, at) == stack[depth, 0]):
+            if stack[depth, 0] == _CLOSE:
+                at, named = _string(text, at, path, np.int64(stack[depth, 1]))
+                at = skip(text, at, _SPACE, _TAB) if at >= 0 else at
+                if at < 0 or byte_at(text, at) != _COLON:
+                    return -1, end
+                k = _column_of(path[:named], keys.utf8, keys.indptr, k) + 1
+                column, has_others = keys.columns[k - 1] if k else -1, has_others or k + depth == 0
+                at = skip(text, at + 1, _SPACE, _TAB)
+            else:
+                path[stack[depth, 1]], named = _IN_A_LIST, stack[depth, 1] + 1
+            kinds = keys.kinds[column] if column >= 0 else 0
+            if column >= 0 and (
+                listing >= 0 or out.befores[row, column] != -1 or stops[column] >= 0
+            ):
+                return -1, end
+            found += column >= 0
+            if byte_at(text, at) == _OPEN or byte_at(text, at) == _OPEN_LIST:
+                if column >= 0:
+                    if not kinds & RAW:
+                        return -1, end
+                    listing, listed_from, listed_depth = column, at, depth
+                path[named], named = _DOT, named + 1
+                continue
+            at, stop, kind = _value(text, at, kinds, out.text, end)
+            if at < 0 or (column >= 0 and not kinds & (kind | RAW)):
+                return -1, end
+            if column >= 0 and kind == NULL:
+                out.befores[row, column] = 0
+            elif column >= 0:
+                out.befores[row, column], stops[column], end = end - 1, stop, stop
+            at = skip(text, at, _SPACE, _TAB)
+        while depth >= 0 and byte_at(text, at) == stack[depth, 0]:
+            at, depth = skip(text, at + 1, _SPACE, _TAB), depth - 1
+            if listing >= 0 and depth == listed_depth:
+                out.befores[row, listing] = end - 1
+                stops[listing] = end = _copy(text, listed_from, at, out.text, end)
+                listing = -1
+        if depth < 0 or byte_at(text, at) != _COMMA:
+            break
+    # A key that seems absent may be there in another letter case.
+    may_hide = found < len(stops) and (has_others or keys.has_nested)
+    return -1 if depth >= 0 or may_hide or (has_others and keys.heeds_others) else at, end
+
+
+@kernel
+def split_objects(text: np.ndarray, keys: Keys, room: Room, out: Scanned) -> int:
+    """Split JSON Lines, passing over empty lines. Returns the number of rows."""
+    at = end = row = 0
     while at < len(text):
-        if byte_at(text, at) != _OPEN or row == cells.shape[1]:
-            return -1
-        found, depth, named = 0, -1, 0
-        for k in range(len(are_strings)):
-            cells[1, row, k] = -1
-        while True:  # `at` is on an opening bracket or a comma
-            opens = byte_at(text, at) != _COMMA
-            if opens:
-                depth += 1
-                if depth == len(stack):
-                    return -1
-                stack[depth, 0], stack[depth, 1] = byte_at(text, at) + _TO_CLOSE, named
-            at, k = skip(text, at + 1, _SPACE, _TAB), -1
-            if not (opens and byte_at(text, at) == stack[depth, 0]):
-                if stack[depth, 0] == _CLOSE:
-                    at, named = _string(text, at, path, np.int64(stack[depth, 1]))
-                    at = skip(text, at, _SPACE, _TAB) if at >= 0 else at
-                    if at < 0 or byte_at(text, at) != _COLON:
-                        return -1
-                    k = _column_of(path[:named], keys, indptr, column)
-                    at = skip(text, at + 1, _SPACE, _TAB)
-                else:
-                    path[stack[depth, 1]], named = _IN_A_LIST, stack[depth, 1] + 1
-                if k < 0 and (byte_at(text, at) == _OPEN or byte_at(text, at) == _OPEN_LIST):
-                    path[named], named = _DOT, named + 1
-                    continue
-                is_string = byte_at(text, at) == _QUOTE
-                if is_string:
-                    at, stop = _string(text, at, out, end)
-                else:
-                    start, at = at, _bare_value(text, at)
-                    stop = _copy(text, start, at, out, end)
-                if at < 0 or (k >= 0 and (cells[1, row, k] >= 0 or is_string != are_strings[k])):
-                    return -1
-                if k >= 0:
-                    cells[0, row, k], cells[1, row, k] = end - 1, stop
-                    end, found, column = stop, found + 1, k + 1
-                at = skip(text, at, _SPACE, _TAB)
-            while depth >= 0 and byte_at(text, at) == stack[depth, 0]:
-                at, depth = skip(text, at + 1, _SPACE, _TAB), depth - 1
-            if depth < 0 or byte_at(text, at) != _COMMA:
-                break
-        if depth >= 0 or found < len(are_strings):
-            return -1
-        if byte_at(text, at) != _NEWLINE and byte_at(text, at) != _RETURN:
-            return -1
-        while at < len(text) and (text[at] == _NEWLINE or text[at] == _RETURN):
+        if text[at] == _NEWLINE or text[at] == _RETURN:
             at += 1
-        row += 1
+            continue
+        stop, filled = (
+            _object(text, at, keys, room, out, row, end) if text[at] == _OPEN else (-1, 0)
+        )
+        is_whole = stop >= 0 and (text[stop] == _NEWLINE or text[stop] == _RETURN)
+        out.starts[row], out.refused[row], row = at, not is_whole, row + 1
+        at, end = (stop, filled) if is_whole else (_next_line(text, at), end)
     return row

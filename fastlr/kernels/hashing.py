@@ -9,13 +9,13 @@ BUCKETS = HASHED_FEATURES
 SEED = np.uint64(0xCBF29CE484222325)  # FNV-1a's basis and prime
 
 _SPARE_BITS = np.uint64(SPARE_HASH_BITS)
-_PRIME = np.uint64(0x100000001B3)
+PRIME = np.uint64(0x100000001B3)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @helper
 def extended(running: np.uint64, byte: int) -> np.uint64:
-    return (running ^ np.uint64(byte)) * _PRIME
+    return (running ^ np.uint64(byte)) * PRIME
 
 
 @helper
@@ -26,6 +26,20 @@ def mixed(running: np.uint64) -> np.uint64:
 @helper
 def bucket_of(running: np.uint64) -> int:
     return np.int64(mixed(running) >> _SPARE_BITS)
+
+
+@helper
+def home_of(hashed: np.uint64, table: np.ndarray) -> np.uint64:
+    return hashed * _MIXER >> np.uint64(32) & np.uint64(len(table) - 1)
+
+
+@helper
+def place_of(hashed: np.uint64, table: np.ndarray) -> np.uint64:
+    """Where a table of hashes has this one, or else an empty place for it, which holds 0."""
+    place = home_of(hashed, table)
+    while table[place] and table[place] != hashed:
+        place = place + np.uint64(1) & np.uint64(len(table) - 1)
+    return place
 
 
 @helper

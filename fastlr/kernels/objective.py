@@ -15,7 +15,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.kernels.loss import binary_entropy, exp, log, log_sigmoid, sigmoid, softmax
-from fastlr.kernels.rows import Targets, add_at, add_row, row_ahead, row_cost, score
+from fastlr.kernels.rows import (
+    Targets,
+    add_at,
+    add_nothing,
+    add_row,
+    after_dot,
+    feature,
+    row_ahead,
+    row_cost,
+    score,
+    value,
+    window_ahead,
+)
 from fastlr.kernels.simd import lane_sum, like, load, mask_of, maximum, store, where, zeros
 from fastlr.runtime.tasks import Tasks
 from fastlr.spec.arrays import Rows
@@ -56,7 +68,9 @@ def logistic(
             continue
         positive = mask_of(zero, targets.bits[block, i])
         if side == 0:
-            z = score(rows, i, weights, zero, row_ahead(rows, i + 1, weights))
+            ahead = window_ahead(rows, i, weights)
+            z = score(rows, i, weights, zero, ahead)
+            add_nothing(rows, weights, after_dot(rows, i, ahead))
             margin = where(positive, z, -z)
             loss -= log_sigmoid(margin) * cost
         if side < point.split:
@@ -66,7 +80,7 @@ def logistic(
         mass = dual * cost
         signed = where(positive, mass, -mass)
         if len(neg_grad):
-            add_row(rows, i, neg_grad, signed, signed, row_ahead(rows, i + 1, neg_grad))
+            add_row(rows, i, neg_grad, signed, signed, window_ahead(rows, i, neg_grad))
         positives += where(positive, mass, 0)
         negatives += where(positive, 0, mass)
         if point.with_entropy:
@@ -158,7 +172,7 @@ def curvature(
             if len(out):
                 slope *= cost
                 for j in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-                    add_at(out, rows.indices[j], slope * rows.values[j] * rows.values[j])
+                    add_at(out, feature(rows, j), slope * value(rows, j) * value(rows, j))
                 add_at(out, len(out) - 1, slope)
 
 
@@ -192,11 +206,11 @@ def gram(chunk: int, rows: Rows, chunks: np.ndarray, D: np.ndarray, out: np.ndar
     for i in range(chunks[chunk], chunks[chunk + 1]):
         start, stop = np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])
         for a in range(start, stop):
-            line = total[rows.indices[a]]
-            scaled = D[i] * rows.values[a]
+            line = total[feature(rows, a)]
+            scaled = D[i] * value(rows, a)
             b = np.uint64(a)
             while b < stop:
-                line[rows.indices[b]] += scaled * rows.values[b]
+                line[feature(rows, b)] += scaled * value(rows, b)
                 b += np.uint64(1)
             line[last] += scaled
         total[last, last] += D[i]

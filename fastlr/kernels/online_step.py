@@ -12,12 +12,12 @@ The intercept is a weight whose prior loosens as the row's features become known
 little, as in the first texts, a free intercept would drown them in the chance of the first labels.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastlr.kernels.loss import log, log_sigmoid, sigmoid
-from fastlr.kernels.rows import add_at, prefetch_run
+from fastlr.kernels.rows import add_at, feature, value
 from fastlr.kernels.simd import (
     Lanes,
     any_lane,
@@ -40,7 +40,7 @@ _MOST_NEWTON_STEPS = 50
 _STIFF, _STIFFEST = 1e4, 1e24  # past the second, σ(a) would vanish in float32
 _FAR = 100.0  # a margin that no step needs to pass
 _TINY, _LOOSEST = 1e-30, 1e-3
-_ROWS_AHEAD, _SCALARS_AHEAD = 3, 8
+_AHEAD = np.uint64(48)  # nonzeros
 
 
 class Posterior(NamedTuple):
@@ -51,13 +51,9 @@ class Posterior(NamedTuple):
     intercept_precision: float  # of its prior, beside features that are all new
 
 
-class Visit(NamedTuple):
-    order: np.ndarray  # of the rows
+class Targets(NamedTuple):
     bits: np.ndarray  # (blocks, rows): bit k is set if the row belongs to the class in lane k
     sample_weight: np.ndarray
-    # (blocks, rows) lanes, or no rows: z, and the length of the step, s·|y − σ(a)|.
-    scores: np.ndarray
-    steps: np.ndarray
 
 
 @helper
@@ -93,91 +89,51 @@ def _intercept_prior(posterior: Posterior, v: Lanes, norm: Lanes) -> Lanes:
 @helper
 def _fetch(table: np.ndarray, slot: int) -> None:
     prefetch(table, 2 * np.int64(slot))
-    if table.ndim > 1:
+    if table.ndim == 2:  # narrower lanes share their cache line
         prefetch(table, 2 * np.int64(slot) + 1)
 
 
 @helper
-def _look_ahead(rows: Rows, visit: Visit, block: int, position: int) -> int:
-    """Prefetch for later rows. Returns where the next one's entries start."""
-    order, last = visit.order, len(visit.order) - 1
-    near, far = (
-        order[min(position + _ROWS_AHEAD, last)],
-        order[min(position + _SCALARS_AHEAD, last)],
-    )
-    prefetch(rows.indptr, far)
-    prefetch(visit.sample_weight, far)
-    prefetch(visit.bits[block], far)
-    prefetch_run(rows.indices, rows.indptr[near], rows.indptr[near + 1])
-    prefetch_run(rows.values, rows.indptr[near], rows.indptr[near + 1])
-    return rows.indptr[order[min(position + 1, last)]]
-
-
-@helper
-def _move(table: np.ndarray, slot: int, x: float, prior: Any, step: Lanes, curve: Lanes) -> None:
-    at = 2 * np.int64(slot)
-    weight, curvature = load(table, at), load(table, at + 1)
-    store(table, at, weight + step * x / (curvature + prior))
-    store(table, at + 1, curvature + curve * x * x)
+def _move(table: np.ndarray, slot: int, step: Lanes, curve: Lanes) -> None:
+    add_at(table, 2 * np.int64(slot), step)
+    add_at(table, 2 * np.int64(slot) + 1, curve)
 
 
 @Tasks
-def learn(block: int, rows: Rows, visit: Visit, posterior: Posterior, losses: np.ndarray) -> None:
-    """Take a step for each row. `losses` gets the sum of their cross-entropies before it."""
+def learn(
+    block: int,
+    rows: Rows,
+    targets: Targets,
+    posterior: Posterior,
+    room: np.ndarray,
+    losses: np.ndarray,
+) -> None:
+    """Take a step for each row in turn. `losses` gets the sum of their cross-entropies before it.
+    `room` is (blocks, the longest row) lanes."""
     table, prior, intercept = posterior.table[block], posterior.precision, posterior.intercept
     zero, loss, end = zeros(table), zeros(losses), np.uint64(len(rows.indices) - 1)
-    close = 1e-2 if item_bits(table) == 32 else 1e-5  # the error is its square
-    for position in range(len(visit.order)):
-        i, following = visit.order[position], np.uint64(_look_ahead(rows, visit, block, position))
+    close, ratios = 1e-2 if item_bits(table) == 32 else 1e-5, room[block]  # the error is close²
+    for i in range(len(targets.sample_weight)):
         start, stop = np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])
         z, v, norm = load(table, 2 * intercept), zero, zero
         for k in range(start, stop):
-            _fetch(table, rows.indices[min(following + (k - start), end)])
-            at, x = 2 * np.int64(rows.indices[k]), like(zero, rows.values[k])
+            _fetch(table, feature(rows, min(k + _AHEAD, end)))
+            at, x = 2 * np.int64(feature(rows, k)), like(zero, value(rows, k))
+            ratio = x / (load(table, at + 1) + prior)
+            store(ratios, k - start, ratio)
             z += load(table, at) * x
-            v += x * x / (load(table, at + 1) + prior)
+            v += x * ratio
             norm += x * x
-        intercept_prior = _intercept_prior(posterior, v, norm)
-        v += 1 / (load(table, 2 * intercept + 1) + intercept_prior)
-        positive, s = mask_of(zero, visit.bits[block, i]), visit.sample_weight[i]
+        own_ratio = 1 / (load(table, 2 * intercept + 1) + _intercept_prior(posterior, v, norm))
+        v += own_ratio
+        positive, s = mask_of(zero, targets.bits[block, i]), targets.sample_weight[i]
         margin = where(positive, z, -z)
         wrong = _wrong_after(margin, minimum(v * s, _STIFFEST), close)
         length = minimum(wrong * s, (abs(margin) + _FAR) / v)
         step, curve = where(positive, length, -length), length * (1 - length / s)
         for k in range(start, stop):
-            _move(table, rows.indices[k], rows.values[k], prior, step, curve)
-        _move(table, intercept, 1.0, intercept_prior, step, curve)
+            x = like(zero, value(rows, k))
+            _move(table, feature(rows, k), step * load(ratios, k - start), curve * (x * x))
+        _move(table, intercept, step * own_ratio, curve)
         loss -= log_sigmoid(margin) * s
-        if visit.steps.shape[1]:
-            store(visit.scores[block], i, z)
-            store(visit.steps[block], i, length)
     add_at(losses, block, loss)
-
-
-@helper
-def _move_back(
-    table: np.ndarray, slot: int, x: Any, prior: Any, step: Lanes, curve: Lanes
-) -> Lanes:
-    """Returns the precision as it was before the step."""
-    at = 2 * np.int64(slot)
-    curvature = maximum(load(table, at + 1) - curve * x * x, 0)
-    store(table, at, load(table, at) - step * x / (curvature + prior))
-    store(table, at + 1, curvature)
-    return curvature + prior
-
-
-@Tasks
-def unlearn(block: int, rows: Rows, visit: Visit, posterior: Posterior) -> None:
-    """Take back the steps that `learn` recorded, from the last to the first."""
-    table, prior, intercept = posterior.table[block], posterior.precision, posterior.intercept
-    for position in range(len(visit.order) - 1, -1, -1):
-        i = visit.order[position]
-        length = load(visit.steps[block], i)
-        step = where(mask_of(length, visit.bits[block, i]), length, -length)
-        curve = length * (1 - length / visit.sample_weight[i])
-        v = norm = zeros(table)
-        for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-            x = like(v, rows.values[k])
-            v += x * x / _move_back(table, rows.indices[k], x, prior, step, curve)
-            norm += x * x
-        _move_back(table, intercept, 1.0, _intercept_prior(posterior, v, norm), step, curve)

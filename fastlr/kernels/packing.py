@@ -1,58 +1,42 @@
-"""Packing a cache's arrays with no loss: indices in three bytes, and common values in one."""
+"""Packing each nonzero into four bytes. `spec.arrays` has the layout."""
 
 import numpy as np
 
-from fastlr.kernels.simd import BYTES, bits_of, bytes_at, low_bits, lowest_bit, word_at
+from fastlr.kernels.simd import (
+    WIDTH,
+    feature_at,
+    lane_sum,
+    like,
+    load_run,
+    value_at,
+)
 from fastlr.runtime.jit import kernel
+from fastlr.spec.arrays import PACKED_BIAS, PACKED_MAGNITUDE, PACKED_SHIFT, Rows
 
-ESCAPE = 255  # the code of a value that is not in the palette
-SLOTS = 1 << 12
-_MIXER = np.uint32(0x9E3779B1)
-_SHIFT = np.uint32(33 - SLOTS.bit_length())
-
-
-def slots_of(bits: np.ndarray) -> np.ndarray:
-    return bits * _MIXER >> _SHIFT
+_SIGN = np.int32(-(1 << 31))
+_HALF_STEP = (PACKED_MAGNITUDE & -PACKED_MAGNITUDE) // 2
 
 
 @kernel
-def pack_indices(indices: np.ndarray, out: np.ndarray) -> None:
+def pack(rows: Rows, codes: np.ndarray, values: np.ndarray, norms: np.ndarray) -> None:
+    """Fill `codes` from rows of float32, `values` with the rounded values, and `norms` with their
+    ‖xᵢ‖². `values` may be those of `rows`."""
+    for k in range(len(codes)):
+        bits = np.float32(rows.values[k]).view(np.int32)
+        size = np.int32((bits & ~_SIGN) + (_HALF_STEP - PACKED_BIAS))
+        size = np.int32(min(max(size, np.int32(0)), np.int32(PACKED_MAGNITUDE)) & PACKED_MAGNITUDE)
+        codes[k] = bits & _SIGN | size << PACKED_SHIFT | rows.indices[k]
+    for k in range(len(codes)):
+        values[k] = value_at(codes, k)
+    for i in range(len(norms)):
+        total, stop = load_run(norms, 0, 0, 0.0), rows.indptr[i + 1]
+        for k in range(rows.indptr[i], stop, WIDTH):
+            x = like(total, load_run(values, k, stop, 0.0))
+            total += x * x
+        norms[i] = lane_sum(total)
+
+
+@kernel
+def unpack(rows: Rows, indices: np.ndarray, values: np.ndarray) -> None:
     for k in range(len(indices)):
-        for byte in range(3):
-            out[3 * k + byte] = indices[k] >> 8 * byte
-
-
-@kernel
-def unpack_indices(packed: np.ndarray, out: np.ndarray) -> None:
-    for k in range(len(out)):
-        out[k] = packed[3 * k] | packed[3 * k + 1] << 8 | packed[3 * k + 2] << 16
-
-
-@kernel
-def pack_values(
-    bits: np.ndarray, palette: np.ndarray, slots: np.ndarray, codes: np.ndarray, rest: np.ndarray
-) -> int:
-    """Give each value its place in `palette`, which the hash table `slots` has, or else ESCAPE and
-    a place in `rest`. Returns how many are there."""
-    count = np.uint64(0)
-    for k in range(len(bits)):
-        code = slots[np.uint32(np.uint32(bits[k] * _MIXER) >> _SHIFT)]
-        is_other = (palette[code] != bits[k]) | (code == ESCAPE)
-        codes[k], rest[count] = code | ESCAPE * is_other, bits[k]
-        count += np.uint64(is_other)
-    return np.int64(count)
-
-
-@kernel
-def unpack_values(
-    codes: np.ndarray, palette: np.ndarray, rest: np.ndarray, out: np.ndarray
-) -> None:
-    """`rest` is bytes, with eight to spare."""
-    at = 0
-    for first in range(0, len(out), BYTES):
-        for k in range(np.uint64(first), np.uint64(min(first + BYTES, len(out)))):
-            out[k] = palette[codes[k]]
-        others = bits_of(bytes_at(codes, first) == ESCAPE) & low_bits(len(out) - first)
-        while others:
-            out[np.uint64(first + lowest_bit(others))] = word_at(rest, at)
-            at, others = at + 4, others & (others - 1)
+        indices[k], values[k] = feature_at(rows.indices, rows.values, k), value_at(rows.values, k)

@@ -52,6 +52,16 @@ def read_digits(text: np.ndarray, at: int, value: np.uint64) -> tuple[int, np.ui
 
 
 @helper
+def encode(point: int, out: np.ndarray, end: int) -> int:
+    """Write a code point as UTF-8 at `end`, and return where it ends."""
+    later = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+    out[np.uint64(end)] = (0xFF80 >> later) * (later > 0) | point >> 6 * later
+    for k in range(1, later + 1):
+        out[end + k] = 0x80 | point >> 6 * (later - k) & 0x3F
+    return end + later + 1
+
+
+@helper
 def skip(text: np.ndarray, at: int, one: int, other: int) -> int:
     while byte_at(text, at) == one or byte_at(text, at) == other:
         at += 1
@@ -162,40 +172,38 @@ def _is_break(byte: int) -> bool:
 
 
 @kernel
-def survey(
-    text: np.ndarray, words: np.ndarray, delimiter: int, quote: int, on_one_line: bool
-) -> tuple[int, int]:
-    """Check the quotes of a CSV block, which ends with a line break. Returns the size of its
-    complete rows, or −1 if a quote is out of place, and how many fields start with a quote and a
-    space. A quote within a field that is not quoted is only a character."""
-    at = unquoted = spaces = row = spaces_before = 0
+def whole_rows(text: np.ndarray, words: np.ndarray, delimiter: int, quote: int) -> int:
+    """Return the size of the complete rows of a CSV block, or −1 if a quote is out of place. A
+    quote within a field that is not quoted is only a character."""
+    at = unquoted = row = 0
     while True:
         at = _next_quote(text, words, at, quote)
         if at == len(text):
-            return at, spaces
-        before = text[at - 1]  # at 0, that is the last line break
-        if not (_is_break(before) or before == delimiter):
-            back = at - 1
-            while text[back] == _SPACE:
-                back -= 1
-            if _is_break(text[back]) or text[back] == delimiter:
-                return -1, 0  # Python skips these spaces, and Arrow does not
+            return at
+        back = at - 1  # at −1, that is the last line break
+        while text[back] == _SPACE and delimiter != _SPACE and delimiter != _TAB:
+            back -= 1
+        if not (_is_break(text[back]) or text[back] == delimiter):
             at += 1
             continue
         back = at
         while back > unquoted and not _is_break(text[back - 1]):
             back -= 1
         if back == 0 or _is_break(text[back - 1]):
-            row, spaces_before = back, spaces
-        spaces += text[at + 1] == _SPACE
+            row = back
         opening, at = at, _next_quote(text, words, at + 1, quote)
         while at < len(text) and text[at + 1] == quote:
             at = _next_quote(text, words, at + 2, quote)
-        # The quotes of a TSV field that spans lines may be stray ones.
-        if (on_one_line or delimiter == _TAB) and count_lines(text[opening:at]):
-            return -1, 0
         if at == len(text):
-            return row, spaces_before
-        if not (_is_break(text[at + 1]) or text[at + 1] == delimiter):
-            return -1, 0
-        at = unquoted = at + 1
+            return row
+        if _is_break(text[at + 1]) or text[at + 1] == delimiter:
+            if delimiter == _TAB and count_lines(text[opening:at]):
+                return -1  # these quotes may be stray ones too
+            at = unquoted = at + 1
+        elif delimiter == _TAB:  # a stray quote, which makes all on its line characters
+            at = opening
+            while not _is_break(text[at]):
+                at += 1
+            unquoted = at
+        else:
+            return -1

@@ -11,6 +11,8 @@ from fastlr.kernels.simd import (
     CACHE_LINE,
     STRIDE,
     Lanes,
+    feature_at,
+    is_packed,
     like,
     load,
     prefetch,
@@ -18,6 +20,7 @@ from fastlr.kernels.simd import (
     store,
     stride_add,
     stride_dot,
+    value_at,
 )
 from fastlr.runtime.jit import helper
 from fastlr.spec.arrays import Rows
@@ -27,7 +30,7 @@ from fastlr.spec.arrays import Rows
 _ROWS_AHEAD = 3
 _SCALARS_AHEAD = 16
 _CACHED_BYTES = 1 << 19  # weights that a second-level cache holds need no notice
-_HALF_STRIDE = STRIDE // 2
+_HALF_STRIDE, _WINDOW = STRIDE // 2, 64
 
 
 class Targets(NamedTuple):
@@ -43,6 +46,16 @@ class Ahead(NamedTuple):
     last_entry: int
     weight: int  # the weights of the nonzeros from here; `dot` leaves half to `add_features`
     last_weight: int
+
+
+@helper
+def feature(rows: Rows, k: int) -> int:
+    return feature_at(rows.indices, rows.values, k)
+
+
+@helper
+def value(rows: Rows, k: int) -> float:
+    return value_at(rows.values, k)
 
 
 @helper
@@ -63,6 +76,15 @@ def row_ahead(rows: Rows, i: int, weights: np.ndarray) -> Ahead:
         return Ahead(0, 0, 0, 0)
     stop = min(rows.indptr[i + 1], len(rows.indices) - _HALF_STRIDE)
     return Ahead(0, 0, rows.indptr[i], stop)
+
+
+@helper
+def window_ahead(rows: Rows, i: int, weights: np.ndarray) -> Ahead:
+    """The weights a fixed way past row i, for a loop that takes the rows in order."""
+    if weights.size * weights.itemsize <= _CACHED_BYTES:
+        return Ahead(0, 0, 0, 0)
+    stop = min(rows.indptr[i + 1] + _WINDOW, len(rows.indices) - _HALF_STRIDE)
+    return Ahead(0, 0, rows.indptr[i] + _WINDOW, stop)
 
 
 @helper
@@ -95,6 +117,21 @@ def prefetch_run(array: np.ndarray, start: int, stop: int) -> None:
 
 
 @helper
+def _fetched_a_stride(rows: Rows) -> int:
+    """The weights of packed rows are too many for any cache, and most such rows take no step."""
+    return STRIDE if is_packed(rows.values) else _HALF_STRIDE
+
+
+@helper
+def _prefetch_stride(rows: Rows, weights: np.ndarray, weight: int, last_weight: int) -> int:
+    for _ in range(_fetched_a_stride(rows) // _HALF_STRIDE):
+        if weight < last_weight:
+            prefetch_each(weights, rows.indices, rows.values, weight, _HALF_STRIDE)
+            weight += _HALF_STRIDE
+    return weight
+
+
+@helper
 def dot(rows: Rows, i: int, weights: np.ndarray, zero: Lanes, ahead: Ahead) -> Lanes:
     """xᵢ·w without the intercept, in the precision of `zero`."""
     k, stop, total = rows.indptr[i], rows.indptr[i + 1], zero
@@ -104,13 +141,11 @@ def dot(rows: Rows, i: int, weights: np.ndarray, zero: Lanes, ahead: Ahead) -> L
             prefetch(rows.indices, entry)
             prefetch(rows.values, entry)
             entry += STRIDE
-        if weight < last_weight:
-            prefetch_each(weights, rows.indices, weight, _HALF_STRIDE)
-            weight += _HALF_STRIDE
+        weight = _prefetch_stride(rows, weights, weight, last_weight)
         total += stride_dot(weights, rows.indices, rows.values, k, zero)
         k += STRIDE
     while k < stop:
-        total += like(zero, load(weights, rows.indices[np.uint64(k)])) * rows.values[np.uint64(k)]
+        total += like(zero, load(weights, feature(rows, k))) * value(rows, k)
         k += 1
     while entry < last_entry:
         prefetch(rows.indices, entry)
@@ -139,13 +174,13 @@ def add_at(array: np.ndarray, index: int, amount: Lanes) -> None:
 def add_nothing(rows: Rows, weights: np.ndarray, ahead: Ahead) -> None:
     """Fetch what `add_features` would have."""
     for weight in range(ahead.weight, ahead.last_weight, _HALF_STRIDE):
-        prefetch_each(weights, rows.indices, weight, _HALF_STRIDE)
+        prefetch_each(weights, rows.indices, rows.values, weight, _HALF_STRIDE)
 
 
 @helper
 def after_dot(rows: Rows, i: int, ahead: Ahead) -> Ahead:
     """What is still to fetch, if the next step is on the same weights."""
-    fetched = (rows.indptr[i + 1] - rows.indptr[i]) // STRIDE * _HALF_STRIDE
+    fetched = (rows.indptr[i + 1] - rows.indptr[i]) // STRIDE * _fetched_a_stride(rows)
     return Ahead(0, 0, ahead.weight + fetched, ahead.last_weight)
 
 
@@ -154,13 +189,11 @@ def add_features(rows: Rows, i: int, weights: np.ndarray, step: Lanes, ahead: Ah
     """w += step · xᵢ."""
     k, stop, weight = rows.indptr[i], rows.indptr[i + 1], ahead.weight
     while k + STRIDE <= stop:
-        if weight < ahead.last_weight:
-            prefetch_each(weights, rows.indices, weight, _HALF_STRIDE)
-            weight += _HALF_STRIDE
+        weight = _prefetch_stride(rows, weights, weight, ahead.last_weight)
         stride_add(weights, rows.indices, rows.values, k, step)
         k += STRIDE
     while k < stop:
-        add_at(weights, rows.indices[np.uint64(k)], step * rows.values[np.uint64(k)])
+        add_at(weights, feature(rows, k), step * value(rows, k))
         k += 1
     add_nothing(rows, weights, Ahead(0, 0, weight, ahead.last_weight))
 

@@ -17,6 +17,7 @@ from fastlr.kernels.rows import (
     add_row,
     after_dot,
     dot,
+    feature,
     intercept,
     look_ahead,
     prefetch_targets,
@@ -173,7 +174,7 @@ def _add(
         add_row(rows, i, state.totals[block], step * -at.scale_sum, intercept_step * left, ahead)
     if state.shrunk.shape[1]:
         for k in range(rows.indptr[i], rows.indptr[i + 1]):
-            _pay_l1(state.weights[block], state.shrunk[block], rows.indices[k], at.owed)
+            _pay_l1(state.weights[block], state.shrunk[block], feature(rows, k), at.owed)
 
 
 @helper

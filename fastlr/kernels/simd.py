@@ -4,8 +4,8 @@ Kernels are written once, on lanes. A two-class model has lanes of width 1, whic
 scalar code; many classes come in blocks of `WIDTH`, which it lowers for whatever CPU is there.
 A number mixed with lanes takes their precision, so float32 kernels stay in float32.
 
-An array of lanes has shape (n, WIDTH), or (n,) for lanes of width 1: the number of dimensions is
-how the width reaches the compiler. Indices are never negative, so nothing here wraps around.
+An array of lanes has shape (n, WIDTH), (n, 1, NARROW), or (n,) for lanes of width 1: the number of
+dimensions is how the width reaches the compiler. Indices are never negative, so nothing wraps.
 Lanes of integers are unsigned, and hold neighbouring elements: bytes of a text, or hashes.
 
 `stride_dot` and `stride_add` handle `STRIDE` neighbouring nonzeros of a row as one vector, which
@@ -23,8 +23,9 @@ from numba.core import cgutils, config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastlr.runtime.jit import helper
+from fastlr.spec.arrays import PACKED_BIAS, PACKED_FEATURES, PACKED_MAGNITUDE, PACKED_SHIFT
 
-WIDTH = 16
+WIDTH, NARROW = 16, 4
 
 # Compile-time code takes Numba's contexts, builders and types, none of which is annotated.
 Emit = Callable[..., Any]
@@ -291,11 +292,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def as_lanes(array: np.ndarray) -> np.ndarray:
     """An array of shape (..., width) in the form that kernels take."""
-    return array.reshape(array.shape[:-1]) if array.shape[-1] == 1 else array
+    *outer, width = array.shape
+    return array.reshape(*outer, *{1: (), NARROW: (1, NARROW), WIDTH: (WIDTH,)}[width])
 
 
 def lanes_of(array: Any) -> Lanes:
-    return Lanes(array.dtype, 1 if array.ndim == 1 else WIDTH)
+    return Lanes(array.dtype, (1, WIDTH, NARROW)[array.ndim - 1])
 
 
 def element_address(
@@ -460,6 +462,56 @@ def bytes_at(typing: Any, text: Any, start: Any) -> Any:
     return lanes(text, start), emit
 
 
+def _is_packed(values: types.Array) -> bool:
+    return isinstance(values.dtype, types.Integer)
+
+
+def _feature(context: Any, builder: Any, indices: Any, address: Any, values: types.Array) -> Any:
+    """Load the feature of the entry at `address` of `indices`, in rows that have such `values`."""
+    entry = builder.load(address)
+    if _is_packed(values):
+        entry = builder.and_(entry, entry.type(PACKED_FEATURES - 1))
+    return context.cast(builder, entry, indices.dtype, types.intp)
+
+
+def _unpacked(builder: Any, codes: Any) -> Any:
+    """The float32 value of a packed nonzero, or of each in a vector."""
+    kind = ir.FloatType()
+    if isinstance(codes.type, ir.VectorType):
+        kind = ir.VectorType(kind, codes.type.count)
+    bits = builder.ashr(codes, codes.type(PACKED_SHIFT))
+    bits = builder.and_(bits, codes.type(PACKED_MAGNITUDE - (1 << 31)))
+    return builder.bitcast(builder.add(bits, codes.type(PACKED_BIAS)), kind)
+
+
+@intrinsic
+def is_packed(typing: Any, values: Any) -> Any:
+    """Whether rows with such `values` are packed, as a constant."""
+    return types.boolean(values), lambda *_: cgutils.bool_t(_is_packed(values))
+
+
+@intrinsic
+def feature_at(typing: Any, indices: Any, values: Any, k: Any) -> Any:
+    """The feature of entry k of some rows, packed or not."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = element_address(context, builder, indices, arguments[0], arguments[2])
+        return _feature(context, builder, indices, address, values)
+
+    return types.uintp(indices, values, types.intp), emit
+
+
+@intrinsic
+def value_at(typing: Any, values: Any, k: Any) -> Any:
+    """The value of entry k of some rows, packed or not."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = builder.load(element_address(context, builder, values, *arguments))
+        return _unpacked(builder, value) if _is_packed(values) else value
+
+    return (types.float32 if _is_packed(values) else values.dtype)(values, types.intp), emit
+
+
 def _fetch(builder: Any, address: Any, size: int) -> None:
     read, second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
     for offset in range(0, size, CACHE_LINE):
@@ -482,18 +534,18 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def prefetch_each(typing: Any, array: Any, indices: Any, start: Any, count: Any) -> Any:
-    """`prefetch(array, j)` for each j of `indices[start:start + count]`, for a constant count."""
+def prefetch_each(typing: Any, array: Any, indices: Any, values: Any, k: Any, count: Any) -> Any:
+    """`prefetch(array, j)` for the feature j of a constant `count` of entries, from k on."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for k in range(count.literal_value):
-            at = builder.add(values[2], values[2].type(k))
-            j = builder.load(element_address(context, builder, indices, values[1], at))
-            j = context.cast(builder, j, indices.dtype, types.intp)
-            address = element_address(context, builder, array, values[0], j, checked=False)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for step in range(count.literal_value):
+            at = builder.add(arguments[3], arguments[3].type(step))
+            entry = element_address(context, builder, indices, arguments[1], at)
+            j = _feature(context, builder, indices, entry, values)
+            address = element_address(context, builder, array, arguments[0], j, checked=False)
             _fetch(builder, address, _bytes_of(array))
 
-    return types.void(array, indices, types.intp, count), emit
+    return types.void(array, indices, values, types.intp, count), emit
 
 
 class _Stride:
@@ -507,7 +559,7 @@ class _Stride:
         self.places = []
         for k in range(STRIDE):
             entry = element_address(context, builder, *indices, builder.add(first, first.type(k)))
-            feature = context.cast(builder, builder.load(entry), indices[0].dtype, types.intp)
+            feature = _feature(context, builder, indices[0], entry, numbers[0])
             self.places.append(self._as(element_address(context, builder, *weights, feature)))
         if config.BOUNDSCHECK:
             element_address(context, builder, *numbers, builder.add(first, first.type(STRIDE - 1)))
@@ -520,8 +572,10 @@ class _Stride:
 
     def values(self, lanes: Lanes) -> Any:
         """The stride's values as one vector, in the precision of `lanes`."""
-        loaded = self.builder.load(self._address, align=4)
-        return self.convert(loaded, self._numbers, Lanes(lanes.dtype, STRIDE))
+        loaded, kind = self.builder.load(self._address, align=4), self._numbers
+        if _are_integers(loaded):
+            loaded, kind = _unpacked(self.builder, loaded), Lanes(types.float32, STRIDE)
+        return self.convert(loaded, kind, Lanes(lanes.dtype, STRIDE))
 
     def convert(self, value: Any, source: Lanes, target: Lanes) -> Any:
         return convert(self.context, self.builder, value, source, target)

@@ -10,7 +10,6 @@ from fastlr.runtime.jit import kernel
 from fastlr.spec.arrays import Rows
 
 _MOST_COUNTED = 2**31 - 1
-_AHEAD = np.uint64(32)
 
 
 class Slots(NamedTuple):
@@ -21,30 +20,27 @@ class Slots(NamedTuple):
 
 
 @kernel
-def count(rows: Rows, slots: Slots, out: np.ndarray, so_far: np.ndarray) -> None:
-    """Count the rows' buckets, and fill `out` with each entry's slot, or 0. `so_far`, unless it is
-    empty, gets the number of rows up to this one that have the bucket."""
-    for k in range(np.uint64(len(out))):
+def count(rows: Rows, slots: Slots) -> None:
+    for k in range(np.uint64(len(rows.indices))):
         prefetch(slots.of_bucket, later_feature(rows, k))
-        found = out[k] = slots.of_bucket[np.uint32(rows.indices[k])]
-        if -_MOST_COUNTED < found <= 0:
+        found = slots.of_bucket[np.uint32(rows.indices[k])]
+        if found > 0:
+            slots.frequencies[found] = min(slots.frequencies[found] + 1, _MOST_COUNTED)
+        elif found > -_MOST_COUNTED:
             slots.of_bucket[np.uint32(rows.indices[k])] = found - 1
-    last = np.uint64(len(out) - 1)
-    for k in range(np.uint64(len(out))):
-        prefetch(slots.frequencies, out[min(k + _AHEAD, last)])
-        found = np.int64(out[k])
-        slot = out[k] = np.uint32(max(found, 0))
-        frequency = slots.frequencies[slot] = min(slots.frequencies[slot] + 1, _MOST_COUNTED)
-        if len(so_far):
-            so_far[k] = frequency if found > 0 else 1 - found
 
 
 @kernel
-def frequencies(rows: Rows, slots: Slots, known: np.ndarray, out: np.ndarray) -> None:
-    """How many rows have the bucket of each entry. `known` has its slot, or 0."""
+def look_up(rows: Rows, slots: Slots, out: np.ndarray, frequencies: np.ndarray) -> None:
+    """Fill `out` with each entry's slot, or 0; and `frequencies`, unless it is empty."""
     for k in range(np.uint64(len(out))):
-        slot = known[k] or slots.of_bucket[rows.indices[k]]
-        out[k] = slots.frequencies[np.uint32(slot)] if slot > 0 else -slot
+        prefetch(slots.of_bucket, later_feature(rows, k))
+        out[k] = slots.of_bucket[np.uint32(rows.indices[k])]
+    for k in range(np.uint64(len(frequencies))):
+        known = slots.frequencies[np.uint32(max(out[k], 0))]
+        frequencies[k] = known if out[k] > 0 else -out[k]
+    for k in range(np.uint64(len(out))):
+        out[k] = max(out[k], 0)
 
 
 @kernel

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.kernels.csr import place_in
-from fastlr.kernels.parsing import LOWER_CASE
+from fastlr.kernels.hashing import place_of
+from fastlr.kernels.parsing import LOWER_CASE, encode
 from fastlr.kernels.simd import (
     BYTES,
     WIDTH,
@@ -37,7 +38,7 @@ from fastlr.spec.arrays import Grams, Rows
 UNKNOWN, SPACE, WORD, SINGLE, MARK, JOINER, FLAG = range(7)
 KIND_SHIFT = 24
 UNSTABLE = 1 << 31  # the text must be normalised before the table can fold it
-PAGE_BITS = 8
+PAGE_BITS = 4
 
 _CODE_POINT = (1 << KIND_SHIFT) - 1
 _BLANK, _LAST_VISIBLE, _A, _ZERO, _UNDERSCORE = b" ~a0_"
@@ -337,6 +338,50 @@ def count(utf8: np.ndarray, indptr: np.ndarray, grams: Grams, work: Work, out: R
             characters, tokens = 0, _hash_words(utf8, indptr[row], indptr[row + 1], work)
         features = _hash_features(characters, tokens, grams, work)
         out.indptr[row + 1] = _tally(features, work, out, out.indptr[row])
+
+
+@helper
+def _is_listed(hashed: np.uint64, listed: np.ndarray) -> bool:
+    return listed[place_of(hashed, listed)] != 0
+
+
+@kernel
+def list_phrase(words: np.ndarray, listed: np.ndarray) -> None:
+    """Add to a hash table the hash of some tokens, and the inverse of that of each shorter one."""
+    running = np.uint64(0)
+    for k in range(len(words)):
+        running = running * _MIXER + words[k]
+        hashed = running if k + 1 == len(words) else ~running
+        listed[place_of(hashed, listed)] = hashed
+
+
+@kernel
+def drop_listed(
+    utf8: np.ndarray,
+    indptr: np.ndarray,
+    listed: np.ndarray,
+    work: Work,
+    ends: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write each text's tokens with a blank after each, but for the longest phrases of `listed`."""
+    end = ends[0] = 0
+    for row in range(len(indptr) - 1):
+        k, tokens = 0, split(utf8, indptr[row], indptr[row + 1], work, 0)[1]
+        while k < tokens:
+            running, length = np.uint64(0), 0
+            for last in range(k, tokens):
+                running = running * _MIXER + work.words[last + 1]
+                length = last + 1 - k if _is_listed(running, listed) else length
+                if not _is_listed(~running, listed):
+                    break
+            if not length:
+                for at in range(np.uint64(work.starts[k]), np.uint64(work.starts[k + 1])):
+                    end = encode(np.int64(work.characters[at]), out, end)
+                out[end] = _BLANK
+                end += out[end - 1] != _BLANK
+            k += max(length, 1)
+        ends[row + 1] = end
 
 
 @helper

@@ -7,7 +7,6 @@ from typing import IO, Any, NotRequired, TypedDict
 
 import numpy as np
 
-from fastlr.data.cell_values import IN_SECONDS
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser, Matrix
 from fastlr.model.decision import Decision
@@ -18,19 +17,28 @@ from fastlr.runtime.archive import Arrays, check
 from fastlr.runtime.atomic import replacing
 from fastlr.runtime.kinds import find_kind
 from fastlr.spec import limits
+from fastlr.spec.arrays import PACKED_FEATURES
 from fastlr.spec.checks import fields_of, parse
-from fastlr.spec.layout import OPTIONAL_FIELDS
 from fastlr.spec.report import from_about, to_about
 
-VERSION = 3
+VERSION = 4
 
 _USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need not name
 _IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
-_KEYS_OF_VERSION_2 = {"scorer", "featuriser", "drops_phrases", "bend", "min_probability"}
-_FIELD_KEYS_OF_VERSION_3 = {"percent", "salt"}
-_FORMATS_OF_VERSION_2 = "json", "xlsx", "folder", "vw"
 _ONLINE = "online."  # starts the names of the arrays of `Model.state`
-_BULKY_STATE = [_ONLINE + name for name in ("curvatures", "usual", "indices", "keys", "steps")]
+_BULKY_STATE = [_ONLINE + name for name in ("curvatures", "usual")]
+# In version 3 these held training rows, which no model needs any more.
+_KEPT_ROWS = [
+    "lengths",
+    "indices",
+    "values",
+    "label_counts",
+    "labels",
+    "sample_weight",
+    "keys",
+    "steps",
+    "share",
+]
 
 Location = str | os.PathLike[str]
 
@@ -45,6 +53,7 @@ class _Metadata(TypedDict):
     about: Any
     scorer: NotRequired[str]
     featuriser: NotRequired[str]
+    rounded: NotRequired[bool]
 
 
 def _naming(role: str, kind: str) -> dict[str, str]:
@@ -59,28 +68,18 @@ def _kind(interface: type, metadata: dict[str, Any]) -> Any:
 def encode_featuriser(featuriser: Featuriser) -> tuple[dict[str, Any], Arrays]:
     if (settings := featuriser.settings()) is None:
         return {"recipe": None}, {}
-    return {"recipe": settings, **_naming("featuriser", featuriser.kind)}, featuriser.stored()
+    described = {"recipe": settings, "rounded": featuriser.is_rounded}
+    return described | _naming("featuriser", featuriser.kind), featuriser.stored()
 
 
 def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser:
     if (settings := metadata["recipe"]) is None:
         return Matrix(metadata["width"])
-    return _kind(Featuriser, metadata).restored(settings, arrays)
-
-
-def _version(metadata: dict[str, Any], arrays: Arrays) -> int:
-    """The earliest format version that can hold the model, so that older releases open it."""
-    fields = (metadata["recipe"] or {}).get("fields", ())
-    if "online" in metadata["about"]["solvers"] or "budget" in metadata["about"]:
-        return 3
-    if metadata.get("featuriser") == "encoded" or "positive" in metadata["decision"]:
-        return 3
-    if any(x["spelling"] == IN_SECONDS or x.keys() & _FIELD_KEYS_OF_VERSION_3 for x in fields):
-        return 3
-    layout = metadata["about"].get("layout", {})
-    keys = {*metadata, *arrays, *metadata["decision"]} & _KEYS_OF_VERSION_2
-    is_later = layout.get("format") in _FORMATS_OF_VERSION_2 or layout.keys() & set(OPTIONAL_FIELDS)
-    return 2 if keys or is_later or isinstance(layout.get("label_column"), list) else 1
+    featuriser = _kind(Featuriser, metadata).restored(settings, arrays)
+    if not parse(bool, metadata.get("rounded", False), "rounded"):
+        return featuriser
+    check(featuriser.n_features <= PACKED_FEATURES, "rounded")
+    return featuriser.rounded()
 
 
 def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
@@ -92,6 +91,7 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
     elif any(isinstance(label, tuple) for label in model.classes):
         raise InputError("cannot save a label of type tuple")
     metadata = {
+        "version": VERSION,
         "width": model.scorer.n_features,
         "classes": model.classes.tolist() if model.classes.dtype.hasobject else None,
         "decision": {
@@ -102,7 +102,6 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
         **described,
         **_naming("scorer", model.scorer.kind),
     }
-    metadata["version"] = _version(metadata, arrays)
     bulky, tightly = (*model.scorer.bulky, *_BULKY_STATE), model.report.budget is not None
     archive.write(file, metadata, arrays, compress=compress, but=bulky, tightly=tightly)
 
@@ -155,6 +154,7 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     check(pairs and all(type(k) is int and type(name) is str for k, name in names), "names")
     check(report.held_out is None or report.held_out.fits(len(classes)), "held_out")
     state = {k.removeprefix(_ONLINE): x for k, x in arrays.items() if k.startswith(_ONLINE)}
+    state = {name: array for name, array in state.items() if name not in _KEPT_ROWS}
     return Model(scorer, classes, decision, featuriser, dict(names), schema, report, state)
 
 

@@ -45,22 +45,29 @@ class Batch(Part):
             else:
                 shifts = self.indptr[:-1][rows] - indptr[:-1]
                 entries = np.repeat(shifts, lengths[rows]) + np.arange(indptr[-1])
-        features = {"indices": self.indices[entries], "values": self.values[entries]}
-        return {**super()._picked(rows), "indptr": indptr, **features}
+        indices = self.indices[entries]
+        values = indices if self.is_packed else self.values[entries]
+        return {**super()._picked(rows), "indptr": indptr, "indices": indices, "values": values}
 
     @classmethod
     def _joined(cls, parts: Sequence[Any]) -> dict[str, Any]:
+        indices = np.concatenate([part.indices for part in parts])
         return {
             **super()._joined(parts),
             "indptr": offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
-            "indices": np.concatenate([part.indices for part in parts]),
-            "values": np.concatenate([part.values for part in parts]),
+            "indices": indices,
+            "values": indices if parts[0].is_packed else np.concatenate([x.values for x in parts]),
             "n_features": max(part.n_features for part in parts),
         }
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + 8 * len(self) + self.indices.nbytes + self.values.nbytes
+        values = 0 if self.is_packed else self.values.nbytes
+        return super().nbytes + 8 * len(self) + self.indices.nbytes + values
+
+    @property
+    def is_packed(self) -> bool:
+        return self.arrays.is_packed
 
     @property
     def arrays(self) -> Rows:
@@ -97,11 +104,21 @@ class Batch(Part):
         indices, values = self.indices[:0].copy(), self.values[:0].copy()  # a view would hold all
         return replace(self, indptr=np.zeros_like(self.indptr), indices=indices, values=values)
 
+    @property
+    def known_norms(self) -> np.ndarray | None:
+        """‖xᵢ‖² for each row, if that has been measured."""
+        return self._memo[NORMS][1] if NORMS in self._memo else None
+
+    def with_norms(self, norms: np.ndarray | None) -> "Batch":
+        if norms is not None:
+            self._memo[NORMS] = None, norms
+        return self
+
+    def with_metadata(self, **changes: Any) -> "Batch":
+        return replace(self, **changes).with_norms(self.known_norms)
+
     def with_targets(self, labels: Labels | None, sample_weight: np.ndarray | None) -> "Batch":
-        batch = replace(self, labels=labels, sample_weight=sample_weight)
-        if NORMS in self._memo:
-            batch._memo[NORMS] = self._memo[NORMS]
-        return batch
+        return self.with_metadata(labels=labels, sample_weight=sample_weight)
 
     def chunks(self, most: int) -> np.ndarray:
         return self.arrays.chunks(most)

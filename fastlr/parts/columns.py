@@ -58,11 +58,12 @@ class Strings(NamedTuple):
         utf8 = np.frombuffer(data, np.uint8, int(indptr[-1]) - first, first)
         return Strings(read_only(indptr - first if first else indptr), read_only(utf8))
 
-    def to_arrow(self) -> Any:
+    def to_arrow(self, valid: np.ndarray | None = None) -> Any:
         import pyarrow as pa
 
-        buffers = [None, pa.py_buffer(self.indptr), pa.py_buffer(self.utf8)]
-        return pa.Array.from_buffers(pa.large_string(), self.rows, buffers, 0)
+        flags = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+        buffers = [flags, pa.py_buffer(self.indptr), pa.py_buffer(self.utf8)]
+        return pa.Array.from_buffers(pa.large_string(), self.rows, buffers)
 
     @property
     def rows(self) -> int:
@@ -164,7 +165,7 @@ class Columns:
 
     def without(self, names: Iterable[str]) -> "Columns | None":
         dropped = set(names)
-        rest = {name: array for name, array in self.arrays.items() if name not in dropped}
+        rest = {name: self.arrays[name] for name in self.arrays if name not in dropped}
         return Columns(rest) if rest else None
 
     def _record_batch(self) -> Any:

@@ -42,6 +42,9 @@ class Part(ABC):
         """The labels, weights, keys and columns, to give to another form of the same rows."""
         return {name: getattr(self, name) for name in (*_METADATA, "first_row")}
 
+    def with_metadata(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
     def _picked(self, rows: slice | np.ndarray) -> dict[str, Any]:
         present = ((name, getattr(self, name)) for name in _METADATA)
         return {name: value[rows] for name, value in present if value is not None}

@@ -1,26 +1,24 @@
 """What the reader of a text format gives: a sample to decide on, and then chunks of columns."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.readers.request import Notes
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample
-from fastlr.readers.source import Block
+from fastlr.readers.source import Block, Source
 from fastlr.spec.layout import Layout
 
 Cells = Any  # an Arrow array, or a list of Python values
 Refusal = Callable[[int, str], InputError]  # from a row of a chunk and its problem
 
-SMALL = 1 << 14  # bytes that Python parses in less time than Arrow's readers take to import
+SMALL = 1 << 14  # bytes that Python parses in less time than a scanner takes to load
 _BYTES_A_ROW = 64  # beside its text, so that empty texts fill a chunk too
-
-
-def count_rows(columns: dict[int, Cells]) -> int:
-    return len(next(iter(columns.values())))
 
 
 @dataclass(frozen=True)
@@ -28,8 +26,8 @@ class Chunk:
     """Some rows of a file, by column. Its functions must not refer to it: the cycle would keep its
     block past any memory budget."""
 
-    columns: dict[int, Cells]  # those that the `Reading` names
-    lines: Callable[[], Sequence[int]]  # where each row starts, which may take another parse
+    columns: Mapping[int, Cells]  # those that the `Reading` names
+    lines: Callable[[], Sequence[int] | np.ndarray]  # where each row starts
     error: Callable[[int, str], InputError]  # from a line and its problem
     notes: Notes = field(default_factory=Notes)
     verbatim: Callable[[], Any] | None = None  # see `passthrough.VERBATIM`
@@ -40,13 +38,14 @@ class Chunk:
         return replace(self, verbatim=lambda: block.verbatim(lines()))
 
     def refusal(self, row: int, problem: str) -> InputError:
-        return self.error(self.lines()[row], problem)
+        return self.error(int(self.lines()[row]), problem)
 
     def __len__(self) -> int:
-        return count_rows(self.columns)
+        return len(next(iter(self.columns.values())))
 
 
 ChunkTask = Callable[[], Chunk]  # any thread may run it
+Parse = Callable[[Reading, Iterator[Block]], Iterable[ChunkTask]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,16 @@ class TableReader:
     sample: Sample | None  # None if column 0 is the label and column 1 the text
     tasks: Callable[[Reading, int], Iterable[ChunkTask]]  # for chunks of about so many bytes
     first_line: int = 1  # of the rows, below any title and header
+    parse: Parse | None = None  # for a format of lines, whose blocks may come from anywhere
+
+    @staticmethod
+    def of_lines(
+        source: Source, layout: Layout, sample: Sample | None, parse: Parse, first_line: int = 1
+    ) -> "TableReader":
+        def tasks(reading: Reading, size: int) -> Iterable[ChunkTask]:
+            return parse(reading, (x.from_line(first_line) for x in source.blocks(layout, size)))
+
+        return TableReader(layout, sample, tasks, first_line, parse)
 
 
 def done(chunk: Chunk) -> ChunkTask:

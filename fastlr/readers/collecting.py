@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlr.data import spans
 from fastlr.data.cell_values import numbers_of, without_units
 from fastlr.parts import passthrough
 from fastlr.parts.columns import (
@@ -246,7 +247,7 @@ def _with_folders(chunk: Chunk, reading: Reading) -> Chunk:
     if (sample := reading.sample) is None:
         return chunk
     folders = {k: list(sample.values(k)) * len(chunk) for k in reading.wanted if k >= sample.width}
-    return replace(chunk, columns=chunk.columns | folders)
+    return replace(chunk, columns={**chunk.columns, **folders}) if folders else chunk
 
 
 def _field(chunk: Chunk, field: Wanted) -> Any:
@@ -277,9 +278,10 @@ def _weights(chunk: Chunk, reading: Reading) -> np.ndarray:
 
 
 def collect(
-    source: Source, reading: Reading, request: Request, task: ChunkTask
+    source: Source, reading: Reading, request: Request, task: ChunkTask, *, is_passing: bool = False
 ) -> tuple[Records | None, Notes]:
-    """The rows that `task` parses, if it has any, and the notes on them."""
+    """The rows that `task` parses, if it has any, and the notes on them. The cells of rows that
+    are only passing may stay where the scanner has found them."""
     chunk, name = task(), source.name
     notes = chunk.notes
     if not len(chunk):
@@ -291,7 +293,10 @@ def collect(
     arrays |= source.places(chunk.lines()) if request.traced else {}
     if request.verbatim and chunk.verbatim is not None:
         arrays[passthrough.VERBATIM] = chunk.verbatim()
-    if reading.fields:
+    lie = is_passing and not (arrays or any(field.is_list for field in reading.fields))
+    if reading.fields and lie and isinstance(chunk.columns, spans.Cells):
+        arrays = spans.Cells(chunk.columns.scanned, {x.name: x.column for x in reading.fields})  # type: ignore[assignment]
+    elif reading.fields:
         arrays |= {field.name: _field(chunk, field) for field in reading.fields}
     else:
         arrays[TEXT_COLUMN], absent = _texts(

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,13 +14,13 @@ from fastlr.parts.columns import normal
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
 from fastlr.parts.records import BYTES_A_COLUMN, Records
-from fastlr.readers.chunks import TableReader
+from fastlr.readers.chunks import ChunkTask, TableReader
 from fastlr.readers.collecting import collect
 from fastlr.readers.formats import csv_tsv, jsonl, lines, parquet, svmlight, vw, workbook
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import Counts, detect_format
 from fastlr.readers.sniffing.reading import decide
-from fastlr.readers.source import Source
+from fastlr.readers.source import Block, Source
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import in_threads, side_by_side
@@ -54,6 +54,7 @@ class Description:
     first_lines: bytes = b""  # of Vowpal Wabbit's format, in training
     header: Sequence[str] | None = None  # the names of a table's columns, if a line has them
     first_line: int = 1  # of its rows
+    width: int = 1  # of a table
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class File:
     source: Source
     description: Description
     parts: Iterator[Part]
+    # From a block of whole rows, on any thread. None if the file can only be read in order.
+    parse: Callable[[Block, Notes], Iterator[Part]] | None = None
 
     @property
     def layout(self) -> Layout:
@@ -82,9 +85,9 @@ def _refuse_columns(source: Source, layout: Layout, request: Request) -> None:
         request.notes.doubt(f"{reads}, so --all-columns does not apply")
 
 
-def _with_label(file: File, label: str) -> Iterator[Part]:
-    for part in file.parts:
-        if file.layout.format in _WITH_BLANK_LINES and isinstance(part, Records):
+def _with_label(parts: Iterator[Part], layout: Layout, label: str) -> Iterator[Part]:
+    for part in parts:
+        if layout.format in _WITH_BLANK_LINES and isinstance(part, Records):
             part = replace(part.take(~part.are_blank), keys=None)
         if len(part):
             yield replace(part, labels=Labels(np.zeros(len(part), np.int32), [label]))
@@ -97,7 +100,11 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
     file = _open(source, replace(request, labelled=False), part_bytes, threads)
     account = f"{file.description.account}; each file's or folder's name is the label"
     description = replace(file.description, account=account, lists=False)
-    return File(file.source, description, _with_label(file, source.path_label))
+    labelled = functools.partial(_with_label, layout=file.layout, label=source.path_label)
+    parse = file.parse
+    return File(
+        source, description, labelled(file.parts), parse and (lambda *x: labelled(parse(*x)))
+    )
 
 
 def _open(source: Source, request: Request, part_bytes: int, threads: int) -> File:
@@ -105,47 +112,83 @@ def _open(source: Source, request: Request, part_bytes: int, threads: int) -> Fi
     layout = Layout(**{name: request.setting(name) for name in names})
     kind = "folder" if source.members else request.given.format
     kind = kind or detect_format(source, layout, request)
-    if source.scatters and kind != "parquet":
-        has_lines = kind in (*SPLITTABLE, "csv", "tsv", "lines") and layout.is_utf8
-        is_plain = has_lines and not (source.pipe or source.is_compressed)
-        source = replace(source, scatters=is_plain and b"\n" in source.opening(layout))
     if request.given.sheet is not None and kind != "xlsx":
         request.notes.doubt(f"{source.name} reads as {kind}, so --sheet does not apply")
     if kind == "svmlight":
-        layout, counts = svmlight.described(source, layout)
-        _refuse_columns(source, layout, request)
-        wishes = {name: getattr(request, name) for name in ("labelled", "traced", "verbatim")}
-        batches = svmlight.read(source, layout, part_bytes, threads, **wishes)
-        return File(source, Description(layout, "read as svmlight", counts=counts), batches)
+        return _open_svmlight(source, layout, request, part_bytes, threads)
     if kind == "vw":
-        layout = Layout(kind, encoding=layout.encoding)
-        _refuse_columns(source, layout, request)
-        is_first = bool(request.labelled or source.path_label) and not source.start
-        is_first &= request.updates or not request.remembered.format
-        opening = vw.first_lines(source, layout) if is_first else b""
-        description = Description(layout, f"read as {layout.content}", first_lines=opening)
-        return File(source, description, vw.read(source, layout, request, part_bytes, threads))
-    opened = _TEXT_READERS[kind](source, layout, request)
+        return _open_vw(
+            source, Layout(kind, encoding=layout.encoding), request, part_bytes, threads
+        )
+    return _open_table(
+        source, _TEXT_READERS[kind](source, layout, request), request, part_bytes, threads
+    )
+
+
+def _open_svmlight(
+    source: Source, given: Layout, request: Request, part_bytes: int, threads: int
+) -> File:
+    layout, counts = svmlight.described(source, given)
+    _refuse_columns(source, layout, request)
+    wishes = {name: getattr(request, name) for name in ("labelled", "traced", "verbatim")}
+
+    def read(blocks: Iterable[Block], threads: int) -> Iterator[Part]:
+        return svmlight.read(source, layout, blocks, counts, threads, **wishes)
+
+    description = Description(layout, "read as svmlight", counts=counts)
+    parse = None if counts else lambda block, _: read([block], 1)
+    return File(source, description, read(source.blocks(layout, part_bytes), threads), parse)
+
+
+def _open_vw(
+    source: Source, layout: Layout, request: Request, part_bytes: int, threads: int
+) -> File:
+    _refuse_columns(source, layout, request)
+    is_first = bool(request.labelled or source.path_label) and not source.start
+    is_first &= request.updates or not request.remembered.format
+    opening = vw.first_lines(source, layout) if is_first else b""
+    return File(
+        source,
+        Description(layout, f"read as {layout.content}", first_lines=opening),
+        vw.read(source, request, source.blocks(layout, part_bytes), threads),
+        lambda block, notes: vw.read(source, replace(request, notes=notes), [block], 1),
+    )
+
+
+def _open_table(
+    source: Source, opened: TableReader, request: Request, part_bytes: int, threads: int
+) -> File:
     _refuse_columns(source, opened.layout, request)
-    reading = decide(opened.sample, opened.layout, request)
-    if opened.sample is not None and request.added_column in opened.sample.titles:
+    reading, sample = decide(opened.sample, opened.layout, request), opened.sample
+    if sample is not None and request.added_column in sample.titles:
         problem = f"there is a column {request.added_column!r} already"
         raise InputError(f"{source.name}: {problem}; give --score-column another name")
 
-    def parts() -> Iterator[Part]:
-        work = functools.partial(collect, source, reading, request)
-        room = (request.memory or default_memory()) // _WIDE_PARTS_HELD
-        size = max(part_bytes, min(len(reading.fields) * BYTES_A_COLUMN // 2, room))  # as text
-        size = size if len(reading.fields) > _FEW_COLUMNS else part_bytes
-        for part, notes in in_threads(work, opened.tasks(reading, size), threads):
-            request.notes.update(notes)
+    def collected(
+        tasks: Iterable[ChunkTask], notes: Notes, threads: int, is_passing: bool = False
+    ) -> Iterator[Part]:
+        work = functools.partial(collect, source, reading, request, is_passing=is_passing)
+        for part, own in in_threads(work, tasks, threads):
+            notes.update(own)
             if part is not None:
                 yield part
 
+    def parts() -> Iterator[Part]:
+        room = (request.memory or default_memory()) // _WIDE_PARTS_HELD
+        size = max(part_bytes, min(len(reading.fields) * BYTES_A_COLUMN // 2, room))  # as text
+        size = size if len(reading.fields) > _FEW_COLUMNS else part_bytes
+        yield from collected(opened.tasks(reading, size), request.notes, threads)
+
+    def parse(block: Block, notes: Notes) -> Iterator[Part]:
+        assert opened.parse is not None
+        return collected(opened.parse(reading, iter([block])), notes, 1, is_passing=True)
+
     description = Description(reading.layout, reading.account, reading.lists)
-    if reading.layout.header and opened.sample is not None:
-        description = replace(description, header=opened.sample.names, first_line=opened.first_line)
-    return File(source, description, parts())
+    if sample is not None:
+        header = sample.names if reading.layout.header else None
+        description = replace(description, header=header, width=sample.width)
+    description = replace(description, first_line=opened.first_line)
+    return File(source, description, parts(), parse if opened.parse else None)
 
 
 def _form(file: Description) -> tuple[Any, ...]:
@@ -234,13 +277,9 @@ class Files:
             self._rows += len(part)
         self._tell(k)
 
-    def show_progress(self) -> None:
-        """Start the pass, or go on with it in another stage."""
+    def by_file(self) -> Iterator[Iterator[Any]]:
         progress.expect(self.size, in_bytes=True)
         progress.advance(sum(source.meter[0] for source in self._sources))
-
-    def by_file(self) -> Iterator[Iterator[Any]]:
-        self.show_progress()
         files: Iterator[Iterator[Any]] = map(self._parts, range(len(self._sources)))
         if len(self._sources) > 1 and self._threads > 1:
             files = side_by_side(files, self._threads, self._room)

@@ -34,7 +34,6 @@ class Request:
     updates: bool = False  # the rows are for a model to learn from, though it has a layout
     verbatim: bool = False  # each row goes along too, just as its file has it
     added_column: str | None = None  # that those rows will get at their end
-    finds_rows: bool = False  # before a file scatters, since some of its rows have several lines
 
     def setting(self, name: str) -> Any:
         value = getattr(self.given, name)

@@ -1,6 +1,6 @@
-"""Blocks of plain lines as Arrow columns, by the scanners of `kernels.fields`.
+"""Blocks of lines as columns, by the scanners of `kernels.fields`.
 
-They are several times as quick as Arrow's parsers. Each returns None for a block that is not plain.
+Each returns None for a block that is not UTF-8, so that a careful parser names its line.
 """
 
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.spans import Spans, columns_of
+from fastlr.data.spans import Spans
 from fastlr.kernels import fields
+from fastlr.kernels.fields import Scanned
 from fastlr.kernels.simd import BYTES
 from fastlr.parts.columns import Strings, arrow_array
 from fastlr.readers.source import count_lines
@@ -29,32 +30,56 @@ def _is_utf8(text: np.ndarray) -> bool:
     return True
 
 
-def _field_ends(text: np.ndarray, delimiter: str, width: int) -> tuple[Any, Any] | None:
-    """The place before each field, and its stop: (rows, fields)."""
+def _even_lines(text: np.ndarray, delimiter: str, width: int) -> Scanned | None:
+    """Split lines where they lie, if each has `width` fields."""
     ends = np.empty(len(text) + BYTES, np.int32)  # pages that stay untouched cost nothing
-    rows, width = fields.split_lines(text, ord(delimiter), width, ends)
-    if rows <= 0 or not _is_utf8(text):
+    rows, stride = fields.split_lines(text, ord(delimiter), width, ends)
+    if rows <= 0:
         return None
-    return ends[: rows * width].reshape(rows, width), ends[1 : rows * width + 1].reshape(
-        rows, width
+    befores, stops = (ends[k : rows * stride + k].reshape(rows, stride) for k in range(2))
+    are_blank = stops[:, width - 1] - befores[:, 0] == width
+    return Scanned(text, befores, stops, befores[:, 0] + 1, are_blank)
+
+
+def _room(block: bytes, width: int) -> Scanned:
+    rows = count_lines(block)
+    text = np.zeros(len(block) + 2 * BYTES, np.uint8)
+    befores, stops = np.empty((2, rows, width), np.int32)  # untouched pages cost nothing
+    return Scanned(text, befores, stops, np.empty(rows, np.int32), np.empty(rows, bool))
+
+
+def _first(scanned: Scanned, rows: int) -> Scanned:
+    return Scanned(scanned.text, *(array[:rows] for array in scanned[1:]))
+
+
+def csv_cells(block: bytes, delimiter: str, quote: str, width: int) -> Scanned | None:
+    """The block has whole rows."""
+    if not _is_utf8(text := np.frombuffer(block, np.uint8)):
+        return None
+    is_plain = len(block) >= BYTES and not (b" " in block or (quote and quote.encode() in block))
+    if is_plain and (found := _even_lines(text, delimiter, width)):
+        return found
+    out = _room(block, width)
+    return _first(out, fields.split_rows(text, ord(delimiter), ord(quote) if quote else -1, out))
+
+
+def with_rows(scanned: Scanned, rows: dict[int, Sequence[str]], columns: Sequence[int]) -> Scanned:
+    """Put in these `columns` of some refused rows, and drop the other refused ones."""
+    cells = Strings.of([cell for row in rows.values() for cell in row])
+    text, befores, stops = np.concatenate([scanned.text, cells.utf8]), *map(np.array, scanned[1:3])
+    edges, places = cells.indptr + len(scanned.text), np.ix_(list(rows), columns)
+    befores[places], stops[places] = (
+        x.reshape(-1, len(columns)) for x in (edges[:-1] - 1, edges[1:])
     )
-
-
-def csv_columns(
-    block: bytes, delimiter: str, width: int, wanted: Sequence[int]
-) -> list[Any] | None:
-    """Of a block that has no quote."""
-    text = np.frombuffer(block, np.uint8)
-    if (ends := _field_ends(text, delimiter, width)) is None:
-        return None
-    return [strings.to_arrow() for strings in columns_of(text, *ends, wanted)]
+    (kept := ~scanned.refused)[list(rows)] = True
+    return Scanned(text, befores[kept], stops[kept], scanned.starts[kept], ~kept[kept])
 
 
 def lines(block: bytes) -> Spans | None:
     text = np.frombuffer(block, np.uint8)
-    if (ends := _field_ends(text, "\n", 1)) is None:
+    if not _is_utf8(text) or (found := _even_lines(text, "\n", 1)) is None:
         return None
-    return Spans(text, ends[0][:, 0] + np.int64(1), ends[1][:, 0].astype(np.int64))
+    return Spans(text, found.starts.astype(np.int64), found.stops[:, 0].astype(np.int64))
 
 
 def fasttext_columns(block: bytes) -> tuple[Any, Any] | None:
@@ -72,27 +97,9 @@ def fasttext_columns(block: bytes) -> tuple[Any, Any] | None:
     return lists, found.gathered().to_arrow()
 
 
-def json_columns(block: bytes, schema: Any) -> list[Any] | None:
-    """The values of the schema's keys, if they are strings, integers or booleans."""
-    import pyarrow as pa
-
-    if any(map(pa.types.is_nested, schema.types)):
+def json_cells(block: bytes, keys: fields.Keys) -> Scanned | None:
+    if not _is_utf8(text := np.frombuffer(block, np.uint8)):
         return None
-    text, keys = np.frombuffer(block, np.uint8), Strings.of(schema.names)
-    are_strings = np.array([kind == pa.large_string() for kind in schema.types])
-    most = min(count_lines(block), len(block) // len(schema))
-    cells, out = np.empty((2, most, len(schema)), np.int32), np.empty(len(text) + BYTES, np.uint8)
-    room = np.empty(len(out) + 2 * _DEEPEST, np.uint8), np.empty((_DEEPEST, 2), np.int64)
-    rows = fields.split_objects(text, keys.utf8, keys.indptr, are_strings, *room, cells, out)
-    if rows <= 0 or not _is_utf8(text):
-        return None
-    found = columns_of(out, cells[0, :rows], cells[1, :rows], list(range(len(schema))))
-    columns = [strings.to_arrow() for strings in found]
-    for k in np.flatnonzero(~are_strings).tolist():
-        if schema.types[k] == pa.bool_() and found[k].first_bytes.min() < ord("f"):
-            return None  # Arrow would take 0 and 1 for booleans
-        try:
-            columns[k] = columns[k].cast(schema.types[k])
-        except pa.ArrowInvalid:
-            return None
-    return columns
+    out = _room(block, len(keys.kinds))
+    path, stack = np.empty(len(out.text) + 2 * _DEEPEST, np.uint8), np.empty((_DEEPEST, 2), int)
+    return _first(out, fields.split_objects(text, keys, fields.Room(path, stack), out))

@@ -38,7 +38,7 @@ _PATIENCE = 0.2  # seconds after the first line, for more lines to tell the form
 
 PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # their first bytes
 SAMPLED_ROWS = 1000
-PIECES_A_CHUNK, _SMALLEST_PIECE = 64, 1 << 12
+_SMALLEST_PIECE = 1 << 12
 
 OPENING_BYTES, _SHORT_HEAD, _LONGEST_HEAD = 1 << 16, 1 << 17, 1 << 25
 _FEWEST_HEAD_LINES = 32
@@ -47,10 +47,6 @@ _EMPTY_FRAME = 256  # the most bytes that a compressor writes for nothing, with 
 _MARKS = codecs.BOM_UTF8, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE, codecs.BOM_LE, codecs.BOM_BE
 _WORTH_A_KERNEL = 1 << 14  # bytes
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
-
-
-class RowWasCut(InputError):
-    """A file was read in pieces that start at any line, but one of its rows has several."""
 
 
 class Pipe:
@@ -173,25 +169,10 @@ class Block(NamedTuple):
         ends = firsts + 1 if next_lines is None else np.array(next_lines, int) - self.first_line
         return Spans(text, edges[firsts], edges[ends]).gathered().to_arrow()
 
-    def lines_of(self, rows: int, parse: Callable[[], Sequence[int]]) -> Sequence[int]:
-        """Where its rows start. `parse` finds them if not each line is one."""
-        is_plain = count_lines(self.text) == rows
-        return range(self.first_line, self.first_line + rows) if is_plain else parse()
-
 
 class Head(NamedTuple):
     lines: list[str]  # each with its line break
     is_all: bool
-
-
-def piece_bytes(size: int) -> int:
-    """Of each piece in a chunk of a file that `scatters`."""
-    return max(size // PIECES_A_CHUNK, _SMALLEST_PIECE)
-
-
-def scattered(count: int) -> np.ndarray:
-    """An order, from 0, in which any few neighbours lie evenly over the whole range."""
-    return np.argsort(np.arange(count) * 0.6180339887498949 % 1, kind="stable")
 
 
 def count_lines(text: bytes) -> int:
@@ -215,8 +196,6 @@ class Source:
     pipe: Pipe | None = None
     content: bytes | None = None  # all its text, if that is held; see `held`
     peeks: bool = False  # it reads only what the pipe began with
-    scatters: bool = False  # its rows may come in any order, and should come from all over it
-    row_starts: Sequence[int] | None = None  # where it may then be cut; None is at any line
     meter: list[float] = field(default_factory=lambda: [0], compare=False)  # bytes read so far
 
     @cached_property
@@ -308,9 +287,6 @@ class Source:
             return
         with open(self.path, "rb") as file:
             codec, told = self._codec, 0
-            if self.scatters:
-                yield from self._scattered(file, size)
-                return
             for chunk in (
                 self._inflated(file, codec, size) if codec else self._own_bytes(file, size)
             ):
@@ -323,30 +299,6 @@ class Source:
         if not self.peeks:
             progress.advance(size)
             self.meter[0] += size
-
-    def _lines_from(self, file: IO[bytes], start: int, stop: int) -> list[bytes | memoryview]:
-        """The lines that begin in this range. The byte before it shows whether one begins there."""
-        file.seek(max(start - 1, 0))
-        text = file.read(stop - max(start - 1, 0))
-        if (first := start and text.find(b"\n", 0, -1) + 1) == 0 and start:
-            return []
-        rest = b"" if text.endswith(b"\n") else file.readline(limits.LONGEST_LINE)
-        if len(text) + len(rest) > limits.LONGEST_LINE:
-            raise RowWasCut(f"{self.name}: a line is too long to be read in pieces")
-        return [memoryview(text)[first:], rest, b"" if (rest or text).endswith(b"\n") else b"\n"]
-
-    def _scattered(self, file: IO[bytes], size: int) -> Iterator[bytes]:
-        """Yield chunks of pieces from all over the file. The first piece is its opening."""
-        starts, end = self.row_starts, self.size
-        if starts is None:
-            starts = [0, *range(OPENING_BYTES, end, piece_bytes(size))]
-        edges, count = [*starts, end], max(size // piece_bytes(size), 1)
-        order = scattered(len(starts)).tolist()
-        for first in range(0, len(order), count):
-            spans = [edges[k : k + 2] for k in order[first : first + count]]
-            chunk = b"".join([x for span in spans for x in self._lines_from(file, *span)])
-            self.advance(sum(stop - start for start, stop in spans))
-            yield chunk
 
     def decompressed(self) -> "Source":
         """A compressed pipe as a plain one."""
@@ -444,7 +396,7 @@ class Source:
 
     @cached_property
     def from_the_top(self) -> "Source":
-        return replace(self, start=0, stop=None, peeks=True, scatters=False)
+        return replace(self, start=0, stop=None, peeks=True)
 
     def opening(self, layout: Layout) -> bytes:
         """The first bytes of the whole file."""

@@ -93,7 +93,8 @@ def load_svmlight(
     given = None if zero_based == "auto" else int(not zero_based)
     with opened([name], Request()) as (source,):
         layout, counts = svmlight.described(source, Layout(index_base=given))
-        parts = list(svmlight.read(source, layout, _PART_BYTES, threads, np.dtype(dtype)))
+        blocks = source.blocks(layout, _PART_BYTES)
+        parts = list(svmlight.read(source, layout, blocks, counts, threads, np.dtype(dtype)))
     if not sum(map(len, parts)):
         raise InputError(f"{name}: there are no rows")
 

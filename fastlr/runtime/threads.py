@@ -23,21 +23,22 @@ _limiting = threading.Lock()
 
 
 def in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 1
 ) -> Iterator[Result]:
     """`map`, in order. With one thread, it reads no item ahead."""
-    return map(function, items) if threads == 1 else ahead(function, items, threads)
+    return map(function, items) if threads == 1 else ahead(function, items, threads, depth)
 
 
 def ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 1
 ) -> Iterator[Result]:
-    """`map`, in order. While the caller has one result, `threads` others work on the next."""
+    """`map`, in order. While the caller has one result, `threads` others work on the next, each up
+    to `depth` results ahead."""
     with ThreadPoolExecutor(threads) as pool:
         running: collections.deque[Future[Result]] = collections.deque()
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > threads:
+            if len(running) > threads * depth:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -176,6 +176,8 @@ def dense_newton_cost(problem: Problem) -> float:
     wave, summary, options, data = problem.wave, problem.summary, problem.options, problem.data
     if options.l1 or not options.l2 or not (isinstance(data, InMemory) and len(data) == 1):
         return np.inf
+    if problem.is_packed:
+        return np.inf
     if summary.rows * wave.count * _BYTES_A_SCORE > data.memory / 4 or not problem.fits_float32:
         return np.inf
     size = (problem.n_features + 1) * (wave.count if wave.softmax else 1)

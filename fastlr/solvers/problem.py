@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset
-from fastlr.data.validation import row_norms
+from fastlr.data.packing import row_norms
 from fastlr.parts.batch import Batch
 from fastlr.solvers import passes
 from fastlr.solvers.wave import NEVER, Wave, dots
@@ -58,6 +58,7 @@ class Problem:
     dtype: Any  # of the rows, and so of the weights returned
     wave: Wave
     options: Options
+    is_packed: bool = False
 
     @property
     def local_data(self) -> LocalDataset[Batch]:

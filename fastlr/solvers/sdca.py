@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.data.dataset import OnDisk, Places, add_up
-from fastlr.data.validation import row_norms
+from fastlr.data.packing import row_norms
 from fastlr.kernels import sdca_epoch
-from fastlr.kernels.simd import WIDTH, aligned_zeros, as_lanes
+from fastlr.kernels.simd import NARROW, WIDTH, aligned_zeros, as_lanes
 from fastlr.parts.batch import Batch
 from fastlr.solvers import certificate, passes
 from fastlr.solvers.problem import Problem
@@ -27,13 +27,14 @@ MOST_TASKS = 16
 # nonzeros for each feature, and this many in all. A block of lanes is dearer to merge, and is worth
 # it sooner under softmax, which has no other tasks.
 _NONZEROS_A_FEATURE, _NONZEROS_A_SOFTMAX_FEATURE, _NONZEROS_A_BLOCK_FEATURE = 1.5, 3, 12
-_SMALLEST_STRETCH = 100_000
+_SMALLEST_STRETCH, _MERGES_IF_LARGE = 100_000, 8
 _WEIGHTS_A_VISIT = 4  # that are merged in the time of a visit to a nonzero
 
 _FLOAT32_TOL = 1e-6  # float32 state can prove no less than about this
 # Shares of the gap that an epoch leaves: above the first, rows are revisited; above the second,
 # shards hinder more than they help.
 _SLOW, _VERY_SLOW = 0.33, 0.5
+_SLOW_IF_LARGE, _VERY_SLOW_IF_LARGE = 0.5, 0.75  # both remedies run on one thread
 _SHARDS_TIMES_STIFFNESS = 10  # past this, the noise of their moves costs whole epochs
 # Revisits go by this power of a row's gap: at 1, a few rows would take nearly all of them. There
 # are fewer of them than rows, so that they never double an epoch's time.
@@ -61,7 +62,7 @@ _MOST_SURPRISE = 4  # one failed proof corrects the estimate by at most this fac
 
 # By the width of a block: the epochs that show a pace, and about how many take as long as a fit by
 # Newton's method. That is dearer on blocks, which it holds in float64.
-_PATIENCE, _NEWTON_EPOCHS = {1: 8, WIDTH: 20}, {1: 150, WIDTH: 500}
+_PATIENCE, _NEWTON_EPOCHS = {1: 8, NARROW: 20, WIDTH: 20}, {1: 150, NARROW: 500, WIDTH: 500}
 _PROOF_BYTES = 256 << 20
 _LEAST_GAP = 1e-7  # stands in for a `tol` of 0 when the pace is judged
 
@@ -82,7 +83,8 @@ def sharding_of(batch: Batch, wave: Wave, most: int) -> Sharding:
         if stretches < (2 if shards * tasks == 1 else (2 * shards) ** 3 // 2):
             break
         shards *= 2
-    return Sharding(shards, max(min(stretches // shards, shards**2), 1))
+    merges = max(shards**2, _MERGES_IF_LARGE) if batch.is_packed and shards > 1 else shards**2
+    return Sharding(shards, max(min(stretches // shards, merges), 1))
 
 
 class Copies:
@@ -148,6 +150,9 @@ class Sdca(Solver):
         self.serial = np.array(not problem.options.shuffle)
         self.cost = np.array(problem.options.cost)
         self._copies = Copies()
+        self._slow = (
+            (_SLOW_IF_LARGE, _VERY_SLOW_IF_LARGE) if problem.is_packed else (_SLOW, _VERY_SLOW)
+        )
 
     @property
     def dtype(self) -> np.dtype:
@@ -291,7 +296,7 @@ class Sdca(Solver):
         """The limit on shards: few under long steps, and halved after a slow epoch, down to two."""
         summary = self.problem.summary
         stiffness = self.problem.total_cost / summary.rows * summary.mean_norm
-        slow = np.count_nonzero(self.worst_gaps[1:] > _SLOW * self.worst_gaps[:-1])
+        slow = np.count_nonzero(self.worst_gaps[1:] > self._slow[0] * self.worst_gaps[:-1])
         most = min(_SHARDS_TIMES_STIFFNESS / max(stiffness, 1e-9), MOST_TASKS)
         return 1 if self.serial else max(int(most) >> int(slow), 2)
 
@@ -299,8 +304,8 @@ class Sdca(Solver):
         problem, wave = self.problem, self.problem.wave
         totals, rng = np.zeros((2, *self.done.shape)), epoch_rng(problem, epoch)
         left = self.worst_gaps[-1] / self.worst_gaps[-2] if epoch > 1 else 0.0
-        is_slow = rng is not None and (left > _SLOW or bool(self.row_gaps.any()))
-        self.serial |= left > _VERY_SLOW
+        is_slow = rng is not None and (left > self._slow[0] or bool(self.row_gaps.any()))
+        self.serial |= left > self._slow[1]
         for places, batch in problem.local_data.parts(rng):
             duals, cut = self._duals(places), sharding_of(batch, wave, self._most_shards())
             order = row_order(len(batch), rng, functools.partial(turns, problem, epoch))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.kernels import dense
-from fastlr.kernels.simd import WIDTH, aligned_zeros, as_lanes
+from fastlr.kernels.simd import NARROW, WIDTH, aligned_zeros, as_lanes
 
 # With this intercept a lane's probability is exactly 0, so spare lanes need no mask in a kernel.
 NEVER = -1e4
@@ -24,8 +24,10 @@ class Wave:
     softmax: bool
 
     @staticmethod
-    def of(outputs: int, *, binary: bool, softmax: bool) -> "Wave":
-        return Wave(int(binary), outputs, 1 if outputs == 1 else WIDTH, softmax and not binary)
+    def of(outputs: int, *, binary: bool, softmax: bool, is_large: bool = False) -> "Wave":
+        """Narrow lanes take a quarter of the room, but only a large fit pays for their kernels."""
+        width = NARROW if is_large and outputs <= NARROW else WIDTH
+        return Wave(int(binary), outputs, 1 if outputs == 1 else width, softmax and not binary)
 
     @property
     def blocks(self) -> int:

@@ -9,13 +9,25 @@ import numpy as np
 NO_LABEL, NO_SCORE = -2, -1e300
 _NONZEROS_A_CHUNK = 50_000
 
+# A packed nonzero is one int32: a sign, 4 bits of exponent and 5 of mantissa, and then the feature.
+# Shifted right, masked and added to the bias, it is a float32 from 2⁻¹² to 15.75 in size.
+PACKED_FEATURES = 1 << 22
+PACKED_SHIFT, PACKED_MAGNITUDE, PACKED_BIAS = 4, 0x07FC0000, 115 << 23
+
+# What a factor of one byte stands for. A table of those for all buckets fits the CPU's cache.
+FACTOR_LEVELS = (2 ** (np.arange(256) / 56)).astype(np.float32)
+
 
 class Rows(NamedTuple):
-    """A CSR matrix."""
+    """A CSR matrix. If it is packed, `indices` and `values` are one array of int32."""
 
     indptr: np.ndarray  # int64
     indices: np.ndarray
     values: np.ndarray
+
+    @property
+    def is_packed(self) -> bool:
+        return self.values.dtype.kind == "i"
 
     def as_input(self) -> "Rows":
         """A view for a kernel to read. Unsigned indices spare it a test for negative ones."""

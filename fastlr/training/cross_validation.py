@@ -220,7 +220,7 @@ def each_fold(
     plan = replace(plan, is_for_a_fold=True)
     for fold in range(assigned.count):
         rows = corpus.data.view(passthrough.without).where(partial(assigned.is_trained_on, fold))
-        rows = rows.view(_with_scrambled_keys).surveyed()
+        rows = rows.view(_with_scrambled_keys)
         model = train(
             replace(corpus, data=rows), featuriser, plan, _for_fold(callbacks, fold, assigned.count)
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import Dataset, OnDisk
+from fastlr.data.dataset import Dataset, OnDisk, store_final
 from fastlr.data.vocabulary import Subset, occurring
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser
@@ -31,6 +31,8 @@ class Examples(Corpus):
     dtype: Any
     subset: Subset | None = None  # where the features came from, if some were dropped
     needed: np.ndarray | None = None  # features that stay even if no row has them
+    is_packed: bool = False
+    like: Summary | None = None  # of some of the rows, which saves a pass over a cache
 
     @staticmethod
     def of(corpus: Corpus, data: Dataset[Batch], featuriser: Featuriser) -> "Examples":
@@ -47,18 +49,16 @@ class Examples(Corpus):
 
     @cached_property
     def summary(self) -> Summary:
-        return self._summary_of(self.data)
+        if not self.is_cached or (like := self.like) is None:
+            return self._summary_of(self.data)
+        more, norms = self.totals.rows / like.rows, like.mean_norm * self.totals.total_weight
+        return self.totals._replace(
+            nonzeros=round(like.nonzeros * more), pairs=like.pairs * more, weighted_norms=norms
+        )
 
     def reweighted(self, data: Dataset[Batch]) -> "Examples":
         """The same rows, with a few weights changed. On disk, that is not worth a new mean norm."""
-        examples = replace(self, data=data)
-        if self.is_cached:
-            like, totals = self.summary, examples.totals
-            norms = like.mean_norm * totals.total_weight
-            vars(examples)["summary"] = totals._replace(
-                nonzeros=like.nonzeros, pairs=like.pairs, weighted_norms=norms
-            )
-        return examples
+        return replace(self, data=data, like=self.summary if self.is_cached else None)
 
     @property
     def is_cached(self) -> bool:
@@ -75,10 +75,6 @@ class Examples(Corpus):
             raise InputError("multi_class='multinomial' needs one label a row; 'ovr' takes several")
         softmax = options.multi_class == "multinomial" and not self.binary
         return Decision(self.multilabel, softmax, not options.perceptron, binary=self.binary)
-
-
-def _weighted(batch: Batch, factors: np.ndarray) -> Batch:
-    return batch.with_targets(batch.labels, batch.row_weights * factors[batch.known_labels.ids])
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -100,18 +96,28 @@ def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
     if examples.multilabel:
         raise InputError("class_weight needs one label a row; sample_weight works with several")
     factors = class_factors(class_weight, examples.classes, examples.totals.class_totals)
-    return replace(examples, data=examples.data.view(_weighted, factors))
+    return replace(examples, data=examples.data.view(weighted, factors))
 
 
-def loaded_if_they_fit(examples: Examples) -> Examples:
-    """Counts go to disk since several forms of them would not fit, but this last one may. An epoch
-    in memory is several times as quick."""
-    if not isinstance(data := examples.data, OnDisk):
+def weighted(batch: Batch, factors: np.ndarray) -> Batch:
+    return batch.with_targets(batch.labels, batch.row_weights * factors[batch.known_labels.ids])
+
+
+def room_for_rows(memory: int, rows: float, n_features: int, outputs: int) -> float:
+    """The bytes of the budget that a solver leaves for its rows."""
+    state = rows * _STATE_A_ROW + outputs * (rows * _STATE_A_SCORE + n_features * _STATE_A_WEIGHT)
+    return _MOST_LOADED * memory - state
+
+
+def stored(examples: Examples) -> Examples:
+    """Store rows from a cache in their final form, so that no epoch weighs them again. Counts go to
+    disk since several forms of them would not fit memory, but this last one may."""
+    if not isinstance(data := examples.data, OnDisk) or not data.changes:
         return examples
     rows, size = data.size()
-    size += rows * _STATE_A_ROW
-    size += examples.outputs * (rows * _STATE_A_SCORE + examples.n_features * _STATE_A_WEIGHT)
-    return replace(examples, data=data.loaded()) if size <= _MOST_LOADED * data.memory else examples
+    room = room_for_rows(data.memory, rows, examples.n_features, examples.outputs)
+    batches = replace(data, is_mixed=False).each(lambda batch: batch)
+    return replace(examples, data=store_final(batches, data.memory, data.threads, room, size))
 
 
 def compacted(examples: Examples) -> Examples:
@@ -128,7 +134,9 @@ def restricted(examples: Examples, ids: np.ndarray) -> Examples:
     subset = Subset(ids.astype(np.int32), examples.n_features)
     data, earlier = examples.data.view(subset.select, examples.is_cached), examples.subset
     origin = subset if earlier is None else Subset(earlier.ids[ids], earlier.n_features)
-    return replace(examples, data=data, n_features=len(subset), subset=origin, needed=None)
+    return replace(
+        examples, data=data, n_features=len(subset), subset=origin, needed=None, like=None
+    )
 
 
 def prepared(examples: Examples, options: Options) -> Examples:

@@ -20,17 +20,35 @@ from fastlr.errors import InputError, warn_of
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
+from fastlr.parts.part import Part
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
 from fastlr.training.abstention import with_positive
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.one_pass import Thinned
 from fastlr.training.online_state import OnlineState
 from fastlr.training.pipeline import train, with_names
 
 _NARROW = 1 / 16  # of the features: with fewer values, picking out theirs is quicker than all
 _BYTES_A_VALUE = 4
+_NAMING_BYTES = 16 << 20
+
+
+class Thinned:
+    """Parts from all over a stream, up to a size, in which to find the names of features."""
+
+    def __init__(self) -> None:
+        self.parts: list[Part] = []
+        self._seen, self._stride, self._size = 0, 1, 0
+
+    def add(self, part: Part) -> None:
+        if self._seen % self._stride == 0:
+            self.parts.append(part)
+            self._size += part.nbytes
+        self._seen += 1
+        if self._size > _NAMING_BYTES and len(self.parts) > 1:
+            self.parts, self._stride = self.parts[::2], 2 * self._stride
+            self._size = sum(part.nbytes for part in self.parts)
 
 
 class Early(NamedTuple):
@@ -41,8 +59,7 @@ class Early(NamedTuple):
 
 
 def _named(corpus: Corpus) -> list[Any]:
-    names = corpus.classes.tolist()
-    return list(corpus.data.each(lambda x: replace(x, labels=replace(x.labels, names=names))))
+    return list(corpus.data.each(corpus.named))
 
 
 class Incremental:
@@ -63,7 +80,7 @@ class Incremental:
         """From the first batch."""
         if featuriser.makes_features or plan.options.C == "auto":
             return Incremental._trained(corpus, featuriser, plan, callbacks)
-        state = OnlineState(featuriser, corpus.classes, corpus.multilabel, plan)
+        state = OnlineState.new(corpus, featuriser, plan)
         like = replace(state.model(among=np.zeros(0, int)), report=TrainingReport(plan.options))
         return Incremental(state, like)._stepped(corpus, plan)
 
@@ -107,7 +124,7 @@ class Incremental:
         state.plan = plan.at(before.report.C) if plan.options.C == "auto" else plan
         parts = _named(corpus)
         state.adapt(parts[0])
-        counted = list(in_threads(state.count, parts, min(state.threads, len(parts))))
+        counted = list(in_threads(state.featurise, parts, min(state.threads, len(parts))))
         counts = Batch.concatenate([batch for batch, _ in counted])
         if not counts.row_weights.any():
             raise InputError("all sample weights are zero: at least one must be above zero")
@@ -115,16 +132,14 @@ class Incremental:
             warn_of(notes)
         for name in "whole", "named":
             vars(self).pop(name, None)
-        known, places = state.add_classes(counts.known_labels.names, corpus.multilabel)
-        counts, rng = state.renumbered(counts, places), state.generator()
-        state.kept = None  # they are no longer the last rows, so they cannot be unlearnt
+        known = state.add_classes(counts.known_labels.names, corpus.multilabel)[0]
+        counts, rng = state.numbered(counts), state.generator()
         state.allow_for_repeats(counts)
-        entries, counts = state.add(counts), state.with_class_weights(counts)
-        order = rng.permutation(len(counts)) if plan.options.shuffle else np.arange(len(counts))
-        loss = state.learn(state.features(counts, entries), order) / (counts.row_weights.sum() or 1)
+        state.add(counts)
+        state.learn(counts, np.arange(len(counts)), rng)
         for part in parts if state.featuriser.makes_features else ():
             self._examples.add(part)
-        report = replace(state.report(before.report, loss, started), options=plan.options)
+        report = replace(state.report(before.report, started), options=plan.options)
         now = state.model(among=np.zeros(0, int))
         # A calibration does not hold for other classes.
         uncalibrated = replace(now.decision, min_probability=before.decision.min_probability)
@@ -162,7 +177,7 @@ class Incremental:
     def model_for(self, part: Any) -> Model:
         """A model that scores these rows as the whole one does."""
         state = self._state
-        is_narrow = part.nbytes < _BYTES_A_VALUE * _NARROW * state.census.given
+        is_narrow = part.nbytes < _BYTES_A_VALUE * _NARROW * state.posterior.slots
         is_narrow &= state.featuriser.encoder is None  # or the rows would be encoded twice
         if "whole" in vars(self) or self._most_weights or not is_narrow:
             return self.whole

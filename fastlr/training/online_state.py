@@ -1,9 +1,10 @@
-"""`OnlineState`: an online model while it learns, with features and classes that grow as they come.
+"""`OnlineState`: an online model while it learns, with classes that grow as they come.
 
 A model keeps this state as arrays, so that it can go on. docs/model-format.md lists them.
 """
 
 import time
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,52 +12,54 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.corpus import with_more_classes
+from fastlr.data.corpus import Corpus, with_more_classes
+from fastlr.data.packing import unpacked
 from fastlr.data.repeats import Repeats
-from fastlr.data.running_census import Entries, RunningCensus
-from fastlr.data.survey import lots
+from fastlr.data.running_census import RunningCensus
 from fastlr.data.vocabulary import Census, Subset
-from fastlr.errors import InputError, warn_of
+from fastlr.errors import DataWarning, InputError, warn_of
 from fastlr.featurisers.featuriser import Featuriser, Matrix, Notes
 from fastlr.model.decision import Decision
+from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Labels, Matcher
+from fastlr.parts.labels import Matcher
 from fastlr.runtime import archive
 from fastlr.runtime import sparse as sp
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec import limits
-from fastlr.spec.arrays import Rows, offsets
+from fastlr.spec.arrays import Rows
 from fastlr.spec.options import Options
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
+from fastlr.training.calibration import HeldOut
 from fastlr.training.examples import class_factors
 from fastlr.training.learners.learner import check_flat_limit
 from fastlr.training.posterior import Posterior, Weights, base_rates
 
 _USUAL_MEMORY = 2 << 30
 _WEIGHTS_SHARE = 1 / 2  # of the budget
-_SMALL_PART = 1 / 8
 
 
-class Kept(NamedTuple):
-    """The held-out rows. They were learnt last, so an update can unlearn them to judge by them."""
+class _Vocabulary(NamedTuple):
+    """The features that have weights, and for each its bucket and its slot."""
 
-    rows: Batch  # counts of buckets
-    steps: np.ndarray  # (rows, outputs)
-    share: float  # of all keys
-
-
-def _by_keys(rows: Batch) -> np.ndarray:
-    """An order that is at random, and puts copies side by side."""
-    return np.argsort(lots(rows.row_keys), kind="stable")
+    featuriser: Featuriser
+    features: np.ndarray
+    buckets: np.ndarray
+    slots: np.ndarray
+    arrays: archive.Arrays  # from which it is restored
 
 
 def _subset(arrays: archive.Arrays, name: str, n_features: int) -> Subset:
     if (subset := Subset.from_gaps(arrays, name, n_features)) is None:
         raise KeyError(name)
     return subset
+
+
+def weights_budget(plan: Plan) -> int:
+    return int((plan.memory or min(default_memory(), _USUAL_MEMORY)) * _WEIGHTS_SHARE)
 
 
 def check_goes_on(model: Model) -> None:
@@ -73,24 +76,27 @@ def check_goes_on(model: Model) -> None:
 
 
 class OnlineState:
-    """Its batches have counts of the buckets of `featuriser`, and the numbers of `classes`."""
+    """The features are frozen, and each has its weights. `GrowingState` has the other case."""
+
+    grows = False
 
     def __init__(
         self, featuriser: Featuriser, classes: np.ndarray, multilabel: bool, plan: Plan
     ) -> None:
         check_flat_limit(len(classes))
-        self.plan = plan
-        self.featuriser = featuriser.without_vocabulary().with_encoder(threads=self.threads)
-        self._reader, self.classes, self.multilabel = self.featuriser, classes, multilabel
-        self.class_totals, self.census = np.zeros(len(classes)), RunningCensus()
+        self.plan, self.classes, self.multilabel = plan, classes, multilabel
+        self._reader = self.featuriser = featuriser.with_encoder(threads=self.threads)
+        self.class_totals, self.rows = np.zeros(len(classes)), 0
         # Outputs are numbered as the classes came. A single one stands for the label 1.
         self._outputs = np.arange(len(classes)) + (len(classes) == 1)
-        self.posterior = Posterior(self.outputs, featuriser.dtype)
+        slots = 0 if self.grows else featuriser.n_features
+        self.posterior = Posterior(
+            self.outputs, featuriser.dtype, slots, intercept=slots, is_large=not self.grows
+        )
         self._weight, self._rates = 0.0, np.zeros(len(classes))  # which the intercepts include
-        self.kept: Kept | None = None
+        self._loss = self._learnt_weight = 0.0  # since the last report
         self._repeats = Repeats()
         self._names: dict[int, str] = {}  # of buckets, from the model that it goes on from
-        self.refused = 0  # values whose features found no room
 
     @property
     def binary(self) -> bool:
@@ -113,21 +119,14 @@ class OnlineState:
         """The posterior's output for each of the model's."""
         return np.zeros(1, int) if self.outputs == 1 else self._outputs
 
-    @property
-    def _most_slots(self) -> int:
-        if not self.featuriser.makes_features and self.plan.memory is None:
-            return limits.LARGEST_INDEX
-        memory = self.plan.memory or min(default_memory(), _USUAL_MEMORY)
-        size = Posterior.bytes_a_slot(self.outputs, self.posterior.dtype)
-        return max(int(memory * _WEIGHTS_SHARE) // size, self.census.given)
-
     def generator(self) -> np.random.Generator:
-        return np.random.default_rng([self._options.random_state, self.census.rows])
+        return np.random.default_rng([self._options.random_state, self.rows])
 
-    def report(self, before: TrainingReport, loss: float, started: float) -> TrainingReport:
+    def report(self, before: TrainingReport, started: float) -> TrainingReport:
         """The report after one more pass or batch."""
+        loss, self._loss, self._learnt_weight = self._loss / (self._learnt_weight or 1), 0, 0
         report = before.with_epoch(loss, time.perf_counter() - started)
-        return replace(report, rows=self.census.rows, C=float(self._options.C), solvers=("online",))
+        return replace(report, rows=self.rows, C=float(self._options.C), solvers=("online",))
 
     def add_classes(
         self, names: Sequence[Any], multilabel: bool
@@ -154,13 +153,11 @@ class OnlineState:
             self.posterior.negate()
             outputs = np.arange(2)
         self._outputs = outputs
-        if kept := self.kept:
-            steps = np.zeros((len(kept.rows), self.outputs), kept.steps.dtype)
-            steps[:, slice(None) if self.outputs == 1 else known] = kept.steps
-            self.kept = Kept(self.renumbered(kept.rows, known), steps, kept.share)
         return known, places
 
-    def renumbered(self, rows: Batch, places: np.ndarray) -> Batch:
+    def numbered(self, rows: Batch, multilabel: bool = False) -> Batch:
+        """Return the rows with the numbers of the classes, which grow by those that are new."""
+        places = self.add_classes(rows.known_labels.names, self.multilabel or multilabel)[1]
         labels = rows.known_labels.renumbered(places, len(self.classes))
         return replace(
             rows, labels=replace(labels, counts=labels.per_row if self.multilabel else None)
@@ -171,14 +168,13 @@ class OnlineState:
         self._reader = self.featuriser.adapted(first_rows, notes := Counter[str]())
         warn_of(notes)
 
-    def count(self, part: Any) -> tuple[Batch, Notes]:
-        """A part as counts of buckets. Any thread may call it."""
-        return self._reader.count_noting(part) if self._reader.makes_features else (part, Counter())
+    def featurise(self, part: Any) -> tuple[Batch, Notes]:
+        """Return a part as the other methods take it. Any thread may call it."""
+        return self._reader.packed(part)
 
-    def add(self, counts: Batch) -> Entries:
-        """Count these rows, before any of them is learnt. The result is for `features`."""
-        if counts.n_features > self.featuriser.n_features:  # as svmlight's indices come
-            self.featuriser = Matrix(counts.n_features, self.featuriser.dtype)
+    def add(self, counts: Batch) -> None:
+        """Count these rows, before any of them is learnt."""
+        self.rows += len(counts)
         labels = counts.known_labels
         weights = counts.row_weights[labels.rows]
         self.class_totals += np.bincount(labels.ids, weights, len(self.classes))
@@ -192,9 +188,6 @@ class OnlineState:
             )
             moves[self._columns], self._rates = (rates - self._rates)[-self.outputs :], rates
             self.posterior.shift(moves)
-        # The rest of a part that is small beside the stream would hardly change an idf.
-        tells = self.featuriser.uses_frequencies and len(counts) <= self.census.rows * _SMALL_PART
-        return self.census.add(counts.arrays, self.featuriser.n_features, tells=tells)
 
     def check_class_weight(self) -> None:
         """Refuse weights for classes that have not come."""
@@ -212,57 +205,175 @@ class OnlineState:
             given = {name: weight for name, weight in given.items() if place(name) >= 0}
         return class_factors(given, self.classes, self.class_totals)
 
-    def with_class_weights(self, counts: Batch) -> Batch:
+    def _with_class_weights(self, counts: Batch) -> Batch:
         if self._options.class_weight is None:
             return counts
         factors = self._class_factors()[counts.known_labels.ids]
         return counts.with_targets(counts.labels, counts.row_weights * factors)
 
-    def features(self, counts: Batch, known: Entries | None = None) -> Batch:
-        """Rows that were counted, as the posterior takes them: weighted, over slots and outputs."""
-        rows, census, buckets = counts.arrays, self.census, self.featuriser.n_features
-        slots, frequencies = known or Entries(np.zeros(len(rows.indices), np.int32))
-        if self.featuriser.uses_frequencies:
-            if frequencies is None:
-                frequencies = census.frequencies(rows, buckets, slots)
-            rows = self.featuriser.weigh_by(rows, frequencies, census.rows, self.threads)
-        elif self.featuriser.weighs:
-            rows = self.featuriser.weigh(rows, self.threads)
-        refused = census.assign(rows, buckets, slots, most := self._most_slots)
-        self.posterior.reserve(census.given, most)
-        self.refused += refused
-        rows = Rows(rows.indptr, slots, rows.values * (slots > 0) if refused else rows.values)
-        labels = counts.known_labels.renumbered(self._outputs, max(len(self.classes), 2))
-        return Batch.of(counts, rows, census.given + 1, labels=labels)
+    def _features(self, rows: Batch) -> Batch:
+        """The rows as the posterior takes them, over its slots."""
+        return rows
 
-    def learn(self, features: Batch, order: np.ndarray) -> float:
-        """Take a step for these rows, and return their summed loss before it."""
-        return self.posterior.learn(features, order, self._options, self.threads)[0]
+    def learn(self, rows: Batch, wanted: np.ndarray, rng: np.random.Generator) -> None:
+        """Take a step for each of the `wanted` rows, which have been added."""
+        labels = rows.known_labels.renumbered(self._outputs, max(len(self.classes), 2))
+        batch = replace(self._features(self._with_class_weights(rows)), labels=labels)
+        order = rng.permutation(wanted) if self._options.shuffle else wanted
+        self._loss += self.posterior.learn(batch, order, self._options, self.threads)
+        self._learnt_weight += batch.row_weights[wanted].sum()
+
+    def scored(self, rows: Batch) -> HeldOut | None:
+        """Score rows that have been added, but not learnt."""
+        rows = self._with_class_weights(rows)
+        if not len(rows := rows.take(rows.row_weights > 0)):
+            return None
+        scores = self.posterior.scores(self._features(rows), self._columns, self.threads)
+        judged = scores, rows.known_labels, rows.row_weights, rows.row_keys
+        return HeldOut(self._decision, self.plan.text_defaults, *judged)
+
+    def with_counts_of(self, rows: Batch) -> tuple[Model, Batch]:
+        """Return the model so far, and the rows as counts of its features."""
+        raise NotImplementedError("frozen features have no counts")
 
     def allow_for_repeats(self, counts: Batch) -> None:
         """Curvature from rows that come again is stale, and would stall a loop over them."""
-        if (growth := self._repeats.add(counts)) > 1:
+        if (growth := self._repeats.add(unpacked(counts))) > 1:
             self.posterior.loosen(growth**2)
 
-    def learn_last(self, rows: Batch, share: float) -> tuple[float, np.ndarray]:
-        """Learn the held-out rows, and keep them. Also returns the scores before each step."""
-        arguments = self.features(rows), _by_keys(rows), self._options, self.threads
-        loss, scores, steps = self.posterior.learn(*arguments, records=True)
-        self.kept = Kept(rows, steps[:, self._columns], share)
-        return loss, scores[:, self._columns].astype(np.float64)
+    def warn_of_room(self) -> None:
+        """Warn if some features got no weights."""
 
-    def take_back(self) -> Kept | None:
-        """Undo `learn_last`."""
-        kept, self.kept = self.kept, None
-        if kept is not None:
-            steps = kept.steps[:, self._columns.argsort()]
-            rows = self.features(kept.rows), _by_keys(kept.rows)
-            self.posterior.unlearn(*rows, steps, self._options, self.threads)
-        return kept
+    @property
+    def _decision(self) -> Decision:
+        return Decision(self.multilabel, binary=self.binary)
+
+    def _vocabulary(self, among: np.ndarray | None) -> _Vocabulary:
+        ids = np.arange(self.featuriser.n_features) if among is None else np.unique(among)
+        return _Vocabulary(self.featuriser, ids.astype(np.int32), ids, ids, {})
 
     def model(self, most_weights: int | None = None, among: np.ndarray | None = None) -> Model:
         """The model so far, uncalibrated. Given some buckets, it is only for rows `among` them."""
-        census, slots = self.census.census(among)
+        featuriser, features, buckets, slots, arrays = self._vocabulary(among)
+        weights = self.posterior.weights(slots, self._columns, most_weights, self.threads)
+        subset = Subset(features, featuriser.n_features)
+        flat = replace(weights.flat, subset=subset if len(subset) < subset.n_features else None)
+        model = Model(flat, self.classes, self._decision, featuriser)
+        if among is not None:
+            return model
+        named = np.flatnonzero(np.isin(buckets, np.fromiter(self._names, np.int32)))
+        arrays |= {
+            "totals": np.append(self.class_totals, self._weight),
+            "base_rates": self._rates,
+            "least_hashes": self._repeats.least,
+            "repeats": np.array([self._repeats.rows, self._repeats.passes], float),
+            **{name: x for name, x in weights._asdict().items() if name != "flat"},
+        }
+        names = {int(features[k]): self._names[buckets[k]] for k in named}
+        return replace(model, names=names, state=arrays)
+
+    @staticmethod
+    def new(corpus: Corpus, featuriser: Featuriser, plan: Plan) -> "OnlineState":
+        kind = OnlineState if featuriser.is_rounded else GrowingState
+        return kind(featuriser, corpus.classes, corpus.multilabel, plan)
+
+    @staticmethod
+    def of(model: Model, plan: Plan) -> "OnlineState":
+        """The state that an online model keeps."""
+        check_goes_on(model)
+        featuriser = model.featuriser
+        if not featuriser.makes_features:
+            featuriser = Matrix(model.flat.n_features, model.flat.dtype)
+        kind = OnlineState if featuriser.is_rounded else GrowingState
+        state = kind(featuriser, model.classes, model.decision.multilabel, plan)
+        try:
+            state._restore(model)
+        except (KeyError, ValueError, IndexError) as error:
+            raise InputError(f"the online state of this model is damaged: {error}") from error
+        return state
+
+    def _restore_features(self, model: Model) -> Flat:
+        """Return the weights of its slots."""
+        archive.check(model.flat.subset is None, "columns")
+        self._names = dict(model.names)
+        return model.flat
+
+    def _restore(self, model: Model) -> None:
+        """It checks all that a kernel will trust."""
+        arrays, flat, self.rows = model.state, self._restore_features(model), model.report.rows or 0
+        weights = Weights(flat, *(archive.floats(arrays, name) for name in Weights._fields[1:]))
+        stored: Any = flat.table.data if sp.issparse(flat.table) else flat.table
+        is_sound = all((x >= 0).all() for x in weights[1:])
+        archive.check(is_sound and weights.curvatures.shape == stored.shape, "curvatures")
+        self.posterior = Posterior.of(weights, is_large=not self.grows)
+        totals = archive.floats(arrays, "totals")
+        self.class_totals, self._weight = self.class_totals + totals[:-1], float(totals[-1])
+        self._rates = self._rates + archive.floats(arrays, "base_rates")
+        rows, passes = archive.floats(arrays, "repeats").clip(min=[0, 1])
+        self._repeats = Repeats(archive.counts(arrays, "least_hashes"), rows, passes)
+
+
+class GrowingState(OnlineState):
+    """The vocabulary grows too. Its batches have counts of buckets, and a bucket gets a slot for
+    its weights when it first counts."""
+
+    grows = True
+
+    def __init__(
+        self, featuriser: Featuriser, classes: np.ndarray, multilabel: bool, plan: Plan
+    ) -> None:
+        super().__init__(featuriser.without_vocabulary(), classes, multilabel, plan)
+        self._census = RunningCensus()
+        self._refused = 0  # values whose features found no room
+
+    @property
+    def _most_slots(self) -> int:
+        if not self.featuriser.makes_features and self.plan.memory is None:
+            return limits.LARGEST_INDEX
+        size = Posterior.bytes_a_slot(self.posterior.wave, self.posterior.dtype)
+        return max(weights_budget(self.plan) // size, self._census.given)
+
+    def featurise(self, part: Any) -> tuple[Batch, Notes]:
+        return self._reader.count_noting(part) if self._reader.makes_features else (part, Counter())
+
+    def add(self, counts: Batch) -> None:
+        super().add(counts)
+        if counts.n_features > self.featuriser.n_features:  # as svmlight's indices come
+            self.featuriser = Matrix(counts.n_features, self.featuriser.dtype)
+        self._census.add(counts.arrays, self.featuriser.n_features)
+
+    def _features(self, rows: Batch) -> Batch:
+        counts, census, buckets = rows.arrays, self._census, self.featuriser.n_features
+        slots, frequencies = census.look_up(counts, buckets, self.featuriser.uses_frequencies)
+        if self.featuriser.uses_frequencies:
+            counts = self.featuriser.weigh_by(counts, frequencies, self.rows, self.threads)
+        elif self.featuriser.weighs:
+            counts = self.featuriser.weigh(counts, self.threads)
+        refused = census.assign(counts, buckets, slots, most := self._most_slots)
+        self.posterior.reserve(census.given, most)
+        self._refused += refused
+        values = counts.values * (slots > 0) if refused else counts.values
+        return Batch.of(rows, Rows(counts.indptr, slots, values), census.given + 1)
+
+    def with_counts_of(self, rows: Batch) -> tuple[Model, Batch]:
+        model = self.model(self.plan.most_weights(self.outputs))
+        if not self.featuriser.makes_features:
+            return model, rows
+        census = self._census.census(self.rows)[0]
+        return model, self.featuriser.with_vocabulary(census)[1].select(rows)
+
+    def warn_of_room(self) -> None:
+        if self._refused:
+            flag = self.plan.setting("--memory", "memory")
+            warnings.warn(
+                f"the weights of {self._census.given:,} features fill their half of the memory "
+                f"budget, so later ones were not learnt; raise {flag}",
+                DataWarning,
+                stacklevel=2,
+            )
+
+    def _vocabulary(self, among: np.ndarray | None) -> _Vocabulary:
+        census, slots = self._census.census(self.rows, among)
         featuriser, buckets, slots = self.featuriser, census.ids[slots > 0], slots[slots > 0]
         features = buckets
         if featuriser.makes_features:
@@ -270,64 +381,17 @@ class OnlineState:
             features = np.searchsorted(vocabulary.ids, buckets).astype(np.int32)
             is_kept = np.append(vocabulary.ids, np.int32(-1))[features] == buckets
             features, buckets, slots = features[is_kept], buckets[is_kept], slots[is_kept]
-        weights = self.posterior.weights(slots, self._columns, most_weights, self.threads)
-        subset = Subset(features, featuriser.n_features)
-        flat = replace(weights.flat, subset=subset if len(subset) < subset.n_features else None)
-        model = Model(flat, self.classes, Decision(self.multilabel, binary=self.binary), featuriser)
-        if among is not None:
-            return model
-        named = np.flatnonzero(np.isin(buckets, np.fromiter(self._names, np.int32)))
-        names = {int(features[k]): self._names[buckets[k]] for k in named}
-        return replace(model, names=names, state=self._stored(census, subset, weights))
-
-    def _stored(self, census: Census, features: Subset, weights: Weights) -> archive.Arrays:
         arrays = {
-            "features": features.gaps(),
+            "features": Subset(features, 0).gaps(),
             "buckets": Subset(census.ids, 0).gaps(),
             "frequencies": archive.narrowest(census.frequencies),
-            "totals": np.append(self.class_totals, self._weight),
-            "base_rates": self._rates,
-            "least_hashes": self._repeats.least,
-            "repeats": np.array([self._repeats.rows, self._repeats.passes], float),
-            **{name: x for name, x in weights._asdict().items() if name != "flat"},
         }
-        if self.kept is None:
-            return arrays
-        rows, steps, share = self.kept
-        integers = {
-            "lengths": np.diff(rows.indptr),
-            "indices": rows.indices,
-            "label_counts": rows.known_labels.per_row,
-            "labels": rows.known_labels.ids,
-            "keys": rows.row_keys,
-        }
-        arrays |= {name: archive.narrowest(x) for name, x in integers.items()}
-        numbers = {"values": rows.values, "sample_weight": rows.row_weights, "steps": steps}
-        return arrays | numbers | {"share": np.array([share])}
+        return _Vocabulary(featuriser, features, buckets, slots, arrays)
 
-    @staticmethod
-    def of(model: Model, plan: Plan) -> "OnlineState":
-        """The state that an online model keeps."""
-        check_goes_on(model)
-        multilabel, flat = model.decision.multilabel, model.flat
-        featuriser = model.featuriser
-        featuriser = (
-            featuriser if featuriser.makes_features else Matrix(flat.n_features, flat.dtype)
-        )
-        state = OnlineState(featuriser, model.classes, multilabel, plan)
-        try:
-            state._restore(model)
-        except (KeyError, ValueError, IndexError) as error:
-            raise InputError(f"the online state of this model is damaged: {error}") from error
-        return state
-
-    def _restore(self, model: Model) -> None:
-        """It checks all that a kernel will trust."""
+    def _restore_features(self, model: Model) -> Flat:
         arrays, flat, buckets = model.state, model.flat, self.featuriser.n_features
-        ids, features = (
-            _subset(arrays, "buckets", buckets),
-            _subset(arrays, "features", flat.n_features),
-        )
+        ids = _subset(arrays, "buckets", buckets)
+        features = _subset(arrays, "features", flat.n_features)
         frequencies = archive.counts(arrays, "frequencies").astype(np.int64)
         archive.check(len(frequencies) == len(ids), "frequencies")
         census = Census(ids.ids, frequencies, np.zeros(len(ids), np.uint32), model.report.rows or 0)
@@ -336,43 +400,5 @@ class OnlineState:
             vocabulary = self.featuriser.with_vocabulary(census)[1].ids
             own, named = vocabulary[own], vocabulary[list(model.names)].tolist()
             self._names = dict(zip(named, model.names.values(), strict=True))
-        self.census = RunningCensus.of(census, own, buckets)
-        flat = flat if flat.table.shape[0] == len(features) else flat.over(features)
-        weights = Weights(flat, *(archive.floats(arrays, name) for name in Weights._fields[1:]))
-        stored: Any = flat.table.data if sp.issparse(flat.table) else flat.table
-        is_sound = all((x >= 0).all() for x in weights[1:])
-        archive.check(is_sound and weights.curvatures.shape == stored.shape, "curvatures")
-        self.posterior = Posterior.of(weights)
-        totals = archive.floats(arrays, "totals")
-        self.class_totals, self._weight = self.class_totals + totals[:-1], float(totals[-1])
-        self._rates = self._rates + archive.floats(arrays, "base_rates")
-        rows, passes = archive.floats(arrays, "repeats").clip(min=[0, 1])
-        self._repeats = Repeats(archive.counts(arrays, "least_hashes"), rows, passes)
-        if "share" in arrays:
-            self.kept = self._restored_rows(arrays)
-
-    def _restored_rows(self, arrays: archive.Arrays) -> Kept:
-        names = "lengths", "indices", "label_counts", "labels", "keys"
-        lengths, indices, counts, ids, keys = (archive.counts(arrays, name) for name in names)
-        names = "values", "sample_weight", "steps", "share"  # type: ignore[assignment]
-        values, weights, steps, (share,) = (archive.floats(arrays, name) for name in names)
-        buckets, classes = self.featuriser.n_features, len(self.classes)
-        is_sound = lengths.shape == counts.shape == keys.shape == weights.shape
-        is_sound &= values.shape == indices.shape == (lengths.sum(),) and len(ids) == counts.sum()
-        is_sound &= steps.shape == (len(keys), self.outputs) and (
-            self.multilabel or (counts == 1).all()
-        )
-        archive.check(is_sound and (indices < buckets).all() and (ids < classes).all(), "rows")
-        labels = Labels(
-            ids.astype("i4"), range(classes), counts.astype("i4") if self.multilabel else None
-        )
-        rows = Batch(
-            indptr=offsets(lengths),
-            indices=indices.astype(np.int32),
-            values=values.astype(self.posterior.dtype),
-            n_features=buckets,
-            labels=labels,
-            sample_weight=weights.astype(np.float64),
-            keys=keys.astype(np.uint32),
-        )
-        return Kept(rows, steps, float(share))
+        self._census = RunningCensus.of(census, own, buckets)
+        return flat if flat.table.shape[0] == len(features) else flat.over(features)

@@ -1,8 +1,8 @@
 """The one way from labelled rows to a model, for every input, size and learner.
 
-A sample decides the columns' kinds, the features, and flat or tree. Then all rows are featurised,
-held-out rows choose the weighting and C, and the model is fitted and calibrated. The online solver
-takes its C from the sample too, and then featurises and fits each part in turn.
+A sample decides the columns' kinds, the features, and flat or tree. Small data is its own sample:
+it is counted, and held-out rows choose the weighting and C. Large data takes its features and C
+from the sample too, and is then read once, to be stored or to be learnt by the online solver.
 """
 
 import warnings
@@ -13,7 +13,6 @@ from dataclasses import replace
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import InMemory, in_memory
 from fastlr.data.vocabulary import Subset
 from fastlr.errors import DataWarning, InputError, warn_of
 from fastlr.featurisers.featuriser import UNNAMED, Featuriser, Say
@@ -28,14 +27,16 @@ from fastlr.training.abstention import with_estimate
 from fastlr.training.calibration import Room
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples, prepared
+from fastlr.training.large import fit_large, frozen, sample_will_do
 from fastlr.training.learners.learner import flat_or_tree, learner_for
-from fastlr.training.one_pass import OnePass
+from fastlr.training.online import learn_online
 from fastlr.training.online_state import OnlineState
 from fastlr.training.search import SampleLoss, folds_for, refit_on_folds, sampled_C, search
 from fastlr.training.shrinking import Fits, Fitted, shrunk
 from fastlr.training.splits import Grouped, grouped
 
 _NAMES = 20_000
+_SMALL_UPDATE, _ROWS_TO_JUDGE = 0.02, 10_000  # the first is a share of the earlier rows
 _OUTGROWN = 4  # an update with so many times the earlier rows chooses C again
 
 
@@ -62,26 +63,58 @@ def _train(
             "and fastlr update goes on from a model"
         )
 
+    corpus = _sampled(corpus, featuriser, plan)
     if plan.positive is not None and not plan.is_partial:  # a stream must not fail at its end
         setting = plan.setting("--positive", "positive")
         positive_number(
             corpus.classes.tolist(), plan.positive, setting, multilabel=corpus.multilabel
         )
 
-    # Decide, on a sample.
     with stage("choosing features"):
         featuriser = featuriser.decide(corpus, plan, say)
         plan = flat_or_tree(corpus, featuriser, plan, say)
     featuriser = featuriser.tune(corpus, plan, loss := SampleLoss(corpus, plan, progress), say)
+    fixed = frozen(corpus, featuriser, plan) if corpus.is_large_sample else None
 
+    if plan.options.is_online:
+        C = loss.C_of_all_rows or sampled_C(corpus, featuriser, plan, progress)
+        state = OnlineState.new(corpus, fixed or featuriser, plan.at(C))
+        model = _online(corpus, state, TrainingReport(plan.options), say)
+    elif fixed is not None:
+        C = sampled_C(corpus, featuriser, plan, progress)
+        model, held_out = fit_large(corpus, fixed, C, plan, callbacks)
+        model = held_out.calibrate(model) if held_out else model
+        model = with_estimate(with_names(model, corpus, plan), held_out, plan)
+    else:
+        model = _on_counts(corpus.all_rows(), featuriser, plan, callbacks, earlier, loss)
+    return model.with_report(given_recipe=plan.recipe is not None)
+
+
+def _sampled(corpus: Corpus, featuriser: Featuriser, plan: Plan) -> Corpus:
+    """Return a sample of large data and the rest, if that is enough to decide by; or all rows."""
+    options = plan.options
+    if options.shuffle and (options.is_online or featuriser.text_columns or featuriser.kinds):
+        corpus = corpus.sampled(options.random_state, is_online=options.is_online)
+    if options.is_online or corpus.scale == 1 or sample_will_do(corpus, featuriser, plan):
+        return corpus
+    return corpus.all_rows()
+
+
+def _on_counts(
+    corpus: Corpus,
+    featuriser: Featuriser,
+    plan: Plan,
+    callbacks: Callbacks,
+    earlier: Model | None,
+    loss: SampleLoss,
+) -> Model:
+    """Train with a vocabulary from all rows."""
+    progress = callbacks.progress
     with stage("finding copies"):
-        copies = _with_copies_together(corpus, featuriser, plan, say)
-    if plan.options.is_online and isinstance(corpus.data, InMemory):
-        C = loss.C_of_all_rows if corpus.scale == 1 else None
-        C = C or sampled_C(corpus, featuriser, plan, progress)
-        state = OnlineState(featuriser, corpus.classes, corpus.multilabel, plan.at(C))
-        report = TrainingReport(plan.options, given_recipe=plan.recipe is not None)
-        return _in_one_pass(corpus, copies, OnePass(state, report))
+        copies = Grouped(corpus.data)
+        if plan.holds_rows_out:
+            copies = grouped(corpus, featuriser.keyed, thorough=plan.target is not None)
+            copies.report(callbacks.say)
 
     # Featurise all rows, and choose their weighting and C.
     with stage("counting features"):
@@ -101,7 +134,6 @@ def _train(
         options, callbacks, earlier.scorer if earlier else trial.warm_start
     )
     report = replace(report, options=plan.options, rows=counts.totals.rows, C=trial.C)
-    report = replace(report, given_recipe=plan.recipe is not None)
     model = Model(
         scorer, corpus.classes, learner.decision(examples, options), featuriser, report=report
     )
@@ -142,56 +174,51 @@ def update(model: Model, corpus: Corpus, plan: Plan, callbacks: Callbacks) -> Mo
     """Go on from an online model. Its settings stay, and it is calibrated and judged anew."""
     plan = plan.with_text_defaults() if model.featuriser.makes_features else plan
     state = OnlineState.of(model, plan.at(model.report.C))
+    if plan.options.shuffle:
+        corpus = corpus.sampled(plan.options.random_state, is_online=True)
     state.adapt(next(corpus.data.each(lambda part: part)))
-    with stage("finding copies"):
-        copies = _with_copies_together(corpus, state.featuriser, plan, callbacks.say)
-    report = replace(model.report, held_out=None, promise=None)
-    one_pass = OnePass(state, report)  # which unlearns the held-out rows at the C that they had
-    if corpus.size[0] >= _OUTGROWN * (report.rows or 0) and len(corpus.classes) > 1:
+    report, rows = model.report, corpus.size[0] * corpus.likely_scale
+    if rows >= _OUTGROWN * (report.rows or 0) and len(corpus.classes) > 1 and state.grows:
         state.plan = plan.at(sampled_C(corpus, state.featuriser, plan, callbacks.progress))
-    later = replace(_in_one_pass(corpus, copies, one_pass, model), schema=model.schema)
+    report = replace(report, held_out=None, promise=None)
+    later = replace(_online(corpus, state, report, callbacks.say, model), schema=model.schema)
     is_wider = later.scorer.n_features > model.scorer.n_features and not plan.text_defaults
     return later.with_schema(feature_names=None) if is_wider else later
 
 
-def _in_one_pass(
+def _online(
     corpus: Corpus,
-    copies: Grouped,
-    one_pass: OnePass,
+    state: OnlineState,
+    report: TrainingReport,
+    say: Say,
     earlier: Model | None = None,
 ) -> Model:
-    """Featurise and fit part by part; then calibrate and estimate, as `train` does."""
-    state, plan = one_pass.state, one_pass.state.plan
+    """Learn the rows in one pass, and then calibrate and estimate."""
+    plan = state.plan
     _release(plan)
     with stage("learning"):
-        keyed = state.featuriser.keyed if copies.recurring < 1 else lambda part: part
-        one_pass.run(replace(corpus, data=copies.data), keyed)
-    examples = replace(corpus, data=in_memory(one_pass.examples.parts, corpus.data.threads))
-    unseen = one_pass.so_far() if plan.max_size else None
-    model, held_out = one_pass.finish()
-    _release(plan)
-    calibrated = held_out.calibrate(model) if held_out else model
-    if not plan.is_partial:
-        one_pass.warn_of_forgetting(calibrated, held_out, earlier)
+        model, held_out, unseen = learn_online(corpus, state, report, say)
     if plan.max_size:
-        folds = iter([_online(*unseen)] if unseen else [])
-        return _shrunk(_online(model), folds, Room(state.threads, 0), examples, plan)
-    model = with_names(calibrated, examples, plan)
+        folds = iter([_with_curvatures(*unseen)] if unseen else [])
+        return _shrunk(_with_curvatures(model), folds, Room(state.threads, 0), corpus, plan)
+    model = with_names(model, corpus, plan)
     model = replace(model, state={}) if plan.options.max_weights else model
-    return with_estimate(model, held_out, plan)
+    if earlier is not None and _is_small_update(earlier, model):
+        model = replace(model, decision=earlier.decision)
+        return model.with_report(held_out=earlier.report.held_out, promise=earlier.report.promise)
+    return with_estimate(held_out.calibrate(model) if held_out else model, held_out, plan)
 
 
-def _online(model: Model, held_out: Batch | None = None) -> Fitted:
-    """It has its own curvatures, and cannot be fitted again."""
+def _is_small_update(earlier: Model, later: Model) -> bool:
+    """Whether the new rows are too few to change the model much, or to judge it better."""
+    known = earlier.report.rows or 0
+    is_small = (later.report.rows or 0) - known < min(_SMALL_UPDATE * known, _ROWS_TO_JUDGE)
+    return is_small and len(later.classes) == len(earlier.classes)
+
+
+def _with_curvatures(model: Model, held_out: Batch | None = None) -> Fitted:
+    """An online model has its own curvatures, and cannot be fitted again."""
     return Fitted(replace(model, state={}), model.state["curvatures"].ravel(), held_out)
-
-
-def _with_copies_together(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -> Grouped:
-    if not plan.holds_rows_out:
-        return Grouped(corpus.data)
-    found = grouped(corpus, featuriser.keyed, thorough=plan.target is not None)
-    found.report(say)
-    return found
 
 
 def _count(

@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlr.data.spans import Spans
 from fastlr.errors import InputError
 from fastlr.kernels import online_step
-from fastlr.kernels.simd import WIDTH, aligned_zeros, as_lanes
+from fastlr.kernels.simd import aligned_zeros, as_lanes
 from fastlr.model.scorers.flat import Flat
 from fastlr.parts.batch import Batch
 from fastlr.runtime import sparse as sp
 from fastlr.runtime.threads import in_threads
 from fastlr.solvers.wave import NEVER, Wave
 from fastlr.spec import limits
-from fastlr.spec.arrays import read_only
+from fastlr.spec.arrays import Rows, offsets
 from fastlr.spec.options import Options
 from fastlr.training.learners.flat_waves import pruned
 
@@ -39,6 +40,19 @@ def base_rates(totals: np.ndarray, weight: float, *, multilabel: bool) -> np.nda
     return np.log(shares / (1 - shares) * (1 - even) / even)
 
 
+def _in_order(batch: Batch, order: np.ndarray, dtype: np.dtype) -> Rows:
+    """Copy some rows, so that the kernel can fetch their weights far ahead."""
+    starts, stops = batch.indptr[order], batch.indptr[order + 1]
+
+    def gathered(array: np.ndarray) -> np.ndarray:
+        size, text = array.itemsize, np.ascontiguousarray(array).view(np.uint8)
+        return Spans(text, starts * size, stops * size).gathered().utf8.view(array.dtype)
+
+    indices = gathered(batch.indices)
+    values = indices if batch.is_packed else gathered(batch.values.astype(dtype, copy=False))
+    return Rows(offsets(stops - starts), indices, values).as_input()
+
+
 class Weights(NamedTuple):
     """A flat model, and the curvatures in the form of its table."""
 
@@ -54,21 +68,29 @@ class Posterior:
     The labels of its batches are numbers of outputs; with one output, it learns the label 1.
     """
 
-    def __init__(self, outputs: int, dtype: Any, slots: int = 0, intercept: int = 0) -> None:
+    def __init__(
+        self,
+        outputs: int,
+        dtype: Any,
+        slots: int = 0,
+        intercept: int = 0,
+        *,
+        is_large: bool = False,
+    ) -> None:
+        self._is_large = is_large
         self.wave, self.slots, self._intercept = self._wave(outputs), slots + 1, intercept
         self._table = self._zeros(self.wave, self.slots, dtype)
         self._table[:, intercept, 0] = self.wave.spread(0.0, NEVER)
 
-    @staticmethod
-    def _wave(outputs: int) -> Wave:
-        return Wave.of(outputs, binary=outputs == 1, softmax=False)
+    def _wave(self, outputs: int) -> Wave:
+        return Wave.of(outputs, binary=outputs == 1, softmax=False, is_large=self._is_large)
 
     @staticmethod
-    def bytes_a_slot(outputs: int, dtype: Any) -> int:
-        return 2 * np.dtype(dtype).itemsize * (1 if outputs == 1 else -(-outputs // WIDTH) * WIDTH)
+    def bytes_a_slot(wave: Wave, dtype: Any) -> int:
+        return 2 * np.dtype(dtype).itemsize * wave.blocks * wave.width
 
     def _zeros(self, wave: Wave, room: int, dtype: Any) -> np.ndarray:
-        if self.slots * self.bytes_a_slot(wave.count, dtype) > limits.LARGEST_MODEL:
+        if self.slots * self.bytes_a_slot(wave, dtype) > limits.LARGEST_MODEL:
             raise InputError(
                 f"{self.slots:,} features for {wave.count:,} classes are past the limit of "
                 f"{limits.LARGEST_MODEL >> 30} GiB of weights; solver 'auto' can prune"
@@ -119,38 +141,31 @@ class Posterior:
         """Undo `_lanes`."""
         return np.hstack(list(lanes))[:, : self.wave.count]
 
-    def _run(
-        self, kernel: Any, batch: Batch, order: np.ndarray, options: Options, *more: Any, **how: Any
-    ) -> None:
-        wave, (scores, steps, *more) = self.wave, more  # type: ignore[assignment]
+    def learn(self, batch: Batch, order: np.ndarray, options: Options, threads: int) -> float:
+        """Visit these rows. Returns their summed loss, each from before its step."""
+        wave, losses = self.wave, self.wave.spread(0.0)
+        if not len(order := order[batch.row_weights[order] > 0]):
+            return 0.0
         bits = batch.known_labels.bits(wave.first, wave.blocks, wave.width)
-        order = order[batch.row_weights[order] > 0].astype(np.int64, copy=False)
-        visit = online_step.Visit(order, bits, batch.row_weights, as_lanes(scores), as_lanes(steps))
+        targets = online_step.Targets(bits.take(order, axis=1), batch.row_weights[order])
+        rows = _in_order(batch, order, self.dtype)
+        room = aligned_zeros((wave.blocks, np.diff(rows.indptr).max() + 1, wave.width), self.dtype)
         table = as_lanes(self._table.reshape(wave.blocks, -1, wave.width))
         stiffness = INTERCEPT_PRECISION if options.fit_intercept else math.inf
         posterior = online_step.Posterior(table, 1 / float(options.C), self._intercept, stiffness)
-        rows = batch.rows._replace(values=read_only(batch.values.astype(self.dtype, copy=False)))
+        arguments = rows, targets, posterior, as_lanes(room), as_lanes(losses)
         work = batch.nonzeros * wave.blocks
-        kernel.run(range(wave.blocks), rows, visit, posterior, *more, work=work, **how)
+        online_step.learn.run(range(wave.blocks), *arguments, threads=threads, work=work)
+        return float(wave.collect(losses).mean())
 
-    def learn(
-        self, batch: Batch, order: np.ndarray, options: Options, threads: int, records: bool = False
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Visit these rows. Returns their summed loss and, if it `records`, their scores and the
-        lengths of their steps. A row's loss and scores are from before its step."""
-        wave = self.wave
-        scores, steps = np.zeros((2, wave.blocks, len(batch) * records, wave.width), self.dtype)
-        losses = wave.spread(0.0)
-        arguments = batch, order, options, scores, steps, as_lanes(losses)
-        self._run(online_step.learn, *arguments, threads=threads)
-        return float(wave.collect(losses).mean()), self._columns(scores), self._columns(steps)
-
-    def unlearn(
-        self, batch: Batch, order: np.ndarray, steps: np.ndarray, options: Options, threads: int
-    ) -> None:
-        """Take back the `steps` of these rows, which were the last to be learnt."""
-        lanes = self._lanes(steps)
-        self._run(online_step.unlearn, batch, order, options, lanes, lanes, threads=threads)
+    def scores(self, batch: Batch, outputs: np.ndarray, threads: int) -> np.ndarray:
+        """Score rows over its slots, as (rows, outputs)."""
+        blocks = []
+        for table in self._table[:, : self.slots]:
+            # Curvatures are scored along with the weights, which saves a copy of those.
+            both = table.reshape(self.slots, -1)
+            blocks.append(Flat(both, both[self._intercept]).scores(batch, threads))
+        return np.hstack([block[:, : self.wave.width] for block in blocks])[:, outputs]
 
     def weights(
         self, slots: np.ndarray, outputs: np.ndarray, most: int | None, threads: int
@@ -184,23 +199,26 @@ class Posterior:
         return Weights(flat, curvatures, next(intercepts), usual)
 
     @staticmethod
-    def of(weights: Weights) -> "Posterior":
-        """Undo `weights`: the rows of its table become the slots from 1."""
+    def of(weights: Weights, *, is_large: bool) -> "Posterior":
+        """Undo `weights`. The rows of its table become the slots from 1 or, if it `is_large`, those
+        before the intercept's."""
         flat, curvatures, intercept_curvatures, usual = weights
-        posterior = Posterior(flat.outputs, flat.dtype, flat.table.shape[0])
+        count = flat.table.shape[0]
+        intercept, own = (count, slice(count)) if is_large else (0, slice(1, None))
+        posterior = Posterior(flat.outputs, flat.dtype, count, intercept, is_large=is_large)
         wave, table = posterior.wave, posterior._table
         if sp.issparse(flat.table):
-            slots = np.repeat(np.arange(1, posterior.slots), np.diff(flat.table.indptr))
+            slots = np.repeat(np.arange(posterior.slots)[own], np.diff(flat.table.indptr))
             blocks, lanes = np.divmod(flat.table.indices, wave.width)
-            table[:, 1:, 1] = usual[:, None]
+            table[:, own, 1] = usual[:, None]
             table[blocks, slots, 0, lanes], table[blocks, slots, 1, lanes] = (
                 flat.table.data,
                 curvatures,
             )
         else:
             for k, values in enumerate([flat.table, curvatures]):
-                table[:, 1:, k] = posterior._lanes(values)
+                table[:, own, k] = posterior._lanes(values)
         table[-1, :, 1, wave.count - (wave.blocks - 1) * wave.width :] = 0
-        table[:, 0, 0] = wave.spread(flat.intercept, NEVER)
-        table[:, 0, 1] = wave.spread(intercept_curvatures)
+        table[:, intercept, 0] = wave.spread(flat.intercept, NEVER)
+        table[:, intercept, 1] = wave.spread(intercept_curvatures)
         return posterior

@@ -26,7 +26,7 @@ from fastlr.spec.options import Options
 from fastlr.spec.plan import WORTHWHILE, Plan
 from fastlr.training.calibration import HeldOut, Room
 from fastlr.training.callbacks import Progress
-from fastlr.training.examples import Examples, compacted, loaded_if_they_fit, prepared
+from fastlr.training.examples import Examples, compacted, prepared, stored
 from fastlr.training.learners.learner import learner_for
 from fastlr.training.splits import Fold, row_sample, widened
 
@@ -55,19 +55,19 @@ class Weighting:
             frequencies = Frequencies(counts.data, len(counts.classes), held_out)
             return self.featuriser.fit_factors(frequencies)
 
-    def examples(self, fitted: Featuriser, *, may_load: bool = False) -> Examples:
+    def examples(self, fitted: Featuriser, *, is_kept: bool = False) -> Examples:
         counts, data = self.counts, self.counts.data
         with stage("weighing features"):
             if fitted.weighs:
                 threads = 1 if counts.is_cached else data.threads  # several parts are read at once
                 counts = replace(counts, data=data.view(fitted.weigh_batch, threads))
-            return compacted(loaded_if_they_fit(counts) if may_load else counts)
+            return compacted(stored(counts) if is_kept else counts)
 
     @cached_property
     def final(self) -> tuple[Featuriser, Examples]:
         """The featuriser with its factors for the model, and the weighted examples."""
         fitted = self.fitted(self.unseen)
-        return fitted, self.examples(fitted, may_load=self.is_alone)
+        return fitted, self.examples(fitted, is_kept=self.is_alone)
 
     def without(self, fold: Fold) -> Examples:
         """All rows, weighted by factors that were learnt without the rows that `fold` holds out."""
@@ -108,6 +108,7 @@ def search(
         return Weighting(featurisers[0], counts), Trial(float(options.C))
     learner = learner_for(options)
     calibrates = plan.text_defaults or learner.needs_calibration
+    stores = plan.text_defaults and not (options.is_tree or options.l1)  # those copy the rows
 
     def attempt(
         featuriser: Featuriser, rows: Examples, options: Options
@@ -117,8 +118,7 @@ def search(
         by_fold = featuriser.uses_labels or leans
         # So few of very many rows are held out that the model can keep the factors of its trial.
         keeps = featuriser.uses_labels and rows is not sample and len(folds) == 1
-        copies_rows = options.is_tree or options.l1 > 0
-        is_alone = plan.text_defaults and rows is not sample and not copies_rows
+        is_alone = stores and rows is not sample
         weighting = Weighting(featuriser, rows, folds[0] if keeps else None, is_alone)
         splits = [(weighting.without(x) if by_fold else weighting.final[1], x) for x in folds]
         trial = _best_trial(splits, options, calibrates, progress)
@@ -131,13 +131,27 @@ def search(
     attempts = (attempt(featuriser, sample, options) for featuriser in featurisers)
     best, trial = min(attempts, key=lambda pair: pair[1].loss)
     if sample is counts:
-        return best, trial
+        return replace(best, is_alone=True) if stores and counts.is_cached else best, trial
     if not calibrates:
         return Weighting(best.featuriser, counts), trial
     # A fit of a sample is less sure than one of all rows, so its calibration would not carry over.
-    featuriser, options = best.featuriser, replace(options, C=trial.C)
+    C, more = trial.C, counts.totals.rows / sample.totals.rows
+    if options.C == "auto" and plan.text_defaults and not options.is_tree:
+        C = _for_more_rows(C, more, learner.first_C / best.final[1].summary.mean_norm)
+    featuriser, options = best.featuriser, replace(options, C=C)
     del best, trial
     return attempt(featuriser, counts, options)
+
+
+def _for_more_rows(C: float, more: float, usual: float) -> float:
+    """Return the C for `more` times the rows that chose this one. A weak prior wins on few rows by
+    learning rare features at once, and more rows feel its noise."""
+    return min(C, float(f"{max(C / more**0.5, usual):.3g}"))
+
+
+def rows_to_show(plan: Plan) -> float:
+    """The held-out rows, of the positive class if there is one, that the plan's target asks for."""
+    return 0 if plan.target is None else _ENOUGH_MISTAKES / (1 - plan.target.share)
 
 
 def folds_for(plan: Plan, counts: Examples, options: Options) -> list[Fold]:
@@ -152,7 +166,7 @@ def folds_for(plan: Plan, counts: Examples, options: Options) -> list[Fold]:
     if plan.positive is not None:
         number = Matcher(counts.classes.tolist()).place(plan.positive)
         rows = counts.data.bare.total(_rows_of_class, number)[0]
-    needed = _ENOUGH_MISTAKES / (1 - plan.target.share) / max(rows, 1)
+    needed = rows_to_show(plan) / max(rows, 1)
     most = (
         MOST_SCORES / min(counts.outputs, learner_for(options).held_out.most_places) / totals.rows
     )
@@ -189,7 +203,7 @@ class SampleLoss:
 
     def __init__(self, corpus: Corpus, plan: Plan, progress: Progress) -> None:
         self._corpus, self._plan, self._progress = corpus, plan, progress
-        self.C, self._folds = plan.options.C, list[Fold]()
+        self.C, self.folds = plan.options.C, list[Fold]()
         self.C_of_all_rows: float | None = None  # if the sample is all, and the first features won
         self._first = np.inf
 
@@ -201,20 +215,20 @@ class SampleLoss:
             data, corpus.classes, corpus.multilabel, batch.n_features, batch.values.dtype
         )
         examples = compacted(prepared(examples, options))
-        self._folds = self._folds or learner_for(options).folds(examples, options)
-        splits = [(examples, fold) for fold in self._folds]
+        self.folds = self.folds or learner_for(options).folds(examples, options)
+        splits = [(examples, fold) for fold in self.folds]
         trial = _best_trial(splits, options, self._plan.text_defaults, self._progress)
         self.C = trial.C
         if self._first == np.inf:
             self._first = trial.loss
-            self.C_of_all_rows = trial.C if len(batch) == corpus.size[0] else None
+            self.C_of_all_rows = trial.C if len(batch) == corpus.size[0] * corpus.scale else None
         elif trial.loss < self._first * (1 - WORTHWHILE):
             self.C_of_all_rows = None
         return trial.loss
 
 
 def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Progress) -> float:
-    """The best C for a sample, where the rows are only seen once."""
+    """Choose C for all rows on a sample of them."""
     if plan.options.C != "auto":
         return float(plan.options.C)
     some = corpus.sample.run(0, _LOOKED_AT)
@@ -229,9 +243,8 @@ def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Prog
     if len(np.unique(labels.ids[batch.row_weights[labels.rows] > 0])) < 2:
         return usual
     (loss := SampleLoss(corpus, plan, progress))(batch)
-    # A weak prior wins on few rows by learning rare features at once. More rows feel its noise.
-    best, more = float(loss.C), corpus.size[0] * corpus.likely_scale / len(batch)
-    return min(best, float(f"{max(best / more**0.5, usual):.3g}"))
+    trained = len(batch) * (1 - loss.folds[0].share)
+    return _for_more_rows(float(loss.C), corpus.size[0] * corpus.likely_scale / trained, usual)
 
 
 def held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:

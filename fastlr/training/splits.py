@@ -16,16 +16,19 @@ from fastlr.data.dataset import Dataset
 from fastlr.data.survey import is_drawn, is_plain_text
 from fastlr.errors import DataWarning
 from fastlr.parts.batch import Batch
+from fastlr.parts.part import Part
 from fastlr.training.examples import Examples
 
 _KEYS = 1 << 32
 
 _MOST_COMPARED_ROWS, _MOST_COMPARED_BYTES = 1 << 19, 256 << 20
-_BYTES_A_COMPARED_ROW, _FEWEST_SAMPLED_COPIES = 300, 10
+_BYTES_A_COMPARED_ROW, FEWEST_SAMPLED_COPIES = 300, 10
 _WORTH_SAYING, _WORTH_COMPARING = 0.02, 0.1  # shares of the rows
 _ENOUGH_ROWS, _ROWS_A_CLASS = 100_000, 1000
 _MOST_SHARE = 1 / 5
 _HELD_OUT_SHARE, _MOST_FOLDS = 0.2, 5
+_MOST_HELD_OUT = 30_000  # rows; more would not change the choice
+_MOST_SCORES = 4_000_000  # calibrating holds several float64 copies of them
 _ENOUGH_HELD_OUT = 10_000  # rows, over all folds
 _WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
 
@@ -57,15 +60,12 @@ def grouped(corpus: Corpus, keyed: Keyed, *, thorough: bool) -> Grouped:
     """Key the rows, and give the copies of a row one key. Very many rows are compared only if
     their sample shows many close copies or, to be `thorough`, any."""
     (rows, size), data = corpus.size, corpus.data.view(keyed)
-    if rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES or corpus.scale > 1:
+    if rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES:
         found = corpus.sampled_copies
         if is_plain_text(corpus.sample) and found.rows < corpus.sample_share * rows**0.5:
             return Grouped(corpus.data, recurring=1.0)  # the sample has each text once
         # A sampled row's copy is in the sample only as often as any row is.
-        scale = rows / max(found.rows, 1) ** 2 * (len(found.copied) >= _FEWEST_SAMPLED_COPIES)
-        if corpus.scale > 1:  # the rest of a stream cannot be compared
-            scale *= corpus.scale if corpus.scale < np.inf else 1
-            return Grouped(data, min(len(found.copied) * scale, 1), apart=True)
+        scale = rows / max(found.rows, 1) ** 2 * (len(found.copied) >= FEWEST_SAMPLED_COPIES)
         fits = rows * _BYTES_A_COMPARED_ROW <= data.memory or rows <= _MOST_COMPARED_ROWS
         if not (fits and scale and (thorough or found.close * scale >= _WORTH_COMPARING)):
             needed = 0 if fits else rows * _BYTES_A_COMPARED_ROW
@@ -81,7 +81,7 @@ def all_keys(data: Dataset[Any]) -> np.ndarray:
     return np.hstack(list(data.each(operator.attrgetter("row_keys"))))
 
 
-def _smallest_keys(batch: Batch, classes: int) -> np.ndarray:
+def _smallest_keys(batch: Part, classes: int) -> np.ndarray:
     labels = batch.known_labels
     keys = np.where(batch.row_weights > 0, batch.row_keys, np.int64(_KEYS))
     smallest = np.full(classes, _KEYS, np.int64)
@@ -97,7 +97,7 @@ class Fold:
     share: float
     anchors: np.ndarray | None  # for each class, the key of a row that always stays in training
 
-    def holds_out(self, batch: Batch) -> np.ndarray:
+    def holds_out(self, batch: Part) -> np.ndarray:
         keys, labels = batch.row_keys, batch.known_labels
         held = keys - np.uint32(self.start) < self.share * _KEYS
         if self.anchors is not None:
@@ -118,7 +118,7 @@ class Fold:
         return examples.reweighted(examples.data.view(self._side, held))
 
 
-def anchors_of(examples: Examples) -> np.ndarray:
+def anchors_of(examples: Corpus) -> np.ndarray:
     """The key of one row of each class. It is never held out, so every fit sees the class."""
     return np.min(list(examples.data.bare.each(_smallest_keys, len(examples.classes))), axis=0)
 
@@ -126,6 +126,18 @@ def anchors_of(examples: Examples) -> np.ndarray:
 def folds(share: float, count: int, seed: int, anchors: np.ndarray | None) -> list[Fold]:
     first = int(np.random.default_rng(seed).integers(_KEYS))
     return [Fold(int(first + k * share * _KEYS) % _KEYS, share, anchors) for k in range(count)]
+
+
+def most_held_out(outputs: int) -> float:
+    return min(_MOST_HELD_OUT, _MOST_SCORES / outputs)
+
+
+def held_out_share(corpus: Corpus) -> float:
+    return min(_HELD_OUT_SHARE, most_held_out(corpus.outputs) / corpus.size[0])
+
+
+def one_fold(corpus: Corpus, seed: int) -> Fold:
+    return folds(held_out_share(corpus), 1, seed, anchors_of(corpus))[0]
 
 
 def plan_folds(
@@ -155,14 +167,9 @@ def widened(usual: list[Fold], share: float) -> list[Fold]:
 
 
 def row_sample(examples: Examples) -> Examples:
-    """A sample of very many rows, to choose C on. The best C is the variance of the true weights,
-    which does not depend on how many rows there are, once they are many.
-
-    Returns `examples` themselves if a sample would save little, or would lack a class.
-    """
+    """A sample of very many rows, to choose C on; or `examples` themselves, if it saves little."""
     enough = max(_ENOUGH_ROWS, _ROWS_A_CLASS * len(examples.classes))
     if (share := enough / max(examples.totals.rows, 1)) > _MOST_SHARE:
         return examples
     sample = replace(examples, data=examples.data.where(partial(is_drawn, share)).mixed())
-    is_fair = ((sample.totals.class_totals > 0) == (examples.totals.class_totals > 0)).all()
-    return sample if is_fair else examples
+    return sample if np.count_nonzero(sample.totals.class_totals) > 1 else examples

@@ -1,68 +1,23 @@
 import numpy as np
 import pytest
 import reference
-from hypothesis import given
-from hypothesis import strategies as st
 
-from fastlr.data.dataset import gather
-from fastlr.data.spill import pack
+from fastlr.data.dataset import OnDisk, gather, in_memory, store_final
 from fastlr.data.validation import from_csr, to_csr
 from fastlr.parts.labels import Labels
+from fastlr.parts.records import Records
 
-decimals = st.builds(
-    lambda m, k: float(f"{m}e-{k}"), st.integers(-(2**32), 2**32), st.integers(0, 9)
-)
-
-
-def round_trip(array):
-    """Returns the bytes that each number took."""
-    cuts = np.array([0, len(array) // 3, len(array)])
-    (pieces, packing), out = pack(array, cuts), np.empty_like(array)
-    for piece, start, stop in zip(pieces, cuts, cuts[1:], strict=False):
-        packing.unpack(
-            np.frombuffer(bytearray(piece.tobytes() + bytes(8)), np.uint8), out[start:stop]
-        )
-    np.testing.assert_array_equal(out, array)
-    return sum(piece.nbytes for piece in pieces) / max(len(array), 1)
+X, y = reference.text_like(3000)
+X.data[: X.indptr[1000]] = 2  # these are stored in one byte
 
 
-@given(
-    st.lists(decimals | st.floats(allow_nan=False, allow_infinity=False, width=32)),
-    st.integers(0, 300),
-    st.sampled_from([1.0, 1 / 3]),
-    st.sampled_from([np.float32, np.float64]),
-)
-def test_packing_loses_nothing(numbers, copies, common, dtype):
-    round_trip(np.array([common] * copies + numbers, dtype))
-
-
-@pytest.mark.parametrize(
-    ("numbers", "size"),
-    [
-        ([1 / 3, 1 / 3], 0),
-        ([1.0, 3.0], 1),
-        ([0.123456, -2.5], 4),
-        ([1 / 3, 1], 8),
-        ([1e150, 1], 8),
-        ([0, 65535], 2),
-        ([0, -1], 4),
-        (np.int32([5, 2**24 - 1, 65536]), 3),
-        (np.int32([5, 2**24]), 4),
-        (np.float32([1 / 3, 1 / 7] * 50), 1),
-        (np.float32([1 / 3] * 6000 + [k / 7 for k in range(2000)]), pytest.approx(2, abs=0.01)),
-    ],
-)
-def test_packed_sizes(numbers, size):
-    assert round_trip(np.array(numbers)) == size
+def batches():
+    for rows in np.array_split(np.arange(len(y)), 7):
+        yield from_csr(X[rows]).with_targets(Labels.of(y[rows].tolist()), None)
 
 
 def test_each_deal_has_every_row_once_in_new_groups():
-    X, y = reference.text_like(3000)
-    parts = [
-        from_csr(X[rows]).with_targets(Labels.of(y[rows].tolist()), None)
-        for rows in np.array_split(np.arange(len(y)), 7)
-    ]
-    data, deals = gather(parts, 1 << 20, 1).mixed(), []
+    data, deals = gather(batches(), 1 << 20, 1).mixed(), []
     for rng in None, np.random.default_rng(0):
         deals.append(list(data.parts(rng)))
         for places, part in deals[-1]:
@@ -70,3 +25,25 @@ def test_each_deal_has_every_row_once_in_new_groups():
             assert np.take(part.labels.names, part.labels.ids).tolist() == y[places].tolist()
         assert sorted(np.concatenate([places for places, _ in deals[-1]])) == list(range(len(y)))
     assert set(deals[0][0][0]) != set(deals[1][0][0])
+
+
+@pytest.mark.parametrize("room", [1e9, X.nnz * 6])
+def test_final_rows_move_to_disk_if_more_come_than_expected(room):
+    data = store_final(batches(), 1 << 20, 1, room, expected=1000)
+    assert isinstance(data, OnDisk) == (room < 1e9) and data.size()[0] == len(y)
+    for places, part in data.parts():
+        assert (to_csr(part) != X[places]).nnz == 0
+
+
+@pytest.mark.parametrize("is_on_disk", [False, True])
+@pytest.mark.parametrize("mixes", [False, True])
+def test_a_sample_and_the_rest_have_each_row_once(large, is_on_disk, mixes):
+    texts = [f"{k} {'x' * (k % 90)}" for k in range(20_000)]
+    parts = Records.of(texts, Labels.of([k // 10_000 for k in range(len(texts))])).runs()
+    data = gather(parts, 1 << 20, 1) if is_on_disk else in_memory(parts, 1, 1 << 20)
+    sample, rest, scale = data.seekable().draw(*data.size(), 0, mixes=mixes)
+    drawn, blocks = sample[0].concatenate(sample), [read() for read in rest]
+    assert len(drawn) * scale == pytest.approx(len(texts), rel=0.1) and scale > 5
+    assert 0.4 < np.take(drawn.labels.names, drawn.labels.ids).mean() < 0.6
+    found = [part.texts.text(k) for part in (drawn, *blocks) for k in range(len(part))]
+    assert sorted(found) == sorted(texts)

@@ -1,7 +1,6 @@
 """The text estimators among scikit-learn, pandas, polars and Arrow."""
 
 import pickle
-import zipfile
 from dataclasses import replace
 
 import files
@@ -140,7 +139,6 @@ def test_a_stop_word_may_be_several_tokens(tmp_path):
     # As the first release would have stored it.
     featuriser = replace(model._model.featuriser, drops_phrases=False)
     model._adopt(replace(model._model, featuriser=featuriser)).save(tmp_path / "old")
-    assert b'"version": 1' in zipfile.ZipFile(tmp_path / "old").read("fastlr.json")
     old = pickle.loads(pickle.dumps(fastlr.load(tmp_path / "old"))).vectorizer_
     assert old.transform(["don't"]).nnz == 2 and old.tokenize("don't") == ["don", "'", "t"]
 

@@ -1,16 +1,16 @@
-"""The scanners give what the full parsers give, or leave the block to them."""
+"""With the scanners, a file gives just the rows, remarks or error that the careful parsers give."""
 
-import io
 import json
+from unittest import mock
 
-import pyarrow as pa
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from pyarrow import csv
 
-from fastlr.parts.columns import nested_value
-from fastlr.readers import scanning
+from fastlr.errors import InputError
 from fastlr.readers.formats import lines
+from fastlr.readers.opening import open_file
+from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.source import Block, Source
 from fastlr.spec.layout import Layout
@@ -33,39 +33,65 @@ def blocks_of(line):
     return st.builds(lambda rows, end: end.join([*rows, ""]), st.lists(line, min_size=1), BREAKS)
 
 
-CSV = blocks_of(st.lists(CELLS, min_size=3, max_size=3).map(",".join))
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("fuzz") / "file"
 
 
-@given(damaged(CSV, [b"", b",", b"\n", b"\r", b"\xff"]))
-def test_csv(case):
-    block, is_damaged = case
-    if (found := scanning.csv_columns(block, ",", 3, [2, 0])) is None:
-        assert is_damaged
-        return
-    strings = csv.ConvertOptions(column_types=dict.fromkeys("abc", pa.large_string()))
-    table = csv.read_csv(
-        io.BytesIO(block), csv.ReadOptions(column_names=list("abc")), None, strings
-    )
-    assert [column.to_pylist() for column in found] == [table[k].to_pylist() for k in "ca"]
+def read(path, request, small):
+    with mock.patch("fastlr.readers.chunks.SMALL", small):
+        try:
+            parts = list(open_file(Source(str(path), "file"), request, 1 << 20, 1).parts)
+        except InputError as error:
+            return str(error)
+    whole = parts[0].concatenate(parts)
+    labels = whole.labels and [whole.labels.names[k] for k in whole.labels.ids[1000:]]
+    cells = {name: array.to_pylist()[1000:] for name, array in whole.columns.arrays.items()}
+    cells["m.flag"] = [cell.lower() for cell in cells.get("m.flag", ())]  # as hashing does
+    return cells, repr(labels), +request.notes
 
 
-SCHEMA = pa.schema({"text": pa.large_string(), "é": pa.int64(), "m.flag": pa.bool_()})
+def assert_same(path, content, layout, **wishes):
+    path.write_bytes(content)
+    requests = (Request(layout, traced=True, verbatim=True, **wishes) for _ in range(2))
+    scanned, careful = (read(path, *pair) for pair in zip(requests, (0, 1 << 40), strict=True))
+    assert scanned == careful
+
+
+QUOTED = st.lists(st.sampled_from(["a", " ", '""', ",", "\n", "é", "x" * 62]), max_size=4)
+CELL = CELLS | QUOTED.map(lambda pieces: f'"{"".join(pieces)}"') | st.just("c")
+CSV = blocks_of(st.lists(CELL, min_size=3, max_size=3).map(",".join))
+
+
+@given(damaged(CSV, [b"", b",", b"\n", b"\r", b"\xff", b'"', b" "]), st.booleans(), st.booleans())
+@example((b"a,b,c\n,,\n1,2\n" + b"1,2,3\n" * 20, False), True, False)
+@example((b'1,"a" b,2\n"1","2",3\n1,"a,3\n1,2,"3"\n', False), True, True)
+def test_csv(path, case, labelled, has_tabs):
+    content, delimiter = b"a,b,c\n" + b"x,y,z\n" * 1000 + case[0], "\t" if has_tabs else ","
+    layout = Layout("csv", "a", ("c",), header=True, delimiter=delimiter, quotechar='"')
+    wishes = {"labelled": labelled, "passthrough": ("b",)}
+    assert_same(path, content.replace(b",", delimiter.encode()), layout, **wishes)
+
+
 TEXTS = st.text(st.characters(codec="utf-8") | st.sampled_from('"\\/\n\t ab😀'), max_size=90)
 
 
 @st.composite
 def objects(draw):
-    other = st.none() | st.floats(allow_nan=False, allow_infinity=False) | TEXTS
-    keys = st.sampled_from(["text", "flag", "m", ""])
+    numbers = st.integers(-(2**64), 2**64) | st.floats(allow_nan=False, allow_infinity=False)
+    numbers |= st.sampled_from([1.234, -12.0, -0.0, 1234.567, 1e-7, 3])
+    other, keys = st.none() | numbers | TEXTS, st.sampled_from(["text", "flag", "m", ""])
     other = st.recursive(other, lambda x: st.lists(x) | st.dictionaries(keys, x), max_leaves=4)
     inner = st.fixed_dictionaries({"flag": st.booleans()}, optional={"text": other})
-    values = TEXTS, st.integers(-(2**63), 2**63 - 1), inner, other
-    pairs = zip(["text", "é", "m", "other"], map(draw, values), strict=True)
+    columns = {"text": TEXTS, "é": numbers, "m": inner, "other": other, "tags": st.lists(TEXTS)}
+    row = {key: draw(st.one_of(*[values] * 5, st.none())) for key, values in columns.items()}
+    pairs = draw(st.permutations(list(row.items())))[draw(st.sampled_from([0, 0, 1])) :]
+    pairs = [(draw(st.sampled_from([key] * 9 + [key.upper()])), value) for key, value in pairs]
     gaps = draw(st.sampled_from([(",", ":"), (", ", ": "), (" ,\t", " : ")]))
-    row = dict(draw(st.permutations(list(pairs))))
-    return json.dumps(row, ensure_ascii=draw(st.booleans()), separators=gaps)
+    return json.dumps(dict(pairs), ensure_ascii=draw(st.booleans()), separators=gaps)
 
 
+FIRST = '{"text": "a", "é": 1.5, "m": {"flag": true}, "other": 1, "tags": ["b"]}\n'.encode()
 NOISE = b'|"|\\|\\u|\\ud83d|\\udc00|,|:|{|}|[|]|0|.|e|-|\n|\r|\xff|\x00|"flag":true,'.split(b"|")
 
 
@@ -74,14 +100,13 @@ NOISE = b'|"|\\|\\u|\\ud83d|\\udc00|,|:|{|}|[|]|0|.|e|-|\n|\r|\xff|\x00|"flag":t
 @example((b'{"text": "", "\\u00e9": 01, "m.flag": true}\n', True))
 @example((b'{"text": "", "\\u00e9": 1, "m": [{"flag": true}]}\n', True))
 @example((b'{"text": "", "\\u00e9": 1, "m.flag": true, "a": [1,]}\n', True))
-def test_json_lines(case):
-    block, is_damaged = case
-    if (found := scanning.json_columns(block, SCHEMA)) is None:
-        assert is_damaged
-        return
-    rows = [json.loads(line.decode()) for line in block.splitlines() if line]
-    for name, column in zip(SCHEMA.names, found, strict=True):
-        assert repr(column.to_pylist()) == repr([nested_value(row, name) for row in rows])
+@example((b'{"text": "a", "tags": []}{"text": "b", "tags": []}\n\n', True))
+@example((b'{"\\u00e9": 12.000, "other": 2}\n{"\\u00e9": 1E2}\n{"\\u00e9": 10e-1}\n', True))
+def test_json_lines(path, case):
+    kinds = ("text", "text"), ("é", "number"), ("m.flag", "category")
+    for columns in kinds, kinds[:2]:
+        layout = Layout("jsonl", "tags", columns=columns)
+        assert_same(path, FIRST * 1000 + case[0], layout, passthrough=("other",))
 
 
 LABELS = st.lists(st.sampled_from(["__label__a ", "__label__é\t ", "__label__1 "]), min_size=1)

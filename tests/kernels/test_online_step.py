@@ -33,8 +33,8 @@ def learnt(X, y, weights, C, outputs):
         Labels(y.astype("i4"), range(max(outputs, 2))), weights
     )
     posterior = Posterior(outputs, X.dtype, X.shape[1], intercept=X.shape[1])
-    steps = posterior.learn(batch, np.arange(len(y)), Options(C=C), 2, records=True)[2]
-    return posterior, batch, steps
+    posterior.learn(batch, np.arange(len(y)), Options(C=C), 2)
+    return posterior
 
 
 def table_of(posterior, columns):
@@ -50,7 +50,7 @@ def table_of(posterior, columns):
 def test_it_takes_the_steps_of_the_formula(outputs, C, dtype, tolerance):
     X, y = reference.problem(classes=max(outputs, 2), density=0.2)
     weights = np.random.default_rng(0).random(len(y)) * 3
-    found = table_of(learnt(X.astype(dtype), y, weights, C, outputs)[0], X.shape[1])
+    found = table_of(learnt(X.astype(dtype), y, weights, C, outputs), X.shape[1])
     for k, own in enumerate(reference.targets(y).T):
         for ours, expected in zip(found, one_pass(X.toarray(), own, weights, C), strict=True):
             np.testing.assert_allclose(ours[:, k], expected, tolerance, tolerance)
@@ -72,13 +72,3 @@ def test_a_step_ends_where_its_objective_is_flat(size, weight):
     nudges = np.eye(3) * 1e-5 / size
     slopes = [(loss(after + d) - loss(after - d)) / (2 * d.sum()) for d in nudges]
     np.testing.assert_allclose(-h * (after - before), slopes, rtol=1e-4)
-
-
-@pytest.mark.parametrize("outputs", [1, 19])
-def test_steps_can_be_taken_back(outputs):
-    X, y = reference.problem(classes=max(outputs, 2))
-    weights = np.random.default_rng(0).random(len(y)) + 0.5
-    posterior, batch, steps = learnt(X, y, weights, 2.0, outputs)
-    posterior.unlearn(batch, np.arange(80, len(y)), steps, Options(C=2.0), 2)
-    expected = learnt(X[:80], y[:80], weights[:80], 2.0, outputs)[0]
-    np.testing.assert_allclose(table_of(posterior, 15), table_of(expected, 15), atol=1e-9)

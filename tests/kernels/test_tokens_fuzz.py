@@ -8,7 +8,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastlr import TextVectorizer
+from fastlr.export import standalone
 from fastlr.featurisers import tokeniser
+from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tokeniser import fold, kind_of
 from fastlr.parts.columns import Strings
 from fastlr.spec.arrays import Grams, offsets
@@ -116,3 +118,19 @@ def test_the_hash_is_pinned_because_saved_models_depend_on_it():
         15958949,
         11085306,
     ]
+
+
+STOPS = st.sampled_from(["the", "The", "don't", "don", "é", "New York", "new", "!", "中", " a"])
+PIECES = STOPS | st.sampled_from([" ", "t", "\u0301", "x" * 70, "@me", "www.a.b", "york", "É"])
+
+
+@given(st.lists(st.lists(PIECES).map("".join), min_size=1, max_size=4), st.sets(STOPS, min_size=1))
+def test_cleaning_is_that_of_the_plain_program(texts, stop_words):
+    recipe = Recipe(weighting="count", stop_words=stop_words, drop_handles=True, drop_urls=True)
+    plain, found = (
+        standalone._Ngrams(*Ngrams(recipe).exported()),
+        tokeniser.cleaned(Strings.of(texts), recipe),
+    )
+    assert [found.text(k).rstrip(" ") for k in range(len(texts))] == list(
+        map(plain._cleaned, texts)
+    )

@@ -2,9 +2,7 @@
 
 import datetime
 import importlib.util
-import json
 import warnings
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -148,7 +146,6 @@ def test_a_duration_is_the_same_in_any_unit_or_writing(command, tmp_path):
     assert any(x.startswith("a from 0:") for x, _ in model.explain({"a": WAITS[0]}).contributions)
 
     model.save("m")
-    assert json.loads(zipfile.ZipFile("m").read("fastlr.json"))["version"] == 3
     pd.DataFrame({"a": WAITS.astype("m8[ms]")}).to_parquet("new.parquet")
     rows = command("predict", "m", "new.parquet", "--probability-of", "True").rows
     np.testing.assert_allclose([row["probability_of"] for row in rows], expected)

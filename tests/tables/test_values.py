@@ -153,7 +153,8 @@ def test_terms_in_one_bucket_are_added_up():
     def hashed(slots):
         out = Rows(np.empty(count + 1, np.int64), *(np.empty(6 * count, x) for x in ("i4", "f4")))
         scratch = np.empty(slots, np.int64), np.empty(1 << 14, np.uint8)
-        join_terms(buckets, terms, np.empty((0, count), np.uint64), 0.0, *scratch, out)
+        pairs = np.empty((0, count), np.uint64), 0.0, np.uint64(40)
+        join_terms(buckets.T.copy(), terms.T.copy(), *pairs, *scratch, out)
         return sp.csr_matrix((out.values, out.indices, out.indptr), (count, HASHED_FEATURES))
 
     merged, plain = hashed(64), hashed(0)

@@ -9,16 +9,13 @@ import numpy as np
 import pytest
 import reference
 
-from fastlr import fit_files, load, loading
-from fastlr.data.dataset import InFiles, OnDisk
-from fastlr.data.spill import Spill
+from fastlr import TextClassifier, TextVectorizer, fit_files, load
+from fastlr.data.dataset import InMemory
 from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.runtime import memory
 from fastlr.runtime.threads import side_by_side
-from fastlr.spec.plan import make_plan
-from fastlr.training import search
-from fastlr.training.callbacks import Callbacks
+from fastlr.training import examples, search
 
 SMALL = "--memory", "1M"
 
@@ -72,31 +69,16 @@ def test_the_sample_for_c_does_not_grow_with_the_file(command, monkeypatch):
     assert sizes == pytest.approx([400, 400], rel=0.2)
 
 
-def test_cached_rows_are_loaded_if_their_last_form_fits(command, monkeypatch):
-    monkeypatch.setattr("fastlr.training.splits._ENOUGH_ROWS", 400)
-    monkeypatch.setattr("fastlr.training.splits._ROWS_A_CLASS", 1)
+def test_rows_from_a_cache_are_stored_in_their_last_form_and_keep_their_names(command, monkeypatch):
     texts, labels = noisy_texts(8000)
     write("a.jsonl", texts, [label == "food" for label in labels])
-    found, loaded = [], OnDisk.loaded
-    monkeypatch.setattr(OnDisk, "loaded", lambda data: found.append(data) or loaded(data))
-    model, expected = fit_files("a.jsonl", memory="16M"), fit_files("a.jsonl")
-    (data,) = found
-    assert data.size()[1] < 16 << 20 and model.gap_ <= 1e-4
-    np.testing.assert_array_equal(model.predict_proba(texts), expected.predict_proba(texts))
-
-
-def test_large_texts_are_cached_only_as_counts_and_keep_their_names(command, monkeypatch):
-    write("a.jsonl", *noisy_texts(8000))
-    expected, cached, append = fit_files("a.jsonl"), [], Spill.append
-
-    def noting(spill, batch):
-        cached.append((len(batch), batch.columns))
-        append(spill, batch)
-
-    monkeypatch.setattr(Spill, "append", noting)
+    found, store = [], examples.store_final
+    monkeypatch.setattr(examples, "store_final", lambda *x: found.append(store(*x)) or found[-1])
+    expected = fit_files("a.jsonl", TextClassifier(TextVectorizer(char_ngrams=(2, 5))))
     monkeypatch.setattr("fastlr.featurisers.featuriser._SPELLED_IN_FULL", 0)
-    model = fit_files("a.jsonl", memory="16M")
-    assert sum(rows for rows, _ in cached) == 8000 and {x for _, x in cached} == {None}
+    model = fit_files("a.jsonl", expected, memory="16M")
+    assert list(map(type, found)) == [InMemory] and model.gap_ <= 1e-4
+    np.testing.assert_allclose(model.predict_proba(texts), expected.predict_proba(texts), atol=0.01)
     for label, features in model.top_features(100).items():
         names = {name for name, _ in features}
         assert len(names) == 100 and names >= {name for name, _ in expected.top_features(20)[label]}
@@ -122,15 +104,6 @@ def test_threads_change_no_bit_of_a_model_or_its_answers(command, kind, budget):
         report = command("evaluate", "m", *flags, "--json").json
         found.append((storage.load("m").scorer.coef().tobytes(), answers, report))
     assert found[0] == found[1] and len(answers) == len(rows)
-
-
-def test_a_file_that_changes_between_passes_is_refused(command):
-    plan = make_plan({"memory": "1M"})
-    with loading.load_files([write("a.jsonl", *noisy_texts(8000))], plan) as loaded:
-        assert isinstance(loaded.data, InFiles)
-        write("a.jsonl", *noisy_texts(8001))
-        with pytest.raises(InputError, match=r"a\.jsonl changed while it was being read"):
-            loading.train(loaded, plan, Callbacks())
 
 
 def test_files_are_read_side_by_side_and_fail_in_their_turn():

@@ -1,7 +1,6 @@
 """Trees in the model file."""
 
 import io
-import json
 import zipfile
 from pathlib import Path
 
@@ -30,13 +29,6 @@ def test_a_tree_comes_back_whole(pruned, tmp_path, monkeypatch):
     loaded.save(tmp_path / "again")
     loaded.fit(X, y).save(tmp_path / "refitted")
     assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
-
-
-def test_only_a_tree_needs_version_2(tmp_path):
-    for kind, version in ("ovr", 1), ("tree", 2):
-        LogisticRegression(multi_class=kind).fit(X, y % 3).save(tmp_path / "m")
-        with zipfile.ZipFile(tmp_path / "m") as archive:
-            assert json.loads(archive.read("fastlr.json"))["version"] == version
 
 
 def setting(place, value):

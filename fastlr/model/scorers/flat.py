@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastlr.data.packing import unpacked
 from fastlr.data.vocabulary import Subset
 from fastlr.model.scorers.scorer import Scorer, Terms, largest
 from fastlr.parts.batch import Batch, DenseRows, check_row
@@ -15,7 +16,7 @@ from fastlr.runtime import sparse as sp
 from fastlr.runtime.threads import blas_product
 from fastlr.spec.arrays import offsets
 
-_FULL = 0.9
+_FULL = 0.5
 _WORTH_A_SUBSET, _WORTH_A_TABLE = 0.25, 0.5  # shares of the rows, and of the weights, that are used
 _LARGEST_DENSE_COEF = 2 << 30
 
@@ -71,7 +72,7 @@ class Flat(Scorer):
 
     def _selected(self, batch: Batch) -> Batch:
         assert batch.n_features <= self.n_features
-        return batch if self.subset is None else self.subset.select(batch)
+        return unpacked(batch) if self.subset is None else self.subset.select(batch)
 
     def _features_of(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.subset is None else self.subset.ids[rows]

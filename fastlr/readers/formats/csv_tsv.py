@@ -1,18 +1,17 @@
-"""CSV and TSV. A scanner takes each block of lines that has no quote, and Arrow one that is plainly
-well formed. Arrow would let a stray quote swallow rows and cannot name a line, so any other block
-goes to `delimited`."""
+"""CSV and TSV. A scanner takes each block of whole rows, and `delimited` the rows that it refuses.
+A block with a quote out of place goes to `delimited` whole, which names the line."""
 
 import functools
-import itertools
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastlr.data.spans import Cells, Spans
 from fastlr.kernels import parsing
-from fastlr.parts.columns import Strings, arrow_scalar
+from fastlr.kernels.fields import Scanned
+from fastlr.parts.columns import Strings
 from fastlr.readers import chunks, delimited, scanning
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.delimited import ESCAPE_HINT, Dialect, Row
@@ -20,11 +19,8 @@ from fastlr.readers.formats import lines
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import filled_fields, find_shape
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.source import OPENING_BYTES, Block, RowWasCut, Source, count_lines, piece_bytes
+from fastlr.readers.source import Block, Source, count_lines
 from fastlr.spec.layout import Layout
-from fastlr.spec.limits import LONGEST_LINE
-
-_SPACE = ord(" ")
 
 
 def named_width(reading: Reading) -> int:
@@ -68,63 +64,15 @@ def wanted_cells(
         yield line, [fields[k] for k in columns]
 
 
-@dataclass(frozen=True)
-class _Plain:
-    """Whole rows, in which each quoted field is closed where it ends."""
-
-    block: Block
-    size: int  # of its text that they take
-    quoted_spaces: int = 0  # fields that start with a quote and a space
-    has_quotes: bool = True
-
-    @property
-    def whole_rows(self) -> Block:
-        return self.block._replace(text=self.block.text[: self.size])
-
-
-def _surveyed(block: Block, dialect: Dialect, *, on_one_line: bool = False) -> _Plain | None:
-    text, (delimiter, quote, escape) = block.text, dialect
+def whole_rows(text: bytes, dialect: Dialect) -> int:
+    """Return the bytes of whole rows that lines start with, or −1 if the scanner cannot tell."""
+    delimiter, quote, escape = dialect
     if not "".join(dialect).isascii() or (escape and escape.encode() in text):
-        return None
+        return -1
     if not quote or quote.encode() not in text:
-        return _Plain(block, len(text), has_quotes=False)
+        return len(text)
     views = np.frombuffer(text, np.uint8), np.frombuffer(text, np.uint64, len(text) // 8)
-    size, quoted_spaces = parsing.survey(*views, ord(delimiter), ord(quote), on_one_line)
-    return _Plain(block, size, quoted_spaces) if size >= 0 else None
-
-
-def _plain_rows(block: Block, dialect: Dialect) -> _Plain | None:
-    plain = _surveyed(block, dialect) if len(block.text) >= chunks.SMALL else None
-    return plain if plain and plain.size else None
-
-
-def _row_starts(source: Source, dialect: Dialect, size: int) -> list[int] | None:
-    """Where rows start, about every `size` bytes; or None if a quote is out of place."""
-    starts, text = [0], b""
-    with open(source.path, "rb") as file:
-        while more := file.read(size if starts[1:] else OPENING_BYTES) + file.readline(
-            LONGEST_LINE
-        ):
-            text += more if more.endswith(b"\n") else more + b"\n"
-            plain = _surveyed(Block(text.removeprefix(BOM_UTF8), 1), dialect)
-            if plain is None or len(text) > LONGEST_LINE:
-                return None
-            text = plain.block.text[plain.size :]
-            starts += [file.tell() - len(text)] * (plain.size > 0)
-    return None if text else starts[:-1]
-
-
-def _blocks(source: Source, layout: Layout, size: int, finds_rows: bool) -> Iterator[Block]:
-    """The blocks of a file that may scatter. Unless it first `finds_rows`, it is cut at any line,
-    which is checked as the blocks come."""
-    dialect = Dialect.of(layout)
-    if source.scatters and finds_rows:
-        starts = _row_starts(source, dialect, piece_bytes(size))
-        source = replace(source, scatters=starts is not None, row_starts=starts)
-    for block in source.blocks(layout, size):
-        if source.scatters and not finds_rows and not _surveyed(block, dialect, on_one_line=True):
-            raise RowWasCut(f"{source.name}: a row may have several lines")
-        yield block
+    return parsing.whole_rows(*views, ord(delimiter), ord(quote))
 
 
 @dataclass(frozen=True)
@@ -162,99 +110,64 @@ class _Parser:
             even.append(kept + delimiter * (width - max(own, 1)) + row[len(cells) :])
         return Strings.of(even).to_arrow()
 
-    def _by_python(self, plain: _Plain) -> Chunk:
-        block = plain.whole_rows
-        found = delimited.rows(
-            self.source, self.source.lines(block), block.first_line, self.dialect
+    def _by_python(self, block: Block) -> Chunk:
+        lines = self.source.lines(block)
+        return self._chunk(
+            delimited.rows(self.source, lines, block.first_line, self.dialect), [block]
         )
-        return self._chunk(found, [block])
 
-    def _verbatim(self, plain: _Plain, rows: int) -> Any:
-        """A line break ends a row if an even number of quotes is before it, unless one is stray."""
-        block, (delimiter, quote, _) = plain.whole_rows, self.dialect
-        text, edges = np.frombuffer(block.text, np.uint8), block.line_edges()
-        if len(edges) > rows + 1 and plain.has_quotes:
-            quotes = np.flatnonzero(text == ord(quote))
-            if np.isin(text[quotes[::2] - 1], list(f"\r\n{delimiter}{quote}".encode())).all():
-                edges = edges[np.searchsorted(quotes, edges) % 2 == 0]
-        if len(edges) == rows + 1:
-            return Strings(edges, text).to_arrow()
-        by_python = self._by_python(plain).verbatim
-        return by_python and by_python()
-
-    def _parsed(self, plain: _Plain, width: int, columns: list[int]) -> dict[int, Any]:
-        if not plain.has_quotes:
-            found = scanning.csv_columns(plain.block.text, self.dialect.delimiter, width, columns)
-            if found is not None:
-                return dict(zip(columns, found, strict=True))
-        import pyarrow as pa
-        from pyarrow import csv
-
-        names = list(map(str, columns))
-        table = csv.read_csv(
-            pa.BufferReader(pa.py_buffer(plain.block.text)[: plain.size]),
-            csv.ReadOptions(
-                use_threads=False,
-                block_size=plain.size + 1,
-                column_names=list(map(str, range(width))),
-            ),
-            csv.ParseOptions(
-                delimiter=self.dialect.delimiter,
-                quote_char=self.dialect.quote or False,
-                newlines_in_values=True,
-                ignore_empty_lines=width > 1,
-            ),
-            csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()), include_columns=names
-            ),
+    def _with_refused(self, block: Block, scanned: Scanned, notes: Notes) -> Scanned:
+        """Parse the rows that the scanner has refused, each by itself."""
+        refused, found = np.flatnonzero(scanned.refused), {}
+        starts, stops = (
+            scanned.starts[refused],
+            np.append(scanned.starts, len(block.text))[refused + 1],
         )
-        return {k: chunks.whole(column) for k, column in zip(columns, table.columns, strict=True)}
+        each = zip(
+            *(x.tolist() for x in (refused, starts, stops, block.lines_at(starts))), strict=True
+        )
+        for row, start, stop, line in each:
+            lines = self.source.lines(Block(block.text[start:stop], line))
+            rows = delimited.rows(self.source, lines, line, self.dialect)
+            for _, cells in wanted_cells(self.source, rows, self.reading, notes):
+                found[row] = cells
+        return scanning.with_rows(scanned, found, self.reading.columns)
 
-    def _by_arrow(self, plain: _Plain) -> dict[int, Any] | None:
-        """Parse with Arrow. None if a row needs the care of `wanted_cells`."""
-        import pyarrow.compute as pc
-
+    def _refuse_more(self, scanned: Scanned) -> None:
+        """Refuse the rows that fill an unnamed column, or may repeat the header."""
         reading, sample = self.reading, self.reading.sample
         assert sample is not None
-        unnamed = list(range(named_width(reading), sample.width))
-        cells = self._parsed(plain, sample.width, reading.columns + unnamed)
-        if any(len(Strings.from_arrow(cells.pop(k)).utf8) for k in unnamed):
-            return None
-        firsts = (Strings.from_arrow(array).first_bytes for array in cells.values())
-        so_far = itertools.accumulate(firsts, np.maximum)
-        if reading.labels and all((first <= _SPACE).any() for first in so_far):
-            return None  # a row may be blank
-        spaced = 0
-        if b" " in plain.block.text:
-            firsts = (Strings.from_arrow(array).first_bytes for array in cells.values())
-            spaced = sum(int(np.count_nonzero(first == _SPACE)) for first in firsts)
-        if spaced and self.dialect.delimiter not in " \t":
-            # Spaces after a separator go, and those after a quote stay.
-            if not plain.quoted_spaces:
-                cells = {k: pc.ascii_ltrim(array, " ") for k, array in cells.items()}
-            elif spaced > plain.quoted_spaces or len(cells) < sample.width:
-                return None
-        if sample.names is None:
-            return cells
-        last = reading.columns[-1]
-        header = arrow_scalar(sample.names[last])
-        return None if pc.index(cells[last], header).as_py() >= 0 else cells
+        unnamed = slice(named_width(reading), sample.width)
+        scanned.refused[(scanned.stops[:, unnamed] > scanned.befores[:, unnamed] + 1).any(1)] = True
+        if sample.names is not None:
+            column, rows = reading.columns[-1], np.flatnonzero(~scanned.refused)
+            name, starts = sample.names[column].encode(), scanned.befores[:, column] + 1
+            rows = rows[(scanned.stops[:, column] - starts)[rows] == len(name)]
+            for k, byte in enumerate(name):
+                rows = rows[scanned.text[starts[rows] + k] == byte]
+            scanned.refused[rows] = True
 
-    def plain(self, plain: _Plain) -> Chunk:
-        import pyarrow as pa
+    def scanned(self, block: Block) -> Chunk:
+        """Parse a block of whole rows."""
+        reading, notes, (delimiter, quote, _) = self.reading, Notes(), self.dialect
+        assert reading.sample is not None
+        if not (found := scanning.csv_cells(block.text, delimiter, quote, reading.sample.width)):
+            return self._by_python(block)
+        self._refuse_more(found)
+        edges, has_refused = np.append(found.starts, len(block.text)), found.refused.any()
+        scanned = self._with_refused(block, found, notes) if has_refused else found
 
-        try:
-            cells = self._by_arrow(plain)
-        except pa.ArrowInvalid:
-            cells = None
-        if cells is None:
-            return self._by_python(plain)
-        rows = chunks.count_rows(cells)
+        def verbatim() -> Any:
+            if has_refused and self.evens_rows:
+                return self._by_python(block).verbatim()  # type: ignore[misc]
+            stops = edges[edges.searchsorted(scanned.starts, "right")]
+            text = np.frombuffer(block.text, np.uint8)
+            return Spans(text, scanned.starts.astype(np.int64), stops).gathered().to_arrow()
 
-        def lines() -> Sequence[int]:
-            return plain.whole_rows.lines_of(rows, lambda: self._by_python(plain).lines())
-
-        return Chunk(cells, lines, self.source.error, verbatim=lambda: self._verbatim(plain, rows))
+        cells = Cells(scanned, {column: column for column in reading.columns})
+        return Chunk(
+            cells, lambda: block.lines_at(scanned.starts), self.source.error, notes, verbatim
+        )
 
     def irregular(self, block: Block, later: Iterator[Block]) -> tuple[Chunk, Block]:
         """The rows that start in `block`, and the rest of the `later` blocks that they reach."""
@@ -278,25 +191,21 @@ class _Parser:
 
 
 def _tasks(
-    source: Source, first_line: int, request: Request, reading: Reading, size: int
+    source: Source, request: Request, reading: Reading, blocks: Iterator[Block]
 ) -> Iterator[ChunkTask]:
     parser = _Parser(source, reading, Dialect.of(reading.layout), request.added_column is not None)
-    finds_rows = request.finds_rows
-    # Only the first piece is known to start with the first lines.
-    if source.scatters and first_line > count_lines(source.opening(reading.layout)) + 2:
-        source = replace(source, scatters=False)
-    blocks = (x.from_line(first_line) for x in _blocks(source, reading.layout, size, finds_rows))
     for block in blocks:
         while block.text:
-            if (plain := _plain_rows(block, parser.dialect)) is None:
+            size = whole_rows(block.text, parser.dialect) if len(block.text) >= chunks.SMALL else 0
+            if size <= 0:
                 chunk, block = parser.irregular(block, blocks)
                 yield chunks.done(chunk)
                 continue
-            yield functools.partial(parser.plain, plain)
-            if not (cut_row := block.text[plain.size :]):
+            yield functools.partial(parser.scanned, block._replace(text=block.text[:size]))
+            if not (cut_row := block.text[size:]):
                 break
             if (following := next(blocks, None)) is None:
-                block = Block(cut_row, block.first_line + count_lines(block.text[: plain.size]))
+                block = Block(cut_row, block.first_line + count_lines(block.text[:size]))
             else:
                 block = Block(cut_row + following.text, following.first_line - count_lines(cut_row))
 
@@ -305,5 +214,5 @@ def open_table(source: Source, layout: Layout, request: Request) -> TableReader:
     if (found := find_shape(source, layout, request)) is None:
         return lines.open_lines(source, layout, request)
     layout, (sample, first_line) = found
-    tasks = functools.partial(_tasks, source, first_line, request)
-    return TableReader(layout, sample, tasks, first_line)
+    tasks = functools.partial(_tasks, source, request)
+    return TableReader.of_lines(source, layout, sample, tasks, first_line)

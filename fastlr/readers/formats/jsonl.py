@@ -1,8 +1,8 @@
 """JSON Lines, and JSON: an array of objects, or objects one after another on any number of lines.
 
-A scanner, or else Arrow, parses each block of JSON Lines whose wanted keys are all there, with the
-types that the first rows have. Python parses any other, and names the line of an error. A key may
-be spelled in another letter case from row to row.
+A scanner takes each row of JSON Lines whose values are of the kinds that the first rows have.
+Python parses any other, and names the line of an error. A key may be spelled in another letter case
+from row to row.
 """
 
 import codecs
@@ -14,9 +14,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from fastlr.data.spans import Spans
+from fastlr.kernels import fields
+from fastlr.kernels.fields import Scanned
 from fastlr.parts.columns import ABSENT, Decimal, Strings, nested_value, normal
 from fastlr.readers import chunks, scanning
-from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
+from fastlr.readers.chunks import Cells, Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample
@@ -33,6 +38,7 @@ _LATE_KEY = (
     "{{}} rows of {} have the key {!r:.60}, which its first rows lack and which is not used; "
     "to use it, give it to the first row, as null if need be"
 )
+_PLAIN_KINDS = {str: fields.STRING, int: fields.INTEGER, bool: fields.BOOLEAN}
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
@@ -108,82 +114,88 @@ def _objects(source: Source, lines: Iterable[str], first: int) -> Iterator[Numbe
         yield number, row
 
 
-def _arrow_type(values: Sequence[Any]) -> Any:
-    import pyarrow as pa
-
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds == {list}:
-        items = _arrow_type([item for value in values for item in value or ()])
-        return items and pa.list_(items)
-    known = {str: pa.large_string(), int: pa.int64(), bool: pa.bool_()}
-    return known.get(kinds.pop()) if len(kinds) == 1 else None
-
-
-@functools.cache
-def _arrow_checks_utf8() -> bool:
-    """Whether Arrow's parser checks UTF-8. A second check costs half as much as the parsing."""
-    import pyarrow as pa
-    from pyarrow import json
-
-    try:
-        json.read_json(pa.BufferReader(b'{"a": "\xff"}'))
-    except pa.ArrowInvalid:
-        return True
-    return False
-
-
-def _schema(reading: Reading) -> Any:
-    """The columns' Arrow types. None if the first rows mix types, or Arrow would change one."""
-    import pyarrow as pa
-
+def _kinds(reading: Reading, column: int) -> int:
+    """The kinds of value that the scanner takes for a column, by its first rows."""
     assert reading.sample is not None
-    types = [_arrow_type(reading.sample.values(k)) for k in reading.columns]
-    is_known = all(kind is not None for kind in types)
-    return pa.schema(zip(wanted_keys(reading), types, strict=True)) if is_known else None
+    found = set(map(type, reading.sample.values(column))) - {type(None)}
+    is_typed = column in (*reading.labels, *reading.texts, *reading.passthrough, *reading.verdicts)
+    if found and found <= {int, Decimal} and not is_typed:  # cells and weights become strings
+        return fields.NULL | fields.INTEGER | fields.FRACTION
+    kind = _PLAIN_KINDS.get(found.pop(), fields.RAW) if len(found) == 1 else fields.RAW
+    return fields.NULL | kind
 
 
-def _by_arrow(block: Block, reading: Reading, schema: Any) -> dict[int, Any] | None:
-    import pyarrow as pa
-
+def _keys(reading: Reading) -> fields.Keys:
     assert reading.sample is not None
-    titles, heeds_others = reading.sample.titles[: reading.sample.width], reading.takes_new_columns
-    if (columns := scanning.json_columns(block.text, schema)) is not None and not (
-        heeds_others and block.text.count(b'":') != len(columns[0]) * len(titles)
-    ):
-        return dict(zip(reading.columns, columns, strict=True))
-    from pyarrow import json
+    places = {column: k for k, column in enumerate(reading.columns)}
+    titles = reading.sample.titles[: reading.sample.width]
+    indptr, utf8 = Strings.of(titles)
+    return fields.Keys(
+        utf8,
+        indptr,
+        np.array([places.get(column, -1) for column in range(len(titles))], int),
+        np.array([_kinds(reading, column) for column in reading.columns], int),
+        bool(reading.takes_new_columns),
+        any("." in key for key in wanted_keys(reading)),
+    )
 
-    try:
-        others = "infer" if heeds_others else "ignore"
-        table = json.read_json(
-            pa.BufferReader(block.text),
-            json.ReadOptions(use_threads=False, block_size=len(block.text) + 1),
-            json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
-        )
-        if not set(table.column_names) <= set(titles):
-            return None
-        table = table.select(schema.names)
-        if not _arrow_checks_utf8():
-            table.validate(full=True)
-    except pa.ArrowException:
+
+def _column(scanned: Scanned, place: int, kinds: int) -> Cells:
+    """Return the cells of one column, which are null in a row that was refused."""
+    starts, stops = scanned.befores[:, place] + np.int64(1), scanned.stops[:, place].astype(int)
+    is_filled = (stops >= 0) & ~scanned.refused
+    spans = Spans(scanned.text, starts * is_filled, stops * is_filled)
+    if kinds & fields.RAW:
+        spans = spans.with_rows(np.flatnonzero(~is_filled), Spans.spelling(["null"]))
+        items = spans.listed(np.array([0, len(starts)]), ",").gathered().text(0)
+        return DECODER.decode(f"[{items}]")
+    strings = spans.gathered().to_arrow(is_filled)
+    typed = {fields.INTEGER: "int64", fields.BOOLEAN: "bool"}.get(kinds & ~fields.NULL)
+    return strings.cast(typed) if typed else strings
+
+
+def _by_python(source: Source, reading: Reading, objects: Iterable[Numbered]) -> Chunk:
+    rows = list(wanted_values(objects, reading, notes := Notes()))
+    return chunks.transposed(rows, reading.columns, source.error, notes)
+
+
+def _scanned(source: Source, reading: Reading, keys: fields.Keys, block: Block) -> Chunk | None:
+    if not (scanned := scanning.json_cells(block.text, keys)):
         return None
-    if any(column.null_count for column in table.columns):
-        return None  # the key may be there in another letter case
-    return dict(zip(reading.columns, map(chunks.whole, table.columns), strict=True))
+    try:
+        cells = [_column(scanned, *pair) for pair in enumerate(keys.kinds.tolist())]
+    except (ValueError, RecursionError):
+        return None
+    chunk = Chunk(
+        dict(zip(reading.columns, cells, strict=True)),
+        lambda: block.lines_at(scanned.starts),
+        source.error,
+    )
+    if not len(refused := np.flatnonzero(scanned.refused)):
+        return chunk
+    lines, texts = chunk.lines(), source.lines(block)
+    own = ((line, texts[line - block.first_line]) for line in np.asarray(lines)[refused].tolist())
+    found = (row for line, text in own for row in _objects(source, [text], line))
+    careful = _by_python(source, reading, found)
+    if len(careful) < len(refused):  # a line of blanks
+        return None
+    mended = {
+        k: _with_values(x, refused.tolist(), careful.columns[k]) for k, x in chunk.columns.items()
+    }
+    return replace(chunk, columns=mended, notes=careful.notes)
 
 
-def _chunk(source: Source, reading: Reading, schema: Any, block: Block) -> Chunk:
-    def by_python() -> Chunk:
-        found = _objects(source, source.lines(block), block.first_line)
-        rows = list(wanted_values(found, reading, notes := Notes()))
-        return chunks.transposed(rows, reading.columns, source.error, notes)
+def _with_values(cells: Cells, rows: Sequence[int], values: Sequence[Any]) -> list[Any]:
+    cells = cells if isinstance(cells, list) else cells.to_pylist()
+    for row, value in zip(rows, values, strict=True):
+        cells[row] = value
+    return cells
 
-    is_worth_it = len(block.text) >= chunks.SMALL and block.text[:100].lstrip().startswith(b"{")
-    cells = _by_arrow(block, reading, schema) if is_worth_it and schema else None
-    if cells is None:
-        return by_python().within(block)
-    rows = chunks.count_rows(cells)
-    chunk = Chunk(cells, lambda: block.lines_of(rows, lambda: by_python().lines()), source.error)
+
+def _chunk(source: Source, reading: Reading, keys: fields.Keys, block: Block) -> Chunk:
+    chunk = _scanned(source, reading, keys, block) if len(block.text) >= chunks.SMALL else None
+    if chunk is None:
+        chunk = _by_python(source, reading, _objects(source, source.lines(block), block.first_line))
     return chunk.within(block)
 
 
@@ -204,16 +216,19 @@ def _first_objects(source: Source, layout: Layout, request: Request) -> list[Num
 
 
 def open_jsonl(source: Source, layout: Layout, request: Request) -> TableReader:
-    def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
-        schema = reading.sample and _schema(reading)
-        for block in source.blocks(layout, size):
-            if reading.sample is not None:
-                yield functools.partial(_chunk, source, reading, schema, block)
+    keys: list[fields.Keys] = []
+
+    def tasks(reading: Reading, blocks: Iterator[Block]) -> Iterator[ChunkTask]:
+        if reading.sample is not None and not keys:  # blocks may come in many calls
+            keys.append(_keys(reading))
+        for block in blocks:
+            if keys:
+                yield functools.partial(_chunk, source, reading, keys[0], block)
             elif block.text.strip():
                 raise source.error(block.first_line, "the first rows have no keys to read")
 
     sample = sample_of(source, _first_objects(source, layout, request), request)
-    return TableReader(replace(layout, format="jsonl"), sample, tasks)
+    return TableReader.of_lines(source, replace(layout, format="jsonl"), sample, tasks)
 
 
 def _texts(source: Source, layout: Layout) -> Iterator[str]:

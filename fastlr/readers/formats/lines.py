@@ -99,10 +99,10 @@ def _by_blocks(
     def chunk(reading: Reading, block: Block) -> Chunk:
         return parse(source, reading, block).within(block)
 
-    def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
-        return (functools.partial(chunk, reading, block) for block in source.blocks(layout, size))
+    def tasks(reading: Reading, blocks: Iterator[Block]) -> Iterator[ChunkTask]:
+        return (functools.partial(chunk, reading, block) for block in blocks)
 
-    return TableReader(layout, None, tasks)
+    return TableReader.of_lines(source, layout, None, tasks)
 
 
 def open_fasttext(source: Source, layout: Layout, request: Request) -> TableReader:

@@ -17,7 +17,7 @@ from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample, rows_to_look_at
-from fastlr.readers.source import SAMPLED_ROWS, Source, scattered
+from fastlr.readers.source import SAMPLED_ROWS, Source
 from fastlr.spec.layout import Layout
 
 Path = tuple[str, ...]
@@ -25,7 +25,6 @@ Path = tuple[str, ...]
 _BUFFER = _DICTIONARY_PAGE = 1 << 20
 _SAMPLED_AT_ONCE, _SAMPLED_BYTES = 100, 1 << 21
 _BYTES_A_ROW = 32
-_BYTES_A_LANE, _MOST_OPEN = 1 << 17, 64  # of a part; columns of all row groups
 
 
 def _decoded(value: Any) -> Any:
@@ -107,8 +106,7 @@ class _File:
 
         assert reading.sample is not None
         cells = {k: self._column(batch, reading.sample.titles[k]) for k in reading.columns}
-        rows = chunks.count_rows(cells)
-        lines = range(first + 1, first + 1 + rows)
+        lines = range(first + 1, first + 1 + batch.num_rows)
         return Chunk(cells, lambda: lines, error, verbatim=lambda: batch)
 
     def tasks(self, reading: Reading, size: int) -> Iterator[ChunkTask]:
@@ -138,7 +136,7 @@ class _File:
             # Texts that all fit a dictionary page may be far longer than they are in the file.
             usual = sampled_bytes() if stored < 2 * _DICTIONARY_PAGE + 4 * group.num_rows else 0
             row_bytes = max(stored // group.num_rows, usual) + _BYTES_A_ROW
-            if group.num_rows <= (at_once := max(size // len(lanes) // row_bytes, 1)):
+            if group.num_rows <= (at_once := max(size // row_bytes, 1)):
                 self.source.advance(group.num_rows * bytes_a_row)
                 yield functools.partial(whole, number, first)
                 return
@@ -149,15 +147,8 @@ class _File:
 
         sizes = [self.metadata.row_group(k).num_rows for k in range(self.metadata.num_row_groups)]
         firsts, groups = [0, *itertools.accumulate(sizes)], np.flatnonzero(sizes)
-        lanes = [groups]
-        if self.source.scatters:  # an open group holds a buffer and a page for each column
-            count = min(
-                len(groups), max(size // _BYTES_A_LANE, 1), max(_MOST_OPEN // len(leaves), 2)
-            )
-            lanes = [groups[scattered(len(groups))][k::count] for k in range(count)]
-        each = (itertools.chain.from_iterable(map(of_group, x.tolist())) for x in lanes)
-        for turn in itertools.zip_longest(*each):
-            yield from filter(None, turn)
+        for number in groups.tolist():
+            yield from of_group(number)
 
 
 def open_parquet(source: Source, layout: Layout, request: Request) -> TableReader:

@@ -152,7 +152,8 @@ def _has_plain_labels(source: Source, layout: Layout) -> bool:
 def read(
     source: Source,
     layout: Layout,
-    part_bytes: int,
+    blocks: Iterable[Block],
+    counts: Counts | None,
     threads: int,
     dtype: Any = np.float64,
     *,
@@ -160,7 +161,7 @@ def read(
     traced: bool = False,
     verbatim: bool = False,
 ) -> Iterator[Batch]:
-    counts, rows, last = counts_of(source, layout), 0, Block(b"", 1)
+    rows, last = 0, Block(b"", 1)
 
     def parse(block: Block) -> tuple[Block, Batch]:
         try:
@@ -171,7 +172,7 @@ def read(
                 raise
             raise InputError(f"{error}; {WEIGHTED_LABELS}") from error
 
-    for last, batch in in_threads(parse, source.blocks(layout, part_bytes), threads):  # noqa: B007
+    for last, batch in in_threads(parse, blocks, threads):  # noqa: B007
         rows += len(batch)
         yield batch
     if counts is not None and source.stop is None:

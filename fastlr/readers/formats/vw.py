@@ -1,6 +1,6 @@
 """Files in Vowpal Wabbit's text format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fastlr.data import vw_lines
@@ -30,7 +30,7 @@ def _tag(head: str) -> str | None:
 
 
 def read(
-    source: Source, layout: Layout, request: Request, part_bytes: int, threads: int
+    source: Source, request: Request, blocks: Iterable[Block], threads: int
 ) -> Iterator[Batch]:
     def parse(block: Block) -> tuple[Batch, int]:
         def refusal(offset: int, problem: str) -> InputError:
@@ -50,7 +50,7 @@ def read(
             arrays[passthrough.key_of(name)] = Strings.of(tags).to_arrow()
         return replace(batch, columns=Columns(arrays)), words
 
-    for batch, words in in_threads(parse, source.blocks(layout, part_bytes), threads):
+    for batch, words in in_threads(parse, blocks, threads):
         request.notes[f"{{}} values in {source.name} are no numbers, and were taken as words"] += (
             words
         )

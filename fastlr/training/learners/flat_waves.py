@@ -267,8 +267,9 @@ class Fit:
 
 def waves_of(examples: Examples, options: Options) -> Iterator[Wave]:
     """Cut the classes into waves, each of as many blocks as fit in memory."""
+    softmax = examples.decision(options).softmax
     whole = Wave.of(
-        examples.outputs, binary=examples.binary, softmax=examples.decision(options).softmax
+        examples.outputs, binary=examples.binary, softmax=softmax, is_large=examples.is_packed
     )
     lane_bytes = examples.n_features * _BYTES_A_WEIGHT + examples.summary.rows * _BYTES_A_DUAL
     block_bytes = whole.width * lane_bytes
@@ -363,7 +364,7 @@ def fit(
     keeps_states = not options.prove and (len(waves) == 1 or duals <= _KEPT_DUAL_BYTES)
 
     def train(number: int) -> _Outcome:
-        problem = Problem(*rows, waves[number], options)
+        problem = Problem(*rows, waves[number], options, examples.is_packed)
         with stage("fitting"):  # shown until the first epoch ends
             run = _begin(problem, start, earlier.pop(number, None), held_out)
         if checkpoint is not None and (state := checkpoint.load(number)) is not None:

@@ -18,12 +18,9 @@ from fastlr.spec.report import TrainingReport
 from fastlr.training.calibration import HeldOut
 from fastlr.training.callbacks import Callbacks, Progress
 from fastlr.training.examples import Examples, compacted
-from fastlr.training.splits import Fold, anchors_of, plan_folds
+from fastlr.training.splits import Fold, anchors_of, most_held_out, plan_folds
 
-_MOST_HELD_OUT = 30_000  # rows; more would not change the choice
-_MOST_SCORES = 4_000_000  # calibrating holds several float64 copies of them
-
-_FEW_LABELS, _MANY_LABELS = 256, 1000
+FEW_LABELS, _MANY_LABELS = 256, 1000
 _LONG_EPOCH = 16e9  # nonzeros × labels; some seconds, and a fit with its search takes dozens
 _ASK = "multi_class 'tree' (--multi-class tree)"
 
@@ -51,8 +48,7 @@ class Learner(ABC):
 
     @classmethod
     def folds(cls, examples: Examples, options: Options) -> list[Fold]:
-        rows = min(_MOST_HELD_OUT, _MOST_SCORES / examples.outputs)
-        blocks = -(-examples.outputs // WIDTH)
+        rows, blocks = most_held_out(examples.outputs), -(-examples.outputs // WIDTH)
         return plan_folds(examples, rows, blocks, options.random_state, anchors_of(examples))
 
     def fewer_classes(
@@ -92,7 +88,7 @@ def learner_for(options: Options) -> type[Learner]:
 
 
 def flat_is_slow(labels: int, nonzeros: float) -> bool:
-    return labels > _MANY_LABELS or (labels > _FEW_LABELS and labels * nonzeros > _LONG_EPOCH)
+    return labels > _MANY_LABELS or (labels > FEW_LABELS and labels * nonzeros > _LONG_EPOCH)
 
 
 def check_flat_limit(labels: int) -> None:
@@ -119,7 +115,7 @@ def flat_or_tree(corpus: Corpus, featuriser: Featuriser, plan: Plan, say: Say) -
     if plan.options.is_tree:
         return plan
     labels, too_large = len(corpus.classes), _flat_is_too_large(corpus, featuriser, plan)
-    nonzeros = featuriser.nonzeros(corpus, plan) if _FEW_LABELS < labels <= _MANY_LABELS else 0
+    nonzeros = featuriser.nonzeros(corpus, plan) if FEW_LABELS < labels <= _MANY_LABELS else 0
     if not (too_large or flat_is_slow(labels, nonzeros)):
         return plan
     if plan.tree_options is not None and (too_large or plan.tree_if_slow):

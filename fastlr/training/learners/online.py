@@ -18,7 +18,7 @@ from fastlr.training.posterior import Posterior, base_rates
 
 
 class OnlineLearner(FlatLearner):
-    """Fits rows whose features are known, as a trial's are. `training.one_pass` takes streams."""
+    """Fits rows whose features are known, as a trial's are. `training.online` takes streams."""
 
     kind = "online"
 
@@ -36,7 +36,7 @@ class OnlineLearner(FlatLearner):
         posterior.shift(rates[-examples.outputs :] * options.fit_intercept)
         for _, batch in data.parts(rng):
             order = rng.permutation(len(batch)) if options.shuffle else np.arange(len(batch))
-            loss += posterior.learn(batch, order, options, data.threads)[0]
+            loss += posterior.learn(batch, order, options, data.threads)
         wanted = np.arange(features), np.arange(examples.outputs)
         return posterior.weights(*wanted, most, data.threads).flat, loss
 

@@ -1,0 +1,80 @@
+"""2.3 million real posts (Chris Dary 2013; PDDL 1.0; unfiltered), as two large text sets.
+
+FASTLR_POSTS names a clone of https://github.com/umbrae/reddit-top-2.5-million, which may be bare.
+"""
+
+import csv
+import io
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+CLONE = Path(os.environ.get("FASTLR_POSTS", "no-clone"))
+ADULT, KINDS = SETS = "reddit-adult", "reddit-kinds"
+TEST_ROWS = 100_000
+
+csv.field_size_limit(1 << 30)
+
+
+def _git(*arguments):
+    return subprocess.check_output(["git", "-C", CLONE, *arguments]).decode(errors="replace")
+
+
+def _shuffled_posts():
+    found = []
+    for name in _git("ls-tree", "--name-only", "HEAD", "data/").split():
+        try:
+            table = _git("show", f"HEAD:{name}").replace("\0", "")
+        except subprocess.CalledProcessError:  # a partial clone may lack its largest files
+            continue
+        for post in csv.DictReader(io.StringIO(table, newline="")):
+            if post.get("over_18") in ("True", "False"):
+                text = f"{post['title']} {post['selftext']}".strip()
+                label = "adult" if post["over_18"] == "True" else "safe"
+                found.append((post["id"], label, _kind(post), text))
+    random.Random(0).shuffle(found)
+    return found
+
+
+def _kind(post):
+    """What a post leads to."""
+    if post["is_self"] == "True":
+        return "self"
+    if "imgur" in post["domain"]:
+        return "image"
+    return "video" if "youtu" in post["domain"] or "vimeo" in post["domain"] else "link"
+
+
+def _write(posts, adult, kinds):
+    with open(kinds, "w", encoding="utf-8", newline="") as out:
+        by_kind = sorted((post[2:] for post in posts), key=lambda row: row[0])
+        csv.writer(out).writerows([("label", "text"), *by_kind])
+    with open(partial := adult.with_suffix(".partial"), "w", encoding="utf-8") as out:
+        for key, label, _, text in posts:
+            print(
+                json.dumps({"id": key, "label": label, "text": text}, ensure_ascii=False), file=out
+            )
+    partial.rename(adult)
+
+
+def file(name, split, folder):
+    """ADULT is shuffled JSON Lines with two classes, one of them rare. KINDS is quoted CSV with
+    four, sorted by label."""
+    paths = {
+        own: {ADULT: folder / f"{ADULT}-{own}.jsonl", KINDS: folder / f"{KINDS}-{own}.csv"}
+        for own in ("train", "test")
+    }
+    if not paths["train"][ADULT].exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        posts = _shuffled_posts()
+        _write(posts[:TEST_ROWS], *paths["test"].values())
+        _write(posts[TEST_ROWS:], *paths["train"].values())
+    return paths[split][name]
+
+
+def texts(path):
+    with open(path, encoding="utf-8", newline="" if path.suffix == ".csv" else "\n") as lines:
+        rows = list(csv.DictReader(lines) if path.suffix == ".csv" else map(json.loads, lines))
+    return [row["text"] for row in rows], [row["label"] for row in rows]

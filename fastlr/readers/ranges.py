@@ -1,0 +1,140 @@
+"""Reading plain files by ranges of bytes, so that any thread can start anywhere in them.
+
+A range has the rows that start within it. Where a row may span lines, its start is a guess, which
+is checked: the first range starts right, and each must end outside all quotes.
+"""
+
+import itertools
+import re
+import threading
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from fastlr.data.sampling import by_item, joined
+from fastlr.errors import InputError
+from fastlr.parts.part import Part
+from fastlr.readers.delimited import Dialect
+from fastlr.readers.formats.csv_tsv import whole_rows
+from fastlr.readers.opening import File, Files, open_files
+from fastlr.readers.request import Notes, Request
+from fastlr.readers.source import OPENING_BYTES, Block, Source
+from fastlr.spec import limits
+from fastlr.spec.arrays import offsets
+
+_MOST_FILES = 128  # each holds its first rows while it is open
+_SHORTEST_LOOK, _LONGEST_LOOK = 1 << 11, 1 << 17  # bytes
+
+
+class ReadInOrder(InputError):
+    """Ranges of a file cannot be trusted. Read in order, it gives its rows or names a bad line."""
+
+
+class _PlainFile:
+    def __init__(self, file: File, start: int, first_rows: bytes) -> None:
+        self.file, self._start, self._stamp = file, start, file.source.stamp
+        self.size = file.source.size
+        self._dialect = Dialect.of(file.layout) if file.layout.quotechar else None
+        self._has_quotes = (file.layout.quotechar or "").encode() in first_rows
+
+    @staticmethod
+    def of(file: File) -> "_PlainFile | None":
+        if file.parse is None or file.layout.escapechar or not file.layout.is_utf8:
+            return None
+        with open(file.source.path, "rb") as opened:
+            opening = opened.read(OPENING_BYTES)
+        rows = Block(opening.removeprefix(BOM_UTF8), 1).from_line(file.description.first_line).text
+        return _PlainFile(file, len(opening) - len(rows), rows) if b"\n" in rows else None
+
+    def _is_quoted(self, text: bytes, dialect: Dialect) -> bool | None:
+        """Whether `text`, which starts a line, starts within a quoted field; None if unsure."""
+        delimiter, quote = dialect.delimiter.encode(), dialect.quote.encode()
+        if quote not in text and not self._has_quotes:
+            lines = text[: text.rfind(b"\n") + 1]
+            gaps = lines.count(b"\n") * (self.file.description.width - 1)
+            return False if lines and lines.count(delimiter) == gaps else None
+        edges = b"", b"\n", b"\r", delimiter
+        for run in re.compile(f"{re.escape(dialect.quote)}+".encode()).finditer(
+            text, 0, len(text) - 1
+        ):
+            start, end = run.span()
+            opens, closes = text[start - 1 : start] in edges, text[end : end + 1] in edges
+            if (end - start) % 2 and opens != closes and text[end : end + 1] != quote:
+                return closes != bool(text.count(quote, 0, start) % 2)
+        return None
+
+    def _row_start(self, opened: IO[bytes], offset: int) -> int:
+        """Return where the first row from `offset` on starts."""
+        if not self._start < offset < self.size:
+            return max(offset, self._start)
+        opened.seek(offset - 1)
+        at = offset - 1 + len(opened.readline(limits.LONGEST_LINE))
+        if self._dialect is None:
+            return at
+        text = opened.read(_SHORTEST_LOOK)
+        while (is_quoted := self._is_quoted(text, self._dialect)) is None:
+            if len(text) >= _LONGEST_LOOK or not (more := opened.read(len(text))):
+                return at
+            text += more
+        opened.seek(at)
+        while is_quoted and (line := opened.readline(limits.LONGEST_LINE)):
+            at += len(line)
+            is_quoted ^= bool(line.count(self._dialect.quote.encode()) % 2)
+        return at
+
+    def _rows_in(self, opened: IO[bytes], start: int, stop: int) -> bytes:
+        first, end = self._row_start(opened, start), self._row_start(opened, stop)
+        if not 0 <= end - first <= stop - start + limits.LONGEST_LINE // 2:
+            raise InputError("a row is too long")
+        opened.seek(first)
+        text = opened.read(end - first)
+        if text and end == self.size and not text.endswith(b"\n"):
+            text += b"\n"
+        if text and self._dialect and whole_rows(text, self._dialect) < len(text):
+            raise InputError("a row was cut")
+        return text
+
+    def read(self, ranges: Sequence[Sequence[int]], notes: Notes) -> list[Part]:
+        assert self.file.parse is not None
+        try:
+            with open(self.file.source.path, "rb", _SHORTEST_LOOK) as opened:
+                text = b"".join([self._rows_in(opened, *pair) for pair in ranges])
+            return list(self.file.parse(Block(text, 1), notes)) if text else []
+        except InputError as error:
+            raise ReadInOrder(str(error)) from error
+        finally:
+            if self.file.source.stamp != self._stamp:
+                name = self.file.source.name
+                raise InputError(f"{name} changed while it was being read; train on a copy")
+
+
+class PlainFiles:
+    """Uncompressed files of lines, as one run of bytes."""
+
+    def __init__(self, files: Sequence[_PlainFile], doubts: Notes) -> None:
+        self._files, self._lock = files, threading.Lock()
+        self._edges = offsets(np.array([file.size for file in files]))
+        self.first, self.size = files[0].file.description, int(self._edges[-1])
+        self.doubts, self.notes = doubts, Notes()  # on their first lines; on the rows so far
+
+    @staticmethod
+    def of(sources: Sequence[Source], request: Request) -> "PlainFiles | None":
+        """Open the files, or return None if some of them can only be read in order."""
+        sources = Files.filled(sources)
+        if len(sources) > _MOST_FILES or any(x.members or x.is_compressed for x in sources):
+            return None
+        own = replace(request, notes=Notes())
+        opened = map(_PlainFile.of, open_files(sources, own, OPENING_BYTES))
+        files = [file for file in itertools.takewhile(bool, opened) if file]
+        return PlainFiles(files, own.notes) if len(files) == len(sources) else None
+
+    def read(self, ranges: np.ndarray) -> Part | None:
+        notes, parts = Notes(), []
+        for number, own in by_item(ranges, self._edges):
+            parts += self._files[number].read(own, notes)
+        with self._lock:
+            self.notes.update(notes)
+        return joined(parts)

@@ -1,0 +1,110 @@
+"""Training on large data: features that are frozen on a sample, and one fit of all rows."""
+
+from dataclasses import replace
+
+from fastlr.data.corpus import Corpus, with_all_classes
+from fastlr.data.dataset import store_final
+from fastlr.featurisers.featuriser import Featuriser
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Matcher
+from fastlr.runtime.progress import stage
+from fastlr.solvers.problem import summarise
+from fastlr.solvers.wave import Wave
+from fastlr.spec.arrays import PACKED_FEATURES
+from fastlr.spec.plan import Plan
+from fastlr.training.calibration import HeldOut, Room
+from fastlr.training.callbacks import Callbacks
+from fastlr.training.examples import Examples, class_factors, prepared, room_for_rows, weighted
+from fastlr.training.learners.learner import FEW_LABELS, check_flat_limit, learner_for
+from fastlr.training.one_pass import OnePass, waits
+from fastlr.training.online_state import weights_budget
+from fastlr.training.search import rows_to_show
+from fastlr.training.splits import held_out_share
+
+_FEWEST_BUCKETS, _FEWEST_ONLINE_BUCKETS = 1 << 18, 1 << 21
+_BYTES_A_WEIGHT, _BYTES_AN_ONLINE_WEIGHT = 24, 8  # the first is of a solver with its proof
+_FEWEST_ROWS_A_COLUMN = 64  # with fewer, a sample cannot tell which columns of a table matter
+
+
+def sample_will_do(sample: Corpus, featuriser: Featuriser, plan: Plan) -> bool:
+    """Whether all but the weights can be settled on this sample. A tree leans on rare features,
+    and the other cases here need the counts of all rows."""
+    options, rows = plan.options, sample.size[0]
+    if options.is_tree or options.l1 or plan.max_size or not 1 < len(sample.classes) <= FEW_LABELS:
+        return False
+    if featuriser.kinds and rows < _FEWEST_ROWS_A_COLUMN * len(featuriser.kinds):
+        return False
+    if plan.positive is not None:
+        rows = sample.data.label_counts().names[
+            Matcher(sample.classes.tolist()).place(plan.positive)
+        ]
+    return rows * held_out_share(sample) > rows_to_show(plan)
+
+
+def frozen(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | None:
+    """Return the featuriser with as many buckets as the budget holds, and factors from the sample.
+    Return None if its features need a vocabulary."""
+    wave = Wave.of(sample.outputs, binary=sample.outputs == 1, softmax=False, is_large=True)
+    if plan.options.is_online:
+        buckets = weights_budget(plan) // (wave.blocks * wave.width * _BYTES_AN_ONLINE_WEIGHT)
+        if buckets < _FEWEST_ONLINE_BUCKETS or plan.max_size:
+            return None
+    else:
+        buckets = max(sample.data.memory // (wave.width * _BYTES_A_WEIGHT), _FEWEST_BUCKETS)
+    with stage("weighing features"):
+        found = featuriser.frozen(sample.data, min(buckets, PACKED_FEATURES), plan)
+    return found and found.rounded()
+
+
+def _without_waiting(batch: Batch) -> Batch:
+    return batch.with_targets(batch.labels, batch.row_weights * ~waits(batch))
+
+
+def _stored(sample: Corpus, featuriser: Featuriser, one_pass: OnePass) -> Examples:
+    """Make the pass, and keep its rows."""
+    some, data = one_pass.held_out, sample.data
+    if some is None:
+        some = next(data.each(featuriser.packed))[0]
+    rows = sample.size[0] * sample.scale
+    room = room_for_rows(data.memory, rows, featuriser.n_features, sample.outputs)
+    expected = some.nbytes / len(some) * rows
+    stored = store_final(one_pass.all_batches(), data.memory, data.threads, room, expected)
+    corpus = with_all_classes(stored, sample)
+    check_flat_limit(len(corpus.classes))
+    like = summarise(some, len(sample.classes), 1)
+    return replace(Examples.of(corpus, corpus.data, featuriser), is_packed=True, like=like)
+
+
+def fit_large(
+    sample: Corpus, featuriser: Featuriser, C: float, plan: Plan, callbacks: Callbacks
+) -> tuple[Model, HeldOut | None]:
+    """Fit all rows. The held-out ones are scored when the fit is nearly done, and then join it."""
+    with stage("reading"):
+        one_pass = OnePass(sample, featuriser, featuriser.packed, plan, callbacks.say)
+        unweighted = _stored(sample, featuriser, one_pass)
+    examples = prepared(unweighted, plan.options)
+    plan = plan.for_weights(examples.n_features, examples.outputs)
+    options = plan.options_at(C, examples.outputs)
+    kind = learner_for(options)
+    decision, held_out, start = kind.decision(examples, options), None, None
+
+    if one_pass.report_copies() and one_pass.held_out is not None:
+        others = examples.reweighted(examples.data.view(_without_waiting))
+        learner = kind(others, options)
+        if plan.target is None:
+            scorer, start = learner.trial(options, callbacks.progress), learner.warm_start()
+        else:  # see `refit_on_folds`
+            more = examples.totals.total_weight / others.totals.total_weight
+            scorer = learner.refit(replace(options, C=C * more), callbacks.progress)
+        rows = examples.numbered(sample.named(one_pass.held_out))
+        if (given := options.class_weight) is not None:
+            totals = unweighted.totals.class_totals
+            rows = weighted(rows, class_factors(given, examples.classes, totals))
+        room = Room(sample.data.threads, sample.data.memory)
+        held_out = HeldOut.of(rows.take(rows.row_weights > 0), scorer, decision, True, room)
+        del others, learner, scorer
+
+    scorer, report = kind(examples, options).fit(options, callbacks, start)
+    report = replace(report, options=plan.options, rows=examples.totals.rows, C=C)
+    return Model(scorer, examples.classes, decision, featuriser, report=report), held_out

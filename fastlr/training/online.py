@@ -1,0 +1,119 @@
+"""Training with the online solver: it learns each batch of the one pass as that comes."""
+
+import itertools
+import math
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.data.corpus import Corpus
+from fastlr.data.dataset import draining, gather
+from fastlr.errors import DataWarning, InputError
+from fastlr.featurisers.featuriser import Say
+from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
+from fastlr.parts.labels import label_text
+from fastlr.runtime.memory import give_back_freed
+from fastlr.spec.report import TrainingReport
+from fastlr.training.calibration import HeldOut
+from fastlr.training.examples import check_classes
+from fastlr.training.one_pass import OnePass, waits
+from fastlr.training.online_state import OnlineState
+
+_COUNTED_AHEAD = 8  # batches, at the start, so that the first rows get a fair idf
+_WAITING_SHARE = 1 / 4  # of the budget
+_RARE, _SURE, _LEAST_LACKING = 0.2, 3, 0.05  # of a class's usual rows; standard errors; of classes
+_MOST_NAMED = 3
+
+
+class Learnt(NamedTuple):
+    model: Model
+    held_out: HeldOut | None  # the scores of the held-out rows, from before they were learnt
+    unseen: tuple[Model, Batch] | None  # for `max_size`: the model at that time, and their counts
+
+
+def _lacking(some: np.ndarray, totals: np.ndarray, rows: int) -> np.ndarray:
+    """Return the classes that `some` totals of so many rows all but lack, commonest first, unless
+    that may be chance. A class counts by the root of its rows."""
+    shares = totals / (totals.sum() or 1)
+    is_lacking = (some <= _RARE * shares * some.sum()) & (shares > 0)
+    chance = np.exp(-shares * rows * (1 - _RARE + _RARE * math.log(_RARE)))  # Chernoff's bound
+    weights = np.sqrt(shares) / (np.sqrt(shares).sum() or 1)
+    spread = math.sqrt(weights**2 @ (chance * (1 - chance)))
+    is_sure = weights @ (is_lacking - chance) > _LEAST_LACKING + _SURE * spread
+    return np.array(sorted(np.flatnonzero(is_lacking & is_sure), key=lambda k: -shares[k]), int)
+
+
+def _are_fair(corpus: Corpus, state: OnlineState, *, is_update: bool) -> bool:
+    """Whether the sample has the classes of all rows so far. If not, say what that means."""
+    counts = corpus.data.label_counts()
+    places = state.add_classes(corpus.classes.tolist(), state.multilabel)[1]
+    some = np.bincount(places[list(counts.names)], list(counts.names.values()), len(state.classes))
+    if not len(found := _lacking(some, state.class_totals, counts.rows)):
+        return True
+    names = ", ".join(repr(label_text(x)) for x in state.classes[found[:_MOST_NAMED]].tolist())
+    if len(found) > _MOST_NAMED:
+        names += f" and {len(found) - _MOST_NAMED:,} more"
+    message = (
+        f"the new rows have next to no rows of {names}, so the model forgets, and has no estimate; "
+        "mix them with rows like the earlier ones, or train anew on all rows"
+        if is_update
+        else f"the first rows have next to no rows of {names}, as if they were sorted by label, so "
+        "one pass forgets, and has no estimate; leave out --no-shuffle, or use solver 'auto'"
+    )
+    warnings.warn(message, DataWarning, stacklevel=2)
+    return False
+
+
+def _learning(state: OnlineState, batches: Iterator[Batch], *, is_update: bool) -> Iterator[Batch]:
+    """Learn the rows that need not wait, and yield the others."""
+    rng = state.generator()
+
+    def counted(batch: Batch) -> Batch:
+        multilabel = state.multilabel or bool((batch.known_labels.per_row > 1).any())
+        if is_update and multilabel != state.multilabel:
+            raise InputError("a row has several labels, but the model gives one a row; train anew")
+        state.add(state.numbered(batch, multilabel))
+        return batch
+
+    first = list(map(counted, itertools.islice(batches, _COUNTED_AHEAD * state.grows)))
+    for batch in draining(first, map(counted, batches)):
+        waiting = waits(batch)
+        state.learn(state.numbered(batch), np.flatnonzero(~waiting), rng)
+        if waiting.any():
+            yield batch.take(waiting)
+
+
+def learn_online(corpus: Corpus, state: OnlineState, report: TrainingReport, say: Say) -> Learnt:
+    """Go on from `state` with the rows of `corpus`. `report` is that of the rows so far."""
+    started, plan, is_update = time.perf_counter(), state.plan, state.rows > 0
+    state.add_classes(corpus.classes.tolist(), state.multilabel)
+    one_pass = OnePass(corpus, state.featuriser, state.featurise, plan, say)
+    held = None if one_pass.held_out is None else corpus.named(one_pass.held_out)
+    if held is not None:
+        state.add(state.numbered(held))
+    room = int(corpus.data.memory * _WAITING_SHARE)
+    waiting = gather(_learning(state, one_pass.batches(), is_update=is_update), room, 1)
+    if not plan.is_partial:
+        check_classes(state.classes, state.class_totals, multilabel=state.multilabel)
+        state.check_class_weight()
+
+    judged = unseen = None
+    is_judged = one_pass.report_copies() and len(state.classes) > 1 - state.multilabel
+    if is_update or corpus.scale == math.inf:
+        is_judged &= _are_fair(corpus, state, is_update=is_update)
+    if held is not None and is_judged:
+        judged = state.scored(state.numbered(held))
+        unseen = state.with_counts_of(state.numbered(held)) if plan.max_size else None
+    rng = state.generator()
+    for batch in itertools.chain(waiting.each(lambda x: x), [] if held is None else [held]):
+        state.learn(state.numbered(batch), np.arange(len(batch)), rng)
+
+    state.warn_of_room()
+    give_back_freed()
+    model = state.model(None if plan.is_partial else plan.most_weights(state.outputs))
+    return Learnt(replace(model, report=state.report(report, started)), judged, unseen)

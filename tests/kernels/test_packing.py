@@ -1,0 +1,70 @@
+"""Packed rows are the rounded ones to every kernel, and signatures are those of a plain program."""
+
+import numpy as np
+import reference
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastlr.data.packing import packed, row_norms, unpacked
+from fastlr.data.passages import HeldOutIndex
+from fastlr.data.validation import from_csr
+from fastlr.export.standalone import _rounded
+from fastlr.kernels.signatures import PASSAGE
+from fastlr.parts.labels import Labels
+from fastlr.solvers import passes
+from fastlr.solvers.wave import Wave
+from fastlr.spec.arrays import PACKED_FEATURES
+
+
+def batch_of(rows, values=None, width=PACKED_FEATURES):
+    indices = np.concatenate(rows).astype(np.int32)
+    values = np.ones(len(indices), np.float32) if values is None else values
+    indptr = np.cumsum([0, *map(len, rows)])
+    return from_csr(sp.csr_matrix((values, indices, indptr), (len(rows), width)))
+
+
+FLOATS = st.floats(-100, 100, width=32, allow_subnormal=False).filter(bool)
+
+
+@given(st.lists(st.tuples(st.integers(0, PACKED_FEATURES - 1), FLOATS), min_size=1))
+def test_packing_rounds_the_values_and_keeps_the_features(entries):
+    features, values = (np.array(x) for x in zip(*entries, strict=True))
+    rows = packed(batch_of([features], values.astype(np.float32)))
+    np.testing.assert_array_equal(unpacked(rows).indices, features)
+    np.testing.assert_array_equal(unpacked(rows).values, _rounded(values))
+    np.testing.assert_allclose(row_norms(rows), np.square(_rounded(values), dtype=float).sum())
+
+
+def test_narrow_lanes_of_packed_rows_give_the_gradient_of_the_formula():
+    X, y = reference.problem(classes=3, density=0.7)
+    rows = packed(from_csr(X.astype(np.float32))).with_targets(
+        Labels(y.astype("i4"), range(3)), None
+    )
+    wave = Wave.of(3, binary=False, softmax=False, is_large=True)
+    coef = np.random.default_rng(0).normal(size=(X.shape[1], 3))
+    weights = wave.pack(coef, np.zeros(3), np.float32)
+    sums = passes.fun_grad(rows, passes.Context(wave, 1.0, 1), np.arange(1), weights, None)
+    rounded = _rounded(X.toarray())
+    residuals = (y[:, None] == np.arange(3)) - 1 / (1 + np.exp(-rounded @ coef))
+    assert wave.width == 4
+    np.testing.assert_allclose(sums.neg_grad[0, :-1, :3], rounded.T @ residuals, atol=1e-4)
+
+
+def test_a_row_is_flagged_only_if_it_shares_all_a_half_or_a_passage():
+    rng, ranges = np.random.default_rng(0), np.array([[0, 10**6, 10**6, 2 * 10**6]])
+
+    def row(words, pairs):
+        return np.append(rng.choice(10**6, words), 10**6 + rng.choice(10**6, pairs))
+
+    held = [row(30, 60) for _ in range(300)]
+    index = HeldOutIndex(packed(batch_of(held)), ranges, 1000)
+
+    def flagged(rows):
+        return index.look_up(packed(batch_of(rows)))[0].mean()
+
+    assert flagged([row(30, 60) for _ in held]) == index.copied_share == 0
+    assert flagged([np.concatenate([row(30, 5), x[-PASSAGE + 1 :]]) for x in held]) == 0
+    assert flagged([np.concatenate([row(30, 5), x[-30:]]) for x in held]) > 0.97
+    assert flagged([np.append(row(1, 0), x[1:30]) for x in held]) > 0.9
+    assert flagged(held) == index.copied_share == 1

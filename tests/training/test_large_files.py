@@ -1,0 +1,261 @@
+"""Large data: features and C from a sample, one pass, and rows that are stored once."""
+
+import collections
+import gzip
+import importlib.util
+import pickle
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import files
+import numpy as np
+import pandas as pd
+import pytest
+from files import as_rows, by_label
+
+import fastlr
+from fastlr import LogisticRegression, TableClassifier, TextClassifier, TextVectorizer, loading
+from fastlr.data.spill import Spill
+from fastlr.errors import InputError
+from fastlr.readers import opening
+from fastlr.readers.formats import csv_tsv, jsonl
+from fastlr.spec.plan import make_plan
+from fastlr.training.callbacks import Callbacks
+
+pytestmark = pytest.mark.usefixtures("large")
+
+ROWS = 9000
+NEW = files.topics(3000, seed=99)
+
+
+@pytest.fixture
+def counted(monkeypatch):
+    """How many rows are parsed, how many of them by Python, and how many are written to disk."""
+    counts, lock = collections.Counter(), threading.Lock()
+
+    def count(owner, name, key, rows):
+        inner = getattr(owner, name)
+
+        def noting(*arguments, **settings):
+            result = inner(*arguments, **settings)
+            with lock:
+                counts[key] += rows(result, arguments)
+            return result
+
+        monkeypatch.setattr(owner, name, noting)
+
+    count(opening, "collect", "parsed", lambda result, _: len(result[0] or ()))
+    count(jsonl, "_by_python", "by python", lambda chunk, _: len(chunk))
+    count(csv_tsv._Parser, "_chunk", "by python", lambda chunk, _: len(chunk))
+    count(Spill, "append", "written", lambda _, arguments: len(arguments[1]))
+    monkeypatch.setattr("fastlr.readers.chunks.SMALL", 0)
+    monkeypatch.setattr("fastlr.data.sampling._PROBED_PIECES", 4)
+    return counts
+
+
+def trained(command, *arguments, name="m"):
+    result = command("train", *arguments, "-o", name, "--ngrams", 2)
+    assert result.status == 0, result.err
+    return fastlr.load(name), result.err
+
+
+def is_hashed(model):
+    return model._model.featuriser.is_rounded
+
+
+def with_lines_and_quotes(rows):
+    return [x | {"text": x["text"].replace(" ", '\n"a, b"\n', k % 3)} for k, x in enumerate(rows)]
+
+
+@pytest.fixture(scope="module")
+def best():
+    """The accuracy with a vocabulary from all rows."""
+    model = TextClassifier(TextVectorizer(min_df=2)).fit(*files.topics(ROWS))
+    return model.score(*NEW)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.csv.gz", "a.parquet"])
+def test_sorted_rows_are_parsed_once_and_learnt_as_well_as_any(command, counted, best, name):
+    rows = by_label(with_lines_and_quotes(as_rows(ROWS)))
+    files.write(plain := name.removesuffix(".gz"), rows)
+    if name != plain:
+        files.put(name, gzip.compress(Path(plain).read_bytes()))
+    model, said = trained(command, name)
+    assert ROWS <= counted["parsed"] < 1.02 * ROWS and not counted["by python"] + counted["written"]
+    assert is_hashed(model) and model.gap_ <= 1e-4 and "warning" not in said
+    assert f"{ROWS:,} rows" in said and model.score(*NEW) > best - 0.015
+    assert model.held_out_["accuracy"] == pytest.approx(model.score(*NEW), abs=0.07)  # of 400
+    assert model.top_features(1)["c2"][0][0][:2] == "w2"
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_proof_is_of_the_features_that_predict(classes):
+    texts, labels = files.topics(ROWS, classes)
+    weights = np.random.default_rng(0).integers(1, 4, ROWS)
+    model = TextClassifier(TextVectorizer()).fit(texts, labels, weights)
+    X = model.vectorizer_.transform(texts).astype(np.float64)
+    X = X[:, used := np.unique(X.indices)]
+    exact = LogisticRegression(model.C_, tol=1e-9).fit(X, labels, weights)
+    signs = np.where(np.array(labels)[:, None] == model.classes_[-len(exact.coef_) :], 1, -1)
+
+    def objective(coef, intercept):
+        losses = weights @ np.logaddexp(0, -signs * (X @ coef.T + intercept))
+        return model.C_ * losses + (coef.astype(float) ** 2).sum(axis=1) / 2
+
+    ours = objective(model._model.flat.coef()[:, used], model._model.flat.intercept)
+    excess = 1 - objective(exact.coef_, exact.intercept_) / ours
+    assert is_hashed(model) and -1e-7 < excess.max() <= model.gap_ <= 1e-4
+
+
+def test_rows_are_stored_once_and_threads_change_no_bit(command, counted, best):
+    files.write("a.jsonl", by_label(as_rows(ROWS)))
+    for threads in 1, 2:
+        model, _ = trained(
+            command, "a.jsonl", "--memory", "1M", "--threads", threads, name=str(threads)
+        )
+    assert counted["written"] == 2 * ROWS and Path("1").read_bytes() == Path("2").read_bytes()
+    assert model.gap_ <= 1e-4 and model.score(*NEW) > best - 0.015
+
+
+@pytest.mark.parametrize("solver", ["auto", "online"])
+def test_odd_rows_stay_on_the_quick_path(command, counted, solver):
+    rows = [row | {"s": 0.5 + k % 3} for k, row in enumerate(as_rows(ROWS, 2))]
+    rows[5000] |= {"label": "stray"}
+    rows[7050] |= {"text": 12}
+    for k in range(100, ROWS, 300):
+        rows[k], rows[k + 1] = rows[k] | {"text": None}, rows[k + 1] | {"label": None}
+    flags = "--weight-column", "s", "--stop-words", "english", "--solver", solver
+    model, said = trained(command, files.write("a.jsonl", rows), *flags)
+    assert counted["by python"] == 1 and counted["parsed"] < 1.02 * ROWS and is_hashed(model)
+    assert model.classes_.tolist() == ["c0", "c1", "stray"] and f"{ROWS - 30:,} rows, 3" in said
+    for warning in "30 rows of a.jsonl have no text", "skipped 30 rows", "the label 'stray'":
+        assert said.count(warning) == 1
+    assert model.score(*files.topics(2000, 2, seed=5)) > 0.78
+
+
+def test_a_wrong_guess_at_where_a_row_starts_loses_nothing(command, counted):
+    rows = as_rows(ROWS)
+    rows[6000]["text"] = "c0,a row within a text\n" * 2000
+    model, said = trained(command, files.write("a.csv", rows))
+    assert counted["parsed"] > 1.02 * ROWS and f"{ROWS:,} rows" in said and model.gap_ <= 1e-4
+
+
+@pytest.mark.parametrize(("name", "bad"), [("a.jsonl", '{"label": '), ("a.csv", "c0,a,b,c")])
+def test_a_bad_line_is_named(command, name, bad):
+    lines = Path(files.write(name, as_rows(ROWS))).read_text().splitlines()
+    lines[7000] = bad
+    result = command("train", files.put(name, "\n".join(lines)), "-o", "m")
+    assert result.status == 1 and f"{name}, line 7001" in result.err and not Path("m").exists()
+
+
+def test_a_file_that_changes_after_its_sample_is_refused(command):
+    with loading.load_files([files.write("a.jsonl", as_rows(ROWS))], plan := make_plan({})) as rows:
+        files.write("a.jsonl", as_rows(ROWS + 1))
+        with pytest.raises(InputError, match=r"a\.jsonl changed while it was being read"):
+            loading.train(rows, plan, Callbacks())
+
+
+def noise(count, words):
+    """Texts that tell nothing of their labels, so that only a copy can be got right."""
+    rng = np.random.default_rng(0)
+    return rng.integers(5000, size=(count, words)), rng.integers(2, size=count)
+
+
+def spelt(words):
+    return " ".join(f"w{k}" for k in words)
+
+
+def near_copies():
+    for words, label in zip(*noise(ROWS // 3, 16), strict=True):
+        for changed in words, words, np.where(np.arange(16) == 8, 5000, words):
+            yield {"label": f"c{label}", "text": spelt(changed)}
+
+
+def windows():
+    for words, label in zip(*noise(ROWS // 2, 90), strict=True):
+        yield from ({"label": f"c{label}", "text": spelt(words[k:][:60])} for k in (0, 30))
+
+
+@pytest.mark.parametrize(("rows", "solver"), [(near_copies, "auto"), (windows, "online")])
+def test_rows_that_repeat_a_held_out_row_wait_with_it(command, rows, solver):
+    shuffled = list(np.random.default_rng(0).permutation(list(rows())))
+    model, said = trained(command, files.write("a.jsonl", shuffled), "--solver", solver)
+    assert "copies are held out together" in said and model.held_out_["accuracy"] < 0.6
+    assert model.score([x["text"] for x in shuffled], [x["label"] for x in shuffled]) > 0.95
+
+
+def test_there_is_no_estimate_if_most_rows_share_a_passage_with_a_held_out_row(command):
+    passages, labels = noise(1500, 25)
+    picks = np.random.default_rng(1).integers(len(passages), size=(ROWS, 3))
+    rows = [{"label": f"c{labels[own[0]]}", "text": spelt(passages[own].ravel())} for own in picks]
+    model, said = trained(command, files.write("a.jsonl", rows))
+    assert "there is no held-out estimate" in said and model._model.report.held_out is None
+
+
+def table(count, seed=0):
+    rng, (texts, labels) = np.random.default_rng(seed), files.topics(count, 2, seed)
+    is_second = np.array(labels) == "c1"
+    odd = ["", "NA", " 7", "1.50", "-3", "20000", "1e3"]
+    shops = ["Oslo", "OSLO ", "null", "", "3.10", "a-long-name-of-a-shop", "b"]
+    days = [f"2024-0{k + 1}-1{k}" for k in range(7)]
+    frame = pd.DataFrame({"note": texts, "count": (rng.poisson(9, count) + 3 * is_second)})
+    frame["count"] = (
+        frame["count"].astype(str).mask(rng.random(count) < 0.1, rng.choice(odd, count))
+    )
+    frame["shop"] = np.take(shops, (rng.integers(5, size=count) + 2 * is_second))
+    frame["city"], frame["day"] = rng.choice(["Köln", "KÖLN", "x"], count), rng.choice(days, count)
+    return frame, labels
+
+
+def test_cells_are_hashed_where_they_lie_as_they_are_in_columns(command):
+    frame, labels = table(ROWS)
+    frame.assign(label=labels).to_csv("a.csv", index=False)
+    model, _ = trained(command, "a.csv", "--all-columns", "--column", "count=number")
+    exact = TableClassifier({"count": "number"}, LogisticRegression(3, l1_ratio=0.01, tol=0.01))
+    new = table(2000, 1)
+    assert is_hashed(model) and model.score(*new) > exact.fit(frame, labels).score(*new) - 0.015
+    featuriser = model._model.featuriser
+    featuriser = replace(featuriser, hashed=replace(featuriser.hashed, pair_weight=0.0))
+    for hashed in (
+        featuriser.hashed,
+        replace(featuriser.hashed, columns=featuriser.hashed.columns[:2]),
+    ):
+        with loading.load_files(["a.csv"], make_plan({"all_columns": True})) as loaded:
+            part = next(iter(loaded.rest))()
+        lying, columns = (
+            hashed.count(x, collections.Counter()) for x in (part, part.run(0, len(part)))
+        )
+        for found, expected in zip(lying, columns, strict=True):
+            np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("kind", ["text", "table"])
+def test_a_model_is_stored_and_exported_whole(kind, tmp_path):
+    model = TextClassifier() if kind == "text" else TableClassifier({"count": "number"})
+    rows = files.topics if kind == "text" else table
+    X, expected = rows(200, seed=1)[0], model.fit(*rows(ROWS))
+    model.save(tmp_path / "m")
+    model.export(tmp_path / "small")
+    spec = importlib.util.spec_from_file_location("small", tmp_path / "small" / "__init__.py")
+    spec.loader.exec_module(small := importlib.util.module_from_spec(spec))
+    assert is_hashed(model)
+    for copy in fastlr.load(tmp_path / "m"), pickle.loads(pickle.dumps(model)), small.load():
+        np.testing.assert_allclose(copy.predict_proba(X), expected.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "flags", [("--multi-class", "tree"), ("--min-df", 2), ("--target-precision", 0.9)]
+)
+def test_what_needs_all_rows_gets_them(command, best, flags):
+    model, said = trained(command, files.write("a.jsonl", as_rows(ROWS)), *flags, "--memory", "2M")
+    assert not is_hashed(model) and f"{ROWS:,} rows" in said
+    assert model.held_out_["accuracy"] == pytest.approx(best, abs=0.04)
+
+
+def test_a_target_that_the_sample_can_show_holds_for_new_rows(command, monkeypatch):
+    monkeypatch.setattr("fastlr.training.search._ENOUGH_MISTAKES", 20)
+    flags = "--target-precision", 0.8, "--class-weight", "balanced"
+    model, _ = trained(command, files.write("a.jsonl", as_rows(ROWS)), *flags)
+    answers = [(x, y) for x, y in zip(model.predict(NEW[0]), NEW[1], strict=True) if x is not None]
+    assert is_hashed(model) and len(answers) > 1000 and np.mean([x == y for x, y in answers]) > 0.8
