@@ -18,7 +18,6 @@ from fastlr.data.dataset import (
     reading_threads,
 )
 from fastlr.data.sampling import ReadBlock, Seekable, from_the_start, is_large
-from fastlr.data.vocabulary import Census, Counts
 from fastlr.errors import InputError, warn_of
 from fastlr.featurisers.featuriser import Featuriser, Matrix
 from fastlr.featurisers.namespaces import Namespaces
@@ -49,7 +48,6 @@ class Loaded:
 
     data: Dataset[Any]
     description: Description  # of the first
-    census: Census | None = None  # of features that the reader has hashed
     rest: Iterable[ReadBlock] = ()
     scale: float = 1.0
     in_order: Callable[[], "Loaded"] | None = None  # reads all rows, if these are a sample
@@ -73,9 +71,6 @@ def _in_order(
         sample, rest, scale = from_the_start(parts)
         data = in_memory(sample, threads, memory)
         return Loaded(data, files.first, rest=rest, scale=scale, notes=request.notes)
-    if files.first.layout.format == "vw" and not (for_folds or plan.options.is_online):
-        counts = Counts.gathered(parts, limits.HASHED_FEATURES, memory, threads)
-        return Loaded(counts.data, files.first, counts.census)
     return Loaded(gather(parts, memory, threads), files.first)
 
 
@@ -111,7 +106,7 @@ def _sampled(sources: Sequence[Source], request: Request, plan: Plan) -> Loaded 
         return loaded
 
     data = in_memory(sample, threads, memory)
-    return Loaded(data, files.first, None, rest, scale, in_order, files.notes)
+    return Loaded(data, files.first, rest, scale, in_order, files.notes)
 
 
 def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds: bool) -> Loaded:
@@ -188,7 +183,7 @@ def _featuriser_of(loaded: Loaded) -> Featuriser:
         return TableUnion(loaded.layout.columns)
     if loaded.layout.is_text:
         return Ngrams()
-    return Namespaces(first_lines=loaded.description.first_lines, census=loaded.census)
+    return Namespaces(first_lines=loaded.description.first_lines)
 
 
 def encoder_of(plan: Plan) -> Callable[[Featuriser], Featuriser]:

@@ -152,19 +152,6 @@ class LocalDataset(Dataset[P]):
     def bare(self) -> "LocalDataset[P]":
         return self
 
-    def numbered_rows(self, numbers: np.ndarray) -> P:
-        """The rows with these sorted numbers. Nothing past the last of them is read."""
-        found: list[P] = []
-        for places, part in self.parts():
-            assert isinstance(places, slice)
-            wanted = np.zeros(len(part), bool)
-            first, end = np.searchsorted(numbers, [places.start, places.stop])
-            wanted[numbers[first:end] - places.start] = True
-            found += [part.take(wanted)] if end > first or not found else []
-            if end == len(numbers):
-                break
-        return found[0].concatenate(found)
-
 
 def plain_part_bytes(memory: int) -> int:
     """The size of a part. The thread count must not change it."""

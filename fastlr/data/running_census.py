@@ -92,4 +92,4 @@ class RunningCensus:
         ids, found = ids[found != 0].astype(np.int32), found[found != 0]
         slots = found.clip(min=0)
         frequencies = np.where(found > 0, self._table.frequencies[slots], -found)
-        return Census(ids, frequencies, np.zeros(len(ids), np.uint32), rows), slots
+        return Census(ids, frequencies, rows), slots

@@ -7,14 +7,14 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.dataset import Dataset, LocalDataset, OnDisk, RowFilter, gather
+from fastlr.data.dataset import Dataset, LocalDataset, RowFilter, gather
 from fastlr.data.packing import unpacked
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
@@ -101,10 +101,6 @@ def _selected(rows: Rows, table: np.ndarray, in_place: bool) -> Rows:
     return Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
 
 
-def _renumbered(batch: Batch, places: np.ndarray, n_features: int, in_place: bool) -> Batch:
-    return Batch.of(batch, _selected(batch.arrays, places, in_place), n_features)
-
-
 def add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
     """Add to `counts` how many of the wanted rows have each feature."""
     from fastlr.kernels import csr
@@ -119,54 +115,22 @@ class Census(NamedTuple):
 
     ids: np.ndarray
     frequencies: np.ndarray  # how many rows have each
-    first_rows: np.ndarray  # the number of the first that does, or 0 if that is not known
     rows: int
 
     @staticmethod
     def of(frequencies: np.ndarray, rows: int) -> "Census":
-        ids = np.flatnonzero(frequencies).astype(np.int32)
-        return Census(ids, frequencies[ids], np.zeros(len(ids), np.uint32), rows)
+        ids = np.flatnonzero(frequencies > 0).astype(np.int32)
+        return Census(ids, frequencies[ids], rows)
 
     def of_features(self, start: int, stop: int) -> "Census":
         """The census of a range of features, numbered from 0."""
         own = slice(*np.searchsorted(self.ids, np.array([start, stop], self.ids.dtype)))
-        return Census(self.ids[own] - start, self.frequencies[own], self.first_rows[own], self.rows)
-
-
-class Counting:
-    """Takes the census of batches, and numbers their features as they first occur.
-
-    The common ones then lie together, so the table that gives them their places in a vocabulary
-    mostly stays in the CPU's cache. A cache on disk needs that in each pass.
-    """
-
-    def __init__(self, n_features: int) -> None:
-        from fastlr.kernels.csr import Tally
-
-        kinds = np.int32, np.int32, np.int32, np.uint32  # pages that stay untouched cost nothing
-        self._tally = Tally(*(np.zeros(n_features + 1, kind) for kind in kinds))
-        self._count = self._rows = 0
-
-    def numbered(self, batch: Batch) -> Batch:
-        from fastlr.kernels.csr import number_features
-
-        numbers = np.empty(batch.nonzeros, np.int32)
-        self._count = number_features(batch.rows, self._rows, self._count, self._tally, numbers)
-        self._rows += len(batch)
-        return replace(batch, indices=numbers)
-
-    def census(self) -> tuple[Census, np.ndarray]:
-        """Also returns the number that each of its features was given."""
-        _, features, frequencies, first_rows = self._tally
-        numbers = np.arange(1, self._count + 1)
-        both = np.sort(features[1 : self._count + 1].astype(np.int64) << 32 | numbers)
-        ids, numbers = (both >> 32).astype(np.int32), both.astype(np.int32)
-        return Census(ids, frequencies[numbers], first_rows[numbers], self._rows), numbers
+        return Census(self.ids[own] - start, self.frequencies[own], self.rows)
 
 
 class SortedTally:
     """Takes a census by sorting, in room for only the features that occur. That is slower than
-    `Counting`, whose tables hundreds of columns cannot each have."""
+    a table of all features, which hundreds of columns cannot each have."""
 
     def __init__(self) -> None:
         self._runs, self._waiting = [np.zeros(0, np.int64)], 0  # each feature above its count
@@ -191,75 +155,43 @@ class SortedTally:
     def census(self, rows: int) -> Census:
         self._merge()
         both = self._runs.pop()
-        return Census((both >> 32).astype("i4"), both.astype("i4"), np.zeros(len(both), "u4"), rows)
+        return Census((both >> 32).astype("i4"), both.astype("i4"), rows)
 
 
 def _distinct(batch: Batch) -> tuple[np.ndarray, np.ndarray, int]:
     return *np.unique(batch.indices, return_counts=True), len(batch)
 
 
-class Counts(NamedTuple):
-    """Counted rows, before their vocabulary is known."""
+def census_of(data: Dataset[Batch], n_features: int) -> Census:
+    frequencies, rows = np.zeros(n_features, np.int32), 0
+    if isinstance(data, LocalDataset):
+        for batch in data.each(lambda batch: batch):
+            frequencies, rows = add_rows(batch.arrays, frequencies), rows + len(batch)
+    else:  # workers send only the features that they have
+        for ids, found, count in data.each(_distinct):
+            frequencies[ids], rows = frequencies[ids] + found, rows + count
+    return Census.of(frequencies, rows)
 
-    data: Dataset[Batch]
-    census: Census
-    numbers: np.ndarray | None = None  # by which `data` knows the census's features; None is ids
 
-    @staticmethod
-    def of(data: Dataset[Batch], n_features: int) -> "Counts":
-        frequencies, rows = np.zeros(n_features, np.int32), 0
-        if isinstance(data, LocalDataset):
-            for batch in data.each(lambda batch: batch):
-                frequencies, rows = add_rows(batch.arrays, frequencies), rows + len(batch)
-        else:  # workers send only the features that they have
-            for ids, found, count in data.each(_distinct):
-                frequencies[ids], rows = frequencies[ids] + found, rows + count
-        return Counts(data, Census.of(frequencies, rows))
+def counted(
+    data: Dataset[Any], count: Count, n_features: int, notes: Counter[str]
+) -> tuple[Dataset[Batch], Census]:
+    """Turn each part into a batch and keep it, with the census taken in the same pass."""
+    if not isinstance(data, LocalDataset):
+        pairs: Dataset[Any] = data.store(count)
+        for noted in pairs.each(operator.itemgetter(1)):
+            notes.update(noted)
+        counts = pairs.store(operator.itemgetter(0))
+        return counts, census_of(counts, n_features)
+    frequencies, rows = np.zeros(n_features, np.int32), data.size()[0]
 
-    @staticmethod
-    def gathered(batches: Iterable[Batch], n_features: int, memory: int, threads: int) -> "Counts":
-        """Keep batches as they are, with the census taken in the same pass."""
-        frequencies = np.zeros(n_features, np.int32)
-
-        def counted(batch: Batch) -> Batch:
+    def batches() -> Iterator[Batch]:
+        for batch, noted in data.each(count):
+            notes.update(noted)
             add_rows(batch.arrays, frequencies)
-            return batch
+            yield batch
 
-        data = gather(map(counted, batches), memory, threads)
-        return Counts(data, Census.of(frequencies, data.size()[0]))
-
-    @staticmethod
-    def made(data: Dataset[Any], count: Count, n_features: int, notes: Counter[str]) -> "Counts":
-        """Turn each part into a batch and keep it, with the census taken in the same pass."""
-        if not isinstance(data, LocalDataset):
-            pairs: Dataset[Any] = data.store(count)
-            for noted in pairs.each(operator.itemgetter(1)):
-                notes.update(noted)
-            return Counts.of(pairs.store(operator.itemgetter(0)), n_features)
-        counting = Counting(n_features)
-
-        def batches() -> Iterator[Batch]:
-            for batch, noted in data.each(count):
-                notes.update(noted)
-                yield counting.numbered(batch)
-
-        return Counts(
-            gather(batches(), data.memory, data.threads, data.size()[0]), *counting.census()
-        )
-
-    def over(self, vocabulary: Subset) -> tuple[Dataset[Batch], np.ndarray]:
-        """The rows with only these features, and for each the number of a row that has it."""
-        ids, first_rows = self.census.ids, np.zeros(len(vocabulary), np.uint32)
-        found = vocabulary.select_rows(
-            Rows(np.array([0, len(ids)]), ids, np.arange(len(ids), dtype=float))
-        )
-        first_rows[found.indices] = self.census.first_rows[among := found.values.astype(np.intp)]
-        in_place = isinstance(self.data, OnDisk)  # each part that it reads is a fresh copy
-        if self.numbers is None:
-            return self.data.view(vocabulary.select, in_place), first_rows
-        places = np.full(len(ids) + 1, -1, np.int32)
-        places[self.numbers[among]] = found.indices
-        return self.data.view(_renumbered, places, len(vocabulary), in_place), first_rows
+    return gather(batches(), data.memory, data.threads, rows), Census.of(frequencies, rows)
 
 
 def _by_side(batch: Batch, label: int | None, held_out: RowFilter | None) -> list[Any]:

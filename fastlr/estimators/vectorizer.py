@@ -114,7 +114,7 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         runs = replace(records, labels=target.labels if target else None).runs()
         # The matrix has to fit in memory, so nothing on the way to it goes to disk.
         data = in_memory(runs, threads, sys.maxsize)
-        ngrams, counts, _ = Ngrams(recipe).fit_count(data, Counter())
+        ngrams, counts = Ngrams(recipe).fit_count(data, Counter())
         if not ngrams.n_features:
             raise InputError(f"no feature occurs in at least min_df={recipe.min_df} texts")
         counts = counts.mixed()

@@ -192,9 +192,6 @@ class Encoded(Union):
 
     # Describing and storing it
 
-    def training_names(self, corpus: Corpus, features: np.ndarray, rows: np.ndarray) -> list[str]:
-        return self.base.training_names(corpus, features, rows)  # no others are ever named
-
     def account(self) -> str:
         return self.base.account()
 

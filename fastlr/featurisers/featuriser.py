@@ -12,14 +12,14 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import Dataset, LocalDataset, in_memory
+from fastlr.data.dataset import Dataset, OnDisk, in_memory
 from fastlr.data.packing import packed
-from fastlr.data.vocabulary import Census, Counts, Frequencies, Subset
+from fastlr.data.vocabulary import Census, Frequencies, Subset, counted
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
@@ -33,8 +33,6 @@ Loss = Callable[[Batch], float]  # the held-out loss of a model of these labelle
 Exported = tuple[dict[str, Any], Arrays]  # the facts and arrays that `export.standalone` reads
 
 UNNAMED = "(a rare value)"
-
-_SPELLED_IN_FULL = 4 << 20  # bytes of rows; where they share a bucket, the commonest then wins
 
 
 class Featuriser(ABC):
@@ -114,20 +112,19 @@ class Featuriser(ABC):
         """Learn any vocabularies that need a pass of their own."""
         return self
 
-    def _counts(self, data: Dataset[Any], notes: Notes) -> Counts:
-        return Counts.made(data, self.count_noting, self.n_features, notes)
+    def _counts(self, data: Dataset[Any], notes: Notes) -> tuple[Dataset[Batch], Census]:
+        return counted(data, self.count_noting, self.n_features, notes)
 
-    def fit_count(self, data: Dataset[Any], notes: Notes) -> "Counted":
-        """Count all rows and learn the vocabulary, in one pass."""
-        counts = (ready := self.with_text_vocabularies(data))._counts(data, notes)
-        fitted, kept = ready.with_vocabulary(counts.census)
-        return Counted(fitted, *counts.over(kept))
+    def fit_count(self, data: Dataset[Any], notes: Notes) -> tuple[Self, Dataset[Batch]]:
+        """Count all rows and learn the vocabulary, in one pass. Return the counts of it too."""
+        counts, census = (ready := self.with_text_vocabularies(data))._counts(data, notes)
+        fitted, kept = ready.with_vocabulary(census)
+        in_place = isinstance(counts, OnDisk)  # each part that it reads is a fresh copy
+        return fitted, counts.view(kept.select, in_place)
 
     def fit_transform(self, sample: Any, threads: int) -> tuple[Any, Batch]:
         """Learn from some rows, without their labels, and turn them into features."""
-        fitted, counts, _ = self.fit_count(
-            in_memory(sample.runs(), threads, sys.maxsize), Counter()
-        )
+        fitted, counts = self.fit_count(in_memory(sample.runs(), threads, sys.maxsize), Counter())
         return fitted, next(counts.mixed().each(fitted.weigh_batch, threads))
 
     def weightings(self, plan: Plan, *, binary: bool) -> list[Self]:
@@ -242,13 +239,6 @@ class Featuriser(ABC):
     def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
         """Readable names for these sorted features, as the rows of `data` spell them."""
 
-    def training_names(self, corpus: Corpus, features: np.ndarray, rows: np.ndarray) -> list[str]:
-        """`names`, from little more than the `rows` that are known to have these features."""
-        data, size = corpus.data, corpus.size[1]
-        if isinstance(data, LocalDataset) and size > _SPELLED_IN_FULL and len(rows):
-            data = in_memory(data.numbered_rows(np.unique(rows)).runs(), data.threads)
-        return self.names(data, features)
-
     def account(self) -> str:
         """What was chosen for the user, in words, and the flags that set it."""
         return ""
@@ -272,12 +262,6 @@ class Featuriser(ABC):
 
     def exported(self) -> Exported:
         raise InputError(f"a model with the featuriser {self.kind!r} cannot be exported")
-
-
-class Counted(NamedTuple):
-    featuriser: Featuriser  # with its vocabulary
-    counts: Dataset[Batch]
-    rows: np.ndarray  # for each feature, the number of a row that has it
 
 
 def _nonzeros(part: Any, featuriser: Featuriser) -> tuple[int]:
@@ -305,8 +289,8 @@ class Matrix(Featuriser):
     def typed_row(self, text: str) -> Records:
         raise InputError("this model was not trained on text; leave the text out")
 
-    def fit_count(self, data: Dataset[Any], notes: Notes) -> Counted:
-        return Counted(self, data, np.zeros(0, np.int64))
+    def fit_count(self, data: Dataset[Any], notes: Notes) -> tuple[Self, Dataset[Batch]]:
+        return self, data
 
     def count(self, part: Batch, notes: Notes) -> Rows:
         return part.arrays

@@ -7,9 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
-from fastlr.data.vocabulary import Census, Counts, Subset
+from fastlr.data.vocabulary import Census, Subset, census_of
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
 from fastlr.parts.batch import Batch
@@ -46,7 +45,6 @@ class Namespaces(Featuriser):
 
     vocabulary: Subset | None = None  # None keeps every bucket
     first_lines: bytes = b""  # of the training file, to name features by; not saved
-    census: Census | None = None  # of the training files, from their reading; not saved
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Namespaces, (self.vocabulary,)
@@ -66,7 +64,7 @@ class Namespaces(Featuriser):
 
     def with_vocabulary(self, census: Census) -> tuple[Self, Subset]:
         vocabulary = Subset(census.ids, HASHED_FEATURES)
-        return replace(self, vocabulary=vocabulary, census=None), vocabulary
+        return replace(self, vocabulary=vocabulary), vocabulary
 
     def restricted(self, features: np.ndarray) -> tuple[Self, Subset]:
         vocabulary = Subset(self._buckets.ids[features], HASHED_FEATURES)
@@ -75,28 +73,18 @@ class Namespaces(Featuriser):
     def without_vocabulary(self) -> Self:
         return replace(self, vocabulary=None)
 
-    def _counts(self, data: Dataset[Batch], notes: Notes) -> Counts:
-        """The reader has hashed the rows, and counted them too unless some are left out."""
-        if self.census is not None and self.census.rows == data.size()[0]:
-            return Counts(data, self.census)
-        return Counts.of(data, HASHED_FEATURES)
+    def _counts(self, data: Dataset[Batch], notes: Notes) -> tuple[Dataset[Batch], Census]:
+        return data, census_of(data, HASHED_FEATURES)  # the reader has hashed the rows
 
     def count(self, part: Batch | Records, notes: Notes) -> Rows:
         rows = (_hashed(part) if isinstance(part, Records) else part).arrays
         return rows if self.vocabulary is None else self.vocabulary.select_rows(rows)
 
-    def _names_in(self, lines: bytes, features: np.ndarray) -> list[str]:
+    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
         from fastlr.data import vw_lines
 
+        lines = self.first_lines or b"".join(data.each(_lines))  # the library's rows are lines
         return vw_lines.spellings(lines, self._buckets.ids[features])
-
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        return self._names_in(b"".join(data.each(_lines)), features)
-
-    def training_names(self, corpus: Corpus, features: np.ndarray, rows: np.ndarray) -> list[str]:
-        if not self.first_lines:  # the library's rows are the lines themselves
-            return super().training_names(corpus, features, rows)
-        return self._names_in(self.first_lines, features)
 
     def stored(self) -> archive.Arrays:
         return {"vocabulary": self._buckets.gaps()}

@@ -1,7 +1,6 @@
 """Checking, selecting, counting and weighting the features of CSR rows."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -227,31 +226,6 @@ def count_features(rows: Rows, wanted: np.ndarray, counts: np.ndarray) -> None:
             for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
                 prefetch(counts, later_feature(rows, k))
                 counts[rows.indices[k]] += 1
-
-
-class Tally(NamedTuple):
-    """Features, numbered from 1 as they first occur. The last three go by that number."""
-
-    numbers: np.ndarray  # of each feature; 0 until it occurs
-    features: np.ndarray
-    frequencies: np.ndarray
-    first_rows: np.ndarray
-
-
-@kernel
-def number_features(rows: Rows, first_row: int, count: int, tally: Tally, out: np.ndarray) -> int:
-    """Add the rows to a tally of `count` features, and fill `out` with their features' numbers.
-    Returns the new count."""
-    for i in range(len(rows.indptr) - 1):
-        for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-            prefetch(tally.numbers, later_feature(rows, k))
-            if tally.numbers[rows.indices[k]] == 0:
-                tally.numbers[rows.indices[k]] = count = count + 1
-                tally.features[count], tally.first_rows[count] = rows.indices[k], first_row + i
-            out[k] = tally.numbers[rows.indices[k]]
-    for number in out:
-        tally.frequencies[np.uint32(number)] += 1
-    return count
 
 
 @kernel

@@ -394,7 +394,7 @@ class GrowingState(OnlineState):
         features = _subset(arrays, "features", flat.n_features)
         frequencies = archive.counts(arrays, "frequencies").astype(np.int64)
         archive.check(len(frequencies) == len(ids), "frequencies")
-        census = Census(ids.ids, frequencies, np.zeros(len(ids), np.uint32), model.report.rows or 0)
+        census = Census(ids.ids, frequencies, model.report.rows or 0)
         own = features.ids
         if self.featuriser.makes_features:
             vocabulary = self.featuriser.with_vocabulary(census)[1].ids

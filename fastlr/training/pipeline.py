@@ -13,7 +13,6 @@ from dataclasses import replace
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.data.vocabulary import Subset
 from fastlr.errors import DataWarning, InputError, warn_of
 from fastlr.featurisers.featuriser import UNNAMED, Featuriser, Say
 from fastlr.model.trained import Model
@@ -118,9 +117,7 @@ def _on_counts(
 
     # Featurise all rows, and choose their weighting and C.
     with stage("counting features"):
-        featuriser, counts, rows = _count(
-            replace(corpus, data=copies.data), featuriser, plan, earlier
-        )
+        featuriser, counts = _count(replace(corpus, data=copies.data), featuriser, plan, earlier)
     weightings = featuriser.weightings(plan, binary=corpus.binary)
     weighting, trial = search(weightings, counts, plan, progress, loss.C_of_all_rows)
     featuriser, examples = weighting.final
@@ -144,7 +141,7 @@ def _on_counts(
             fits.on_folds(model, folds_for(plan, counts, options)),
             Room(counts.data.threads, counts.data.memory),
         )
-        return _shrunk(fits.of(model, examples), folds, room, corpus, plan, rows)
+        return _shrunk(fits.of(model, examples), folds, room, corpus, plan)
 
     # Calibrate, and estimate how good it is.
     held_out = trial.held_out
@@ -152,22 +149,15 @@ def _on_counts(
     if plan.target is not None:
         held_out = refit_on_folds(weighting, folds_for(plan, counts, options), options, progress)
     del counts, weighting, examples, learner  # naming needs the room
-    return with_estimate(with_names(model, corpus, plan, rows), held_out, plan)
+    return with_estimate(with_names(model, corpus, plan), held_out, plan)
 
 
 def _shrunk(
-    whole: Fitted,
-    folds: Iterator[Fitted],
-    room: Room,
-    corpus: Corpus,
-    plan: Plan,
-    rows: np.ndarray | None = None,
+    whole: Fitted, folds: Iterator[Fitted], room: Room, corpus: Corpus, plan: Plan
 ) -> Model:
-    def named(model: Model, kept: Subset, most: int) -> Model:
-        own = None if rows is None or not len(rows) else rows[kept.ids]
-        return with_names(model, corpus, plan, own, most)
-
-    return shrunk(whole, folds, plan, room, named)
+    return shrunk(
+        whole, folds, plan, room, lambda model, most: with_names(model, corpus, plan, most)
+    )
 
 
 def update(model: Model, corpus: Corpus, plan: Plan, callbacks: Callbacks) -> Model:
@@ -223,11 +213,11 @@ def _with_curvatures(model: Model, held_out: Batch | None = None) -> Fitted:
 
 def _count(
     corpus: Corpus, featuriser: Featuriser, plan: Plan, earlier: Model | None
-) -> tuple[Featuriser, Examples, np.ndarray]:
-    """Learn the vocabulary, and turn all rows into counts of it. See `Counted`."""
+) -> tuple[Featuriser, Examples]:
+    """Learn the vocabulary, and turn all rows into counts of it."""
     notes: Counter[str] = Counter()
     _release(plan)
-    featuriser, data, rows = featuriser.fit_count(corpus.data, notes)
+    featuriser, data = featuriser.fit_count(corpus.data, notes)
     warn_of(notes)
     _release(plan)
     data = data.mixed()
@@ -237,7 +227,7 @@ def _count(
     if featuriser.text_columns and not any(data.each(_has_features)):
         message = "no text has a feature, so the model only knows how common each class is"
         warnings.warn(f"{message}: is the text column empty?", DataWarning, stacklevel=2)
-    return featuriser, prepared(counts, plan.options), rows
+    return featuriser, prepared(counts, plan.options)
 
 
 def _has_features(batch: Batch) -> bool:
@@ -249,11 +239,9 @@ def _release(plan: Plan) -> None:
         give_back_freed()
 
 
-def with_names(
-    model: Model, corpus: Corpus, plan: Plan, rows: np.ndarray | None = None, most: int = _NAMES
-) -> Model:
+def with_names(model: Model, corpus: Corpus, plan: Plan, most: int = _NAMES) -> Model:
     """Add the names of the strongest features, which hashing has lost: at `most` so many for each
-    class. `rows` has the number of a row with each feature, if that is known."""
+    class."""
     if plan.is_for_a_fold or not plan.text_defaults:
         return model
     count = max(_NAMES // len(model.classes), model.scorer.names_a_class)
@@ -262,7 +250,5 @@ def with_names(
     names = {k: model.names.get(k, UNNAMED) for k in features.tolist()}
     features = features[[name == UNNAMED for name in names.values()]] if names else features
     with stage("naming features"):
-        found = model.featuriser.training_names(
-            corpus, features, features[:0] if rows is None else rows[features]
-        )
+        found = model.featuriser.names(corpus.data, features)
     return replace(model, names=names | dict(zip(features.tolist(), found, strict=True)))

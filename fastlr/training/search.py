@@ -243,8 +243,8 @@ def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Prog
     if len(np.unique(labels.ids[batch.row_weights[labels.rows] > 0])) < 2:
         return usual
     (loss := SampleLoss(corpus, plan, progress))(batch)
-    trained = len(batch) * (1 - loss.folds[0].share)
-    return _for_more_rows(float(loss.C), corpus.size[0] * corpus.likely_scale / trained, usual)
+    rows, trained = corpus.size[0] * corpus.likely_scale, len(batch) * (1 - loss.folds[0].share)
+    return _for_more_rows(float(loss.C), rows / trained if rows > len(batch) else 1, usual)
 
 
 def held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:

@@ -250,7 +250,7 @@ def shrunk(
     folds: Iterator[Fitted],
     plan: Plan,
     room: Room,
-    named: Callable[[Model, Subset, int], Model],
+    named: Callable[[Model, int], Model],
 ) -> Model:
     """A calibrated model within `plan.max_size`, with its estimate. `named` gives it up to so many
     names for each class; the subset has its features among those of the `whole`."""
@@ -277,10 +277,10 @@ def shrunk(
         return replace(model, decision=like.decision, report=replace(report, budget=budget))
 
     with stage("shrinking"):
-        model, kept = search.within(whole, setting, dressed, surely=True)
+        model, _ = search.within(whole, setting, dressed, surely=True)
     model = dressed(model)
     count = (plan.max_size - _size(model, plan)) // (_BYTES_A_NAME * len(model.classes))
-    return with_names_that_fit(named(model, kept, count) if count > 0 else model, count, plan)
+    return with_names_that_fit(named(model, count) if count > 0 else model, count, plan)
 
 
 def with_names_that_fit(model: Model, count: int, plan: Plan) -> Model:

@@ -98,7 +98,7 @@ def test_words_of_held_out_rows_alone_have_no_naive_bayes_factor():
         Records.of(["rye new", "rye", "icing rye", "new"]), labels=Labels.of([0, 0, 1, 1])
     )
     ngrams = Ngrams(Recipe(ngrams=1, min_df=2, weighting="nb"))
-    ngrams, counts, _ = ngrams.fit_count(in_memory([texts], 1), Counter())
+    ngrams, counts = ngrams.fit_count(in_memory([texts], 1), Counter())
     fold = ngrams.fit_factors(Frequencies(counts, 2, lambda rows: np.arange(len(rows)) == 3))
     assert not fold.transform(Records.of(["new"])).values.any()
     assert ngrams.fit_factors(Frequencies(counts, 2)).transform(Records.of(["new"])).values.any()

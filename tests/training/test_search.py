@@ -48,7 +48,7 @@ def test_the_weighting_of_few_texts_moves_smoothly_to_that_of_many():
         ngrams = Ngrams(sizes=sizes).planned(make_plan({}))
         grams = ngrams.recipe.grams
         ids = np.array([0, 1, grams.unigram_end, grams.word_end], np.int32)
-        census = Census(ids, np.array([1, *[texts // 10] * 3]), np.zeros(4), texts)
+        census = Census(ids, np.array([1, *[texts // 10] * 3]), texts)
         found = ngrams.with_vocabulary(census)[0].factors
         return found / found[-3]
 

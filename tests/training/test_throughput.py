@@ -75,7 +75,6 @@ def test_rows_from_a_cache_are_stored_in_their_last_form_and_keep_their_names(co
     found, store = [], examples.store_final
     monkeypatch.setattr(examples, "store_final", lambda *x: found.append(store(*x)) or found[-1])
     expected = fit_files("a.jsonl", TextClassifier(TextVectorizer(char_ngrams=(2, 5))))
-    monkeypatch.setattr("fastlr.featurisers.featuriser._SPELLED_IN_FULL", 0)
     model = fit_files("a.jsonl", expected, memory="16M")
     assert list(map(type, found)) == [InMemory] and model.gap_ <= 1e-4
     np.testing.assert_allclose(model.predict_proba(texts), expected.predict_proba(texts), atol=0.01)
