@@ -136,7 +136,8 @@ def search(
         return Weighting(best.featuriser, counts), trial
     # A fit of a sample is less sure than one of all rows, so its calibration would not carry over.
     C, more = trial.C, counts.totals.rows / sample.totals.rows
-    if options.C == "auto" and plan.text_defaults and not options.is_tree:
+    has_rare_features = counts.n_features > counts.totals.rows / 2
+    if options.C == "auto" and has_rare_features and not options.is_tree:
         C = _for_more_rows(C, more, learner.first_C / best.final[1].summary.mean_norm)
     featuriser, options = best.featuriser, replace(options, C=C)
     del best, trial
