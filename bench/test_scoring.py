@@ -23,7 +23,7 @@ from fastlr.readers.source import zstandard
 
 SCORED_BYTES, SHARDS = 500e6, 2000
 FLAGS = {ADULT: ("--memory", "2G"), "imdb": (), "languages": ("--max-size", "2M")}
-TARGETS = {ADULT: 4, "imdb": 4, "languages": 2}
+TARGETS = {ADULT: 1.8, "imdb": 4, "languages": 1.2}
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from fastlr.data.corpus import Corpus, with_all_classes
 from fastlr.data.dataset import store_final
 from fastlr.featurisers.featuriser import Featuriser
+from fastlr.kernels.simd import WIDTH
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
@@ -24,6 +25,7 @@ from fastlr.training.splits import held_out_share
 
 _FEWEST_BUCKETS, _FEWEST_ONLINE_BUCKETS = 1 << 18, 1 << 21
 _BYTES_A_WEIGHT, _BYTES_AN_ONLINE_WEIGHT = 24, 8  # the first is of a solver with its proof
+_ROOM_FOR_COUNTS = 8  # times the bytes of the rows: they, their counts and their weighted copy
 _FEWEST_ROWS_A_COLUMN = 64  # with fewer, a sample cannot tell which columns of a table matter
 
 
@@ -42,6 +44,11 @@ def sample_will_do(sample: Corpus, featuriser: Featuriser, plan: Plan) -> bool:
     return rows * held_out_share(sample) > rows_to_show(plan)
 
 
+def _has_room_for_counts(sample: Corpus) -> bool:
+    size = sum(sample.data.each(lambda part: part.nbytes)) * sample.scale
+    return size * _ROOM_FOR_COUNTS <= sample.data.memory
+
+
 def frozen(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | None:
     """Return the featuriser with as many buckets as the budget holds, and factors from the sample.
     Return None if its features need a vocabulary."""
@@ -50,6 +57,8 @@ def frozen(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | N
         buckets = weights_budget(plan) // (wave.blocks * wave.width * _BYTES_AN_ONLINE_WEIGHT)
         if buckets < _FEWEST_ONLINE_BUCKETS or plan.max_size:
             return None
+    elif wave.width == WIDTH and _has_room_for_counts(sample):
+        return None  # a full block of weights for each bucket costs more than a vocabulary
     else:
         buckets = max(sample.data.memory // (wave.width * _BYTES_A_WEIGHT), _FEWEST_BUCKETS)
     with stage("weighing features"):

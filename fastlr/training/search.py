@@ -137,11 +137,16 @@ def search(
     # A fit of a sample is less sure than one of all rows, so its calibration would not carry over.
     C, more = trial.C, counts.totals.rows / sample.totals.rows
     has_rare_features = counts.n_features > counts.totals.rows / 2
-    if options.C == "auto" and has_rare_features and not options.is_tree:
+    if options.C == "auto" and has_rare_features and _C_falls(counts.outputs, options):
         C = _for_more_rows(C, more, learner.first_C / best.final[1].summary.mean_norm)
     featuriser, options = best.featuriser, replace(options, C=C)
     del best, trial
     return attempt(featuriser, counts, options)
+
+
+def _C_falls(outputs: int, options: Options) -> bool:
+    """Whether the best C falls as rows are added. Each of many classes stays short of rows."""
+    return options.is_online or (outputs <= WIDTH and not options.is_tree)
 
 
 def _for_more_rows(C: float, more: float, usual: float) -> float:
@@ -245,7 +250,8 @@ def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Prog
         return usual
     (loss := SampleLoss(corpus, plan, progress))(batch)
     rows, trained = corpus.size[0] * corpus.likely_scale, len(batch) * (1 - loss.folds[0].share)
-    return _for_more_rows(float(loss.C), rows / trained if rows > len(batch) else 1, usual)
+    falls = rows > len(batch) and _C_falls(corpus.outputs, plan.options)
+    return _for_more_rows(float(loss.C), rows / trained if falls else 1, usual)
 
 
 def held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:
