@@ -137,6 +137,7 @@ class OnlineState:
         if len(classes) == len(known) and multilabel == self.multilabel:
             return None, places
         check_flat_limit(len(classes))
+        self._check_room(len(classes))
         outputs, before = np.full(len(classes), -1), self.outputs
         outputs[known] = self._outputs
         outputs[outputs < 0] = np.setdiff1d(np.arange(len(classes)), self._outputs)[
@@ -154,6 +155,16 @@ class OnlineState:
             outputs = np.arange(2)
         self._outputs = outputs
         return known, places
+
+    def _check_room(self, classes: int) -> None:
+        """The buckets were counted for the classes of the sample, and each new one has them all."""
+        size = classes * self.featuriser.n_features * 2 * self.posterior.dtype.itemsize
+        if not self.grows and size > max(self.plan.memory or default_memory(), _USUAL_MEMORY):
+            raise InputError(
+                f"with the new labels there are {classes:,} classes, whose weights would take "
+                f"{size / 2**30:,.1f} GiB; check the labels, train anew on rows of all classes, or "
+                f"raise {self.plan.setting('--memory', 'memory')}"
+            )
 
     def numbered(self, rows: Batch, multilabel: bool = False) -> Batch:
         """Return the rows with the numbers of the classes, which grow by those that are new."""

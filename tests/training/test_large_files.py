@@ -259,3 +259,21 @@ def test_a_target_that_the_sample_can_show_holds_for_new_rows(command, monkeypat
     model, _ = trained(command, files.write("a.jsonl", as_rows(ROWS)), *flags)
     answers = [(x, y) for x, y in zip(model.predict(NEW[0]), NEW[1], strict=True) if x is not None]
     assert is_hashed(model) and len(answers) > 1000 and np.mean([x == y for x, y in answers]) > 0.8
+
+
+@pytest.mark.parametrize(("memory", "hashed"), [("4G", False), ("2M", True)])
+def test_many_classes_keep_a_vocabulary_where_the_budget_has_room(command, memory, hashed):
+    rows = [x | {"label": f"{x['label']}-{k % 2}"} for k, x in enumerate(as_rows(ROWS))]
+    files.write("a.jsonl", rows)
+    assert is_hashed(trained(command, "a.jsonl", "--memory", memory)[0]) == hashed
+
+
+def test_an_update_with_more_classes_than_fit_is_refused(command, monkeypatch):
+    files.write("a.jsonl", as_rows(ROWS))
+    files.write("b.jsonl", [x | {"label": f"new{k % 200}"} for k, x in enumerate(as_rows(2000))])
+    trained(command, "a.jsonl", "--solver", "online")
+    before = Path("m").read_bytes()
+    monkeypatch.setattr("fastlr.training.online_state._USUAL_MEMORY", 0)
+    result = command("update", "m", "b.jsonl", "-o", "m", "--memory", "64M")
+    assert result.status == 1 and "whose weights would take" in result.err
+    assert Path("m").read_bytes() == before
