@@ -58,6 +58,11 @@ class Loaded:
         return self.description.layout
 
 
+def _streams(plan: Plan, *, for_folds: bool) -> bool:
+    """Whether rows are learnt as they come, so that none has to be kept."""
+    return plan.options.is_online and not (plan.options.shuffle or for_folds)
+
+
 def _in_order(
     sources: Sequence[Source], request: Request, plan: Plan, *, for_folds: bool
 ) -> Loaded:
@@ -67,7 +72,7 @@ def _in_order(
     sizes = plain_part_bytes(memory), reading_threads(memory, threads), held_bytes(memory) // 2
     files = Files(sources, request, *sizes)
     parts = map(numbered, files) if for_folds else iter(files)
-    if plan.options.is_online and not (plan.options.shuffle or for_folds):
+    if _streams(plan, for_folds=for_folds):
         sample, rest, scale = from_the_start(parts)
         data = in_memory(sample, threads, memory)
         return Loaded(data, files.first, rest=rest, scale=scale, notes=request.notes)
@@ -153,7 +158,7 @@ def load_files(
             )
             loaded = replace(loaded, data=loaded.data.store(numbered)) if for_folds else loaded
         else:
-            streams = plan.options.is_online and not (plan.options.shuffle or for_folds)
+            streams = _streams(plan, for_folds=for_folds)
             sources = stack.enter_context(opened(patterns, request, streams=streams, steady=True))
             with progress.stage("reading"):
                 loaded = _read(sources, request, plan, for_folds=for_folds)

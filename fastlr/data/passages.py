@@ -50,10 +50,8 @@ class HeldOutIndex:
     def look_up(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Return which rows repeat a held-out one, and for each row a key that its equals share.
         Any thread may call it."""
-        found, repeats = (
-            self._signatures(batch, np.zeros(0, np.uint8)),
-            np.zeros(len(batch), bool),
-        )
+        found = self._signatures(batch, np.zeros(0, np.uint8))
+        repeats = np.zeros(len(batch), bool)
         signatures.look_up(found, self._index, repeats)
         return repeats, (found.hashes[found.indptr[:-1]] >> np.uint64(32)).astype(np.uint32)
 

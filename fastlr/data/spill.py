@@ -40,7 +40,6 @@ class Spill(Generic[P]):
     def __init__(self, first: P, piece_bytes: int) -> None:
         self._piece_bytes = piece_bytes
         self._template = first.take(np.zeros(len(first), bool))
-        self._has_norms = isinstance(first, Batch) and first.is_packed
         self._names: dict[object, int] = {}
         self._types: dict[str, np.dtype] = {}
         self._extents: list[np.ndarray] = []  # (pieces, arrays, 3) for each appended part
@@ -62,10 +61,10 @@ class Spill(Generic[P]):
         if isinstance(part, Batch):
             arrays["lengths"] = np.diff(part.indptr), rows
             arrays["indices"] = part.indices, part.indptr[rows]
-            if not part.is_packed:
-                arrays["values"] = part.values, part.indptr[rows]
-            elif self._has_norms:
+            if part.is_packed:
                 arrays["norms"] = row_norms(part), rows
+            else:
+                arrays["values"] = part.values, part.indptr[rows]
         if part.columns is not None:
             blobs = [part.columns[a:b].to_bytes() for a, b in itertools.pairwise(rows.tolist())]
             arrays["columns"] = np.concatenate(blobs), offsets(np.array(list(map(len, blobs))))
@@ -146,13 +145,11 @@ class Spill(Generic[P]):
         if part.columns is not None:
             part = replace(part, columns=self._columns(pieces, part.columns))
         if isinstance(part, Batch):
-            indptr, indices = (
-                offsets(self._array("lengths", pieces)),
-                self._array("indices", pieces),
-            )
+            indptr = offsets(self._array("lengths", pieces))
+            indices = self._array("indices", pieces)
             values = indices if part.is_packed else self._array("values", pieces)
             part = replace(part, indptr=indptr, indices=indices, values=values)
-            part.with_norms(self._array("norms", pieces) if self._has_norms else None)
+            part.with_norms(self._array("norms", pieces) if part.is_packed else None)
         return part
 
     def whole(self) -> P:

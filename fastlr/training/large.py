@@ -45,8 +45,7 @@ def sample_will_do(sample: Corpus, featuriser: Featuriser, plan: Plan) -> bool:
 
 
 def _has_room_for_counts(sample: Corpus) -> bool:
-    size = sum(sample.data.each(lambda part: part.nbytes)) * sample.scale
-    return size * _ROOM_FOR_COUNTS <= sample.data.memory
+    return sample.size[1] * sample.scale * _ROOM_FOR_COUNTS <= sample.data.memory
 
 
 def frozen(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | None:

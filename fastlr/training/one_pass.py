@@ -69,11 +69,11 @@ class OnePass:
         self._corpus = corpus
         if not plan.holds_rows_out:
             return
-        keyed = Grouped(corpus.data.view(featuriser.keyed))
         if corpus.scale == 1:
-            (keyed := grouped(corpus, featuriser.keyed, thorough=plan.target is not None)).report(
-                say
-            )
+            keyed = grouped(corpus, featuriser.keyed, thorough=plan.target is not None)
+            keyed.report(say)
+        else:
+            keyed = Grouped(corpus.data.view(featuriser.keyed))
         self._corpus = corpus = replace(corpus, data=keyed.data)
         self._fold = fold = one_fold(corpus, plan.options.random_state)
         parts = corpus.data.each(lambda part: part.take(fold.holds_out(part)))
