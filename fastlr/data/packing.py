@@ -12,12 +12,11 @@ from fastlr.parts.batch import NORMS, Batch
 
 
 def packed(batch: Batch) -> Batch:
-    """Return the rows packed. This rounds the values of `batch` too, in place."""
+    """Return the rows packed, which rounds their values."""
     from fastlr.kernels import packing
 
-    codes, norms = np.empty(len(batch.indices), np.int32), np.empty(len(batch))
-    packing.pack(batch.rows, codes, batch.values, norms)
-    return replace(batch, indices=codes, values=codes).with_norms(norms)
+    packing.pack(batch.rows, codes := np.empty(len(batch.indices), np.int32))
+    return replace(batch, indices=codes, values=codes)
 
 
 def unpacked(batch: Batch) -> Batch:
@@ -34,11 +33,14 @@ def row_norms(batch: Batch, threads: int = 1) -> np.ndarray:
     """Return ‖xᵢ‖² for each row."""
 
     def measured() -> np.ndarray:
-        from fastlr.kernels import csr
+        from fastlr.kernels import csr, packing
 
-        rows, chunks, norms = unpacked(batch).rows, batch.chunks(threads), np.empty(len(batch))
-        tasks = range(len(chunks) - 1)
-        csr.measure.run(tasks, rows, chunks, norms, threads=threads, work=batch.nonzeros)
+        rows, chunks, norms = batch.arrays, batch.chunks(threads), np.empty(len(batch))
+        if batch.is_packed:
+            rows = rows._replace(values=np.empty(len(rows.values), np.float32))
+            packing.unpack(batch.rows, np.empty(0, np.int32), rows.values)
+        tasks, work = range(len(chunks) - 1), batch.nonzeros
+        csr.measure.run(tasks, rows.as_input(), chunks, norms, threads=threads, work=work)
         return norms
 
     return batch.remember(NORMS, None, measured)

@@ -76,6 +76,14 @@ class Cells(Mapping[Key, Any]):
             self._arrays[key] = Spans(text, starts + 1, ends).gathered().to_arrow()
         return self._arrays[key]
 
+    def gather_all(self) -> None:
+        """Make all arrays at once, which for many columns is far quicker than one by one."""
+        text, befores, stops, *_ = self.scanned
+        places, rows = list(self.places.values()), len(befores)
+        starts, ends = (x.T[places].astype(np.int64).ravel() for x in (befores, stops))
+        cells = Spans(text, starts + 1, ends).gathered().to_arrow()
+        self._arrays = {key: cells.slice(k * rows, rows) for k, key in enumerate(self.places)}
+
     def as_input(self) -> fields.Scanned:
         return fields.Scanned(*map(read_only, self.scanned))
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, OnDisk, in_memory
-from fastlr.data.packing import packed
+from fastlr.data.packing import packed, unpacked
 from fastlr.data.vocabulary import Census, Frequencies, Subset, counted
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
@@ -150,7 +150,7 @@ class Featuriser(ABC):
         it has."""
         return self, Subset(np.arange(self.n_features, dtype=np.int32), self.n_features)
 
-    def frozen(self, sample: Dataset[Any], buckets: int, plan: Plan) -> Self | None:
+    def frozen(self, sample: Corpus, buckets: int, plan: Plan) -> Self | None:
         """Return one that hashes into at most so many buckets, with factors from a sample; or None
         if it needs a vocabulary, or has values that cannot be packed."""
         return None
@@ -219,9 +219,7 @@ class Featuriser(ABC):
 
     def transform(self, part: Any, notes: Notes | None = None) -> Batch:
         batch = self._as_batch(part, self.features(part, Counter() if notes is None else notes))
-        if self.is_rounded:
-            packed(batch)
-        return batch
+        return unpacked(packed(batch)) if self.is_rounded else batch
 
     def packed(self, part: Any) -> tuple[Batch, Notes]:
         """`transform_noting` in half the room, if it `is_rounded`."""

@@ -204,7 +204,7 @@ class Ngrams(ColumnFeaturiser):
             factors *= (_LENGTHS**self.scarcity / np.sqrt(np.where(squares, squares, 1)))[kinds]
         return factors.astype(np.float32)
 
-    def frozen(self, sample: Dataset[Records], buckets: int, plan: Plan) -> Self | None:
+    def frozen(self, sample: Corpus, buckets: int, plan: Plan) -> Self | None:
         recipe = self.recipe
         wanted = buckets if recipe.learns and not recipe.n_features else recipe.grams.buckets
         needs_all_rows = self.uses_labels or (plan.recipe and recipe.min_df > 1)
@@ -213,8 +213,8 @@ class Ngrams(ColumnFeaturiser):
         ngrams = replace(self, recipe=replace(recipe, n_features=wanted, min_df=1), scarcity=0.0)
         if not recipe.has_factors:
             return ngrams
-        frequencies, texts = np.zeros(wanted, np.int32), sample.size()[0]
-        for rows in sample.each(ngrams.count, Counter()):
+        frequencies, texts = np.zeros(wanted, np.int32), sample.size[0]
+        for rows in sample.data.each(ngrams.count, Counter()):
             add_rows(rows, frequencies)
         levels = FACTOR_LEVELS[:-1].searchsorted(ngrams._idf(np.arange(texts + 1), texts))
         return replace(ngrams, factors=levels.astype(np.uint8).take(frequencies))

@@ -270,7 +270,7 @@ class TableUnion(Union):
         union = self._with_texts(lambda x: x.with_vocabulary(next(remaining).census(rows))[0])
         return union._with_texts(Ngrams.among_many) if len(texts) > _MANY_TEXTS else union
 
-    def frozen(self, sample: Dataset[Records], buckets: int, plan: Plan) -> Self | None:
+    def frozen(self, sample: Corpus, buckets: int, plan: Plan) -> Self | None:
         if len(self._texts) > _MANY_TEXTS:
             return None
         share = buckets // (len(self.blocks) + bool(self.hashed.columns))

@@ -48,6 +48,8 @@ _DOUBTED_WEIGHT = 0.4  # of a column that alone tells nothing; it may still, wit
 _MANY_DOUBTED, _LEAST_WEIGHT = 64, 0.1
 _SCREENED_ROWS, _MOST_SCREENED_CLASSES = 1 << 14, 256
 _MANY_ROWS = 1_000_000  # from here on, values of a single row cost too much room for what they tell
+# Rows of the rarest class for each value of a column, from which on its prior hardly counts.
+_ROWS_A_VALUE, _LIGHTEST = 5000, 1 / 8
 _MARKS = 1 << 14  # few enough for a near cache; with 50 terms a row, 7% of rows share one
 
 
@@ -196,6 +198,10 @@ class Encoder(ABC):
     def terms(self, records: Records, notes: Notes) -> list[Term]:
         """The column's terms. Only the first is crossed with other columns."""
 
+    @abstractmethod
+    def most_values(self, sample: Records, rows: float) -> float:
+        """Estimate from above how many features the column has among so many rows."""
+
 
 class Categories(Encoder):
     @classmethod
@@ -206,13 +212,18 @@ class Categories(Encoder):
 
     def terms(self, records: Records, notes: Notes) -> list[Term]:
         title, array = self.field.name, self.field.strings(records)
-        hashes = cell_values.hashes_of(array)
+        hashes, strings = cell_values.hashes_of(array), Strings.from_arrow(array)
 
         def name(row: int) -> str:
-            value = Strings.from_arrow(array).text(row).strip()[:_LONGEST_NAME]
+            value = strings.text(row).strip()[:_LONGEST_NAME]
             return f"{title} = {value}" if hashes[row] else f"{title} is empty"
 
         return [Term(hashes, 1.0, name, self.field.salt_of())]
+
+    def most_values(self, sample: Records, rows: float) -> float:
+        """New values are as likely as the sample's single ones (Good 1953)."""
+        _, times = np.unique(cell_values.hashes_of(self.field.strings(sample)), return_counts=True)
+        return len(times) + np.count_nonzero(times == 1) * rows / len(sample)
 
 
 class Numbers(Encoder):
@@ -306,6 +317,9 @@ class Numbers(Encoder):
 
     def terms(self, records: Records, notes: Notes) -> list[Term]:
         return self.terms_of(self._read(records, notes))
+
+    def most_values(self, sample: Records, rows: float) -> float:
+        return len(self.field.knots)
 
 
 def _with(spelling: str) -> str:
@@ -404,11 +418,25 @@ class Hashed(Member):
         vocabulary = replace(self.vocabulary, ids=self.vocabulary.ids[features])
         return replace(self, vocabulary=vocabulary), Subset(features, self.n_features)
 
-    def frozen(self, sample: Dataset[Records], buckets: int, plan: Plan) -> Self:
+    def frozen(self, sample: Corpus, buckets: int, plan: Plan) -> Self:
         if not self.columns:
             return self
         binned = self.with_fields(lambda field: replace(field, has_trend=False))
+        binned = binned if plan.options.is_online else binned._lightened(sample)
         return replace(binned, bits=buckets.bit_length() - 1)
+
+    def _lightened(self, sample: Corpus) -> Self:
+        """Lower the weights of the columns that have few values for their rows. They learn the
+        same, and SDCA needs fewer epochs, since its steps disturb each other less."""
+        rows = sample.size[0] * sample.scale
+        rarest = min(sample.data.label_counts().names.values()) * sample.scale
+
+        def lightened(field: Field) -> Field:
+            values = ENCODERS[field.kind](field).most_values(sample.sample, rows)
+            share = math.sqrt(_ROWS_A_VALUE * values / max(rarest, 1))
+            return replace(field, weight=field.weight * min(max(share, _LIGHTEST), 1))
+
+        return self.with_fields(lightened)
 
     def without_vocabulary(self) -> Self:
         return replace(self, vocabulary=None) if self.columns else self
@@ -565,9 +593,10 @@ class Hashed(Member):
         flat = [term for own in terms for term in own]
         sources = [(k,) for k in range(len(flat))] + self._pairs()
         buckets = self._buckets(terms, len(records), traced=True).indices
-        entries = np.flatnonzero(np.isin(buckets, wanted))
-        found, firsts = np.unique(buckets[entries], return_index=True)
-        places = (divmod(entry, len(sources)) for entry in entries[firsts].tolist())
+        firsts = np.zeros(1 << self.bits, np.int32)  # each bucket's first entry, counted from 1
+        firsts[buckets[::-1]] = np.arange(len(buckets), 0, -1, np.int32)
+        found = wanted[firsts[wanted] > 0]
+        places = (divmod(entry - 1, len(sources)) for entry in firsts[found].tolist())
         names = (" and ".join(flat[k].name(row) for k in sources[at]) for row, at in places)
         return dict(zip(found.tolist(), names, strict=True))
 

@@ -16,7 +16,6 @@ from fastlr.kernels.simd import (
     low_bits,
     lowest_bit,
     store_full,
-    where,
     word_at,
 )
 from fastlr.runtime.jit import helper, kernel, subroutine
@@ -37,6 +36,10 @@ _DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
 _LONG_MINUS = 0x88  # the second byte of −
 ROWS_A_TILE = 64  # the first-level cache holds them while each column is read
 SMALL_COUNTS = 10_000
+# By a cell's size: the hash from which the zeros that pad it to eight bytes lead to SEED.
+_PADDED_SEEDS = np.array(
+    [int(SEED) * pow(int(PRIME), k - 8, 2**64) % 2**64 for k in range(10)], "u8"
+)
 _POWERS = 10.0 ** np.arange(23)
 
 
@@ -230,27 +233,36 @@ def parse_dates(utf8: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
             out[row, SECOND] = 0
 
 
-@helper
-def _binned(number: float, knots: np.ndarray) -> tuple[np.uint64, float]:
-    """The bin between two knots, from 1, or 0 for NaN; and the place among the knots, −1 to 1."""
-    count = len(knots) - 1
-    low, left = np.uint64(0), np.uint64(count)
-    while left > 1:  # a bisection with no branch
-        half = left >> np.uint64(1)
-        low += half * np.uint64(knots[low + half] <= number)
-        left -= half
-    value = min(max(number, knots[0]), knots[count])
-    width = knots[low + np.uint64(1)] / 2 - knots[low] / 2
-    within = (value / 2 - knots[low] / 2) / width if width > 0 else 1.0
-    if number != number:
-        return np.uint64(0), 0.0
-    return low + np.uint64(1), 2 * (np.int64(low) + within) / count - 1
-
-
 @kernel
 def bin_values(values: np.ndarray, knots: np.ndarray, bins: np.ndarray, trend: np.ndarray) -> None:
-    for row in range(len(values)):
-        bins[row], trend[row] = _binned(values[row], knots)
+    """The bin between two knots, from 1, or 0 for NaN; and the place among the knots, −1 to 1."""
+    count = len(knots) - 1
+    for first in range(0, len(values), ROWS_A_TILE):
+        own, lows = values[first:][:ROWS_A_TILE], bins[first:][:ROWS_A_TILE]
+        ranks, left = trend[first:][:ROWS_A_TILE], np.uint64(count)
+        for row in range(len(own)):
+            lows[row] = 0
+        while left > 1:  # a bisection of all rows in step, with no branch
+            half = left >> np.uint64(1)
+            for row in range(len(own)):
+                lows[row] += half * np.uint64(knots[lows[row] + half] <= own[row])
+            left -= half
+        for row in range(len(own)):
+            value, low = min(max(own[row], knots[0]), knots[count]), lows[row]
+            width = knots[low + np.uint64(1)] / 2 - knots[low] / 2
+            within = (value / 2 - knots[low] / 2) / width if width > 0 else 1.0
+            is_known = own[row] == own[row]
+            lows[row] = (np.int64(low) + 1) * is_known
+            ranks[row] = 2 * (np.int64(low) + within) / count - 1 if is_known else 0.0
+
+
+@helper
+def _bin(number: float, knots: np.ndarray) -> np.uint64:
+    """The bin that `bin_values` gives one number."""
+    below = 0
+    for k in range(1, len(knots) - 1):
+        below += knots[np.uint64(k)] <= number
+    return np.uint64((below + 1) * (number == number))
 
 
 class PlainColumns(NamedTuple):
@@ -283,24 +295,23 @@ def _hash_cells(cells: Scanned, first: int, count: int, cell: int, room: np.ndar
     """Fill `room[0]` with the hashes of `count` cells of a column. Those of up to eight letters
     and digits are hashed in lanes."""
     hashes, words, sizes, last = room[0], room[1], room[2], np.uint64(len(cells.text) - 8)
+    befores, stops = cells.befores[first:, cell], cells.stops[first:, cell]
     for k in range(np.uint64(count)):
-        start = np.uint64(cells.befores[np.uint64(first) + k, cell] + 1)
-        words[k] = word_at(cells.text, min(start, last))
-        sizes[k] = (
-            np.uint64(cells.stops[np.uint64(first) + k, cell]) - start if start <= last else 9
-        )
+        start = np.uint64(befores[k] + 1)
+        size = min(np.uint64(stops[k]) - start, np.uint64(9)) if start <= last else np.uint64(9)
+        words[k], sizes[k] = word_at(cells.text, min(start, last)), size
+        hashes[k] = _PADDED_SEEDS[size]
     for at in range(0, count, WIDTH):
-        size, word = load_full(sizes, at), load_full(words, at)
-        ones = like(word, 0x0101010101010101)
-        is_upper = (word + ones * (0x80 - 65)) & (word + ones * (0x7F - 90) ^ ones * 0x80)
-        word |= (is_upper & ones * 0x80) >> 2
-        running, least = like(word, SEED), like(word, 0)
+        size, running = load_full(sizes, at), load_full(hashes, at)
+        ones, spare = like(size, 0x0101010101010101), 32 - (size << 2) & 63
+        word, highs = load_full(words, at) << spare << spare, ones * 0x80 << spare << spare
+        has_marks = ((word + ones * (0x80 - _ZERO)) & highs ^ highs) > 0
+        is_upper = (word + ones * (0x80 - 65)) & (word + ones * (0x7F - 90) ^ highs)
+        word |= (is_upper & highs) >> 2
         for k in range(8):
-            byte = word >> 8 * k & 0xFF
-            running = where(size > k, (running ^ byte) * PRIME, running)
-            least |= where(size > k, byte - _ZERO, least)
+            running = (running ^ word >> 8 * k & 0xFF) * PRIME
         store_full(hashes, at, running)
-        others = bits_of((size > 8) | (least > 0x7F)) & low_bits(count - at)
+        others = bits_of((size > 8) | has_marks) & low_bits(count - at)
         while others:
             row, others = first + at + lowest_bit(others), others & (others - 1)
             start, stop = cells.befores[row, cell] + 1, np.int64(cells.stops[row, cell])
@@ -341,7 +352,7 @@ def plain_terms(
                 number, form = _number(text, start, stop, POINT)
                 is_unread = number != number and not _is_among(_hashed(text, start, stop), empties)
                 is_odd[k] |= is_unread | (form == COMMA) | (form == OPEN_COMMA)
-                buckets[row, term] = mixed(_binned(number, knots)[0] ^ salt) >> spare_bits
+                buckets[row, term] = mixed(_bin(number, knots) ^ salt) >> spare_bits
 
 
 @helper

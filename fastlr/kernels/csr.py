@@ -253,27 +253,33 @@ def _first_from(rows: Rows, start: int, stop: int, feature: int) -> int:
 
 
 @helper
-def _gather(rows: Rows, start: int, stop: int, factors: np.ndarray, out: np.ndarray) -> None:
-    features, own = rows.indices[start:stop], out[start:]
+def _frequency(count: float, frequency: int) -> float:
+    if frequency == LOGARITHM:
+        return _ONE_PLUS_LOG[np.uint32(count)] if count < _FEW else np.float32(1 + math.log(count))
+    return np.float32(count if frequency == COUNT else 1)
+
+
+@helper
+def _gather(
+    rows: Rows,
+    start: int,
+    stop: int,
+    frequency: int,
+    factors: np.ndarray,
+    gathers: int,
+    out: np.ndarray,
+) -> None:
+    features, counts, own = rows.indices[start:stop], rows.values[start:stop], out[start:]
     later = rows.indices[start + _notice(rows, stop) :]
     for k in range(len(features)):
         prefetch(factors, later[k])
         if item_bits(factors) == 8:
-            own[k] = FACTOR_LEVELS[np.uint8(factors[features[k]])]
+            factor = FACTOR_LEVELS[np.uint8(factors[features[k]])]
+        elif gathers:
+            factor = np.float32(factors[features[k]] if len(factors) else 1)
         else:
-            own[k] = factors[features[k]] if len(factors) else 1
-
-
-@helper
-def _apply_frequencies(counts: np.ndarray, frequency: int, out: np.ndarray) -> None:
-    """Multiply `out` by a function of each count."""
-    if frequency == COUNT:
-        for k in range(len(counts)):
-            out[k] *= counts[k]
-    elif frequency == LOGARITHM:
-        for k in range(len(counts)):
-            count = np.uint32(counts[k])
-            out[k] *= _ONE_PLUS_LOG[count] if count < _FEW else 1 + math.log(counts[k])
+            factor = own[k]
+        own[k] = factor * _frequency(counts[k], frequency)
 
 
 @kernel
@@ -306,9 +312,7 @@ def weigh(
         start, stop, filled = rows.indptr[i], rows.indptr[i + 1], 0
         if (i - first_row) % _ROWS_A_GATHER == 0:
             last = rows.indptr[min(i + _ROWS_A_GATHER, last_row)]
-            if gathers:
-                _gather(rows, start, last, factors, out)
-            _apply_frequencies(rows.values[start:last], frequency, out[start:last])
+            _gather(rows, start, last, frequency, factors, gathers, out)
         end = start
         for kind in range(len(ends)):
             first, squares = end, load_run(out, 0, 0, 0.0)

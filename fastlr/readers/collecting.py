@@ -297,6 +297,8 @@ def collect(
     if reading.fields and lie and isinstance(chunk.columns, spans.Cells):
         arrays = spans.Cells(chunk.columns.scanned, {x.name: x.column for x in reading.fields})  # type: ignore[assignment]
     elif reading.fields:
+        if isinstance(chunk.columns, spans.Cells):
+            chunk.columns.gather_all()
         arrays |= {field.name: _field(chunk, field) for field in reading.fields}
     else:
         arrays[TEXT_COLUMN], absent = _texts(

@@ -100,7 +100,7 @@ class _PlainFile:
     def read(self, ranges: Sequence[Sequence[int]], notes: Notes) -> list[Part]:
         assert self.file.parse is not None
         try:
-            with open(self.file.source.path, "rb", _SHORTEST_LOOK) as opened:
+            with open(self.file.source.path, "rb", 2 * _SHORTEST_LOOK) as opened:
                 text = b"".join([self._rows_in(opened, *pair) for pair in ranges])
             return list(self.file.parse(Block(text, 1), notes)) if text else []
         except InputError as error:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlr.data.dataset import add_up
 from fastlr.data.vocabulary import Subset
 from fastlr.kernels import objective
 from fastlr.kernels.rows import Targets
@@ -88,16 +89,20 @@ def fun_grad(
     duals: np.ndarray | None = None,
     *,
     with_grad: bool = True,
+    onto: Sums | None = None,
 ) -> Sums:
     """The loss and its gradient, for `weights` of shape (blocks, features + 1, width).
 
-    The entropy is taken only where `shrink` is given, since only a certificate needs it.
+    The entropy is taken only where `shrink` is given, since only a certificate needs it. The
+    result is added `onto` that of earlier rows in place, which saves a copy of the gradient.
     """
     wave = context.wave
     chunks, tasks = _plan(batch, wave, blocks, sums=with_grad)
     lanes, groups = (wave.blocks, wave.width), (wave.groups, wave.blocks, wave.width)
     shapes = lanes, lanes, groups, (wave.blocks, weights.shape[1] * with_grad, wave.width)
     sums = [aligned_zeros((len(chunks) - 1, *shape), np.float64) for shape in shapes]
+    if onto is not None and len(chunks) == 2:
+        sums[-1] = onto.neg_grad[None]
     if duals is None:
         duals = np.empty((wave.blocks, 0, wave.width), weights.dtype)
     factors = np.ones(groups) if shrink is None else shrink
@@ -118,7 +123,14 @@ def fun_grad(
         _run(objective.multinomial, tasks // wave.blocks, batch, context, *arguments, *extra)
     else:
         _run(objective.logistic, tasks, batch, context, *arguments)
-    return Sums(*map(_chunk_sum, sums))
+    own = Sums(*map(_chunk_sum, sums))
+    if onto is None:
+        return own
+    return (
+        Sums(*add_up([own[:-1], onto[:-1]]), own.neg_grad)
+        if len(chunks) == 2
+        else Sums(*add_up([onto, own]))
+    )
 
 
 def fun(

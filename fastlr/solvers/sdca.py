@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.data.dataset import OnDisk, Places, add_up
+from fastlr.data.dataset import OnDisk, Places
 from fastlr.data.packing import row_norms
 from fastlr.kernels import sdca_epoch
 from fastlr.kernels.simd import NARROW, WIDTH, aligned_zeros, as_lanes
@@ -364,12 +364,11 @@ class Sdca(Solver):
         self.proven[blocks] = True
 
     def _prove_blocks(self, blocks: np.ndarray, shrink: np.ndarray) -> None:
-        problem, weights = self.problem, self.weights
-        parts = (
-            passes.fun_grad(batch, problem.context, blocks, weights, shrink, self._duals(places))
-            for places, batch in problem.local_data.parts()
-        )
-        sums = passes.Sums(*add_up(parts))
+        problem, weights, sums = self.problem, self.weights, None
+        for places, batch in problem.local_data.parts():
+            point = blocks, weights, shrink, self._duals(places)
+            sums = passes.fun_grad(batch, problem.context, *point, onto=sums)
+        assert sums is not None
         self.objective[blocks] = problem.objective(sums.fun, weights, blocks)[blocks]
         self.bound[blocks] = certificate.lower_bound(problem, sums, weights, blocks)[blocks]
 

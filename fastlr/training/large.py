@@ -1,14 +1,17 @@
 """Training on large data: features that are frozen on a sample, and one fit of all rows."""
 
+import functools
 from dataclasses import replace
 
 from fastlr.data.corpus import Corpus, with_all_classes
 from fastlr.data.dataset import store_final
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.data.packing import row_norms
+from fastlr.featurisers.featuriser import Featuriser, Notes
 from fastlr.kernels.simd import WIDTH
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
+from fastlr.parts.part import Part
 from fastlr.runtime.progress import stage
 from fastlr.solvers.problem import summarise
 from fastlr.solvers.wave import Wave
@@ -61,12 +64,18 @@ def frozen(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | N
     else:
         buckets = max(sample.data.memory // (wave.width * _BYTES_A_WEIGHT), _FEWEST_BUCKETS)
     with stage("weighing features"):
-        found = featuriser.frozen(sample.data, min(buckets, PACKED_FEATURES), plan)
+        found = featuriser.frozen(sample, min(buckets, PACKED_FEATURES), plan)
     return found and found.rounded()
 
 
 def _without_waiting(batch: Batch) -> Batch:
     return batch.with_targets(batch.labels, batch.row_weights * ~waits(batch))
+
+
+def _measured(featuriser: Featuriser, part: Part) -> tuple[Batch, Notes]:
+    """Featurise a part, and take the lengths of its rows while the CPU's cache has them."""
+    batch, notes = featuriser.packed(part)
+    return batch.with_norms(row_norms(batch)), notes
 
 
 def _stored(sample: Corpus, featuriser: Featuriser, one_pass: OnePass) -> Examples:
@@ -89,7 +98,8 @@ def fit_large(
 ) -> tuple[Model, HeldOut | None]:
     """Fit all rows. The held-out ones are scored when the fit is nearly done, and then join it."""
     with stage("reading"):
-        one_pass = OnePass(sample, featuriser, featuriser.packed, plan, callbacks.say)
+        featurise = functools.partial(_measured, featuriser)
+        one_pass = OnePass(sample, featuriser, featurise, plan, callbacks.say)
         unweighted = _stored(sample, featuriser, one_pass)
     examples = prepared(unweighted, plan.options)
     plan = plan.for_weights(examples.n_features, examples.outputs)
