@@ -39,6 +39,16 @@ model, rows = fasttext.load_model(sys.argv[1]), [x[:-1].partition(" ") for x in 
 found = zip(rows, *model.predict([row[2] for row in rows], k=-1))
 print(-sum(math.log(p[labels.index(row[0])]) for row, labels, p in found) / len(rows))
 """
+# As corpus tools call it. The text must be normalised as it was in training.
+_WHOLE_JOB = r"""
+import fasttext, json, re, sys
+model, tokens = fasttext.load_model(sys.argv[1]), re.compile(r"\w+|[^\w\s]").findall
+with open(sys.argv[2], "rb") as rows, open(sys.argv[2] + ".out", "w") as out:
+    while lines := rows.readlines(1 << 20):
+        texts = [" ".join(tokens(json.loads(line)["text"].lower())) for line in lines]
+        for (label,), (p,) in zip(*model.predict(texts)):
+            print(json.dumps({"label": label[9:], "probability": float(p)}), file=out)
+"""
 
 
 def prepared(name, split):
@@ -80,6 +90,14 @@ def accuracy(model, *paths):
 
     with ThreadPoolExecutor(len(paths)) as pool:
         return sum(pool.map(score, paths)) / len(paths)
+
+
+def predict_from_python(model, *paths):
+    """From JSON Lines to PATH.out, with a process for each file."""
+    with ThreadPoolExecutor(len(paths)) as pool:
+        list(
+            pool.map(lambda x: processes.output(sys.executable, "-c", _WHOLE_JOB, model, x), paths)
+        )
 
 
 def log_loss(model, path):

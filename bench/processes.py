@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import resource
 import subprocess
 import sys
 
@@ -44,6 +45,13 @@ def measured(*arguments):
     found = output(sys.executable, "-S", "-c", _MEASURE, *FASTLR, *arguments)
     printed, _, figures = found.rstrip().rpartition("\n")
     return printed, *map(float, figures.split())
+
+
+def cpu_seconds(*arguments):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    output(*FASTLR, *arguments)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def peak_and_cache(*arguments):

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import resource
 
 import fasttext_peer
 import processes
@@ -74,10 +73,7 @@ def test_ten_times_the_rows(race, tmp_path):
 
 def test_stop_words(race, tmp_path):
     def cpu_seconds(*flags):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        processes.train(first_rows(600_000), "-o", tmp_path / "model", *flags)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return processes.cpu_seconds("train", first_rows(600_000), "-qo", tmp_path / "m", *flags)
 
     cleaned = race.ours(lambda: cpu_seconds("--stop-words", "english"), 2, 1)
     plain = min(cpu_seconds("--ngrams", 2) for _ in range(2))

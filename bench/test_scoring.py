@@ -1,6 +1,8 @@
 """`predict` and `filter` from file to file, over shards and on a cluster; models within a size."""
 
 import functools
+import gzip
+import itertools
 import json
 import math
 import os
@@ -97,6 +99,72 @@ def test_file_to_file(race, name, command, trained, folder):
         timed,
         lambda _, found: accuracy >= found - fasttext_peer.SAME_ACCURACY,
     )
+
+
+def test_the_whole_job_from_python(race, trained, folder):
+    model, theirs, out = trained(ADULT), folder / "fasttext.bin", folder / "out.jsonl"
+    fasttext_peer.train(ADULT, *fasttext_settings(ADULT), theirs)
+    lines, each = copies_of_the_test_split(ADULT)
+    shares = [folder / f"{k}.jsonl" for k in range(os.cpu_count())]
+    for share in shares:
+        share.write_bytes(b"".join(lines) * each)
+
+    def accuracy(path):
+        answers = pa.json.read_json(path)["label"].to_numpy().reshape(-1, len(lines))
+        return (answers == np.array(texts(ADULT, "test")[1])).mean()
+
+    race.ours(lambda: processes.output(*processes.FASTLR, "predict", model, *shares, "-o", out), 3)
+    race.against(
+        "predict, against the whole job from Python",
+        None,
+        "fastText",
+        lambda: fasttext_peer.predict_from_python(theirs, *shares),
+        lambda *_: accuracy(out) >= accuracy(f"{shares[0]}.out") - fasttext_peer.SAME_ACCURACY,
+    )
+
+
+def every(step, line):
+    return lambda k, own: line if k % step == step // 2 else own
+
+
+# How a line is changed, the flags, and the most CPU time that this may take, in times the clean.
+UNCLEAN = {
+    "gzip to gzip": (None, (), 2),
+    "a null text in 2,500": (every(2500, b'{"text": null}\n'), (), 1.3),
+    "a column of floats": (lambda k, own: own[:-2] + b', "x": %r}\n' % (k / 7919), (), 1.3),
+    "a bad row in 2,500": (every(2500, b'{"text": "cut\n'), ("--skip-bad-rows",), 1.3),
+}
+
+
+@pytest.mark.parametrize("case", UNCLEAN)
+def test_against_a_clean_file(race, case, trained, folder):
+    """From gzip to gzip, nearly all rows pass, which is the most work."""
+    (change, flags, most), (lines, each) = UNCLEAN[case], copies_of_the_test_split(ADULT)
+    (clean := folder / "clean.jsonl").write_bytes(b"".join(lines) * each)
+    if change:
+        command, other = ("predict", trained(ADULT)), folder / "other.jsonl"
+        other.write_bytes(b"".join(itertools.starmap(change, enumerate(lines))) * each)
+    else:
+        command, other = ("filter", trained(ADULT), "--class", "safe"), folder / "other.jsonl.gz"
+        other.write_bytes(gzip.compress(clean.read_bytes(), 6))
+
+    def seconds(path, *flags):
+        out = folder / f"out{path.suffix}"
+        return min(processes.cpu_seconds(*command, path, "-qo", out, *flags) for _ in range(3))
+
+    ours, plain = race.ours(lambda: seconds(other, *flags), 1, 0), seconds(clean)
+    race.note(f"CPU time with {case}", f"{ours:.1f} against {plain:.1f} s", plain / ours, 1 / most)
+
+
+def test_one_long_text(race, trained, folder):
+    text = " ".join(texts(ADULT, "test")[0] * 2)[:58_000_000]
+    (path := folder / "long.jsonl").write_text(
+        json.dumps({"text": text}, ensure_ascii=False), "utf-8"
+    )
+    _, peak, _ = race.ours(lambda: processes.measured("predict", trained(ADULT), path, "-q"), 1)
+    size = path.stat().st_size
+    race.note("memory for one text", f"{peak * 2**20 / 1e6:.0f} MB for {size / 1e6:.0f} MB")
+    assert peak * 2**20 < 200e6 + 10 * size
 
 
 def write_shards(folder, count):

@@ -1,29 +1,34 @@
-"""From files to a model's features, a batch at a time, for the commands that score rows."""
+"""From files to a model's features, for the commands that score rows.
+
+One thread takes a block of the file from its bytes to the results, which come in order.
+"""
 
 import contextlib
 import functools
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fastlr.errors import InputError
-from fastlr.featurisers.featuriser import Notes
+from fastlr.errors import BadVector, InputError
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
+from fastlr.parts.part import Part
+from fastlr.readers.chunks import Parsed, Task, done
 from fastlr.readers.formats import svmlight
-from fastlr.readers.opening import Description, Files, open_file
+from fastlr.readers.opening import File, Files, open_file
 from fastlr.readers.paths import opened
-from fastlr.readers.request import Request
+from fastlr.readers.request import Notes, Request
 from fastlr.readers.source import Source
 from fastlr.runtime import progress
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.layout import Layout
 
 Result = TypeVar("Result")
-Features = Callable[[], tuple[Batch, Notes]]  # any thread may run it
+Featurise = Callable[[Any], tuple[Batch, Counter[str]]]
 
 PART_BYTES, _AHEAD = 1 << 20, 128 << 20
 _ENCODED_BYTES = 128 << 10  # a second or two of work, so that the progress bar tells the truth
@@ -50,69 +55,117 @@ def check_content(model: Model, source: Source, found: Layout) -> None:
 
 
 def request_for(model: Model, given: Layout, **wishes: Any) -> Request:
-    return Request(given, remembered_layout(model, given), **wishes)
+    is_passing = model.featuriser.is_rounded  # only frozen features are made of cells as they lie
+    remembered = remembered_layout(model, given)
+    return Request(given, remembered, has_model=True, is_passing=is_passing, **wishes)
 
 
-@dataclass(frozen=True)
+def _known_features(n_features: int, base: int, raw: Batch) -> tuple[Batch, Counter[str]]:
+    batch = svmlight.to_features(raw, base, n_features)
+    lost = raw.nonzeros - batch.nonzeros
+    return batch, Counter({"ignored {} values of features that training never saw": lost})
+
+
+@dataclass
 class Stream:
     """The rows of some open files, on their way through a model."""
 
     model: Model
     request: Request  # its notes are the caller's to tell
     threads: int
-    source: Source  # the first
-    description: Description  # of that
-    files: Iterable[Iterator[Any]]  # the parts of each
+    sources: Sequence[Source]
+    first: File
+    each_file: Callable[[Callable[[File], Iterator[Task]]], Iterator[Task]]
+    is_over: Callable[[], bool] = bool  # whether the results are no longer wanted
 
     def __post_init__(self) -> None:
+        self.source, self.description = self.first.source, self.first.description
+        self._index_base = self.description.layout.index_base
         check_content(self.model, self.source, self.description.layout)
 
     @staticmethod
-    def of(model: Model, source: Source, request: Request, threads: int) -> "Stream":
+    def of(
+        model: Model, source: Source, request: Request, threads: int, is_over: Callable[[], bool]
+    ) -> "Stream":
         file = open_file(source, request, part_bytes(model), threads)
-        return Stream(model, request, threads, source, file.description, [file.parts])
+        return Stream(model, request, threads, [source], file, lambda x: x(file), is_over)
+
+    @property
+    def stamps(self) -> bytes:
+        """They change when a file does."""
+        return np.array([x for source in self.sources for x in source.stamp], np.int64).tobytes()
+
+    def _featurise(self, first_rows: Part, notes: Notes) -> Featurise:
+        """How the rows of a file become features, which its first rows may settle."""
+        if self.description.layout.format != "svmlight":
+            own = self.model.featuriser.with_encoder(threads=self.threads).adapted(
+                first_rows, notes
+            )
+            return own.packed if own.is_rounded else own.transform_noting
+        assert isinstance(first_rows, Batch)
+        n_features = self.model.scorer.n_features
+        if self._index_base is None:  # a model that was fitted on a matrix knows none
+            self._index_base, in_doubt = svmlight.Extent.of(first_rows).index_base(None, n_features)
+            notes[svmlight.BASE_IN_DOUBT] = int(in_doubt)
+        return functools.partial(_known_features, n_features, self._index_base)
+
+    def _featurised(self, featurise: Featurise, task: Task) -> Parsed:
+        part, notes, skipped = task()
+        if not part:
+            return Parsed(None, notes, skipped)
+        if self.model.featuriser.encoder:
+            progress.count_encoded(0, len(part) * len(self.model.featuriser.text_columns))
+        batch, own = featurise(part)
+        notes.update(own)
+        return Parsed(batch, notes, skipped)
+
+    def _tasks(self, file: File) -> Iterator[Task]:
+        """Yield the file's tasks, which then give batches of features."""
+        featurise = None
+        for task in file.tasks:
+            if featurise is None:
+                task = done(parsed := task())
+                featurise = self._featurise(parsed.part, file.notes) if parsed.part else None
+            yield functools.partial(self._featurised, featurise, task) if featurise else task
+
+    def _results(self, work: Callable[[Parsed], Result], tasks: Iterator[Task]) -> Iterator[Result]:
+        def run(task: Task) -> tuple[Result, Notes, int]:
+            if self.is_over():
+                raise InterruptedError
+            parsed = task()
+            return work(parsed), parsed.notes, len(parsed.part or ())
+
+        rows = 0
+        try:
+            for result, notes, count in in_threads(run, tasks, self.threads):
+                self.request.notes.update(notes)
+                rows += count
+                yield result
+        except BadVector as error:
+            raise InputError(f"row {rows + error.row + 1} {error.problem}") from error
+
+    def blocks(self, work: Callable[[Parsed], Result]) -> Iterator[Result]:
+        """Yield what `work` makes of each block, whose part is a batch of features or empty."""
+        return self._results(work, self.each_file(self._tasks))
 
     def each(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
-        """Yield what `work` makes of each batch of features. All threads do both, and the results
-        come in order."""
+        """Yield what `work` makes of each batch of features that has rows."""
         layout, labelled = self.description.layout, self.request.labelled
         needs_labels = labelled and not (layout.is_text or self.model.decision.multilabel)
 
-        def run(features: Features) -> tuple[list[Result], Notes]:
-            batch, notes = features()
-            if needs_labels and not (counts := batch.known_labels.per_row).all():
-                notes["skipped {} rows with no label"] += int(np.count_nonzero(counts == 0))
+        def results(parsed: Parsed) -> list[Result]:
+            batch = parsed.part
+            if batch and needs_labels and not (counts := batch.known_labels.per_row).all():
+                parsed.notes["skipped {} rows with no label"] += int(np.count_nonzero(counts == 0))
                 batch = batch.take(counts > 0)
-            return [work(batch)] if len(batch) else [], notes
+            return [work(cast(Batch, batch))] if batch else []
 
-        tasks = self._known_features() if layout.format == "svmlight" else self._featurised()
-        for results, notes in in_threads(run, tasks, self.threads):
-            self.request.notes.update(notes)
-            yield from results
+        return itertools.chain.from_iterable(self.blocks(results))
 
-    def _featurised(self) -> Iterator[Features]:
-        featuriser = self.model.featuriser.with_encoder(threads=self.threads)
-        for parts in self.files:
-            own = None
-            for part in parts:
-                own = own or featuriser.adapted(part, self.request.notes)
-                if own.encoder:
-                    progress.count_encoded(0, len(part) * len(own.text_columns))
-                yield functools.partial(own.transform_noting, part)
-
-    def _known_features(self) -> Iterator[Features]:
-        base, n_features = self.description.layout.index_base, self.model.scorer.n_features
-
-        def known(raw: Batch, base: int) -> tuple[Batch, Notes]:
-            batch = svmlight.to_features(raw, base, n_features)
-            lost = raw.nonzeros - batch.nonzeros
-            return batch, Counter({"ignored {} values of features that training never saw": lost})
-
-        for raw in (part for parts in self.files for part in parts):
-            if base is None:  # a model fitted on a matrix knows none, so the first part settles it
-                base, in_doubt = svmlight.Extent.of(raw).index_base(None, n_features)
-                self.request.notes[svmlight.BASE_IN_DOUBT] = int(in_doubt)
-            yield functools.partial(known, raw, base)
+    def parts(self) -> Iterator[Part]:
+        """Yield the rows as they are read, with no features."""
+        tasks = self.each_file(lambda file: file.tasks)
+        return filter(None, self._results(lambda parsed: parsed.part, tasks))
 
 
 @contextlib.contextmanager
@@ -122,9 +175,8 @@ def streaming_from(
     """All the sources as one stream. The notes are told at its start and its end."""
     if any(source.pipe for source in sources):
         threads = 1  # more would read ahead, and hold an answer back until more lines come
-    readers = 1 if model.featuriser.encoder else threads
-    files = Files(sources, request, part_bytes(model), readers, _AHEAD)
-    stream = Stream(model, request, threads, files.first_source, files.first, files.by_file())
+    files = Files(sources, request, part_bytes(model), threads, _AHEAD)
+    stream = Stream(model, request, threads, sources, files.first_file, files.each)
     request.notes.warn()
     yield stream
     request.notes.warn()

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fastlr.data.corpus import Corpus, number_classes
@@ -51,7 +51,7 @@ class Loaded:
     rest: Iterable[ReadBlock] = ()
     scale: float = 1.0
     in_order: Callable[[], "Loaded"] | None = None  # reads all rows, if these are a sample
-    notes: Notes = field(default_factory=Notes)  # on the rows, which are whole once all are read
+    warn: Callable[[], None] = lambda: None  # of the rows, once all are read
 
     @property
     def layout(self) -> Layout:
@@ -75,7 +75,7 @@ def _in_order(
     if _streams(plan, for_folds=for_folds):
         sample, rest, scale = from_the_start(parts)
         data = in_memory(sample, threads, memory)
-        return Loaded(data, files.first, rest=rest, scale=scale, notes=request.notes)
+        return Loaded(data, files.first, rest=rest, scale=scale, warn=request.notes.warn)
     return Loaded(gather(parts, memory, threads), files.first)
 
 
@@ -107,11 +107,12 @@ def _sampled(sources: Sequence[Source], request: Request, plan: Plan) -> Loaded 
                 sources, replace(request, notes=(notes := Notes())), plan, for_folds=False
             )
         files.notes.clear()
-        Notes(notes - files.doubts).warn()
+        notes.subtract(notes & files.doubts)
+        notes.warn()
         return loaded
 
     data = in_memory(sample, threads, memory)
-    return Loaded(data, files.first, rest, scale, in_order, files.notes)
+    return Loaded(data, files.first, rest, scale, in_order, files.warn)
 
 
 def _read(sources: Sequence[Source], request: Request, plan: Plan, *, for_folds: bool) -> Loaded:
@@ -138,7 +139,7 @@ def load_files(
         remembered = remembered_layout(earlier, plan.layout)
         weights = plan.layout.weight_column or remembered.weight_column
         given = replace(plan.layout, weight_column=weights)
-        request = replace(request, given=given, remembered=remembered, updates=True)
+        request = replace(request, given=given, remembered=remembered, updates=True, has_model=True)
     if plan.options.is_online and client is not None:
         raise InputError(
             "solver 'online' runs on one machine; 'auto', 'newton' and 'gd' run on a cluster"
@@ -260,7 +261,7 @@ def _with_whole_rows(learn: Callable[[Loaded], Model], loaded: Loaded) -> Model:
         if loaded.in_order is None:
             raise
         return learn(loaded.in_order())
-    loaded.notes.warn()
+    loaded.warn()
     return model
 
 

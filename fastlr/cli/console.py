@@ -3,20 +3,12 @@
 import contextlib
 import math
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
+from fastlr.errors import printable
 from fastlr.runtime import progress
-
-CONTROL = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
-_UNPRINTABLE = re.compile(f"{CONTROL}|[\ud800-\udfff]")
-
-
-def printable(value: Any) -> str:
-    """Text with control characters escaped as in JSON, so that a terminal does not obey them."""
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", str(value))
 
 
 def strict(value: Any) -> Any:

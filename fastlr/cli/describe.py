@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.cli.console import printable, strict, table
+from fastlr.cli.console import strict, table
 from fastlr.cli.options import Flags
 from fastlr.cli.reports import MOST_CLASSES_SHOWN, budget_cost, estimate, positive_estimate
-from fastlr.errors import DataWarning
+from fastlr.errors import DataWarning, printable
 from fastlr.model import storage
 from fastlr.model.explain import Explanation, explain, top_features
 from fastlr.model.trained import Model

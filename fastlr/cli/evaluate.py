@@ -9,7 +9,6 @@ import numpy as np
 from fastlr.cli.console import say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags
-from fastlr.cli.output import check_output
 from fastlr.cli.predict import layout_of, load_model, scoring, stream_of
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
@@ -23,6 +22,7 @@ from fastlr.readers.request import Request
 from fastlr.readers.source import Source
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.plan import make_plan
+from fastlr.write.files import check_output, claimed
 
 
 def _rival(flags: Flags, model: Model) -> Model:
@@ -86,17 +86,20 @@ def run_evaluate(flags: Flags) -> None:
 
 
 def run_calibrate(flags: Flags) -> None:
+    with claimed(flags["output"], flags["data"]):
+        storage.save(model := _recalibrated(flags), flags["output"])
+    for line in () if flags["quiet"] else (f"saved {flags['output']}", *estimates(model)):
+        say(line)
+
+
+def _recalibrated(flags: Flags) -> Model:
     from fastlr.training.recalibration import recalibrated  # evaluate starts sooner without
 
     model = opened_model(flags)
-    check_output(flags["output"], flags["data"])
     settings, names = model.targets(), ("target_precision", "target_recall")
     if any(flags[name] is not None for name in names):
         settings |= {name: flags[name] for name in names}
     settings |= {} if flags["positive"] is None else {"positive": flags["positive"]}
     plan = make_plan(settings | {"n_jobs": flags["n_jobs"], "is_command": True})
     with scoring(flags), stream_of(flags, model, request_for(model, layout_of(flags))) as stream:
-        model = recalibrated(model, stream.each(lambda batch: batch), plan)
-    storage.save(model, flags["output"])
-    for line in () if flags["quiet"] else (f"saved {flags['output']}", *estimates(model)):
-        say(line)
+        return recalibrated(model, stream.each(lambda batch: batch), plan)

@@ -112,10 +112,9 @@ def predict(**flags: Any) -> None:
 @cli.command("filter")
 @options.model
 @options.data
-@option(
+@options.rows_to(
     "-o",
     "--output",
-    metavar="OUT",
     help="A file, which .gz, .bz2, .xz or .zst compresses. FOLDER/ gets a file for each input.",
 )
 @option(
@@ -134,7 +133,7 @@ def predict(**flags: Any) -> None:
 )
 @option("--top-share", metavar="S", type=float, help="Instead, pass this share of the rows: 0.1.")
 @option("--invert", is_flag=True, help="Copy the rows that do not pass.")
-@option("--rejected", metavar="OUT", help="Write the other rows there.")
+@options.rows_to("--rejected", unset=None, help="Write the other rows there.")
 @option("--score-column", metavar="NAME", help="Add the score to each row.")
 @options.as_json
 @options.beam
@@ -245,9 +244,9 @@ def info(as_json: bool, **flags: Any) -> None:
 @option("-o", "--output", metavar="PATH", required=True, help="A folder, or FILE.onnx.")
 def export(model: str, output: str) -> None:
     """Write a Python package that predicts with NumPy alone, or an ONNX file."""
-    from fastlr.cli.output import check_output
     from fastlr.export import export, is_onnx
     from fastlr.model import storage
+    from fastlr.write.files import check_output
 
     if is_onnx(output):
         check_output(output, [model])

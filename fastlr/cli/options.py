@@ -35,11 +35,21 @@ keep = option(
 )
 weight_column = option("--weight-column", metavar="COLUMN", help="What each row counts for.")
 memory = option("--memory", metavar="SIZE", help="Most data to hold at once, such as 512M.")
+_STANDARD_OUTPUT = "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"
 _RESULTS = "Write .csv, .tsv, .parquet or else JSON Lines; .gz, .bz2, .xz or .zst compresses it."
-results = option("-o", "--output", metavar="FILE", help=_RESULTS)
-predictions = option(
-    "-o", "--output", metavar="OUT", help=f"{_RESULTS} FOLDER/ gets a file for each input."
-)
+
+
+def rows_to(*names: str, help: str, unset: str | None = "-") -> Callable[[Command], Command]:
+    """An option that says where rows go. `-` is standard output, whatever the user calls that."""
+
+    def named(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
+        return unset if path is None else "-" if path in _STANDARD_OUTPUT else path
+
+    return option(*names, metavar="OUT", callback=named, help=help)
+
+
+results = rows_to("-o", "--output", help=_RESULTS)
+predictions = rows_to("-o", "--output", help=f"{_RESULTS} FOLDER/ gets a file for each input.")
 spread = option("--scheduler", metavar="ADDRESS", help="Spread the files over this Dask cluster.")
 label_from_path = option(
     "--label-from-path",
@@ -131,6 +141,7 @@ reading = _together(
     option("--escapechar", metavar="CHAR", help='For CSV that writes a quote as \\".'),
     option("--sheet", metavar="SHEET", help="Of a workbook: a name or a number. [default: 1]"),
     option("--encoding", metavar="NAME", help="Of the text. [default: utf-8]"),
+    _on("--skip-bad-rows", "Skip and count the rows that cannot be parsed."),
     option("--index-base", type=click.IntRange(0, 1), help="The first svmlight index."),
     option(
         "--threads", "n_jobs", type=click.IntRange(1), help="How many to use. [default: all cores]"
@@ -272,7 +283,8 @@ def given(flags: Flags) -> dict[str, Any]:
 # The headings of --help, and the flags under each. Any other comes first, under "Options".
 GROUPS = {
     "Reading the data": "--format --label-column --text-column --label-separator --label-from-path "
-    "--no-header --delimiter --quotechar --escapechar --sheet --encoding --index-base",
+    "--no-header --delimiter --quotechar --escapechar --sheet --encoding --index-base "
+    "--skip-bad-rows",
     "Columns of a table": "--all-columns --column --weight-column",
     "What to aim for": "--positive --target-precision --target-recall --class-weight --max-size",
     "Features of texts": "--encoder --ngrams --char-ngrams --weighting --min-df --drop-handles "

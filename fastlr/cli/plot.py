@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.cli.console import printable
-from fastlr.errors import InputError, missing_extra
+from fastlr.errors import InputError, missing_extra, printable
 from fastlr.model.curves import Points
 from fastlr.model.metrics import Evaluation
 from fastlr.parts.labels import label_text

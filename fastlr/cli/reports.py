@@ -6,8 +6,9 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from fastlr.cli.console import printable, strict, table
+from fastlr.cli.console import strict, table
 from fastlr.cli.options import Flags
+from fastlr.errors import printable
 from fastlr.model.trained import Model
 from fastlr.parts.labels import label_text
 from fastlr.spec.checks import size_in_words

@@ -5,16 +5,13 @@ import functools
 import math
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastlr import loading
-from fastlr.cli import output
-from fastlr.cli.cells import Kept, kept_column
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
-from fastlr.cli.output import check_output
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
 from fastlr.model import storage
@@ -30,6 +27,9 @@ from fastlr.training import audit, cross_validation
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import Scheme, groups_in
 from fastlr.training.online_state import check_goes_on
+from fastlr.write import results
+from fastlr.write.cells import Kept, kept_column
+from fastlr.write.files import check_results, claimed
 
 _MOST_NAMED = 10
 
@@ -68,8 +68,6 @@ def training(
     """Read the files, for any command that takes the flags of `train`."""
     quiet, settings = flags["quiet"], given(flags)
     plan, scheduler = plan or make_plan(settings), flags.get("scheduler")
-    if flags.get("output") is not None:
-        check_output(flags["output"], [] if scheduler else flags["data"])
     reuse_freed()
     if plan.memory:
         share_one_heap()
@@ -87,6 +85,16 @@ def training(
         yield loaded, plan, Callbacks(progress, flags.get("checkpoint"), tell)
 
 
+def _claiming(run: Callable[[Flags], None]) -> Callable[[Flags], None]:
+    """Hold the output from the start, or another run could change a model that this has read."""
+
+    def claiming(flags: Flags) -> None:
+        with claimed(flags["output"], [] if flags.get("scheduler") else flags["data"]):
+            run(flags)
+
+    return claiming
+
+
 def _save(model: Model, flags: Flags, started: float, remark: str) -> None:
     storage.save(model, flags["output"])
     if not flags["quiet"]:
@@ -95,6 +103,7 @@ def _save(model: Model, flags: Flags, started: float, remark: str) -> None:
             say(line)
 
 
+@_claiming
 def run_train(flags: Flags) -> None:
     started = time.perf_counter()
     with training(flags) as (loaded, plan, callbacks):
@@ -104,6 +113,7 @@ def run_train(flags: Flags) -> None:
     _save(model, flags, started, (chosen := _choices(model)) and f"chose {chosen}")
 
 
+@_claiming
 def run_update(flags: Flags) -> None:
     started, earlier = time.perf_counter(), opened_model(flags)
     check_goes_on(earlier)
@@ -144,9 +154,11 @@ def _place(row: Part, column: str) -> Any:
     return row.columns.arrays[column][0].as_py()
 
 
+@_claiming
 def run_audit(flags: Flags) -> None:
     scheme, columns = _scheme(flags)
     kept, path = tuple(dict.fromkeys(flags["keep"])), flags["output"]
+    check_results(path, [] if flags["scheduler"] else flags["data"])
     audit.check_audit(flags["top"], make_plan(given(flags)))
     columns = tuple(dict.fromkeys(columns + kept))
     reading: dict[str, Any] = {"for_folds": True, "passthrough": columns, "traced": True}
@@ -160,11 +172,11 @@ def run_audit(flags: Flags) -> None:
         for name, column in (places | {"line": passthrough.LINE}).items()
     }
     own |= {key: [suspect.finding[key] for suspect in suspects] for key in suspects[0].finding}
-    if corpus.multilabel and output.is_flat(path):
+    if corpus.multilabel and results.is_flat(path):
         for key in "label", "suggested":
-            own[key] = [output.separator_of(loaded.layout).join(map(str, x)) for x in own[key]]
+            own[key] = [results.separator_of(loaded.layout).join(map(str, x)) for x in own[key]]
     rows = suspects[0].row.concatenate([suspect.row for suspect in suspects])
     cells = [kept_column(name, passthrough.kept_cells(rows, name)) for name in kept]
     cells += [Kept.of(name, values) for name, values in own.items()]
-    out = output.Output(path, [*output.kept_names(kept, list(own)), *own])
+    out = results.Output(path, [*results.kept_names(kept, list(own)), *own])
     out.write(iter([out.encoded(cells)]))

@@ -146,11 +146,15 @@ class SortedTally:
         if self._waiting > len(self._runs[0]):
             self._merge()
 
+    def add_counts(self, rows: Rows, sign: int) -> None:
+        counts = (sign * rows.values.astype(np.int64)).astype(np.uint32)  # which wrap around
+        self.add(rows.indices.astype(np.int64) << 32 | counts)
+
     def _merge(self) -> None:
         both = np.sort(np.concatenate(self._runs))
         firsts = np.flatnonzero(np.diff(both >> 32, prepend=-1))
         counts = np.add.reduceat(both & 0xFFFFFFFF, firsts)
-        self._runs, self._waiting = [both[firsts] >> 32 << 32 | counts], 0
+        self._runs, self._waiting = [both[firsts] >> 32 << 32 | counts & 0xFFFFFFFF], 0
 
     def census(self, rows: int) -> Census:
         self._merge()

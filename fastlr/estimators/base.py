@@ -133,6 +133,11 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         return report.pruned_gap or report.gap
 
     @property
+    def threshold_(self) -> float | None:
+        """The probability from which the positive class is given, or else any answer; or None."""
+        return self._fitted.decision.min_probability
+
+    @property
     def held_out_(self) -> dict[str, Any]:
         """The metrics of `fastlr evaluate` on the training rows that were held out."""
         model = self._fitted

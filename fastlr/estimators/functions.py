@@ -79,7 +79,7 @@ def fit_files(
     as "512M", bounds the data held at once. `checkpoint` is a folder to resume from. `client` is a
     Dask `Client` or a scheduler's address. `layout` takes format, label_column, text_columns,
     label_separator, header, delimiter, quotechar, escapechar, sheet, encoding, index_base,
-    all_columns, columns, weight_column and label_from_path.
+    all_columns, columns, weight_column, label_from_path and skip_bad_rows.
     """
     copy = None if estimator is None else clone(_checked(estimator))
     patterns = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]

@@ -321,8 +321,7 @@ class Ngrams(ColumnFeaturiser):
     def count(self, part: Records, notes: Notes) -> Rows:
         from fastlr.featurisers import tokeniser
 
-        recipe = self.applied_recipe
-        rows = tokeniser.count_ngrams(tokeniser.cleaned(self._texts(part), recipe), recipe.grams)
+        rows = tokeniser.count_texts(self._texts(part), self.applied_recipe)
         return rows if self.vocabulary is None else self.vocabulary.select_rows(rows)
 
     @property

@@ -25,7 +25,7 @@ from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, LocalDataset
 from fastlr.data.survey import drawn, power_of_two_share
 from fastlr.data.vocabulary import Census, Subset
-from fastlr.errors import InputError
+from fastlr.errors import BadVector, InputError
 from fastlr.featurisers.association import is_predictive, mean_differences
 from fastlr.featurisers.column_types import Column, knots_of
 from fastlr.featurisers.featuriser import UNNAMED, Exported, Featuriser, Notes
@@ -158,11 +158,13 @@ class Vectors(ColumnFeaturiser):
         wrong[np.searchsorted(offsets(lengths), infinite, "right") - 1] = True
         if wrong.any():
             # Rows of a sample or a fold have keys, and no longer their numbers.
-            row = f"row {part.first_row + wrong.argmax() + 1}" if part.keys is None else "a cell"
-            raise InputError(
-                f"{row} of the column {field.name!r} is not a list of {size} finite numbers, as "
-                "the others are"
+            row = int(wrong.argmax())
+            which = f"row {part.first_row + row + 1}" if part.keys is None else "a cell"
+            problem = (
+                f"of the column {field.name!r} is not a list of {size} finite numbers, as the "
+                "others are"
             )
+            raise BadVector(f"{which} {problem}", problem, row=row)
         scaled = (numbers.reshape(-1, size) - np.array(field.centre)) / field.spread
         indices = np.tile(np.arange(size, dtype=np.int32), len(scaled))
         return Rows(offsets(lengths), indices, scaled.astype(np.float32).ravel())
@@ -594,7 +596,7 @@ class Hashed(Member):
         sources = [(k,) for k in range(len(flat))] + self._pairs()
         buckets = self._buckets(terms, len(records), traced=True).indices
         firsts = np.zeros(1 << self.bits, np.int32)  # each bucket's first entry, counted from 1
-        firsts[buckets[::-1]] = np.arange(len(buckets), 0, -1, np.int32)
+        firsts[buckets[::-1]] = np.arange(len(buckets), 0, -1, dtype=np.int32)
         found = wanted[firsts[wanted] > 0]
         places = (divmod(entry - 1, len(sources)) for entry in firsts[found].tolist())
         names = (" and ".join(flat[k].name(row) for k in sources[at]) for row, at in places)

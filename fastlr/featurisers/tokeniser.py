@@ -1,8 +1,8 @@
 """The Python side of the tokeniser: Unicode, optional cleaning, and the calls of its kernels.
 
 Texts are compared after NFKC and case folding. For most characters that is one entry of a table,
-which is filled a page at a time as scripts turn up. Only a word with combining marks or the like
-goes through `unicodedata`.
+which is filled a page at a time as scripts turn up. Only a word with marks that compose or change
+places goes through `unicodedata`.
 """
 
 import functools
@@ -17,12 +17,12 @@ import numpy as np
 
 from fastlr.data import spans
 from fastlr.data.spans import Spans
-from fastlr.data.vocabulary import Subset
+from fastlr.data.vocabulary import SortedTally, Subset
 from fastlr.errors import InputError, missing_extra
 from fastlr.kernels import tokens
 from fastlr.kernels.simd import BYTES
 from fastlr.parts.columns import Strings, mask_of
-from fastlr.spec.arrays import Grams, Rows, read_only
+from fastlr.spec.arrays import Grams, Rows, offsets, read_only
 from fastlr.spec.recipe import Recipe
 
 _UNSPACED = (
@@ -35,6 +35,7 @@ _UNSPACED = (
     (0x20000, 0x3FFFF),
 )
 _ZERO_WIDTH_JOINER = 0x200D
+_FIRST_SCRIPT = 0x370  # past the marks that all scripts share
 _INVISIBLE = re.compile("[\xad\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _LONG_RUN = 500
 _MANY_MARKS = re.compile(r"[^\w\s\x00-\xff]{32,}")
@@ -43,6 +44,8 @@ TABLE = np.zeros(0x110000, np.uint32)
 
 _WORDS_ONLY = Grams(1, 0, 0, 1, 1, 1)
 _LONGEST_NAME = 48
+_LONG_TEXT, _PIECE, _OVERLAP = 1 << 20, 1 << 18, 1 << 10  # bytes
+_SPARE_TOKENS = 16  # in an overlap, for a stop phrase that is cut
 _SPARE = 2 * BYTES
 
 NAME = f"U{_LONGEST_NAME}"
@@ -102,17 +105,31 @@ def kind_of(character: str) -> int:
     return tokens.SINGLE
 
 
+@functools.cache
+def _composing(block: int) -> set[int]:
+    """The marks that join the character before them, in a block of 256 code points. From
+    `_FIRST_SCRIPT` on, such a pair and the character that it makes lie in one block."""
+    pairs = (unicodedata.decomposition(chr(k)).split() for k in range(block << 8, block + 1 << 8))
+    return {int(pair[1], 16) for pair in pairs if len(pair) == 2 and pair[0][0] != "<"}
+
+
+def _is_stable(point: int, folded: str) -> bool:
+    """Whether it folds alike beside any character but a mark."""
+    if len(folded) != 1 or "\u1160" <= folded <= "\u11ff":  # Hangul's vowels and finals join too
+        return False
+    if all(unicodedata.category(x)[0] != "M" for x in (chr(point), folded)):
+        return True
+    return folded == chr(point) and point >= _FIRST_SCRIPT and point not in _composing(point >> 8)
+
+
 def _entry(point: int) -> int:
-    folded = fold(chr(point))
-    stable = (
-        len(folded) == 1
-        and unicodedata.category(folded)[0] != "M"
-        and not "\u1160" <= folded <= "\u11ff"  # Hangul vowels and finals join what precedes them
-    )
-    character = folded if stable else chr(point)
+    is_stable = _is_stable(point, folded := fold(chr(point)))
+    character = folded if is_stable else chr(point)
     kind = kind_of(character)
-    code = ord(" " if kind == tokens.SPACE else character)
-    return code | kind << tokens.KIND_SHIFT | (0 if stable else tokens.UNSTABLE)
+    code = ord(" " if kind == tokens.SPACE else character) | kind << tokens.KIND_SHIFT
+    if not is_stable:
+        return code | tokens.UNSTABLE
+    return code | tokens.ORDERED if unicodedata.combining(character) else code
 
 
 def _fill(points: range) -> None:
@@ -196,6 +213,59 @@ def count_ngrams(texts: Strings, grams: Grams) -> Rows:
     for entries in out[1:]:
         entries.resize(out.indptr[-1], refcheck=False)  # gives back the rest without a copy
     return out
+
+
+def _count_in_pieces(utf8: np.ndarray, recipe: Recipe) -> Rows:
+    """Count one long text in little memory. Its pieces overlap, and each overlap is subtracted,
+    which also cancels the false n-grams at the cuts."""
+    grams, tally, start = recipe.grams, SortedTally(), 0
+    fewest = 2 * (grams.words + grams.longest) + _SPARE_TOKENS
+
+    def cut(at: int) -> int:
+        while at < len(utf8) and utf8[at] >> 6 == 2:  # within a character
+            at += 1
+        return min(at, len(utf8))
+
+    def counts(start: int, stop: int) -> Rows:
+        piece = Strings(read_only(np.array([0, stop - start], np.int64)), utf8[start:stop])
+        return count_ngrams(cleaned(piece, recipe), grams)
+
+    def has_whole_ngrams(rows: Rows) -> bool:
+        return rows.values[rows.indices < grams.unigram_end].sum() > fewest
+
+    while start < len(utf8):
+        middle, size = cut(start + _PIECE), _OVERLAP
+        while not has_whole_ngrams(
+            shared := counts(middle, stop := cut(middle + size))
+        ) and stop < len(utf8):
+            size *= 4
+        tally.add_counts(counts(start, stop), 1)
+        if stop == len(utf8):
+            break
+        tally.add_counts(shared, -1)
+        start = middle
+    ids, times, _ = tally.census(1)
+    return Rows(
+        np.array([0, np.count_nonzero(times > 0)]),
+        ids[times > 0],
+        times[times > 0].astype(np.float32),
+    )
+
+
+def count_texts(texts: Strings, recipe: Recipe) -> Rows:
+    """Clean the texts, and count their n-grams."""
+    if len(texts.utf8) <= _LONG_TEXT or not len(
+        long := np.flatnonzero(np.diff(texts.indptr) > _LONG_TEXT)
+    ):
+        return count_ngrams(cleaned(texts, recipe), recipe.grams)
+    runs = []
+    for start, stop in itertools.pairwise(np.union1d([0, texts.rows], [long, long + 1]).tolist()):
+        own = Strings.from_arrow(texts.to_arrow()[start:stop])
+        runs.append(
+            _count_in_pieces(own.utf8, recipe) if start in long else count_texts(own, recipe)
+        )
+    lengths, *entries = zip(*((np.diff(x.indptr), *x[1:]) for x in runs), strict=True)
+    return Rows(offsets(np.concatenate(lengths)), *map(np.concatenate, entries))
 
 
 def spell(texts: Strings, grams: Grams, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:

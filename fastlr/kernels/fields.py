@@ -398,3 +398,68 @@ def split_objects(text: np.ndarray, keys: Keys, room: Room, out: Scanned) -> int
         out.starts[row], out.refused[row], row = at, not is_whole, row + 1
         at, end = (stop, filled) if is_whole else (_next_line(text, at), end)
     return row
+
+
+@helper
+def _past_string(text: np.ndarray, at: int) -> int:
+    """Where the string that starts at `at` ends."""
+    at += 1
+    while True:
+        block = bytes_at(text, at)
+        plain = lowest_bit(bits_of((block == _QUOTE) | (block == _BACKSLASH)))
+        at += plain
+        if plain < BYTES and text[at] == _QUOTE:
+            return at + 1
+        at += 2 * (plain < BYTES)
+
+
+@helper
+def _past_blanks(text: np.ndarray, at: int) -> int:
+    while text[at] <= _SPACE:
+        at += 1
+    return at
+
+
+@helper
+def _place_in(
+    text: np.ndarray, at: int, names: np.ndarray, edges: np.ndarray, room: np.ndarray
+) -> tuple[int, int]:
+    depth, entered = -1, 0  # of all brackets, and of the objects that have the names
+    while True:
+        byte, start, at = text[at], at, at + 1
+        if (byte == _OPEN) | (byte == _OPEN_LIST):
+            depth += 1
+        elif byte == _CLOSE or byte == _OPEN_LIST + _TO_CLOSE:
+            if depth == entered:
+                return start, entered
+            depth -= 1
+        elif byte == _QUOTE:
+            at = _past_blanks(text, _past_string(text, start))
+            if depth > entered or text[at] != _COLON:
+                continue
+            end, size = _string(text, start, room, 0)
+            name = names[edges[entered] : edges[entered + 1]]
+            if end >= 0 and size == len(name) and _has(room, 0, name):
+                at, entered = _past_blanks(text, at + 1), entered + 1
+                if entered + 1 == len(edges) or not (text[at] == _OPEN or text[at] == _NULL[0]):
+                    return at, -1
+                if text[at] != _OPEN:
+                    return at, entered
+
+
+@kernel
+def place_key(
+    text: np.ndarray,
+    indptr: np.ndarray,
+    names: np.ndarray,
+    edges: np.ndarray,
+    room: np.ndarray,
+    places: np.ndarray,
+    depths: np.ndarray,
+) -> None:
+    """Follow some `names` down each sound JSON object, as far as it has them. Its depth is how many
+    it has, or −1 if that is all or one is no object. Its place is the closing brace of the last, or
+    a null that stands for that."""
+    for row in range(len(places)):
+        place, depths[row] = _place_in(text, indptr[row], names, edges, room)
+        places[row] = place - indptr[row]

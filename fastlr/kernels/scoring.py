@@ -7,13 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.csr import later_feature
 from fastlr.kernels.loss import exp, log, log_sigmoid, sigmoid
-from fastlr.kernels.rows import dot, row_ahead
+from fastlr.kernels.rows import (
+    add_nothing,
+    after_dot,
+    dot,
+    feature,
+    value,
+    window_ahead,
+)
 from fastlr.kernels.simd import (
+    NARROW,
     WIDTH,
     aligned_zeros,
     bits_of,
+    from_high_bits,
     lane_max,
     lane_sum,
     like,
@@ -35,7 +43,7 @@ _NO_ROOM = Rows(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0))
 
 _MOST_FULL = 1 << 22  # weights
 _LANES_A_WEIGHT, _FEWEST_FOR_FULL = 8, 4  # so many lanes are added in the time of one listed weight
-_SOON = np.uint64(16)
+_SOON, _LATER = np.uint64(16), np.uint64(64)
 
 SIGMOID, SOFTMAX, NORMALISED_SIGMOID = range(3)
 
@@ -43,18 +51,17 @@ _LEAST_PLAIN_SCORE = -30.0  # if a row's best score is above this, its sigmoids 
 
 
 class WeightTable(NamedTuple):
-    """A (features, classes) table: dense if `indptr` is empty, else CSR.
+    """A (features, classes) table, which is dense if `spans` is empty.
 
-    In CSR, a feature with at least `many` weights has them in `full` too, as a dense row that
-    vectors add up. Its first entry in `classes` is then the place of that row.
+    Otherwise it has two for each feature: the start and the stop of its entries. One with many
+    weights has instead the place of a dense row in `full`, which vectors add up, and then −1.
     """
 
-    indptr: np.ndarray
+    spans: np.ndarray
     classes: np.ndarray
     values: np.ndarray
     intercept: np.ndarray  # float64
-    full: np.ndarray
-    many: int = 0
+    full: np.ndarray  # in 16 bits if that is exact, as for a model within a size
     room: Rows = _NO_ROOM  # for an entry for each nonzero of the rows that are scored
 
     @staticmethod
@@ -68,13 +75,17 @@ class WeightTable(NamedTuple):
         with_as_many = np.bincount(counts, minlength=width + 2)[::-1].cumsum()[::-1]
         fewest = int(np.argmax(with_as_many * width <= _MOST_FULL))
         many = max(fewest, width // _LANES_A_WEIGHT, _FEWEST_FOR_FULL)
-        rows, classes = np.flatnonzero(counts >= many), table.indices.copy()
-        full = aligned_zeros((len(rows), width), table.dtype)
-        full[:, : table.shape[1]] = table[rows].toarray()
-        classes[table.indptr[rows]] = np.arange(len(rows)) * width
-        arrays = map(read_only, (table.indptr, classes, table.data, full.reshape(-1)))
-        indptr, classes, values, full = arrays
-        return WeightTable(indptr, classes, values, intercept, full, many)
+        rows = np.flatnonzero(counts >= many)
+        spans = np.column_stack([table.indptr[:-1], table.indptr[1:]]).astype(np.int32)
+        spans[rows, 0], spans[rows, 1] = np.arange(len(rows)) * width, -1
+        weights = np.pad(table[rows].toarray(), [(0, 0), (0, width - table.shape[1])])
+        if not ((bits := weights.astype(np.float64).view(np.uint64)) << 16).any():
+            weights = (bits >> 48).astype(np.uint16).reshape(-1, NARROW, NARROW).swapaxes(1, 2)
+        (full := aligned_zeros(weights.shape, weights.dtype))[...] = weights
+        spans, classes, values, full = (
+            read_only(x.reshape(-1)) for x in (spans, table.indices, table.data, full)
+        )
+        return WeightTable(spans, classes, values, intercept, full)
 
     def with_room(self, nonzeros: int) -> "WeightTable":
         room = _NO_ROOM._replace(indices=np.empty(nonzeros, np.int32), values=np.empty(nonzeros))
@@ -87,36 +98,37 @@ def _dense_scores(rows: Rows, i: int, table: WeightTable, out: np.ndarray) -> No
     for first in range(0, classes, WIDTH):
         total = load_run(table.intercept, first, classes, 0.0)
         for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-            start = np.int64(rows.indices[k]) * classes
+            start = np.int64(feature(rows, k)) * classes
             weights = load_run(table.values, start + first, start + classes, 0.0)
-            total += like(total, weights) * rows.values[k]
+            total += like(total, weights) * value(rows, k)
         store_run(out, first, classes, total)
 
 
 @helper
 def _sparse_scores(rows: Rows, i: int, table: WeightTable, out: np.ndarray) -> None:
     """The features that have full rows are listed in the row's own part of the room."""
-    room = table.room
+    room, last = table.room, np.uint64(len(rows.indices) - 1)
+    one, two = np.uint64(1), np.uint64(2)
     for c in range(len(out)):
         out[c] = table.intercept[c]
     start = listed = np.uint64(rows.indptr[i])
     for k in range(start, np.uint64(rows.indptr[i + 1])):
-        prefetch(table.indptr, later_feature(rows, k))
-        soon = table.indptr[rows.indices[min(k + _SOON, np.uint64(len(rows.indices) - 1))]]
-        prefetch(table.classes, soon)
-        prefetch(table.values, soon)
-        j, x = np.uint64(rows.indices[k]), np.float64(rows.values[k])
-        first, stop = np.uint64(table.indptr[j]), np.uint64(table.indptr[j + np.uint64(1)])
-        if stop - first >= table.many:
-            room.indices[listed], room.values[listed] = table.classes[first], x
-            listed += np.uint64(1)
+        prefetch(table.spans, two * feature(rows, min(k + _LATER, last)))
+        soon = two * feature(rows, min(k + _SOON, last))
+        ahead = table.spans[soon] * (table.spans[soon + one] >= 0)
+        prefetch(table.classes, ahead)
+        prefetch(table.values, ahead)
+        j, x = two * feature(rows, k), np.float64(value(rows, k))
+        first, stop = table.spans[j], table.spans[j + one]
+        if stop < 0:
+            room.indices[listed], room.values[listed], listed = first, x, listed + one
         else:
-            for at in range(first, stop):
+            for at in range(np.uint64(first), np.uint64(stop)):
                 out[np.uint64(table.classes[at])] += table.values[at] * x
     for block in range(0, len(out) * (listed > start), WIDTH):
         total = load_run(out, block, len(out), 0.0)
         for k in range(start, listed):
-            total += like(total, load_full(table.full, room.indices[k] + block)) * room.values[k]
+            total += from_high_bits(load_full(table.full, room.indices[k] + block)) * room.values[k]
         store_run(out, block, len(out), total)
 
 
@@ -124,13 +136,24 @@ def _sparse_scores(rows: Rows, i: int, table: WeightTable, out: np.ndarray) -> N
 def score(chunk: int, rows: Rows, chunks: np.ndarray, table: WeightTable, out: np.ndarray) -> None:
     for i in range(chunks[chunk], chunks[chunk + 1]):
         z = out[i]
-        if len(table.indptr):
+        if len(table.spans):
             _sparse_scores(rows, i, table, z)
         elif len(z) == 1:
-            ahead = row_ahead(rows, i + 1, table.values)
+            ahead = window_ahead(rows, i, table.values)
             z[0] = lane_sum(dot(rows, i, table.values, zeros(z), ahead)) + table.intercept[0]
+            add_nothing(rows, table.values, after_dot(rows, i, ahead))
         else:
             _dense_scores(rows, i, table, z)
+
+
+@kernel
+def bend(logits: np.ndarray, knee: float, slopes: tuple[float, float, float, float]) -> None:
+    """`model.decision.PiecewiseLinear`, in place."""
+    low, middle, high, level = slopes
+    for k in range(0, len(logits), WIDTH):
+        z = load_run(logits, k, len(logits), 0.0)
+        bent = minimum(z - knee, 0) * low + maximum(minimum(z, 0), knee) * middle
+        store_run(logits, k, len(logits), bent + maximum(z, 0) * high + level)
 
 
 class Link(NamedTuple):

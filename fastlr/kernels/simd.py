@@ -242,6 +242,27 @@ def rounded(typing: Any, x: Any, dropped_bits: Any) -> Any:
     return x(x, types.int64), emit
 
 
+@intrinsic
+def from_high_bits(typing: Any, x: Any) -> Any:
+    """Lanes as float64. Those of uint16 are the first 16 bits of such numbers, in the order
+    of a transposed square, which takes no shuffle."""
+    floats = Lanes(types.float64, x.width)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if not _are_integers(values[0]):
+            return convert(context, builder, values[0], x, floats)
+        words = builder.bitcast(values[0], ir.VectorType(ir.IntType(64), NARROW))
+        shifted = (builder.shl(words, words.type(shift)) for shift in (48, 32, 16, 0))
+        parts = [builder.and_(part, words.type(-1 << 48)) for part in shifted]
+        while len(parts) > 1:
+            count = 2 * parts[0].type.count
+            both = ir.VectorType(cgutils.int32_t, count)(list(range(count)))
+            parts = [*parts[2:], builder.shuffle_vector(*parts[:2], both)]
+        return builder.bitcast(parts[0], context.get_value_type(floats))
+
+    return floats(x), emit
+
+
 def halved(builder: Any, x: Any, combine: Emit) -> Any:
     """A vector reduced to one of width 1. Halving by hand fixes the order on every CPU."""
     while (half := x.type.count // 2) > 0:

@@ -38,6 +38,7 @@ from fastlr.spec.arrays import Grams, Rows
 UNKNOWN, SPACE, WORD, SINGLE, MARK, JOINER, FLAG = range(7)
 KIND_SHIFT = 24
 UNSTABLE = 1 << 31  # the text must be normalised before the table can fold it
+ORDERED = 1 << 30  # a mark that is unstable only after another such, since they may change places
 PAGE_BITS = 4
 
 _CODE_POINT = (1 << KIND_SHIFT) - 1
@@ -113,12 +114,14 @@ def survey(
 ) -> int:
     """Flag the pages that `table` lacks, and list the runs between blanks that have an UNSTABLE
     character: each one's start and stop. Returns how many there are."""
-    at, count, row, stop = _next_beyond_ascii(utf8, 0), 0, 0, 0
+    at, count, row, stop, past_mark = _next_beyond_ascii(utf8, 0), 0, 0, 0, -1
     while at < len(utf8):
         point, following = _decode(utf8, at)
         if table[point] == UNKNOWN:
             pages[point >> PAGE_BITS] = True
-        if table[point] & UNSTABLE and at >= stop:
+        unstable = table[point] & (UNSTABLE | ORDERED * (at == past_mark))
+        past_mark = following if table[point] & ORDERED else -1
+        if unstable and at >= stop:
             while indptr[row + 1] <= at:
                 row += 1
             start = stop = at

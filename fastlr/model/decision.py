@@ -28,11 +28,11 @@ class PiecewiseLinear(NamedTuple):
         return [np.minimum(z - KNEE, 0), np.maximum(np.minimum(z, 0), KNEE), np.maximum(z, 0)]
 
     def of(self, z: np.ndarray) -> np.ndarray:
-        low, middle, high = self.pieces(z)
-        low *= self.low  # in place, since fresh arrays would take most of the time
-        low += np.multiply(middle, self.middle, out=middle)
-        low += np.multiply(high, self.high, out=high)
-        return np.add(low, self.level, out=low)
+        from fastlr.kernels import scoring
+
+        out = np.array(z, np.float64, order="C")
+        scoring.bend(out.reshape(-1), KNEE, tuple(map(float, self)))
+        return out
 
     def undone(self, value: float) -> float:
         above, knee = value - self.level, self.middle * KNEE

@@ -221,14 +221,16 @@ class Model:
         indptr = offsets(np.concatenate(counts))
         return Answers(indptr, np.concatenate(ids), joined, np.concatenate(scores))
 
-    def probability_of(self, batch: Batch, numbers: Sequence[int], k: int = 1) -> np.ndarray:
-        """Each row's probability of any of these classes: their sum or, for multilabel, the
-        largest. A class has 0 where a tree's beam does not reach it."""
-        parts = []
+    def probabilities_of(
+        self, batch: Batch, groups: Sequence[Sequence[int]], k: int = 1
+    ) -> np.ndarray:
+        """For each group of classes, each row's probability of any of them: their sum or, for
+        multilabel, the largest. A class has 0 where a tree's beam does not reach it."""
+        parts, edges = [], offsets(np.array(list(map(len, groups))))[:-1]
+        combine = np.maximum if self.decision.multilabel else np.add
         for part, found in self.shortlists(batch, k):
             rows = np.arange(len(part))
-            places = np.array(list(map(found.places_of_class, numbers)))
+            places = np.array([found.places_of_class(x) for group in groups for x in group])
             each = self._probabilities_at(found, np.tile(rows, len(places)), places.ravel(), 1)
-            each = each.reshape(places.shape) * (places >= 0)
-            parts.append(each.max(0) if self.decision.multilabel else np.minimum(each.sum(0), 1))
-        return np.concatenate(parts)
+            parts.append(combine.reduceat(each.reshape(places.shape) * (places >= 0), edges))
+        return np.minimum(np.concatenate(parts, axis=1), 1)

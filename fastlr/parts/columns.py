@@ -124,6 +124,11 @@ def arrow_array(values: np.ndarray, valid: np.ndarray | None = None) -> Any:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def int32s(array: Any) -> np.ndarray:
+    """An int32 array's values, without `to_numpy`, which would import pandas."""
+    return np.frombuffer(array.buffers()[1], np.int32, len(array), 4 * array.offset)
+
+
 def mask_of(flags: Any) -> np.ndarray:
     """An Arrow array of booleans with no null, for NumPy."""
     bits = np.unpackbits(np.frombuffer(flags.buffers()[1] or b"", np.uint8), bitorder="little")

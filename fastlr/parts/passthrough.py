@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.parts.columns import Columns, Decimal, Strings, arrow_array
+from fastlr.parts.columns import Columns, Decimal, Strings, arrow_array, int32s
 from fastlr.parts.part import P, Part
 
 _APART = "\x1f"
 LINE, FILE = f"{_APART}line", f"{_APART}file"
 # Each row as its file has it: its lines, the text of a JSON object, or all columns of Parquet.
 VERBATIM = f"{_APART}verbatim"
+# Where in that text a JSON object can take a new key, and in how many objects of its name that is.
+KEY_PLACE, KEY_DEPTH = f"{_APART}key place", f"{_APART}key depth"
 TYPED = "\x01"  # starts a cell that is no plain string, and is JSON from there on
 
 
@@ -63,6 +65,11 @@ def kept_cells(part: Part, name: str) -> Any:
 def verbatim(part: Part) -> Any:
     assert part.columns is not None
     return part.columns.arrays[VERBATIM]
+
+
+def key_places(part: Part) -> list[np.ndarray]:
+    assert part.columns is not None
+    return [int32s(part.columns.arrays[name]) for name in (KEY_PLACE, KEY_DEPTH)]
 
 
 def places(files: Sequence[str], lines: Sequence[int] | np.ndarray) -> dict[str, Any]:

@@ -3,17 +3,21 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastlr.errors import InputError
+from fastlr.errors import BadRow, InputError
+from fastlr.parts.batch import Batch
+from fastlr.parts.columns import arrow_array
+from fastlr.parts.part import Part
 from fastlr.readers.request import Notes
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample
-from fastlr.readers.source import Block, Source
+from fastlr.readers.source import NOT_UTF8, Block, Source
 from fastlr.spec.layout import Layout
 
+Result = TypeVar("Result")
 Cells = Any  # an Arrow array, or a list of Python values
 Refusal = Callable[[int, str], InputError]  # from a row of a chunk and its problem
 
@@ -37,14 +41,37 @@ class Chunk:
         lines = self.lines
         return replace(self, verbatim=lambda: block.verbatim(lines()))
 
-    def refusal(self, row: int, problem: str) -> InputError:
-        return self.error(int(self.lines()[row]), problem)
+    def refusal(self, row: int, problem: str) -> BadRow:
+        line = int(self.lines()[row])
+        return BadRow(str(self.error(line, problem)), problem, line, row)
+
+    def take(self, rows: np.ndarray) -> "Chunk":
+        def taken(cells: Cells) -> Cells:
+            is_list = isinstance(cells, list)
+            return [cells[k] for k in rows.tolist()] if is_list else cells.take(arrow_array(rows))
+
+        lines, verbatim = self.lines, self.verbatim
+        return replace(
+            self,
+            columns={column: taken(cells) for column, cells in self.columns.items()},
+            lines=lambda: np.asarray(lines())[rows],
+            verbatim=verbatim and (lambda: taken(verbatim())),
+        )
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
 
-ChunkTask = Callable[[], Chunk]  # any thread may run it
+class Parsed(NamedTuple):
+    """What a block of a file gives."""
+
+    part: Part | None  # None if it has no rows
+    notes: Notes
+    skipped: np.ndarray | None = None  # if it has bad rows, a mask of them among all its rows
+
+
+Task = Callable[[], Parsed]  # any thread may run it, and a `ChunkTask` too
+ChunkTask = Callable[[], Chunk]
 Parse = Callable[[Reading, Iterator[Block]], Iterable[ChunkTask]]
 
 
@@ -66,8 +93,41 @@ class TableReader:
         return TableReader(layout, sample, tasks, first_line, parse)
 
 
-def done(chunk: Chunk) -> ChunkTask:
-    return lambda: chunk
+def done(result: Result) -> Callable[[], Result]:
+    """A task that has nothing left to do."""
+    return lambda: result
+
+
+def numbered_lines(source: Source, block: Block, notes: Notes) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(source.lines(block), block.first_line):
+        if source.is_garbled(line):
+            notes.skip(source, source.error(number, NOT_UTF8))
+        else:
+            yield number, line
+
+
+def parsed_lines(source: Source, block: Block, parse: Callable[[Block, Notes], Batch]) -> Parsed:
+    """Run a parser of lines that stops at the first bad one. What follows that is halved, so that
+    many bad lines take no quadratic time."""
+    notes, batches, skipped = Notes(), list[Batch](), list[bool]()
+    left: list[Block | BadRow] = [block]  # the next one last
+    while left:
+        if isinstance(own := left.pop(), BadRow):
+            notes.skip(source, own)
+            skipped.append(True)
+            continue
+        try:
+            batches.append(parse(own, notes))
+            skipped += [False] * len(batches[-1])
+        except BadRow as error:
+            if not source.skips_bad_rows:
+                raise
+            edges, bad = own.line_edges(), error.line - own.first_line
+            middle, end = (bad + len(edges)) // 2, len(edges) - 1
+            left += own.run(edges, middle, end), own.run(edges, bad + 1, middle)
+            left += error.with_traceback(None), own.run(edges, 0, bad)
+    batch = replace(Batch.concatenate(batches), keys=None)
+    return Parsed(batch, notes, np.array(skipped) if notes.bad_rows else None)
 
 
 def whole(column: Any) -> Any:

@@ -4,7 +4,7 @@ Python sees only the distinct values of a label column.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,19 +12,23 @@ import numpy as np
 
 from fastlr.data import spans
 from fastlr.data.cell_values import numbers_of, without_units
+from fastlr.errors import BadRow, InputError
 from fastlr.parts import passthrough
 from fastlr.parts.columns import (
     Columns,
     Strings,
+    arrow_array,
     arrow_scalar,
     as_strings,
     as_vectors,
     holds_vectors,
+    int32s,
     python_values,
 )
 from fastlr.parts.labels import Labels, flag_of, label_text, listed_labels
 from fastlr.parts.records import TEXT_COLUMN, Records
-from fastlr.readers.chunks import Cells, Chunk, ChunkTask, Refusal
+from fastlr.readers import scanning
+from fastlr.readers.chunks import Cells, Chunk, ChunkTask, Parsed, Refusal
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.reading import Reading, Wanted
 from fastlr.readers.sniffing.roles import REJECTIONS
@@ -63,11 +67,6 @@ def _typed(value: Any, whole_numbers: bool) -> Any:
     return value if isinstance(value, int) else str(value).strip() or None
 
 
-def _int32s(array: Any) -> np.ndarray:
-    """An int32 array's values, without `to_numpy`, which would import pandas."""
-    return np.frombuffer(array.buffers()[1], np.int32, len(array), 4 * array.offset)
-
-
 def _of_values(values: Sequence[Any], separator: str | None, whole_numbers: bool) -> Labelled:
     lists = [listed_labels(value, separator) for value in values]
     if all(items is None for items in lists):
@@ -102,12 +101,12 @@ def as_written(cells: Cells, separator: str | None = None, whole_numbers: bool =
     if not pa.types.is_nested(cells.type) and not pa.types.is_null(cells.type):
         encoded = cells.dictionary_encode("encode")
         distinct = _of_values(python_values(encoded.dictionary), separator, whole_numbers)
-        return _at(distinct, _int32s(encoded.indices))
+        return _at(distinct, int32s(encoded.indices))
     is_list = pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type)
     if not is_list or cells.null_count or pa.types.is_nested(cells.type.value_type):
         return _of_values(python_values(cells), separator, whole_numbers)
     items = as_written(cells.flatten(), None, whole_numbers).labels
-    counts = _int32s(cells.value_lengths().cast(pa.int32()))
+    counts = int32s(cells.value_lengths().cast(pa.int32()))
     return Labelled(replace(items, counts=counts), np.zeros(len(cells), bool))
 
 
@@ -277,15 +276,54 @@ def _weights(chunk: Chunk, reading: Reading) -> np.ndarray:
     return found.numbers
 
 
-def collect(
-    source: Source, reading: Reading, request: Request, task: ChunkTask, *, is_passing: bool = False
-) -> tuple[Records | None, Notes]:
-    """The rows that `task` parses, if it has any, and the notes on them. The cells of rows that
-    are only passing may stay where the scanner has found them."""
-    chunk, name = task(), source.name
-    notes = chunk.notes
+def _places_of_key(chunk: Chunk, objects: Any, name: str) -> dict[str, Any]:
+    """Find where each JSON object can take a key with this dotted name."""
+    places, depths = scanning.places_of_key(Strings.from_arrow(objects), name.split("."))
+    if (depths < 0).any():
+        problem = f"this row has {name!r} already, or no object to put it in"
+        refusal = chunk.refusal(int(depths.argmin()), problem)
+        raise InputError(f"{refusal}; give --score-column another name")
+    return {passthrough.KEY_PLACE: arrow_array(places), passthrough.KEY_DEPTH: arrow_array(depths)}
+
+
+def _bad_cells(source: Source, chunk: Chunk, records: Callable[[Chunk], object]) -> list[int]:
+    """Skip the rows that `records` refuses, and return them. Each try names one. The others are
+    then halved, or many would take quadratic time."""
+    bad, left = [], [np.arange(len(chunk))]
+    while left:
+        try:
+            records(replace(chunk.take(rows := left.pop()), notes=Notes()))
+        except BadRow as error:
+            chunk.notes.skip(source, error)
+            bad.append(rows[error.row])
+            left += np.array_split(np.delete(rows, error.row), 2)
+    return bad
+
+
+def collect(source: Source, reading: Reading, request: Request, task: ChunkTask) -> Parsed:
+    """The rows that `task` parses, and the notes on them."""
+    chunk, bad_cells = task(), []
+    notes, records = chunk.notes, functools.partial(_records, source, reading, request)
+    bad_lines = [row.line for row in notes.bad_rows]
+    try:
+        part = records(replace(chunk, notes=(own := Notes())))
+    except BadRow:
+        if not source.skips_bad_rows:
+            raise
+        good = np.delete(np.arange(len(chunk)), bad_cells := _bad_cells(source, chunk, records))
+        part = records(replace(chunk.take(good), notes=(own := Notes())))
+    notes.update(dict(own))
+    if not notes.bad_rows:
+        return Parsed(part, notes)
+    notes.bad_rows.sort(key=lambda row: row.line)
+    skipped = np.isin(np.arange(len(chunk)), bad_cells)
+    return Parsed(part, notes, np.insert(skipped, np.searchsorted(chunk.lines(), bad_lines), True))
+
+
+def _records(source: Source, reading: Reading, request: Request, chunk: Chunk) -> Records | None:
+    name, notes = source.name, chunk.notes
     if not len(chunk):
-        return None, notes
+        return None
     chunk = _with_folders(chunk, reading)
     pairs = zip(request.passthrough, reading.passthrough, strict=True)
     as_is = request.keeps_types and reading.layout.format == "parquet"
@@ -293,7 +331,9 @@ def collect(
     arrays |= source.places(chunk.lines()) if request.traced else {}
     if request.verbatim and chunk.verbatim is not None:
         arrays[passthrough.VERBATIM] = chunk.verbatim()
-    lie = is_passing and not (arrays or any(field.is_list for field in reading.fields))
+    if request.added_column is not None and reading.layout.format in ("json", "jsonl"):
+        arrays |= _places_of_key(chunk, arrays[passthrough.VERBATIM], request.added_column)
+    lie = request.is_passing and not (arrays or any(field.is_list for field in reading.fields))
     if reading.fields and lie and isinstance(chunk.columns, spans.Cells):
         arrays = spans.Cells(chunk.columns.scanned, {x.name: x.column for x in reading.fields})  # type: ignore[assignment]
     elif reading.fields:
@@ -311,7 +351,7 @@ def collect(
     if part.sample_weight is not None and not part.sample_weight.all():
         part = part.take(part.sample_weight > 0)  # or their words would enter the vocabulary
     part = replace(part, keys=None)  # they come from `first_row`, which is not known yet
-    return part if len(part) else None, notes
+    return part if len(part) else None
 
 
 def _labelled(part: Records, chunk: Chunk, reading: Reading, name: str) -> Records:

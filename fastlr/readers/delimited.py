@@ -1,4 +1,4 @@
-"""Splitting CSV and TSV into rows of fields, for the lines that Arrow cannot be trusted with.
+"""Splitting CSV and TSV into rows of fields, for the lines that a scanner refuses.
 
 The standard library's reader reports an unclosed quote and the line that it is on.
 """
@@ -30,6 +30,7 @@ class Row(NamedTuple):
     line: int
     next_line: int
     fields: list[str]
+    problem: str = ""  # why it has no fields, where bad rows are skipped
 
 
 def reader(lines: Iterable[str], dialect: Dialect, *, strict: bool) -> Any:
@@ -62,68 +63,81 @@ def checked(source: Source, lines: Iterable[str], first: int, dialect: Dialect) 
         yield line
 
 
+class _Lines:
+    """Lines that can be given back, for a row that turns out to end sooner."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._unread, self._returned = iter(lines), collections.deque[str]()
+        self.taken: list[str] = []  # for the current row
+        self.has_ended = False
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._returned.popleft() if self._returned else next(self._unread, ""):
+            self.taken.append(line)
+            yield line
+        self.has_ended = True
+
+    def give_back(self, kept: int) -> None:
+        self._returned.extendleft(reversed(self.taken[kept:]))
+        del self.taken[kept:]
+        self.has_ended = False
+
+    def row(self, number: int, fields: list[str], problem: str = "") -> Row:
+        """Make a row of the lines that were taken, the first of which has this number."""
+        count, self.taken = len(self.taken), []
+        return Row(number, number + count, fields, problem)
+
+
 def _csv_rows(
-    source: Source, lines: Iterable[str], first: int, dialect: Dialect, is_all: bool
+    source: Source, lines: _Lines, number: int, dialect: Dialect, is_all: bool
 ) -> Iterator[Row]:
-    escapes = has_ended = False
-
-    def watched() -> Iterator[str]:
-        nonlocal escapes, has_ended
-        for text in lines:
-            escapes = escapes or '\\"' in text
-            yield text
-        has_ended = True
-
-    rows, line = reader(watched(), dialect, strict=True), first
-    try:
-        for fields in rows:
-            yield Row(line, line := first + rows.line_num, fields)
-            escapes = False
-    except csv.Error as error:
-        if has_ended and not is_all:
-            return
-        raise source.error(
-            line,
-            "a quote in this row is not closed, or text follows it; close or double the quote, "
-            "or use --quotechar none" + ESCAPE_HINT * (escapes and not dialect.escape),
-        ) from error
+    while not lines.has_ended:
+        try:
+            for fields in reader(lines, dialect, strict=True):
+                yield (row := lines.row(number, fields))
+                number = row.next_line
+        except csv.Error as error:
+            if lines.has_ended and not is_all:
+                return
+            problem = (
+                "a quote in this row is not closed, or text follows it; close or double the quote, "
+                "or use --quotechar none"
+            )
+            if not dialect.escape and any('\\"' in line for line in lines.taken):
+                problem += ESCAPE_HINT
+            if not source.skips_bad_rows:
+                raise source.error(number, problem) from error
+            lines.give_back(1)  # the quote may have swallowed good rows
+            yield lines.row(number, [], problem)
+            number += 1
 
 
-def _tsv_rows(lines: Iterable[str], number: int, dialect: Dialect) -> Iterator[Row]:
+def _tsv_rows(lines: _Lines, number: int, dialect: Dialect) -> Iterator[Row]:
     """Split TSV, which may quote as CSV does or treat a quote as a character. A row is read as
     quoted if it parses that way without swallowing lines that are rows themselves."""
-    unread, quote = iter(lines), dialect.quote
-    returned: collections.deque[str] = collections.deque()
-    taken: list[str] = []
-
-    def take() -> Iterator[str]:
-        while line := returned.popleft() if returned else next(unread, ""):
-            taken.append(line)
-            yield line
-
-    for line in take():
+    quote = dialect.quote
+    for line in lines:
         fields = line.rstrip("\r\n").split("\t")
         if quote in line and any(field.startswith(quote) for field in fields):
-            returned.appendleft(taken.pop())
+            lines.give_back(0)
             try:
-                quoted = next(reader(take(), dialect, strict=True))
+                quoted = next(reader(lines, dialect, strict=True))
             except csv.Error:
                 quoted = []
-            tabs = [other.count("\t") for other in taken if other.strip()]
+            tabs = [other.count("\t") for other in lines.taken if other.strip()]
             if quoted and (len(tabs) == 1 or not min(tabs) >= max(len(quoted) - 1, 1)):
                 fields = quoted
             else:
-                returned.extendleft(reversed(taken[1:]))
-                del taken[1:]
-        yield Row(number, number := number + len(taken), fields)
-        taken.clear()
+                lines.give_back(1)
+        yield (row := lines.row(number, fields))
+        number = row.next_line
 
 
 def rows(
     source: Source, lines: Iterable[str], first: int, dialect: Dialect, *, is_all: bool = True
 ) -> Iterator[Row]:
     """Split lines into rows, numbered from `first`. Unless `is_all`, the last may be cut off."""
-    lines = checked(source, lines, first, dialect)
+    unread = _Lines(checked(source, lines, first, dialect))
     if dialect.delimiter == "\t" and dialect.quote:
-        return _tsv_rows(lines, first, dialect)
-    return _csv_rows(source, lines, first, dialect, is_all)
+        return _tsv_rows(unread, first, dialect)
+    return _csv_rows(source, unread, first, dialect, is_all)

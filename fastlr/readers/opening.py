@@ -1,11 +1,11 @@
 """Opening files, each with the reader of its format. A new reader is listed here."""
 
 import functools
-import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fastlr.parts.columns import normal
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
 from fastlr.parts.records import BYTES_A_COLUMN, Records
-from fastlr.readers.chunks import ChunkTask, TableReader
+from fastlr.readers.chunks import ChunkTask, Parsed, TableReader, Task
 from fastlr.readers.collecting import collect
 from fastlr.readers.formats import csv_tsv, jsonl, lines, parquet, svmlight, vw, workbook
 from fastlr.readers.request import Notes, Request
@@ -37,6 +37,7 @@ _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], TableReader]] = {
     "lines": lines.open_lines,
     "folder": lines.open_folder,
 }
+Item = TypeVar("Item")
 SPLITTABLE = ("svmlight", "vw", "jsonl", "fasttext")  # any line break ends a row
 _FEW_COLUMNS, _WIDE_PARTS_HELD = 64, 64
 _WITH_BLANK_LINES = ("csv", "tsv", "xlsx", "fasttext", "lines")  # which are rows only to predict
@@ -57,13 +58,27 @@ class Description:
     width: int = 1  # of a table
 
 
+class _Opened(NamedTuple):
+    description: Description
+    tasks: Iterator[Task]
+    parse: Callable[[Block], Iterator[Task]] | None
+
+
 @dataclass(frozen=True)
 class File:
+    """An open file. Its rows come once: from its `tasks`, or as its `parts`."""
+
     source: Source
     description: Description
-    parts: Iterator[Part]
+    tasks: Iterator[Task]
     # From a block of whole rows, on any thread. None if the file can only be read in order.
-    parse: Callable[[Block, Notes], Iterator[Part]] | None = None
+    parse: Callable[[Block], Iterator[Task]] | None
+    notes: Notes
+    threads: int
+
+    @property
+    def parts(self) -> Iterator[Part]:
+        return parts_of(self.tasks, self.notes, self.threads)
 
     @property
     def layout(self) -> Layout:
@@ -85,29 +100,44 @@ def _refuse_columns(source: Source, layout: Layout, request: Request) -> None:
         request.notes.doubt(f"{reads}, so --all-columns does not apply")
 
 
-def _with_label(parts: Iterator[Part], layout: Layout, label: str) -> Iterator[Part]:
-    for part in parts:
-        if layout.format in _WITH_BLANK_LINES and isinstance(part, Records):
-            part = replace(part.take(~part.are_blank), keys=None)
-        if len(part):
-            yield replace(part, labels=Labels(np.zeros(len(part), np.int32), [label]))
+def parts_of(tasks: Iterable[Task], notes: Notes, threads: int) -> Iterator[Part]:
+    for part, own, _ in in_threads(operator.call, tasks, threads):
+        notes.update(own)
+        if part:
+            yield part
 
 
-def open_file(source: Source, request: Request, part_bytes: int, threads: int) -> File:
-    """Looks at the start of the file. The rest is read as `parts` is consumed."""
-    if source.path_label is None:
-        return _open(source, request, part_bytes, threads)
-    file = _open(source, replace(request, labelled=False), part_bytes, threads)
-    account = f"{file.description.account}; each file's or folder's name is the label"
-    description = replace(file.description, account=account, lists=False)
-    labelled = functools.partial(_with_label, layout=file.layout, label=source.path_label)
-    parse = file.parse
-    return File(
-        source, description, labelled(file.parts), parse and (lambda *x: labelled(parse(*x)))
+def _with_label(task: Task, layout: Layout, label: str) -> Parsed:
+    part, notes, _ = task()
+    if layout.format in _WITH_BLANK_LINES and isinstance(part, Records):
+        part = replace(part.take(~part.are_blank), keys=None)
+    return Parsed(
+        part and replace(part, labels=Labels(np.zeros(len(part), np.int32), [label])), notes
     )
 
 
-def _open(source: Source, request: Request, part_bytes: int, threads: int) -> File:
+def _open_as_class(source: Source, label: str, request: Request, *sizes: int) -> _Opened:
+    description, tasks, parse = _open(source, replace(request, labelled=False), *sizes)
+    account = f"{description.account}; each file's or folder's name is the label"
+
+    def labelled(tasks: Iterator[Task]) -> Iterator[Task]:
+        return (functools.partial(_with_label, task, description.layout, label) for task in tasks)
+
+    own = replace(description, account=account, lists=False)
+    return _Opened(own, labelled(tasks), parse and (lambda block: labelled(parse(block))))
+
+
+def open_file(source: Source, request: Request, part_bytes: int, threads: int) -> File:
+    """Look at the start of the file. The rest is read as its rows are asked for."""
+    source = replace(source, skips_bad_rows=True) if request.given.skip_bad_rows else source
+    if source.path_label is None:
+        opened = _open(source, request, part_bytes, threads)
+    else:
+        opened = _open_as_class(source, source.path_label, request, part_bytes, threads)
+    return File(source, *opened, request.notes, threads)
+
+
+def _open(source: Source, request: Request, part_bytes: int, threads: int) -> _Opened:
     names = "encoding", "label_separator", "index_base"
     layout = Layout(**{name: request.setting(name) for name in names})
     kind = "folder" if source.members else request.given.format
@@ -117,78 +147,61 @@ def _open(source: Source, request: Request, part_bytes: int, threads: int) -> Fi
     if kind == "svmlight":
         return _open_svmlight(source, layout, request, part_bytes, threads)
     if kind == "vw":
-        return _open_vw(
-            source, Layout(kind, encoding=layout.encoding), request, part_bytes, threads
-        )
-    return _open_table(
-        source, _TEXT_READERS[kind](source, layout, request), request, part_bytes, threads
-    )
+        return _open_vw(source, Layout(kind, encoding=layout.encoding), request, part_bytes)
+    return _open_table(source, _TEXT_READERS[kind](source, layout, request), request, part_bytes)
 
 
 def _open_svmlight(
     source: Source, given: Layout, request: Request, part_bytes: int, threads: int
-) -> File:
+) -> _Opened:
     layout, counts = svmlight.described(source, given)
     _refuse_columns(source, layout, request)
-    wishes = {name: getattr(request, name) for name in ("labelled", "traced", "verbatim")}
-
-    def read(blocks: Iterable[Block], threads: int) -> Iterator[Part]:
-        return svmlight.read(source, layout, blocks, counts, threads, **wishes)
-
-    description = Description(layout, "read as svmlight", counts=counts)
-    parse = None if counts else lambda block, _: read([block], 1)
-    return File(source, description, read(source.blocks(layout, part_bytes), threads), parse)
+    tasks = functools.partial(svmlight.tasks, source, layout, request)
+    return _Opened(
+        Description(layout, "read as svmlight", counts=counts),
+        tasks(source.blocks(layout, part_bytes), counts, threads),
+        None if counts else lambda block: tasks([block], None, 1),
+    )
 
 
-def _open_vw(
-    source: Source, layout: Layout, request: Request, part_bytes: int, threads: int
-) -> File:
+def _open_vw(source: Source, layout: Layout, request: Request, part_bytes: int) -> _Opened:
     _refuse_columns(source, layout, request)
     is_first = bool(request.labelled or source.path_label) and not source.start
     is_first &= request.updates or not request.remembered.format
     opening = vw.first_lines(source, layout) if is_first else b""
-    return File(
-        source,
+    return _Opened(
         Description(layout, f"read as {layout.content}", first_lines=opening),
-        vw.read(source, request, source.blocks(layout, part_bytes), threads),
-        lambda block, notes: vw.read(source, replace(request, notes=notes), [block], 1),
+        vw.tasks(source, request, source.blocks(layout, part_bytes)),
+        lambda block: vw.tasks(source, request, [block]),
     )
 
 
-def _open_table(
-    source: Source, opened: TableReader, request: Request, part_bytes: int, threads: int
-) -> File:
+def _open_table(source: Source, opened: TableReader, request: Request, part_bytes: int) -> _Opened:
     _refuse_columns(source, opened.layout, request)
     reading, sample = decide(opened.sample, opened.layout, request), opened.sample
     if sample is not None and request.added_column in sample.titles:
         problem = f"there is a column {request.added_column!r} already"
         raise InputError(f"{source.name}: {problem}; give --score-column another name")
 
-    def collected(
-        tasks: Iterable[ChunkTask], notes: Notes, threads: int, is_passing: bool = False
-    ) -> Iterator[Part]:
-        work = functools.partial(collect, source, reading, request, is_passing=is_passing)
-        for part, own in in_threads(work, tasks, threads):
-            notes.update(own)
-            if part is not None:
-                yield part
+    def collected(tasks: Iterable[ChunkTask]) -> Iterator[Task]:
+        return (functools.partial(collect, source, reading, request, task) for task in tasks)
 
-    def parts() -> Iterator[Part]:
+    if len(reading.fields) > _FEW_COLUMNS:
         room = (request.memory or default_memory()) // _WIDE_PARTS_HELD
-        size = max(part_bytes, min(len(reading.fields) * BYTES_A_COLUMN // 2, room))  # as text
-        size = size if len(reading.fields) > _FEW_COLUMNS else part_bytes
-        yield from collected(opened.tasks(reading, size), request.notes, threads)
-
-    def parse(block: Block, notes: Notes) -> Iterator[Part]:
-        assert opened.parse is not None
-        return collected(opened.parse(reading, iter([block])), notes, 1, is_passing=True)
+        part_bytes = max(
+            part_bytes, min(len(reading.fields) * BYTES_A_COLUMN // 2, room)
+        )  # as text
 
     description = Description(reading.layout, reading.account, reading.lists)
     if sample is not None:
         header = sample.names if reading.layout.header else None
         description = replace(description, header=header, width=sample.width)
-    description = replace(description, first_line=opened.first_line)
-    return File(source, description, parts(), parse if opened.parse else None)
+    parse = opened.parse
+    return _Opened(
+        replace(description, first_line=opened.first_line),
+        collected(opened.tasks(reading, part_bytes)),
+        parse and (lambda block: collected(parse(reading, iter([block])))),
+    )
 
 
 def _form(file: Description) -> tuple[Any, ...]:
@@ -244,12 +257,10 @@ class Files:
         self._sizes = [source.size for source in self._sources]
         self._threads, self._room = threads, max(ahead // (threads * part_bytes), 1)
         self._notes = [Notes() for _ in self._sources]  # threads cannot share one counter
-        self._first = open_file(self._sources[0], *self._reading(0))
+        self.first_file = open_file(self._sources[0], *self._reading(0))
         self._tell(0)
-        self.first: Description = self._first.description
-        self.first_source = self._first.source
+        self.first: Description = self.first_file.description
         self.size = sum(self._sizes)
-        self._rows = 0
 
     @staticmethod
     def filled(sources: Sequence[Source]) -> Sequence[Source]:
@@ -265,25 +276,28 @@ class Files:
         self._request.notes.update(self._notes[k])
         self._notes[k].clear()
 
-    def _parts(self, k: int) -> Iterator[Any]:
-        if k == 0:
-            yield from self._first.parts
-        else:
-            yield from _open_like(self.first, self._sources[k], *self._reading(k)).parts
+    def each(self, items_of: Callable[[File], Iterator[Item]]) -> Iterator[Item]:
+        """Yield the items of one file after another."""
 
-    def _numbered(self, k: int, parts: Iterator[Any]) -> Iterator[Any]:
-        for part in parts:
-            yield replace(part, first_row=self._rows)
-            self._rows += len(part)
-        self._tell(k)
+        def items(k: int) -> Iterator[Item]:
+            opened = (
+                _open_like(self.first, self._sources[k], *self._reading(k))
+                if k
+                else self.first_file
+            )
+            yield from items_of(opened)
 
-    def by_file(self) -> Iterator[Iterator[Any]]:
         progress.expect(self.size, in_bytes=True)
         progress.advance(sum(source.meter[0] for source in self._sources))
-        files: Iterator[Iterator[Any]] = map(self._parts, range(len(self._sources)))
+        files: Iterator[Iterator[Item]] = map(items, range(len(self._sources)))
         if len(self._sources) > 1 and self._threads > 1:
             files = side_by_side(files, self._threads, self._room)
-        return itertools.starmap(self._numbered, enumerate(files))
+        for k, own in enumerate(files):
+            yield from own
+            self._tell(k)
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.chain.from_iterable(self.by_file())
+        rows = 0
+        for part in self.each(lambda file: file.parts):
+            yield replace(part, first_row=rows)
+            rows += len(part)

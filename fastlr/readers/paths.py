@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import itertools
 import os
 import re
 import shutil
@@ -72,6 +73,15 @@ def _matches(pattern: str) -> list[str]:
 def expanded(patterns: Iterable[str]) -> list[str]:
     paths = [path for pattern in patterns for path in _matches(pattern)]
     return [path for path in paths if not _BOOKKEEPING.fullmatch(PurePath(path).name)] or paths
+
+
+def fixed_part(pattern: str) -> str:
+    """The absolute path of the deepest folder that has all that a pattern can match."""
+    if os.path.exists(pattern):
+        return os.path.abspath(pattern if os.path.isdir(pattern) else os.path.dirname(pattern))
+    parts = PurePath(os.path.expanduser(pattern)).parts
+    fixed = PurePath(*itertools.takewhile(lambda part: not glob.has_magic(part), parts))
+    return os.path.abspath(fixed if os.path.isdir(fixed) else fixed.parent)
 
 
 def all_files(patterns: Iterable[str]) -> list[str]:

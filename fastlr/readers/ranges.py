@@ -8,20 +8,20 @@ import itertools
 import re
 import threading
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
 from fastlr.data.sampling import by_item, joined
-from fastlr.errors import InputError
+from fastlr.errors import BadRow, InputError
 from fastlr.parts.part import Part
 from fastlr.readers.delimited import Dialect
 from fastlr.readers.formats.csv_tsv import whole_rows
-from fastlr.readers.opening import File, Files, open_files
-from fastlr.readers.request import Notes, Request
-from fastlr.readers.source import OPENING_BYTES, Block, Source
+from fastlr.readers.opening import File, Files, open_files, parts_of
+from fastlr.readers.request import MOST_BAD_ROWS, Notes, Request
+from fastlr.readers.source import OPENING_BYTES, Block, Source, count_lines
 from fastlr.spec import limits
 from fastlr.spec.arrays import offsets
 
@@ -36,7 +36,7 @@ class ReadInOrder(InputError):
 class _PlainFile:
     def __init__(self, file: File, start: int, first_rows: bytes) -> None:
         self.file, self._start, self._stamp = file, start, file.source.stamp
-        self.size = file.source.size
+        self.size, self._bad_rows = file.source.size, list[tuple[int, int, str]]()
         self._dialect = Dialect.of(file.layout) if file.layout.quotechar else None
         self._has_quotes = (file.layout.quotechar or "").encode() in first_rows
 
@@ -85,7 +85,8 @@ class _PlainFile:
             is_quoted ^= bool(line.count(self._dialect.quote.encode()) % 2)
         return at
 
-    def _rows_in(self, opened: IO[bytes], start: int, stop: int) -> bytes:
+    def _rows_in(self, opened: IO[bytes], start: int, stop: int) -> tuple[int, bytes]:
+        """Return where the first row starts, and the rows."""
         first, end = self._row_start(opened, start), self._row_start(opened, stop)
         if not 0 <= end - first <= stop - start + limits.LONGEST_LINE // 2:
             raise InputError("a row is too long")
@@ -95,20 +96,36 @@ class _PlainFile:
             text += b"\n"
         if text and self._dialect and whole_rows(text, self._dialect) < len(text):
             raise InputError("a row was cut")
-        return text
+        return first, text
+
+    def _note_bad_rows(self, rows: Sequence[BadRow], pieces: Sequence[tuple[int, bytes]]) -> None:
+        """Keep the first in the file, each by where its piece starts and its line in that."""
+        befores = offsets(np.array([count_lines(text) for _, text in pieces]))
+        for row in rows[:MOST_BAD_ROWS]:
+            piece = int(befores.searchsorted(row.line)) - 1
+            self._bad_rows.append((pieces[piece][0], int(row.line - befores[piece]), row.problem))
+
+    def bad_rows(self) -> Iterator[BadRow]:
+        """Yield the first ones. Each takes a count of the lines before it."""
+        for start, line, problem in sorted(set(self._bad_rows)):
+            yield replace(self.file.source, start=start).error(line, problem)
 
     def read(self, ranges: Sequence[Sequence[int]], notes: Notes) -> list[Part]:
         assert self.file.parse is not None
         try:
             with open(self.file.source.path, "rb", 2 * _SHORTEST_LOOK) as opened:
-                text = b"".join([self._rows_in(opened, *pair) for pair in ranges])
-            return list(self.file.parse(Block(text, 1), notes)) if text else []
+                pieces = [self._rows_in(opened, *pair) for pair in ranges]
+            text, own = b"".join(text for _, text in pieces), Notes()
+            parts = list(parts_of(self.file.parse(Block(text, 1)), own, 1)) if text else []
         except InputError as error:
             raise ReadInOrder(str(error)) from error
         finally:
             if self.file.source.stamp != self._stamp:
-                name = self.file.source.name
-                raise InputError(f"{name} changed while it was being read; train on a copy")
+                raise self.file.source.changed()
+        if own.bad_rows:
+            self._note_bad_rows(own.bad_rows, pieces)
+        notes.update(dict(own))
+        return parts
 
 
 class PlainFiles:
@@ -126,10 +143,17 @@ class PlainFiles:
         sources = Files.filled(sources)
         if len(sources) > _MOST_FILES or any(x.members or x.is_compressed for x in sources):
             return None
-        own = replace(request, notes=Notes())
+        own = replace(request, notes=Notes(), is_passing=True)
         opened = map(_PlainFile.of, open_files(sources, own, OPENING_BYTES))
         files = [file for file in itertools.takewhile(bool, opened) if file]
         return PlainFiles(files, own.notes) if len(files) == len(sources) else None
+
+    def warn(self) -> None:
+        """Tell the notes on the rows, once all have been read."""
+        if self.notes:
+            bad_rows = itertools.chain.from_iterable(file.bad_rows() for file in self._files)
+            self.notes.bad_rows = list(itertools.islice(bad_rows, MOST_BAD_ROWS))
+        self.notes.warn()
 
     def read(self, ranges: np.ndarray) -> Part | None:
         notes, parts = Notes(), []

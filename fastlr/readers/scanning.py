@@ -103,3 +103,11 @@ def json_cells(block: bytes, keys: fields.Keys) -> Scanned | None:
     out = _room(block, len(keys.kinds))
     path, stack = np.empty(len(out.text) + 2 * _DEEPEST, np.uint8), np.empty((_DEEPEST, 2), int)
     return _first(out, fields.split_objects(text, keys, fields.Room(path, stack), out))
+
+
+def places_of_key(objects: Strings, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """See `fields.place_key`."""
+    path, (places, depths) = Strings.of(names), np.empty((2, objects.rows), np.int32)
+    room = np.empty(np.diff(objects.indptr).max() + 2 * BYTES, np.uint8)
+    fields.place_key(objects.utf8, objects.indptr, path.utf8, path.indptr, room, places, depths)
+    return places, depths

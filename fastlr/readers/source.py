@@ -6,7 +6,6 @@ import contextlib
 import functools
 import gzip
 import importlib
-import io
 import itertools
 import lzma
 import os
@@ -24,7 +23,7 @@ from typing import IO, Any, NamedTuple, cast
 import numpy as np
 
 from fastlr.data.spans import Spans
-from fastlr.errors import InputError
+from fastlr.errors import BadRow, InputError
 from fastlr.kernels import parsing
 from fastlr.parts import passthrough
 from fastlr.parts.columns import Strings
@@ -46,6 +45,10 @@ _SMALL_FILE, _MOST_HELD = 1 << 20, 8  # bytes; times as many of text
 _EMPTY_FRAME = 256  # the most bytes that a compressor writes for nothing, with a file name
 _MARKS = codecs.BOM_UTF8, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE, codecs.BOM_LE, codecs.BOM_BE
 _WORTH_A_KERNEL = 1 << 14  # bytes
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
+NOT_UTF8 = (
+    "this is not UTF-8; name the file's encoding with --encoding, such as latin-1, cp1252 or utf-16"
+)
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 
 
@@ -113,12 +116,21 @@ class _Codec(NamedTuple):
     suffix: str
     open: Callable[[IO[bytes]], Any]
     errors: tuple[type[Exception], ...] = ()
+    open_exactly: Callable[[IO[bytes]], Any] | None = None  # gives all that comes before damage
 
 
 def zstandard() -> Any:
     """The module, which Python has from 3.14 on."""
     return importlib.import_module(
         f"{'compression' if sys.version_info >= (3, 14) else 'backports'}.zstd"
+    )
+
+
+def _gzip() -> _Codec:
+    from isal import igzip, isal_zlib
+
+    return _Codec(
+        ".gz", igzip.open, (cast(type[Exception], isal_zlib.error), zlib.error), gzip.open
     )
 
 
@@ -130,7 +142,7 @@ def _zstandard() -> _Codec:
 
 
 _CODECS: dict[bytes, Callable[[], _Codec]] = {
-    rb"\x1f\x8b": lambda: _Codec(".gz", gzip.open, (zlib.error,)),
+    rb"\x1f\x8b": _gzip,
     rb"BZh[1-9]1AY": lambda: _Codec(".bz2", bz2.open),
     rb"\xfd7zXZ\0": lambda: _Codec(".xz", lzma.open, (lzma.LZMAError,)),
     rb"\x28\xb5/\xfd|[\x50-\x5f]\x2a\x4d\x18": _zstandard,  # the second is a skippable frame
@@ -155,6 +167,10 @@ class Block(NamedTuple):
         if b"\r" in self.text:
             is_last |= (text == ord("\r")) & ~np.append(is_last[1:], False)
         return np.append(0, np.flatnonzero(is_last) + 1)
+
+    def run(self, edges: np.ndarray, start: int, stop: int) -> "Block":
+        """Its lines from `start` up to `stop`, counted from 0, given its `line_edges`."""
+        return Block(self.text[edges[start] : edges[stop]], self.first_line + start)
 
     def lines_at(self, offsets: np.ndarray) -> np.ndarray:
         return self.first_line + np.searchsorted(self.line_edges()[1:], offsets, "right")
@@ -195,6 +211,7 @@ class Source:
     members: tuple["Source", ...] = ()  # of a folder that has a text in each file
     pipe: Pipe | None = None
     content: bytes | None = None  # all its text, if that is held; see `held`
+    skips_bad_rows: bool = False
     peeks: bool = False  # it reads only what the pipe began with
     meter: list[float] = field(default_factory=lambda: [0], compare=False)  # bytes read so far
 
@@ -266,8 +283,11 @@ class Source:
         earlier = Source(self.path, self.name, 0, self.start)
         return sum(count_lines(block.text) for block in earlier.blocks(Layout(), 1 << 22))
 
-    def error(self, line: int, problem: str) -> InputError:
-        return InputError(f"{self.name}, line {line + self._lines_before}: {problem}")
+    def error(self, line: int, problem: str) -> BadRow:
+        return BadRow(f"{self.name}, line {line + self._lines_before}: {problem}", problem, line)
+
+    def changed(self) -> InputError:
+        return InputError(f"{self.name} changed while it was being read; run this again on a copy")
 
     def places(self, lines: Sequence[int] | np.ndarray) -> dict[str, Any]:
         """The columns that say where rows are. The lines of a folder are its members."""
@@ -286,13 +306,16 @@ class Source:
             yield from (content[at : at + size] for at in range(0, len(content), size))
             return
         with open(self.path, "rb") as file:
-            codec, told = self._codec, 0
-            for chunk in (
-                self._inflated(file, codec, size) if codec else self._own_bytes(file, size)
-            ):
+            codec, told, seen = self._codec, 0, os.fstat(file.fileno())
+            chunks = self._inflated(file, codec, size) if codec else self._own_bytes(file, size)
+            for chunk in itertools.chain(chunks, [b""]):
+                before, seen = seen, os.fstat(file.fileno())
+                if seen.st_size < before.st_size:  # a file that grows, as a log does, loses no row
+                    raise self.changed()
                 self.advance(file.tell() - told)
                 told = file.tell()
-                yield chunk
+                if chunk:
+                    yield chunk
 
     def advance(self, size: float) -> None:
         """Report that so many more bytes of the file were read."""
@@ -317,8 +340,8 @@ class Source:
                 raise InputError(f"{self.name}: {problem}") from error
             line = 1
             with open(self.path, "rb") as again, contextlib.suppress(*damage):
-                inner = codec.open(again)  # in small steps, since a failed one gives nothing
-                while piece := inner.read1(_SMALLEST_PIECE):
+                inner = (codec.open_exactly or codec.open)(again)
+                while piece := inner.read1(_SMALLEST_PIECE):  # a step that fails gives nothing
                     line += piece.count(b"\n")
             raise self.error(line, problem) from error
 
@@ -368,8 +391,9 @@ class Source:
             if end:
                 is_whole = end == len(chunk) and not waiting
                 text = chunk if is_whole else b"".join([*pending, memoryview(chunk)[:end]])
+                pending, waiting = [], 0
                 yield Block(text, line)
-                line, pending, waiting = line + count_lines(text), [], 0
+                line += count_lines(text)
             pending.append(chunk[end:])
             waiting += len(chunk) - end
         if waiting:
@@ -378,11 +402,7 @@ class Source:
 
     def not_utf8(self, line: int, error: UnicodeDecodeError) -> InputError:
         """The error for bad bytes in a text that starts on `line`."""
-        return self.error(
-            line + count_lines(error.object[: error.start]),
-            "this is not UTF-8; name the file's encoding with --encoding, "
-            "such as latin-1, cp1252 or utf-16",
-        )
+        return self.error(line + count_lines(error.object[: error.start]), NOT_UTF8)
 
     def decoded(self, block: Block) -> str:
         try:
@@ -392,7 +412,16 @@ class Source:
 
     def lines(self, block: Block) -> list[str]:
         """The block's lines, each with its line break."""
-        return io.StringIO(self.decoded(block), newline="").readlines()
+        errors = "surrogateescape" if self.skips_bad_rows else "strict"
+        try:
+            return [line.decode(errors=errors) for line in block.text.splitlines(keepends=True)]
+        except UnicodeDecodeError:
+            self.decoded(block)  # which names the line
+            raise
+
+    def is_garbled(self, text: str) -> bool:
+        """Whether some text from `lines` stands for bytes that are not UTF-8."""
+        return self.skips_bad_rows and not text.isascii() and bool(_ESCAPED_BYTE.search(text))
 
     @cached_property
     def from_the_top(self) -> "Source":

@@ -1,5 +1,6 @@
 """`load_svmlight`: a whole file as a matrix."""
 
+import operator
 import os
 import warnings
 from typing import Any
@@ -94,7 +95,10 @@ def load_svmlight(
     with opened([name], Request()) as (source,):
         layout, counts = svmlight.described(source, Layout(index_base=given))
         blocks = source.blocks(layout, _PART_BYTES)
-        parts = list(svmlight.read(source, layout, blocks, counts, threads, np.dtype(dtype)))
+        tasks = svmlight.tasks(source, layout, Request(), blocks, counts, threads, np.dtype(dtype))
+        parts = [
+            x.part for x in in_threads(operator.call, tasks, threads) if isinstance(x.part, Batch)
+        ]
     if not sum(map(len, parts)):
         raise InputError(f"{name}: there are no rows")
 

@@ -126,11 +126,9 @@ def fun_grad(
     own = Sums(*map(_chunk_sum, sums))
     if onto is None:
         return own
-    return (
-        Sums(*add_up([own[:-1], onto[:-1]]), own.neg_grad)
-        if len(chunks) == 2
-        else Sums(*add_up([onto, own]))
-    )
+    if len(chunks) == 2:
+        onto = onto._replace(neg_grad=np.zeros(()))  # `own` has it already
+    return Sums(*add_up([own, onto]))
 
 
 def fun(

@@ -16,7 +16,7 @@ FORMATS = (
 # These are written only if they are set.
 OPTIONAL_FIELDS = (
     *("escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"),
-    "label_from_path",
+    *("label_from_path", "skip_bad_rows"),
 )
 
 Column = str | int  # a name, or a number from 1
@@ -51,6 +51,7 @@ class Layout:
     columns: tuple[tuple[str, str | None], ...] | None = None  # of a table; None is by rule
     weight_column: str | int | None = None
     label_from_path: bool | None = None  # each file or folder that is named is a class
+    skip_bad_rows: bool | None = None  # a model does not keep it
 
     def __post_init__(self) -> None:
         columns = self.text_columns

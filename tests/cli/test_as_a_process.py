@@ -73,6 +73,25 @@ def test_sigterm_leaves_nothing_behind(arguments, temporary):
     assert Path("out.csv").read_text() == "older"
 
 
+def test_the_next_run_removes_what_a_kill_has_left(temporary, command):
+    arguments = "predict", "text", "-", "-o", "out.csv"
+    with subprocess.Popen([*COMMAND, *arguments], **PIPES, text=True) as process:
+        print("label,text\nbread,rye", file=process.stdin, flush=True)
+        while not list(Path().glob(".*.partial")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        assert "another fastlr" in command("predict", "text", "a.csv", "-o", "out.csv").err
+        process.kill()
+    assert command("predict", "text", "a.csv", "-o", "out.csv").status == 0
+    assert not list(Path().glob(".*"))
+
+
+def test_standard_output_by_its_name_is_added_to(temporary):
+    files.put("out", "older\n")
+    subprocess.run(f"{' '.join(COMMAND)} predict text a.csv -o /dev/stdout >> out", shell=True)
+    assert Path("out").read_text().startswith('older\n{"label"')
+
+
 @pytest.mark.parametrize("ending", ["2>&1 | true", "2>&-", ">&- 2>/dev/full"])
 def test_the_model_is_saved_though_nobody_listens(ending, temporary):
     subprocess.run(f"{' '.join(COMMAND)} train a.svm -o new --max-iter 1 {ending}", shell=True)

@@ -21,7 +21,8 @@ import pytest
 
 import fastlr
 from fastlr.model.quantiles import Ranks
-from fastlr.readers.source import zstandard
+from fastlr.model.scorers.flat import Flat
+from fastlr.readers.source import Source, zstandard
 
 CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zst": zstandard()}
 CAKE = "filter", "model", "--class", "cake"
@@ -131,6 +132,64 @@ def test_a_score_column(command, kind, either_parser):
     assert "already" in command(*CAKE, f"b.{kind}", "-o", f"c.{kind}", *flags).err
 
 
+def test_a_dotted_score_column_is_nested(command):
+    rows = [{"text": "rye", "m": x} for x in ({"a": 1}, {"a": 2}, None)]
+    pq.write_table(pa.Table.from_pylist(rows), "a.parquet")
+    files.write("a.jsonl", [*rows, {"text": "rye"}])
+    flags = "--invert", "--score-column", "m.q.p"
+    found = command(*CAKE, "a.jsonl", *flags).rows
+    p = {"q": {"p": found[0]["m"]["q"]["p"]}}
+    assert [row["m"] for row in found] == [{"a": 1} | p, {"a": 2} | p, p, p]
+    command(*CAKE, "a.parquet", *flags, "-o", "b.parquet")
+    assert pq.read_table("b.parquet")["m"].to_pylist() == [{"a": x} | p for x in (1, 2, None)]
+    for name in "a.jsonl", "a.parquet":
+        for column in "m.a", "text.p":
+            assert "another name" in command(*CAKE, name, "--score-column", column).err
+
+
+def test_a_later_row_that_has_the_score_column_is_refused(command, either_parser):
+    files.put("a.jsonl", '{"text": "rye", "m": {"p": 1}}\n' * 1200 + '{"text": "", "p": null}\n')
+    result = command(*CAKE, "a.jsonl", "--score-column", "p", "--skip-bad-rows", "-o", "b.jsonl")
+    assert "line 1201: this row has 'p' already" in result.err and not os.path.exists("b.jsonl")
+
+
+def test_no_row_of_the_positive_class_passes_as_another(command):
+    texts, labels = files.topics(600)
+    rng = np.random.default_rng(0)
+    noisy = np.where(rng.random(600) < 0.4, rng.permutation(labels), labels)
+    model = fastlr.TextClassifier(positive="c0", target_recall=0.9).fit(texts, noisy)
+    model.save("rare")
+    texts = files.topics(300, seed=1)[0]
+    files.write("a.jsonl", [{"text": text} for text in texts])
+    p, is_other = model.predict_proba(texts), model.predict(texts) != "c0"
+    assert model.threshold_ < 0.5 and ((p[:, 1] >= 0.5) & ~is_other).any()
+
+    def passed(*classes):
+        flags = [x for name in classes for x in ("--class", name)]
+        found = {row["text"] for row in command("filter", "rare", "a.jsonl", *flags).rows}
+        return [text in found for text in texts]
+
+    assert passed() == list(p[:, 0] >= model.threshold_) == list(~is_other)
+    assert passed("c1", "c2") == list(is_other)
+    assert passed("c1") == list(is_other & (p[:, 1] >= 0.5))
+    assert fastlr.load("model").threshold_ is None
+
+
+def test_a_title_does_not_stand_in_for_the_text(command):
+    rows = [
+        {"title": f"a title {k}", "raw_content": row["text"]} for k, row in enumerate(files.rows())
+    ]
+    command("train", files.write("a.csv", files.rows()), "-o", "online", "--solver", "online")
+    name = files.write("b.jsonl", [row | {"label": "cake"} for row in rows])
+    for arguments in CAKE, ("predict", "online"), ("update", "online", "-o", "new"):
+        result = command(*arguments, name)
+        assert "could be 'title' or 'raw_content'; name one with --text-column" in result.err
+    files.write("c.jsonl", [{"id": k, "raw_content": "sweet icing"} for k in range(9)])
+    assert "'id' has only numbers" in command(*CAKE, "c.jsonl").err
+    files.write("c.jsonl", [{"id": k, "raw_content": f"sweet icing {k}"} for k in range(9)])
+    assert len(command(*CAKE, "c.jsonl").rows) == 9
+
+
 def test_uneven_rows_get_their_score_in_its_column(command):
     files.put("a.csv", "text,a,b\n" + "rye,1,2\n" * 5 + "rye,1\nrye,1,2,,\n")
     out = command(*CAKE, "a.csv", "--invert", "--score-column", "p").out
@@ -165,7 +224,9 @@ def test_multilabel_scores_by_the_likeliest_class(command):
     assert found == pytest.approx(model.predict_proba(texts)[:, [0, 3]].max(axis=1))
 
 
-def test_a_top_share_has_one_threshold(command):
+def test_a_top_share_has_one_threshold(command, monkeypatch):
+    scored, scores = [], Flat.scores
+    monkeypatch.setattr(Flat, "scores", lambda *x: scored.append(len(x[1])) or scores(*x))
     lines = {f"in/{k}.jsonl": crawl(100 * k, k) for k in (1, 2, 3)}
     for name, own in lines.items():
         files.put(name, b"".join(own))
@@ -174,6 +235,7 @@ def test_a_top_share_has_one_threshold(command):
     assert (found["rows"], found["passed"]) == (600, 60) and command(
         *arguments, "out/"
     ).json == found
+    assert sum(scored) == 2 * 600
     expected = [passing(own, found["threshold"] - 1e-12) for own in lines.values()]
     assert [content(f"out/{k}.jsonl") for k in (1, 2, 3)] == expected
     assert content("all.jsonl") == b"".join(expected)
@@ -183,6 +245,7 @@ def test_a_top_share_has_one_threshold(command):
     assert command(*arguments, "out/").json == found and os.path.getmtime("out/2.jsonl") == 1
     files.put("in/3.jsonl", b"".join(crawl(700)))
     assert command(*arguments, "out/").json["passed"] == 100 and os.path.getmtime("out/2.jsonl") > 1
+    assert "name all the inputs" in command(*TOPICS, "in/1.jsonl", *arguments[-4:], "out/").err
     files.put("same.jsonl", b"".join(crawl(1) * 50))
     assert "many tie" in command(*TOPICS, "same.jsonl", "--top-share", 0.1).err
 
@@ -226,9 +289,8 @@ def test_a_shard_for_each_shard_and_only_what_is_left(command, shards):
     shards["0/0.jsonl"].reverse()
     files.put("in/0/0.jsonl", b"".join(shards["0/0.jsonl"]))
     os.utime("in/0/0.jsonl", (2, 2))
-    files.put("out/1/.1.jsonl.gz.0123abcd.partial", "cut")
     with open("out/.fastlr-journal", "a") as journal:
-        journal.write('\n{"name": "0/2.js')
+        journal.write('\n[["0/2.js')
     assert command(*arguments, "--threads", 1).json == first
     assert [x for x in shards if os.path.getmtime(f"out/{x}") > 1] == ["0/0.jsonl", "1/1.jsonl.gz"]
     check_shards(shards)
@@ -262,6 +324,15 @@ def test_a_damaged_shard_stops_no_other(command, shards, flags):
     assert set(shards) - set(listing("out")) == {"0/0.jsonl", "1/1.jsonl.gz"}
 
 
+def test_an_unexpected_error_ends_only_its_shard(command, shards, monkeypatch):
+    held = Source.held
+    monkeypatch.setattr(Source, "held", lambda x: 1 / 0 if "bz2" in x.name else held(x))
+    result = command(*TOPICS, "in", "-o", "out/")
+    assert result.status == 1 and "2.jsonl.bz2: ZeroDivisionError" in result.err
+    del shards["0/2.jsonl.bz2"]
+    check_shards(shards)
+
+
 def test_on_a_cluster_that_loses_a_worker(command, shards, client):
     def kill():
         while len(list(Path("out").glob("*/[0-9]*"))) < 1:
@@ -276,6 +347,9 @@ def test_on_a_cluster_that_loses_a_worker(command, shards, client):
     check_shards(shards)
     share = *TOPICS, "in", "--top-share", 0.2, "--json", "-o"
     assert command(*share, "there/", *cluster).json == command(*share, "here/").json
+    files.put("in/0/0.jsonl", content("in/0/0.jsonl")[:-9])
+    result = command(*TOPICS, "in", "-o", "out/", *cluster, "--skip-bad-rows", "--json")
+    assert result.json["rows"] == 14_999 and "0.jsonl, line 3000: " in result.err
 
 
 @pytest.mark.parametrize(
@@ -287,6 +361,7 @@ def test_on_a_cluster_that_loses_a_worker(command, shards, client):
         ("in/a.csv --class cake -o in", "is also an input"),
         ("in --class cake -o in/out/", "is within the input"),
         ("in --class cake -o x.csv --rejected in/b.csv", "is within the input"),
+        ("in/*.csv --class cake -o in/x.csv", "is within the input"),
         ("in --class cake -o x.csv --rejected ./x.csv", "the same file"),
         ("in --class cake -o x/ --rejected x/y/", "neither within the other"),
         ("in --class cake -o x/ --rejected y.csv", "both be folders"),

@@ -6,8 +6,10 @@ import lzma
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
+import filelock
 import files
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,7 @@ import pytest
 
 from fastlr import LogisticRegression
 from fastlr.readers.source import zstandard
+from fastlr.write.results import Output
 
 
 @pytest.fixture
@@ -33,13 +36,57 @@ def test_standard_input_is_not_replaced(command, model, monkeypatch):
 
 
 def test_a_compressed_output_and_one_that_cannot_be_written(command, model):
-    for name, codec in ("csv.gz", gzip), ("tsv.BZ2", bz2), ("xz", lzma), ("jsonl.zst", zstandard()):
+    codecs = {"csv.gz": gzip, "tsv.BZ2": bz2, "xz": lzma}
+    for name, codec in (codecs | dict.fromkeys(["jsonl.zst", "zstd"], zstandard())).items():
         plain = Path(f"p.{name}").with_suffix("")
         for path in plain, f"p.{name}":
             assert not command("predict", "m", "t.csv", "-o", path, "-q").err
         assert codec.decompress(Path(f"p.{name}").read_bytes()) == plain.read_bytes()
+    assert Path("p.zstd").read_bytes()[4] & 4  # the flag of a frame with a checksum
     assert "gets JSON Lines" in command("predict", "m", "t.csv", "-o", "p.xlsx").err
     assert Path("p.xlsx").read_bytes() == Path("p.jsonl").read_bytes()
+
+
+def test_the_thread_count_changes_no_compressed_byte(command, model):
+    files.write("a.csv", files.rows(count=50_000))
+    for suffix in "gz", "zst":
+        for threads in 1, 2:
+            command("predict", "m", "a.csv", "-o", f"{threads}.{suffix}", "--threads", threads)
+        assert Path(f"1.{suffix}").read_bytes() == Path(f"2.{suffix}").read_bytes()
+    assert zlib.decompress(Path("1.gz").read_bytes(), 31).count(b"\n") == 50_000
+
+
+def test_a_long_name_and_a_place_among_the_inputs(command, model):
+    assert command("predict", "m", "t.csv", "-o", name := "中" * 80).status == 0
+    assert sorted(os.listdir()) == ["m", "t.csv", name]
+    files.write("data/a.csv", files.rows())
+    for data in "data", "data/*", "**/*l":
+        files.put("data/old.jsonl", '{"text": "rye"}')
+        assert "is within the input" in command("predict", "m", data, "-o", "data/p.jsonl").err
+    assert not Path("data/p.jsonl").exists()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl.gz"])
+def test_an_input_that_is_cut_while_it_is_read(command, model, monkeypatch, name):
+    rows = Path(files.write("rows", files.rows(count=9000), name.split(".")[1])).read_bytes()
+    first = gzip.compress(rows, 0) if "gz" in name else rows
+    files.put(name, first * 9)
+    monkeypatch.setattr("fastlr.inference.PART_BYTES", 1 << 16)
+    encoded = Output.encoded
+    monkeypatch.setattr(
+        Output, "encoded", lambda *x: os.truncate(name, len(first) * 5) or encoded(*x)
+    )
+    result = command("predict", "m", name, "-o", "p.csv")
+    assert "changed while it was being read" in result.err and not Path("p.csv").exists()
+
+
+def test_a_model_has_one_writer_at_a_time(command, model):
+    command("train", "t.csv", "-o", "online", "--solver", "online")
+    with filelock.FileLock(".online.lock"):
+        for arguments in ("update", "online"), ("calibrate", "online"), ("train",):
+            assert "another fastlr is writing" in command(*arguments, "t.csv", "-o", "online").err
+    assert command("update", "online", "t.csv", "-o", "online").status == 0
+    assert sorted(os.listdir()) == ["m", "online", "t.csv"]
 
 
 def test_kept_columns_keep_their_types_in_parquet(command, model):

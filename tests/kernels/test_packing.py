@@ -1,6 +1,7 @@
 """Packed rows are the rounded ones to every kernel, and signatures are those of a plain program."""
 
 import numpy as np
+import pytest
 import reference
 import scipy.sparse as sp
 from hypothesis import given
@@ -11,10 +12,11 @@ from fastlr.data.passages import HeldOutIndex
 from fastlr.data.validation import from_csr
 from fastlr.export.standalone import _rounded
 from fastlr.kernels.signatures import PASSAGE
+from fastlr.model.scorers.flat import Flat
 from fastlr.parts.labels import Labels
 from fastlr.solvers import passes
 from fastlr.solvers.wave import Wave
-from fastlr.spec.arrays import PACKED_FEATURES
+from fastlr.spec.arrays import PACKED_FEATURES, rounded
 
 
 def batch_of(rows, values=None, width=PACKED_FEATURES):
@@ -45,10 +47,23 @@ def test_narrow_lanes_of_packed_rows_give_the_gradient_of_the_formula():
     coef = np.random.default_rng(0).normal(size=(X.shape[1], 3))
     weights = wave.pack(coef, np.zeros(3), np.float32)
     sums = passes.fun_grad(rows, passes.Context(wave, 1.0, 1), np.arange(1), weights, None)
-    rounded = _rounded(X.toarray())
-    residuals = (y[:, None] == np.arange(3)) - 1 / (1 + np.exp(-rounded @ coef))
+    values = _rounded(X.toarray())
+    residuals = (y[:, None] == np.arange(3)) - 1 / (1 + np.exp(-values @ coef))
     assert wave.width == 4
-    np.testing.assert_allclose(sums.neg_grad[0, :-1, :3], rounded.T @ residuals, atol=1e-4)
+    np.testing.assert_allclose(sums.neg_grad[0, :-1, :3], values.T @ residuals, atol=1e-4)
+
+
+@pytest.mark.parametrize("bits", [2, 23])
+def test_sparse_weights_score_as_the_product_does(bits):
+    """Weights of few bits are kept in 16."""
+    rng, X = np.random.default_rng(0), reference.problem(density=0.3)[0].astype(np.float32)
+    weights = rounded(rng.normal(size=(X.shape[1], 37)).astype(np.float32), bits)
+    weights *= rng.random(weights.shape) < rng.random((len(weights), 1)) ** 3
+    flat, rows = Flat(sp.csr_array(weights), rng.normal(size=37)), packed(from_csr(X))
+    expected = _rounded(X.toarray()).astype(float) @ weights + flat.intercept
+    for each in rows, unpacked(rows):
+        np.testing.assert_allclose(flat.scores(each), expected, atol=1e-12)
+    assert flat._sparse_table.full.itemsize == (2 if bits == 2 else 4)
 
 
 def test_a_row_is_flagged_only_if_it_shares_all_a_half_or_a_passage():

@@ -10,8 +10,12 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fastlr.cli.cells import Kept, Lists, Numbers
-from fastlr.cli.console import printable
+from fastlr.data.spans import Spans
+from fastlr.errors import printable
+from fastlr.parts.columns import Strings
+from fastlr.readers import scanning
+from fastlr.write.cells import Kept, Lists, Numbers
+from fastlr.write.copies import _with_key
 
 
 def texts(spans):
@@ -60,3 +64,36 @@ def test_kept_cells_in_a_sheet(values, delimiter):
         return out.getvalue()[:-3]
 
     assert texts(Kept.of("", values).csv(delimiter)) == list(map(spelt, values))
+
+
+KEYS = st.sampled_from(["a", "b", "é", '"', "", "ab"])
+VALUES = st.recursive(
+    st.none() | st.integers() | KEYS | st.text('a"\\{}:n', max_size=80),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+)
+
+
+def with_key(row, names):
+    """The row with 0.5 under the nested names, or None if that would replace something."""
+    (name, *below), row = names, {} if row is None else row
+    if not isinstance(row, dict) or (name in row and not below):
+        return None
+    inner = with_key(row.get(name), below) if below else 0.5
+    return inner and row | {name: inner}
+
+
+@given(
+    st.dictionaries(KEYS, VALUES),
+    st.lists(st.sampled_from("abé"), min_size=1, max_size=3),
+    st.sampled_from([{}, {"indent": 1}, {"ensure_ascii": False, "separators": ",:"}]),
+)
+def test_a_key_is_added_to_json_as_a_plain_program_adds_it(row, names, style):
+    objects = Strings.of([json.dumps(row, **style) + " \n"])
+    places, depths = scanning.places_of_key(objects, names)
+    found = None
+    if depths[0] >= 0:
+        added = _with_key(
+            Spans.of(objects), places, depths, ".".join(names), Spans.spelling(["0.5"])
+        )
+        found = json.loads(added.gathered().text(0))
+    assert found == with_key(row, names)

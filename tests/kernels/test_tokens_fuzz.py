@@ -1,8 +1,10 @@
 """The tokeniser and hasher against a plain Python version."""
 
 import collections
+import itertools
 import re
 import unicodedata
+from unittest import mock
 
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from fastlr.export import standalone
 from fastlr.featurisers import tokeniser
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tokeniser import fold, kind_of
+from fastlr.kernels import tokens
 from fastlr.parts.columns import Strings
 from fastlr.spec.arrays import Grams, offsets
 from fastlr.spec.recipe import Recipe
@@ -22,7 +25,7 @@ MIXER = 0x9E3779B97F4A7C15
 TOKEN = re.compile(r"W[WMJ]*|(?:FM*F|[OMJF])(?:M|J[MJ]*O?)*")
 
 TRICKY = "aB_1 .'’\n\xa0éÉe\u0301\u0323ßİΣςﬁＡ中文かな한\u1112\u1161ㅋㅠ"
-TRICKY += "กิ่हिन्दी👍🏽❤\ufe0f\u200d\u200c\u00ad🇩🇪"
+TRICKY += "กิุ่ো\u09c7\u09be\u093c\u0651\u064e\u0654اनहिन्दी👍🏽❤\ufe0f\u200d\u200c\u00ad🇩🇪"
 texts = st.one_of(
     st.text(TRICKY, max_size=30),
     st.text(st.characters(max_codepoint=0x3000, codec="utf-8"), max_size=20),
@@ -86,6 +89,31 @@ def test_counts(documents, buckets):
             zip(batch.indices[entries].tolist(), batch.values[entries].tolist(), strict=True)
         )
         assert sorted(found) == sorted(plain_counts(text, buckets).items())
+
+
+def test_a_character_that_composes_with_the_one_before_is_unstable():
+    for point in range(0x20000):
+        pair = unicodedata.decomposition(chr(point)).split()
+        if len(pair) == 2 and pair[0][0] != "<" and unicodedata.is_normalized("NFC", chr(point)):
+            assert tokeniser._entry(int(pair[1], 16)) & tokens.UNSTABLE
+
+
+@given(
+    st.lists(
+        st.lists(texts | st.sampled_from(["x" * 300, " " * 300, "the end "])).map("".join),
+        max_size=3,
+    ),
+    st.sampled_from([{}, {"char_ngrams": (1, 4)}, {"stop_words": ("the end", "a")}]),
+)
+def test_a_text_in_pieces_has_the_counts_of_the_whole(documents, settings):
+    recipe, strings = Recipe(ngrams=3, **settings), Strings.of([x * 4 for x in documents])
+    whole = tokeniser.count_texts(strings, recipe)
+    with mock.patch.multiple(tokeniser, _LONG_TEXT=400, _PIECE=200, _OVERLAP=16):
+        found = tokeniser.count_texts(strings, recipe)
+    assert found.indptr.tolist() == whole.indptr.tolist()
+    for own in itertools.starmap(slice, itertools.pairwise(whole.indptr)):
+        a, b = (dict(zip(x.indices[own], x.values[own], strict=True)) for x in (whole, found))
+        assert a == b
 
 
 ASCII = st.text(st.characters(max_codepoint=127), max_size=70) | st.text("aZ_9 .", max_size=140)

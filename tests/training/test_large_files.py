@@ -230,6 +230,19 @@ def test_cells_are_hashed_where_they_lie_as_they_are_in_columns(command):
             np.testing.assert_array_equal(found, expected)
 
 
+def test_only_columns_of_few_values_are_lightened(monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"few": rng.integers(4, size=ROWS), "many": rng.integers(900, size=ROWS)})
+    labels, found = frame.few % 2 + frame.many % 2 > rng.logistic(1, size=ROWS), []
+    for rows in 10**9, 20:
+        monkeypatch.setattr("fastlr.featurisers.tabular._ROWS_A_VALUE", rows)
+        model = TableClassifier(dict.fromkeys(frame, "category")).fit(frame, labels)
+        weights = model._model.featuriser.facts()["column_weights"]
+        found.append((weights["few"], weights["many"], model.held_out_["log_loss"]))
+    (few, many, loss), lightened = found
+    assert lightened[0] < few / 4 and lightened[1:] == (many, pytest.approx(loss, 0.005))
+
+
 @pytest.mark.parametrize("kind", ["text", "table"])
 def test_a_model_is_stored_and_exported_whole(kind, tmp_path):
     model = TextClassifier() if kind == "text" else TableClassifier({"count": "number"})

@@ -72,7 +72,7 @@ class Flat(Scorer):
 
     def _selected(self, batch: Batch) -> Batch:
         assert batch.n_features <= self.n_features
-        return unpacked(batch) if self.subset is None else self.subset.select(batch)
+        return batch if self.subset is None else self.subset.select(batch)
 
     def _features_of(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.subset is None else self.subset.ids[rows]
@@ -116,7 +116,7 @@ class Flat(Scorer):
         return out
 
     def contributions(self, row: Batch, output: int) -> tuple[Terms, float]:
-        row = self._selected(row)
+        row = unpacked(self._selected(row))
         order = row.indices.argsort()
         used, values = row.indices[order], row.values[order].astype(np.float64)
         shares = values * self._dense_rows(used)[:, output]

@@ -19,7 +19,7 @@ from fastlr.readers.formats import lines
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import filled_fields, find_shape
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.source import Block, Source, count_lines
+from fastlr.readers.source import NOT_UTF8, Block, Source, count_lines
 from fastlr.spec.layout import Layout
 
 
@@ -37,21 +37,24 @@ def wanted_cells(
     assert reading.sample is not None
     width, header = reading.sample.width, list(reading.sample.names or ())
     columns, named = reading.columns, named_width(reading)
-    for line, _, fields in rows:
+    for line, _, fields, problem in rows:
+        if problem or (source.skips_bad_rows and any(map(source.is_garbled, fields))):
+            notes.skip(source, source.error(line, problem or NOT_UTF8))
+            continue
         if not any(map(str.strip, fields)):
             if not reading.labels and (ragged or width == 1 or len(fields) > 1):
                 yield line, [""] * len(columns)  # predictions must line up with a sheet's rows
             continue
         if len(fields) != width:
             if not ragged and (filled_fields(fields[width:]) or len(fields) <= min(reading.inputs)):
-                escapes = not reading.layout.escapechar and any(x.endswith("\\") for x in fields)
-                raise source.error(
-                    line,
+                problem = (
                     f"this row has {len(fields)} fields where the table has {width}; quote a "
                     "text that holds the separator, or name the --delimiter"
-                    + ESCAPE_HINT
-                    * escapes,
                 )
+                if not reading.layout.escapechar and any(x.endswith("\\") for x in fields):
+                    problem += ESCAPE_HINT
+                notes.skip(source, source.error(line, problem))
+                continue
             if reading.fields and not ragged and len(fields) <= max(reading.inputs):
                 notes[
                     f"{{}} rows of {source.name} lack their last cells, which count as empty"

@@ -25,7 +25,7 @@ from fastlr.readers.chunks import Cells, Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.sniffing.sample import Sample
-from fastlr.readers.source import SAMPLED_ROWS, Block, Source
+from fastlr.readers.source import SAMPLED_ROWS, Block, Source, count_lines
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
 
@@ -37,6 +37,10 @@ _CHUNK_BYTES, _FEW_ROWS = 1 << 20, 2
 _LATE_KEY = (
     "{{}} rows of {} have the key {!r:.60}, which its first rows lack and which is not used; "
     "to use it, give it to the first row, as null if need be"
+)
+_NO_OBJECT = (
+    "this is not a JSON object; JSON Lines has one on each line, "
+    "and --format json reads an array of them"
 )
 _PLAIN_KINDS = {str: fields.STRING, int: fields.INTEGER, bool: fields.BOOLEAN}
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
@@ -97,21 +101,18 @@ def wanted_values(
         yield line, values
 
 
-def _objects(source: Source, lines: Iterable[str], first: int) -> Iterator[Numbered]:
-    for number, line in enumerate(lines, first):
+def _objects(source: Source, lines: Iterable[tuple[int, str]], notes: Notes) -> Iterator[Numbered]:
+    for number, line in lines:
         if line.isspace():
             continue
         try:
             row = DECODER.decode(line.removeprefix("\ufeff"))
         except (ValueError, RecursionError):
             row = None
-        if not isinstance(row, dict):
-            raise source.error(
-                number,
-                "this is not a JSON object; JSON Lines has one on each line, "
-                "and --format json reads an array of them",
-            )
-        yield number, row
+        if isinstance(row, dict):
+            yield number, row
+        else:
+            notes.skip(source, source.error(number, _NO_OBJECT))
 
 
 def _kinds(reading: Reading, column: int) -> int:
@@ -154,9 +155,18 @@ def _column(scanned: Scanned, place: int, kinds: int) -> Cells:
     return strings.cast(typed) if typed else strings
 
 
-def _by_python(source: Source, reading: Reading, objects: Iterable[Numbered]) -> Chunk:
-    rows = list(wanted_values(objects, reading, notes := Notes()))
+def _by_python(source: Source, reading: Reading, blocks: Iterable[Block]) -> Chunk:
+    notes = Notes()
+    lines = (line for block in blocks for line in chunks.numbered_lines(source, block, notes))
+    rows = list(wanted_values(_objects(source, lines, notes), reading, notes))
     return chunks.transposed(rows, reading.columns, source.error, notes)
+
+
+def _verbatim(block: Block, starts: np.ndarray) -> Any:
+    if len(starts) < count_lines(block.text):  # some are empty
+        return block.verbatim(block.lines_at(starts))
+    edges = np.append(starts, len(block.text)).astype(np.int64)
+    return Strings(edges, np.frombuffer(block.text, np.uint8)).to_arrow()
 
 
 def _scanned(source: Source, reading: Reading, keys: fields.Keys, block: Block) -> Chunk | None:
@@ -172,17 +182,15 @@ def _scanned(source: Source, reading: Reading, keys: fields.Keys, block: Block) 
         source.error,
     )
     if not len(refused := np.flatnonzero(scanned.refused)):
-        return chunk
-    lines, texts = chunk.lines(), source.lines(block)
-    own = ((line, texts[line - block.first_line]) for line in np.asarray(lines)[refused].tolist())
-    found = (row for line, text in own for row in _objects(source, [text], line))
-    careful = _by_python(source, reading, found)
-    if len(careful) < len(refused):  # a line of blanks
-        return None
-    mended = {
-        k: _with_values(x, refused.tolist(), careful.columns[k]) for k, x in chunk.columns.items()
-    }
-    return replace(chunk, columns=mended, notes=careful.notes)
+        return replace(chunk, verbatim=lambda: _verbatim(block, scanned.starts))
+    edges, lines = block.line_edges(), np.asarray(chunk.lines())[refused]
+    own = (block.run(edges, k, k + 1) for k in (lines - block.first_line).tolist())
+    careful = _by_python(source, reading, own)
+    is_row, columns = np.isin(lines, careful.lines()), chunk.columns
+    if rows := refused[is_row].tolist():
+        columns = {k: _with_values(x, rows, careful.columns[k]) for k, x in columns.items()}
+    chunk = replace(chunk, columns=columns, notes=careful.notes)
+    return chunk.take(np.delete(np.arange(len(chunk)), refused[~is_row])).within(block)
 
 
 def _with_values(cells: Cells, rows: Sequence[int], values: Sequence[Any]) -> list[Any]:
@@ -194,9 +202,7 @@ def _with_values(cells: Cells, rows: Sequence[int], values: Sequence[Any]) -> li
 
 def _chunk(source: Source, reading: Reading, keys: fields.Keys, block: Block) -> Chunk:
     chunk = _scanned(source, reading, keys, block) if len(block.text) >= chunks.SMALL else None
-    if chunk is None:
-        chunk = _by_python(source, reading, _objects(source, source.lines(block), block.first_line))
-    return chunk.within(block)
+    return _by_python(source, reading, [block]).within(block) if chunk is None else chunk
 
 
 def _first_objects(source: Source, layout: Layout, request: Request) -> list[Numbered]:
@@ -207,12 +213,12 @@ def _first_objects(source: Source, layout: Layout, request: Request) -> list[Num
     if texts and not (request.labelled or request.remembered.columns or given.label_from_path):
         lines = source.opening(layout).split(b"\n", _FEW_ROWS)[:-1]
         block = Block(b"".join(line + b"\n" for line in lines), 1)
-        few = list(_objects(source, source.lines(block), 1))
+        few = list(_objects(source, enumerate(source.lines(block), 1), Notes()))
         wanted = list(map(str, (*texts, *request.passthrough)))
         if few and all(nested_value(few[0][1], name) not in (None, ABSENT) for name in wanted):
             return few
     head = source.head(layout, lambda line: '"text"' in line and '"label"' in line).lines
-    return list(_objects(source, head, 1))
+    return list(_objects(source, enumerate(head, 1), Notes()))
 
 
 def open_jsonl(source: Source, layout: Layout, request: Request) -> TableReader:

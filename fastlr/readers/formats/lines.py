@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from fastlr.errors import InputError
+from fastlr.errors import BadRow, InputError
 from fastlr.parts.columns import arrow_scalar, mask_of
 from fastlr.readers import chunks, scanning
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import FASTTEXT_LABEL
 from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.source import Block, Source
+from fastlr.readers.source import NOT_UTF8, Block, Source
 from fastlr.spec.layout import Layout
 
 _JOINED_LABELS = re.compile(r"[,;|]?__label__", re.IGNORECASE)
@@ -54,7 +54,7 @@ def _fasttext_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
 
 def _any_fasttext(source: Source, reading: Reading, block: Block) -> Chunk:
     rows, notes = [], Notes()
-    for number, line in enumerate(source.lines(block), block.first_line):
+    for number, line in chunks.numbered_lines(source, block, notes):
         if reading.labels and line.isspace():
             continue
         pieces = FASTTEXT_LABEL.split(line.rstrip("\r\n").removeprefix("\ufeff"))
@@ -87,10 +87,10 @@ def _lines_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
             return _scanned(
                 source, block, pa.repeat(arrow_scalar(source.label or ""), len(texts)), texts
             )
-    lines = enumerate(source.lines(block), block.first_line)
+    lines = chunks.numbered_lines(source, block, notes := Notes())
     kept = (pair for pair in lines if not (reading.labels and pair[1].isspace()))
     rows = [(number, (source.label, line.rstrip("\r\n"))) for number, line in kept]
-    return chunks.transposed(rows, (0, 1), source.error)
+    return chunks.transposed(rows, (0, 1), source.error, notes)
 
 
 def _by_blocks(
@@ -119,8 +119,13 @@ def open_folder(source: Source, layout: Layout, request: Request) -> TableReader
     if not source.members:
         raise InputError(f"{source.name} is not a folder, so --format folder does not apply")
 
-    def text(member: Source) -> str:
-        return "".join(map(member.decoded, member.blocks(layout, 1 << 20))).rstrip("\r\n")
+    def text(member: Source) -> str | BadRow:
+        try:
+            return "".join(map(member.decoded, member.blocks(layout, 1 << 20))).rstrip("\r\n")
+        except BadRow as error:
+            if error.problem != NOT_UTF8:
+                raise
+            return error
 
     def error(number: int, problem: str) -> InputError:
         return source.members[number].error(1, problem)
@@ -128,6 +133,11 @@ def open_folder(source: Source, layout: Layout, request: Request) -> TableReader
     def tasks(reading: Reading, size: int) -> Iterator[ChunkTask]:
         rows = enumerate((member.label, text(member)) for member in source.members)
         for run in chunks.in_runs(rows, size):
-            yield chunks.done(chunks.transposed(run, (0, 1), error))
+            notes = Notes()
+            for number, (_, found) in run:
+                if isinstance(found, BadRow):
+                    notes.skip(source, BadRow(str(found), line=number))
+            good = [row for row in run if isinstance(row[1][1], str)]
+            yield chunks.done(chunks.transposed(good, (0, 1), error, notes))
 
     return TableReader(replace(layout, format="folder"), None, tasks)

@@ -1,5 +1,6 @@
 """svmlight and LIBSVM files. A feature's number is its index as written, whatever the base."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,6 +15,8 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
 from fastlr.parts.passthrough import VERBATIM
+from fastlr.readers.chunks import Task, done, parsed_lines
+from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import Counts, check_limits, counts_of
 from fastlr.readers.source import Block, Source, count_lines
 from fastlr.runtime.threads import in_threads
@@ -149,35 +152,36 @@ def _has_plain_labels(source: Source, layout: Layout) -> bool:
     return any(b":" not in fields[0] for fields in rows if fields)
 
 
-def read(
+def tasks(
     source: Source,
     layout: Layout,
+    request: Request,
     blocks: Iterable[Block],
     counts: Counts | None,
     threads: int,
     dtype: Any = np.float64,
-    *,
-    labelled: bool = True,
-    traced: bool = False,
-    verbatim: bool = False,
-) -> Iterator[Batch]:
-    rows, last = 0, Block(b"", 1)
+) -> Iterator[Task]:
+    """With `counts`, the blocks are parsed here on so many threads, to check the number of rows."""
 
-    def parse(block: Block) -> tuple[Block, Batch]:
+    def parse(block: Block, _: Notes) -> Batch:
         try:
-            parsing = _Parser(source, block, counts, layout.index_base or 0, labelled)
-            return block, parsing.batch(dtype, traced, verbatim)
+            parsing = _Parser(source, block, counts, layout.index_base or 0, request.labelled)
+            return parsing.batch(dtype, request.traced, request.verbatim)
         except InputError as error:
-            if not labelled or _has_plain_labels(source, layout):
+            if not request.labelled or _has_plain_labels(source, layout):
                 raise
             raise InputError(f"{error}; {WEIGHTED_LABELS}") from error
 
-    for last, batch in in_threads(parse, blocks, threads):  # noqa: B007
-        rows += len(batch)
-        yield batch
-    if counts is not None and source.stop is None:
-        lines = last.first_line + count_lines(last.text) - 1
-        counts.check_rows(source, layout, rows, lines).warn()
+    if counts is None or source.stop is not None:
+        yield from (functools.partial(parsed_lines, source, block, parse) for block in blocks)
+        return
+    rows, last = 0, Block(b"", 1)
+    each = in_threads(lambda block: (block, parsed_lines(source, block, parse)), blocks, threads)
+    for last, parsed in each:  # noqa: B007
+        rows += len(parsed.part or ()) + len(parsed.notes.bad_rows)
+        yield done(parsed)
+    lines = last.first_line + count_lines(last.text) - 1
+    counts.check_rows(source, layout, rows, lines).warn()
 
 
 class Extent(NamedTuple):

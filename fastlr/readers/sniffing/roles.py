@@ -195,6 +195,10 @@ def check_stand_ins(sample: Sample, labels: Role, texts: Role, request: Request)
         is_prose_like = texts.reason == NAMED or is_prose(sample.cells(texts.columns[0]))
         if len(sample.in_use) > 1 and not is_prose_like:
             raise sample.refusal(f"{lacks}, and {taken} does not look like text", "--text-column")
+        others = [k for k in sample.in_use if k not in (*labels.columns, texts.columns[0])]
+        if others := [k for k in others if k in texts.columns or _is_text(sample, k)]:
+            either = sample.listed([texts.columns[0], *others], " or ")
+            raise sample.refusal(f"{lacks}, and it could be {either}", "--text-column")
         request.notes.doubt(f"{sample.file}: {lacks}; took {taken}, or name one with --text-column")
     check_label(sample, labels, request)
 
@@ -247,6 +251,9 @@ def doubt_texts(sample: Sample, texts: Role, unused: Sequence[int], request: Req
     is_called_text = any(normal(sample.titles[k]) in ("text", "texts") for k in texts.columns)
     if texts.reason in (NAMED, GUESSED) and not is_called_text:
         if longer := _longer_texts(sample, texts, [k for k in unused if k < sample.width]):
+            if request.has_model:
+                either = sample.listed([*texts.columns, *longer], " or ")
+                raise sample.refusal(f"the text could be {either}", "--text-column")
             doubt(
                 f"took {sample.listed(texts.columns)} as the text, but the longer "
                 f"{sample.listed(longer)} is not used; --text-column, which may repeat, settles it"
@@ -259,6 +266,8 @@ def doubt_texts(sample: Sample, texts: Role, unused: Sequence[int], request: Req
             )
         if numeric := [k for k in texts.columns if _has_only_numbers(sample, k)]:
             taken = sample.listed(numeric)
+            if request.has_model and texts.reason == GUESSED and len(sample.in_use) > 1:
+                raise sample.refusal(f"{taken} has only numbers, so it is no text", "--text-column")
             doubt(
                 f"took {taken} as text, but it has only numbers; --text-column settles it, and "
                 "--all-columns reads a table"

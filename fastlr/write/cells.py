@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.cli.console import CONTROL, printable
 from fastlr.data.spans import Spans, joined
-from fastlr.errors import InputError
+from fastlr.errors import CONTROL, InputError, printable
 from fastlr.kernels import printing
 from fastlr.parts import passthrough
 from fastlr.parts.columns import Strings, arrow_array, arrow_scalar, mask_of
@@ -171,6 +170,34 @@ class Lists(Column):
 
         ends = arrow_array(self.indptr.astype(np.int32))
         return pa.ListArray.from_arrays(ends, self.items.arrow(None))
+
+
+@dataclass(frozen=True)
+class WithGaps(Column):
+    """The cells of another column, with null in the rows that were `skipped`."""
+
+    cells: Column
+    skipped: np.ndarray
+
+    @property
+    def _places(self) -> np.ndarray:
+        return np.where(self.skipped, -1, np.cumsum(~self.skipped) - 1)
+
+    def _filled(self, cells: Spans, null: str) -> Spans:
+        padded = Spans(cells.text, np.append(cells.starts, 0), np.append(cells.stops, 0))
+        return padded.take(self._places).with_rows(self.skipped, Spans.spelling([null]))
+
+    def json(self) -> Spans:
+        return self._filled(self.cells.json(), "null")
+
+    def text(self) -> Spans:
+        return self._filled(self.cells.text(), "")
+
+    def csv(self, delimiter: str) -> Spans:
+        return self._filled(self.cells.csv(delimiter), "")
+
+    def arrow(self, kind: Any) -> Any:
+        return self.cells.arrow(kind).take(arrow_array(self._places, ~self.skipped))
 
 
 def _changed_type(name: str, kind: Any) -> InputError:

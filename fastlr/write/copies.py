@@ -3,16 +3,22 @@
 import codecs
 import io
 from abc import ABC, abstractmethod
-from typing import Any, BinaryIO
+from collections.abc import Sequence
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from fastlr.cli.cells import Numbers, as_json, in_a_sheet
-from fastlr.cli.output import format_suffix
 from fastlr.data.spans import Spans, joined
 from fastlr.errors import InputError
-from fastlr.inference import Stream
+from fastlr.parts import passthrough
 from fastlr.parts.columns import Strings, arrow_array
+from fastlr.parts.part import Part
+from fastlr.readers.chunks import whole
+from fastlr.readers.opening import Description
+from fastlr.readers.request import Request
+from fastlr.readers.source import Source
+from fastlr.write.cells import Numbers, as_json, in_a_sheet
+from fastlr.write.files import format_suffix, write_now
 
 _JSON, _TABLES = ("jsonl", "json"), ("csv", "tsv")
 _FORMATS_OF_SUFFIXES = {".parquet": ("parquet",), ".xlsx": ()}
@@ -33,7 +39,7 @@ class Copier(ABC):
     """Writes some of the `passthrough.VERBATIM` rows of a stream to one file."""
 
     @abstractmethod
-    def encoded(self, rows: Any, scores: np.ndarray, wanted: np.ndarray) -> Any:
+    def encoded(self, part: Part, scores: np.ndarray, wanted: np.ndarray) -> Any:
         """The rows where the mask `wanted` is set, ready for `write`. Any thread may call it."""
 
     @abstractmethod
@@ -41,6 +47,12 @@ class Copier(ABC):
 
     @abstractmethod
     def close(self, *, is_whole: bool) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self.close(is_whole=error is None)
 
 
 def _before(spans: Spans, skipped: np.ndarray) -> Spans:
@@ -57,18 +69,28 @@ def _with_cells(rows: Spans, delimiter: str, cells: Spans) -> Spans:
     return joined([own, delimiter, cells, rows._replace(starts=own.stops)], len(rows.starts))
 
 
-def _with_key(rows: Spans, key: str, values: Spans) -> Spans:
-    closed = _before(rows, _BLANKS)
-    own = _before(closed._replace(stops=closed.stops - 1), _BLANKS)
-    is_first = own.text[own.stops - 1] == ord("{")
-    keys = Spans.spelling([f", {as_json(key)}: ", f"{as_json(key)}: "]).take(is_first.astype(int))
-    return joined([own, keys, values, rows._replace(starts=own.stops)], len(rows.starts))
+def _with_key(
+    rows: Spans, places: np.ndarray, depths: np.ndarray, name: str, values: Spans
+) -> Spans:
+    """Add a value to each JSON object, where `fields.place_key` has found room for its name."""
+    keys, places = list(map(as_json, name.split("."))), rows.starts + places
+    is_null = rows.text[places] != ord("}")
+    before = _before(rows._replace(stops=places), _BLANKS)
+    before = before._replace(stops=np.where(is_null, places, before.stops))
+    after = rows._replace(starts=before.stops + len("null") * is_null)
+    form = np.where(is_null, 2, rows.text[before.stops - 1] != ord("{"))
+    paths = [": {".join(keys[depth:]) + ": " for depth in range(len(keys))]
+    opening = Spans.spelling([start + path for path in paths for start in ("", ", ", "{")])
+    closing = Spans.spelling(["}" * count for count in range(len(keys) + 1)])
+    added = opening.take(3 * depths + form), values, closing.take(len(keys) - 1 - depths + is_null)
+    return joined([before, *added, after], len(places))
 
 
 class _Text(Copier):
-    def __init__(self, stream: Stream, out: BinaryIO) -> None:
-        source, self._layout = stream.source, stream.description.layout
-        self._out, self._column = out, stream.request.added_column
+    def __init__(
+        self, source: Source, file: Description, column: str | None, out: BinaryIO
+    ) -> None:
+        self._layout, self._out, self._column = file.layout, out, column
         self._encoding = codecs.lookup(self._layout.encoding or "utf-8").name
         mark = source.byte_order_mark if self._encoding.startswith("utf") else b""
         if self._encoding in ("utf-16", "utf-32"):  # these would start each run with a mark
@@ -77,17 +99,17 @@ class _Text(Copier):
         self._is_array = is_json and source.opening(self._layout).lstrip().startswith(b"[")
         self._around = (",\n", "") if self._is_array else ("", "\n") if is_json else None
         self._is_begun = False
-        out.write(mark + self._in_its_encoding(b"[" if self._is_array else self._header(stream)))
+        top = b"[" if self._is_array else self._header(source, file.first_line)
+        write_now(out, mark + self._in_its_encoding(top))
 
     def _in_its_encoding(self, text: Any) -> Any:
         if self._layout.is_utf8:
             return text
         return str(text, "utf-8").encode(self._encoding, "backslashreplace")
 
-    def _header(self, stream: Stream) -> bytes:
+    def _header(self, source: Source, first_line: int) -> bytes:
         """With any title above it."""
-        header, first_line = b"", stream.description.first_line
-        blocks = stream.source.from_the_top.blocks(self._layout, io.DEFAULT_BUFFER_SIZE)
+        header, blocks = b"", source.from_the_top.blocks(self._layout, io.DEFAULT_BUFFER_SIZE)
         for block in blocks if first_line > 1 else ():
             rest = block.from_line(first_line).text
             header += block.text[: len(block.text) - len(rest)]
@@ -99,12 +121,13 @@ class _Text(Copier):
         name = in_a_sheet(Spans.spelling([self._column]), delimiter)
         return _with_cells(Spans.spelling([header.decode()]), delimiter, name).text.tobytes()
 
-    def encoded(self, rows: Any, scores: np.ndarray, wanted: np.ndarray) -> Any:
+    def encoded(self, part: Part, scores: np.ndarray, wanted: np.ndarray) -> Any:
         if not wanted.any():
             return b""
-        spans = Spans.of(Strings.from_arrow(rows)).take(wanted)
+        spans = Spans.of(Strings.from_arrow(passthrough.verbatim(part))).take(wanted)
         if self._column is not None and self._layout.format in _JSON:
-            spans = _with_key(spans, self._column, Numbers(scores[wanted]).json())
+            places, depths = (x[wanted] for x in passthrough.key_places(part))
+            spans = _with_key(spans, places, depths, self._column, Numbers(scores[wanted]).json())
         elif self._column is not None:
             spans = _with_cells(spans, str(self._layout.delimiter), Numbers(scores[wanted]).text())
         if self._around:
@@ -113,7 +136,9 @@ class _Text(Copier):
 
     def write(self, run: Any) -> None:
         if len(run):
-            self._out.write(self._in_its_encoding(run[self._is_array and not self._is_begun :]))
+            write_now(
+                self._out, self._in_its_encoding(run[self._is_array and not self._is_begun :])
+            )
             self._is_begun = True
 
     def close(self, *, is_whole: bool) -> None:
@@ -121,16 +146,35 @@ class _Text(Copier):
             self._out.write(self._in_its_encoding(b"\n]\n"))
 
 
+def _with_field(rows: Any, names: Sequence[str], values: Any) -> Any:
+    """Add the values to an array of structs, under these nested names."""
+    import pyarrow as pa
+
+    fields, (name, *below) = list(rows.type), names
+    arrays = [
+        own if x.nullable else rows.field(k)
+        for k, (x, own) in enumerate(zip(fields, rows.flatten(), strict=True))
+    ]
+    if (place := rows.type.get_field_index(name)) < 0:
+        for key in reversed(below):
+            values = pa.StructArray.from_arrays([values], [key])
+        fields, arrays = [*fields, pa.field(name, values.type)], [*arrays, values]
+    elif below and pa.types.is_struct(fields[place].type):
+        arrays[place] = _with_field(arrays[place], below, values)
+        fields[place] = fields[place].with_type(arrays[place].type)
+    else:
+        raise InputError(f"there is a column {name!r} already; give --score-column another name")
+    return pa.StructArray.from_arrays(arrays, fields=fields)
+
+
 class _Parquet(Copier):
-    def __init__(self, stream: Stream, out: BinaryIO) -> None:
-        import pyarrow as pa
+    def __init__(self, source: Source, column: str | None, out: BinaryIO) -> None:
         import pyarrow.parquet as pq
 
-        with pq.ParquetFile(stream.source.path) as file:
+        with pq.ParquetFile(source.path) as file:
             self._own, metadata = file.schema_arrow, file.metadata
-        self._schema, self._column = self._own, stream.request.added_column
-        if self._column is not None:
-            self._schema = self._own.append(pa.field(self._column, pa.float64()))
+        self._column = column
+        self._schema = self._scored(self._own.empty_table(), np.zeros(0)).schema
         leaves = [metadata.schema.column(k) for k in range(metadata.num_columns)]
         codec = metadata.num_row_groups and leaves and metadata.row_group(0).column(0).compression
         self._writer = pq.ParquetWriter(
@@ -143,17 +187,27 @@ class _Parquet(Copier):
         self._held: list[Any] = []
         self._size = 0
 
-    def encoded(self, rows: Any, scores: np.ndarray, wanted: np.ndarray) -> Any:
+    def _scored(self, rows: Any, scores: np.ndarray) -> Any:
         import pyarrow as pa
 
-        if not rows.schema.equals(self._own):
+        if self._column is None:
+            return rows
+        structs = pa.StructArray.from_arrays(
+            list(map(whole, rows.columns)), fields=list(rows.schema)
+        )
+        structs = _with_field(structs, self._column.split("."), arrow_array(scores))
+        return pa.Table.from_struct_array(structs).replace_schema_metadata(self._own.metadata)
+
+    def encoded(self, part: Part, scores: np.ndarray, wanted: np.ndarray) -> Any:
+        import pyarrow as pa
+
+        if not (rows := passthrough.verbatim(part)).schema.equals(self._own):
             raise InputError(
                 "the Parquet files have different schemas, so their rows cannot be copied into "
                 "one; -o FOLDER/ writes a file for each"
             )
-        added = [arrow_array(scores[wanted])] * (self._column is not None)
         columns = rows.filter(arrow_array(wanted)).columns
-        return pa.Table.from_arrays([*columns, *added], schema=self._schema)
+        return self._scored(pa.Table.from_arrays(columns, schema=self._own), scores[wanted])
 
     def _write_group(self) -> None:
         import pyarrow as pa
@@ -174,27 +228,29 @@ class _Parquet(Copier):
                 self._write_group()
 
 
-def check_name(stream: Stream, path: str) -> None:
-    """Refuse a name that promises another format than the rows have."""
-    kind, suffix, source = stream.description.layout.format, format_suffix(path), stream.source
-    fits = kind in _FORMATS_OF_SUFFIXES.get(suffix, [kind]) or suffix == format_suffix(source.path)
-    if not (fits or source.is_blank):
-        raise InputError(
-            f"{source.name} reads as {kind}, and filter copies its rows as they are, so {path} "
-            f"would be no {suffix} file; give it the input's suffix"
-        )
-
-
-def copier(stream: Stream, out: BinaryIO) -> Copier:
-    source, kind = stream.source, str(stream.description.layout.format)
-    if kind in _NOT_COPIED:
+def check(source: Source, file: Description, request: Request, paths: Sequence[str]) -> None:
+    """Refuse rows that cannot be copied, and `paths` that promise another format than they have."""
+    if (kind := str(file.layout.format)) in _NOT_COPIED:
         raise InputError(f"{source.name} {_NOT_COPIED[kind]}")
     has_columns = kind in (*_JSON, *_TABLES, "parquet")
-    if stream.request.added_column is not None and not (has_columns or source.is_blank):
+    if request.added_column is not None and not (has_columns or source.is_blank):
         raise InputError(
             f"{source.name} reads as {kind}, which has no columns, so --score-column does not "
             "apply; predict --probability-of gives each row's score"
         )
-    if stream.description.counts:
-        stream.request.notes.doubt(f"{source.name}: its first line of counts is not copied")
-    return (_Parquet if kind == "parquet" else _Text)(stream, out)
+    for path, suffix in zip(paths, map(format_suffix, paths), strict=True):
+        fits = kind in _FORMATS_OF_SUFFIXES.get(suffix, [kind])
+        if not (fits or suffix == format_suffix(source.path) or source.is_blank):
+            raise InputError(
+                f"{source.name} reads as {kind}, and filter copies its rows as they are, so {path} "
+                f"would be no {suffix} file; give it the input's suffix"
+            )
+    if file.counts:
+        request.notes.doubt(f"{source.name}: its first line of counts is not copied")
+
+
+def copier(source: Source, file: Description, request: Request, out: BinaryIO) -> Copier:
+    check(source, file, request, [])
+    if file.layout.format == "parquet":
+        return _Parquet(source, request.added_column, out)
+    return _Text(source, file, request.added_column, out)

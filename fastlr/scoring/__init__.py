@@ -1,0 +1,1 @@
+"""Running a model over files, for `predict` and `filter`."""
