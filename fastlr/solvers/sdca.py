@@ -39,6 +39,7 @@ _SHARDS_TIMES_STIFFNESS = 10  # past this, the noise of their moves costs whole 
 # Revisits go by this power of a row's gap: at 1, a few rows would take nearly all of them. There
 # are fewer of them than rows, so that they never double an epoch's time.
 _REVISIT_POWER, _REVISITS_A_ROW = 0.75, 0.75
+_HARD = 3  # times the mean gap; in large data, a few percent of the rows have half of it
 
 # A row takes a step, or is visited again at once, if its gap is this many times the mean that is
 # expected. Among classes most rows are far below it. Few rows are not worth telling apart.
@@ -70,6 +71,9 @@ _LEAST_GAP = 1e-7  # stands in for a `tol` of 0 when the pace is judged
 class Sharding(NamedTuple):
     shards: int = 1
     merges: int = 1  # in a pass
+
+
+_ONE_SHARD = Sharding()
 
 
 def sharding_of(batch: Batch, wave: Wave, most: int) -> Sharding:
@@ -123,6 +127,12 @@ def _revisits(row_gaps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     draws = np.floor(shares * (len(shares) * _REVISITS_A_ROW / (shares[-1] or 1)) + rng.random())
     counts = np.diff(draws, prepend=0).astype(np.int64)
     return rng.permutation(np.repeat(np.arange(len(shares), dtype=np.uint32), counts))
+
+
+def _hard_rows(row_gaps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows with most of the gap, in a random order."""
+    gaps = row_gaps.sum(axis=0)
+    return rng.permutation(np.flatnonzero(gaps > _HARD * gaps.mean()).astype(np.uint32))
 
 
 class Sdca(Solver):
@@ -204,8 +214,7 @@ class Sdca(Solver):
         for places, batch in self.problem.local_data.parts(rng):
             duals = self._duals(places)
             new = np.flatnonzero(~duals.any(axis=(0, 2))).astype(np.uint32)
-            no_gaps = np.zeros((len(duals), 0), np.float32)
-            self._visit(batch, duals, new[row_order(len(new), rng)], no_gaps, Sharding())
+            self._visit(batch, duals, new[row_order(len(new), rng)])
             self.duals[:, places] = duals
 
     def _duals(self, places: Places) -> np.ndarray:
@@ -257,12 +266,14 @@ class Sdca(Solver):
         batch: Batch,
         duals: np.ndarray,
         order: np.ndarray,
-        row_gaps: np.ndarray,
-        cut: Sharding,
+        row_gaps: np.ndarray | None = None,
+        cut: Sharding = _ONE_SHARD,
         seed: int | None = None,
     ) -> np.ndarray:
         """Step through `order`. Returns (objective, gap)."""
         (wave, cost, threads), blocks, count = self.problem.context, self._open_blocks, cut.shards
+        if row_gaps is None:
+            row_gaps = np.zeros((wave.blocks, 0), np.float32)
         if batch.sample_weight is not None:
             order = order[batch.sample_weight[order] > 0]
         copies = self._copies.of(self.weights, count)
@@ -306,16 +317,20 @@ class Sdca(Solver):
         left = self.worst_gaps[-1] / self.worst_gaps[-2] if epoch > 1 else 0.0
         is_slow = rng is not None and (left > self._slow[0] or bool(self.row_gaps.any()))
         self.serial |= left > self._slow[1]
+        revisits_hard = problem.is_packed and not isinstance(problem.data, OnDisk)
         for places, batch in problem.local_data.parts(rng):
             duals, cut = self._duals(places), sharding_of(batch, wave, self._most_shards())
             order = row_order(len(batch), rng, functools.partial(turns, problem, epoch))
             is_whole = cut.shards == 1 and not wave.softmax and len(batch) >= _MANY_ROWS
             seed = int(rng.integers(1 << 62)) if rng is not None and is_whole else None
             draws, problems = is_slow and seed is None, 1 if wave.softmax else wave.blocks
-            row_gaps = np.zeros((problems, len(batch) * (draws or seed is not None)), np.float32)
+            has_gaps = draws or seed is not None or revisits_hard
+            row_gaps = np.zeros((problems, len(batch) * has_gaps), np.float32)
             if rng is not None and draws and (kept := self.row_gaps[places]).any():
-                self._visit(batch, duals, _revisits(kept, rng), row_gaps[:, :0].copy(), Sharding())
+                self._visit(batch, duals, _revisits(kept, rng))
             totals += self._visit(batch, duals, order, row_gaps, cut, seed)
+            if rng is not None and seed is None and revisits_hard:
+                self._visit(batch, duals, _hard_rows(row_gaps, rng))
             self.duals[:, places] = duals
             if draws:
                 self.row_gaps[places] = row_gaps.sum(axis=0)
