@@ -29,6 +29,40 @@ def in_threads(
     return map(function, items) if threads == 1 else ahead(function, items, threads, depth)
 
 
+def _done(call: Callable[[], Result]) -> Future[Result]:
+    future: Future[Result] = Future()
+    try:
+        future.set_result(call())
+    except Exception as error:  # it is raised in its turn
+        future.set_exception(error)
+    return future
+
+
+def shared(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int
+) -> Iterator[Result]:
+    """`in_threads` for a caller with much to do. It is one of the threads, and takes an item itself
+    while its next result is not ready. One thread too many would often be paused with the GIL."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    waiting: list[tuple[Item, Future[Result]]] = []
+
+    def next_result() -> Result:
+        for k, (item, future) in enumerate(waiting):
+            if not waiting[0][1].done() and future.cancel():
+                waiting[k] = item, _done(functools.partial(function, item))
+        return waiting.pop(0)[1].result()
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+        for item in items:
+            waiting.append((item, pool.submit(function, item)))
+            if len(waiting) > threads * depth:
+                yield next_result()
+        while waiting:
+            yield next_result()
+
+
 def ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 1
 ) -> Iterator[Result]:

@@ -23,7 +23,7 @@ from fastlr.errors import DataWarning, warn_of
 from fastlr.featurisers.featuriser import Featuriser, Notes, Say
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import Part
-from fastlr.runtime.threads import in_threads
+from fastlr.runtime.threads import in_threads, shared
 from fastlr.spec.plan import Plan
 from fastlr.training.splits import FEWEST_SAMPLED_COPIES, Grouped, grouped, one_fold
 
@@ -120,7 +120,7 @@ class OnePass:
         return _marked(batch, keys, repeats), notes, counts
 
     def _batches(self, blocks: Iterator[ReadBlock], labels: list[LabelCounts]) -> Iterator[Batch]:
-        made = in_threads(self._block, blocks, self._threads, _BLOCKS_AHEAD)
+        made = shared(self._block, blocks, self._threads, _BLOCKS_AHEAD)
         for batch, notes, counts in filter(None, made):
             labels[:] = [LabelCounts.joined([*labels, counts])]
             self._rows, self._waiting = self._rows + len(batch), self._waiting + waits(batch).sum()

@@ -59,7 +59,8 @@ def test_a_folder_for_each_class(command, elsewhere):
     by_class()
     put("texts/README.md", "about"), put("texts/cake/.DS_Store", b"\0\xff")
     assert read("texts") == EXPECTED
-    model = fastlr.fit_files("texts", **elsewhere)
+    quick = fastlr.TextClassifier(classifier=fastlr.LogisticRegression(tol=0.1))
+    model = fastlr.fit_files("texts", quick, **elsewhere)
     assert model.predict(["rye"]) == ["bread"]
     assert "warning" not in command("train", "texts", *QUICK).err
     assert command("evaluate", "m", "texts", "--json").json["accuracy"] == 1

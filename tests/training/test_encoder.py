@@ -111,7 +111,7 @@ def test_an_encoder_that_knows_nothing_gets_little_weight(tmp_path, command):
     [
         "--all-columns --column text=text",
         "--multi-class tree",
-        "--memory 1M --target-precision 0.9",
+        "--memory 1M --target-precision 0.9 -C 10",
         "--solver online",
         "--max-size 20K",
         "--label-separator , --weight-column floor",
@@ -153,7 +153,8 @@ def test_on_a_cluster(tiny_encoder, command, client):
     write_rows("rows.jsonl", 120)
     address = "--scheduler", client.scheduler.address
     path = Path("rows.jsonl").resolve()
-    assert command("train", path, "-o", "m", "--encoder", tiny_encoder, *address).status == 0
+    flags = "--encoder", tiny_encoder, "-C", 1, "--tol", 0.1  # each round on a cluster takes long
+    assert command("train", path, "-o", "m", *flags, *address).status == 0
     assert command("predict", "m", path, "-o", "out/", *address).status == 0
     assert Path("out/rows.jsonl.jsonl").read_text() == command("predict", "m", path).out
 

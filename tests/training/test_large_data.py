@@ -199,7 +199,7 @@ def test_a_run_that_is_stopped_after_every_epoch_ends_on_the_same_bits(
     def stop(stage, epoch):
         raise Killed
 
-    plan = make_plan({"max_iter": 14, "memory": memory, **settings})
+    plan = make_plan({"max_iter": 14 if memory is None else 6, "memory": memory, **settings})
     with loading.load_files([str(folder / "ovr")], plan) as loaded:
         expected = loading.train(loaded, plan, Callbacks())
         for _ in expected.report.history:

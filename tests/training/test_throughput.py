@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ from fastlr.data.dataset import InMemory
 from fastlr.errors import InputError
 from fastlr.model import storage
 from fastlr.runtime import memory
-from fastlr.runtime.threads import side_by_side
+from fastlr.runtime.threads import shared, side_by_side
 from fastlr.training import examples, search
 
 SMALL = "--memory", "1M"
@@ -144,3 +145,18 @@ def test_a_terminal_shows_each_stage_and_its_time_left(command, monkeypatch):
     assert "100%" in last_epoch and "00:00 left" in last_epoch
     assert "\rscoring " in command("evaluate", "m", "a.jsonl").err
     assert command("evaluate", "m", "a.jsonl", "-q").err == ""
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_shared_work_is_done_once_and_in_order_up_to_an_error(threads):
+    done, found = [], []
+
+    def work(item):
+        time.sleep(item % 3 / 1000)
+        done.append(item)
+        return 1 / (40 - item)
+
+    with pytest.raises(ZeroDivisionError):
+        found.extend(shared(work, range(60), threads, 4))
+    assert found == [1 / (40 - item) for item in range(40)]
+    assert len(done) == len(set(done))
