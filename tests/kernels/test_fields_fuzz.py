@@ -19,6 +19,9 @@ BREAKS = st.sampled_from(["\n", "\r\n"])
 CELLS = st.lists(st.sampled_from(["a", " ", "é", "1", "中", "x" * 62]), max_size=4).map("".join)
 
 
+SAMPLED = 30  # clean rows, from which the reader guesses
+
+
 @st.composite
 def damaged(draw, blocks, pieces):
     """A block, and whether a piece was put into it or over one of its bytes."""
@@ -39,14 +42,17 @@ def path(tmp_path_factory):
 
 
 def read(path, request, small):
-    with mock.patch("fastlr.readers.chunks.SMALL", small):
+    with (
+        mock.patch("fastlr.readers.chunks.SMALL", small),
+        mock.patch("fastlr.readers.source.SAMPLED_ROWS", SAMPLED),
+    ):
         try:
             parts = list(open_file(Source(str(path), "file"), request, 1 << 20, 1).parts)
         except InputError as error:
             return str(error)
     whole = parts[0].concatenate(parts)
-    labels = whole.labels and [whole.labels.names[k] for k in whole.labels.ids[1000:]]
-    cells = {name: array.to_pylist()[1000:] for name, array in whole.columns.arrays.items()}
+    labels = whole.labels and [whole.labels.names[k] for k in whole.labels.ids[SAMPLED:]]
+    cells = {name: array.to_pylist()[SAMPLED:] for name, array in whole.columns.arrays.items()}
     cells["m.flag"] = [cell.lower() for cell in cells.get("m.flag", ())]  # as hashing does
     return cells, repr(labels), +request.notes
 
@@ -67,7 +73,7 @@ CSV = blocks_of(st.lists(CELL, min_size=3, max_size=3).map(",".join))
 @example((b"a,b,c\n,,\n1,2\n" + b"1,2,3\n" * 20, False), True, False)
 @example((b'1,"a" b,2\n"1","2",3\n1,"a,3\n1,2,"3"\n', False), True, True)
 def test_csv(path, case, labelled, has_tabs):
-    content, delimiter = b"a,b,c\n" + b"x,y,z\n" * 1000 + case[0], "\t" if has_tabs else ","
+    content, delimiter = b"a,b,c\n" + b"x,y,z\n" * SAMPLED + case[0], "\t" if has_tabs else ","
     layout = Layout("csv", "a", ("c",), header=True, delimiter=delimiter, quotechar='"')
     wishes = {"labelled": labelled, "passthrough": ("b",)}
     assert_same(path, content.replace(b",", delimiter.encode()), layout, **wishes)
@@ -106,7 +112,7 @@ def test_json_lines(path, case):
     kinds = ("text", "text"), ("é", "number"), ("m.flag", "category")
     for columns in kinds, kinds[:2]:
         layout = Layout("jsonl", "tags", columns=columns)
-        assert_same(path, FIRST * 1000 + case[0], layout, passthrough=("other",))
+        assert_same(path, FIRST * SAMPLED + case[0], layout, passthrough=("other",))
 
 
 LABELS = st.lists(st.sampled_from(["__label__a ", "__label__é\t ", "__label__1 "]), min_size=1)

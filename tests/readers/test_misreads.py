@@ -58,6 +58,8 @@ def test_one_column_is_still_the_text_and_a_new_label_column_is_named(train, com
     train(write("train.csv", rows("kind", "body")))
     result = command("predict", "m", write("a.jsonl", [{"word": "rye"}, {"word": "icing"}]))
     assert ([row["label"] for row in result.rows], result.err) == (["bread", "cake"], "")
+    result = command("predict", "m", write("a.jsonl", [{"kind": "bread"}, {"kind": "cake"}]))
+    assert result.status == 1 and "only the one that had the label" in result.err
     said = command("evaluate", "m", write("b.csv", rows("topic", "body"))).err
     assert "'kind'" in said and "took 'topic'" in said
 

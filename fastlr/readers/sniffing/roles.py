@@ -190,6 +190,9 @@ def check_stand_ins(sample: Sample, labels: Role, texts: Role, request: Request)
         is_training = request.labelled and remembered.format is None
         option = "--text-column" + ", or take them all with --all-columns" * is_training
         raise sample.refusal(lacks if text else "cannot tell which column is the text", option)
+    old_labels = [sample.find(x) for x in remembered.label_columns if isinstance(x, str)]
+    if text and request.has_model and texts.columns == old_labels:
+        raise sample.refusal(f"{lacks}, but only the one that had the label", "--text-column")
     if text and has_header and (len(sample.in_use) > 1 or remembered.text_columns[1:]):
         taken = sample.listed(texts.columns)
         is_prose_like = texts.reason == NAMED or is_prose(sample.cells(texts.columns[0]))
