@@ -16,21 +16,25 @@ needs_vowpal_wabbit = pytest.mark.skipif(
 )
 
 # A child inherits its parent's peak, so a small go-between starts it. That also adds up the sizes
-# of the child's files that have no name.
+# of the child's files that have no name, and the memory of any workers that it forks.
 _MEASURE = """
 import os, resource, subprocess, sys, threading, time
-child, cache = subprocess.Popen(sys.argv[1:]), 0
+child, cache, together = subprocess.Popen(sys.argv[1:]), 0, 0
+def share(pid):
+    return int(open(f"/proc/{pid}/smaps_rollup").read().split("Pss:")[1].split()[0])
 def watch():
-    global cache
+    global cache, together
     while not time.sleep(0.2):
         try:
             files = [os.stat(entry) for entry in os.scandir(f"/proc/{child.pid}/fd")]
             cache = max(cache, sum(file.st_size for file in files if not file.st_nlink))
-        except OSError:
+            if workers := open(f"/proc/{child.pid}/task/{child.pid}/children").read().split():
+                together = max(together, sum(map(share, [child.pid, *workers])))
+        except (OSError, IndexError):
             pass
 threading.Thread(target=watch, daemon=True).start()
 child.wait()
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, cache)
+print(max(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, together) / 1024, cache)
 sys.exit(child.returncode)
 """
 

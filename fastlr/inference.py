@@ -81,6 +81,7 @@ class Stream:
     def __post_init__(self) -> None:
         self.source, self.description = self.first.source, self.first.description
         self._index_base = self.description.layout.index_base
+        self._ready: Iterator[Task] | None = None  # see `read_ahead`
         check_content(self.model, self.source, self.description.layout)
 
     @staticmethod
@@ -144,9 +145,24 @@ class Stream:
         except BadVector as error:
             raise InputError(f"row {rows + error.row + 1} {error.problem}") from error
 
+    def _finished(self, tasks: Iterator[Task]) -> Iterator[Task]:
+        """Run the tasks now. Their notes are taken, so they come back without."""
+        return iter(list(self._results(lambda x: done(x._replace(notes=Notes())), tasks)))
+
+    def read_ahead(self, *, featurises: bool) -> Iterator[None]:
+        """Parse a file that is held in memory, and make its features. It yields after each step."""
+        if self.source.content is None:
+            return
+        file = replace(self.first, tasks=self._finished(self.first.tasks))
+        self.each_file = lambda tasks_of: tasks_of(file)
+        yield
+        if featurises:
+            self._ready = self._finished(self._tasks(file))
+            yield
+
     def blocks(self, work: Callable[[Parsed], Result]) -> Iterator[Result]:
         """Yield what `work` makes of each block, whose part is a batch of features or empty."""
-        return self._results(work, self.each_file(self._tasks))
+        return self._results(work, self._ready or self.each_file(self._tasks))
 
     def each(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
         """Yield what `work` makes of each batch of features that has rows."""

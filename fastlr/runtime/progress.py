@@ -31,7 +31,7 @@ _state, _lock = _State(), threading.Lock()
 
 
 @contextlib.contextmanager
-def shown(show: Show) -> Iterator[None]:
+def shown(show: Show | None) -> Iterator[None]:
     """Call `show` with the stage, the share of its pass that is done, and any amount in words."""
     _state.show = show
     try:

@@ -22,7 +22,7 @@ from fastlr.readers.request import Request
 from fastlr.runtime import progress
 from fastlr.runtime.atomic import writing_temporary
 from fastlr.scoring.plan import Shard
-from fastlr.scoring.shards import Job, Run
+from fastlr.scoring.shards import Job, Run, Steps
 from fastlr.write import copies
 from fastlr.write.files import writing
 from fastlr.write.folder import Folder, Tally
@@ -38,7 +38,7 @@ class Filter(Job):
     least: float = 0.0  # score
     invert: bool = False
     positive_below: float | None = None  # a row must also be less likely to be the positive class
-    is_ranked: bool = False  # an earlier pass has kept the scores
+    is_ranked: bool = False
 
     def with_models_threshold(self) -> "Filter":
         """Pass no row that the model gives to its positive class, unless that class is wanted."""
@@ -146,8 +146,9 @@ def into_files(
         return [job.write(stream, outs, scratch)]
 
 
-def _rank(job: Filter, folder: Folder, shard: Shard, stream: Stream) -> Ranks:
+def _rank(job: Filter, folder: Folder, shard: Shard, stream: Stream) -> Steps[Ranks]:
     copies.check(stream.source, stream.description, stream.request, [])
+    yield from stream.read_ahead(featurises=True)
     return job.rank(stream, folder.scratch(shard.record.name))
 
 

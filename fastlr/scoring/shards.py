@@ -1,4 +1,8 @@
-"""Running a job on each input file, on all cores or on a cluster, with an output for each."""
+"""Running a job on each input file, on all cores or on a cluster, with an output for each.
+
+A small file takes less time to score than Python takes to get its own code back into the CPU's
+caches. So the work on a file is a generator of steps, and a group of files takes each step in turn.
+"""
 
 import contextlib
 import errno
@@ -6,7 +10,7 @@ import functools
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO, Generic, NamedTuple, TypeVar, cast
 
@@ -16,14 +20,19 @@ from fastlr.model.trained import Model
 from fastlr.readers.request import Notes, Request
 from fastlr.runtime import progress
 from fastlr.runtime.threads import as_they_end
+from fastlr.scoring.forking import CAN_FORK, in_processes
 from fastlr.scoring.plan import Outputs, Shard
 from fastlr.write.files import compressed, compression_suffix
 from fastlr.write.folder import Tally
 
 Result = TypeVar("Result")
-Work = Callable[[Shard, Stream], Result]
+Steps = Generator[None, None, Result]
+Work = Callable[[Shard, Stream], Steps[Result]]
 
 _FULL_DISK = errno.ENOSPC, errno.EDQUOT
+_MOST_IN_A_GROUP, _GROUPS_A_WORKER = 32, 4
+_FEWEST_TO_FORK = 128  # small shards
+_TEXT_OF_A_GROUP = 8 << 20  # bytes
 
 
 class Job(ABC):
@@ -31,23 +40,25 @@ class Job(ABC):
 
     model: Model
     request: Request
+    is_ranked = False  # an earlier pass has kept the scores
 
     @abstractmethod
     def write(self, stream: Stream, outs: Sequence[BinaryIO], scratch: str) -> Tally:
         """Write the results. `scratch` is the path of a file that an earlier pass may have made."""
 
 
-def _write(outputs: Outputs, job: Job, shard: Shard, stream: Stream) -> Tally:
+def _write(outputs: Outputs, job: Job, shard: Shard, stream: Stream) -> Steps[Tally]:
     source, folders = shard.source, outputs.folders
     kind = source.compression if shard.size else compression_suffix(source.path)
     kind = "" if outputs.added_suffix else kind
-    with contextlib.ExitStack() as opened:
-        drafts = [opened.enter_context(folder.draft()) for folder in folders]
-        with contextlib.ExitStack() as stack:
-            outs = [stack.enter_context(compressed(cast(BinaryIO, x), kind)) for x in drafts]
-            tally = job.write(stream, outs, folders[0].scratch(shard.record.name))
-        for folder, draft in zip(folders, drafts, strict=True):
-            folder.commit(draft, shard.record._replace(tally=tally))
+    yield from stream.read_ahead(featurises=not job.is_ranked)
+    with contextlib.ExitStack() as stack:
+        drafts = [stack.enter_context(folder.draft()) for folder in folders]
+        outs = [stack.enter_context(compressed(cast(BinaryIO, x), kind)) for x in drafts]
+        tally = job.write(stream, outs, folders[0].scratch(shard.record.name))
+    yield
+    for folder, draft in zip(folders, drafts, strict=True):
+        folder.commit(draft, shard.record._replace(tally=tally))
     return tally
 
 
@@ -65,13 +76,18 @@ class _Task(Generic[Result]):
     work: Work[Result]
     is_over: Callable[[], bool] = bool
 
-    def __call__(self, shard: Shard, threads: int = 1) -> _Outcome[Result]:
+    def _steps(self, shard: Shard, threads: int, held: list[int]) -> Steps[_Outcome[Result]]:
         """Whatever goes wrong ends only this shard, unless the disk is full."""
         request, source = replace(self.request, notes=Notes()), shard.source
         source.meter[0] = 0
         try:
-            stream = Stream.of(self.model, source.held(), request, threads, self.is_over)
-            return _Outcome(shard, [self.work(shard, stream)], request.notes)
+            source = source.held()
+            held.append(len(source.content or b""))
+            yield
+            stream = Stream.of(self.model, source, request, threads, self.is_over)
+            yield
+            result = yield from self.work(shard, stream)
+            return _Outcome(shard, [result], request.notes)
         except InputError as error:
             return _Outcome(shard, [], Notes(), str(error))
         except Exception as error:
@@ -81,6 +97,41 @@ class _Task(Generic[Result]):
         finally:
             progress.advance(shard.size - source.meter[0])
 
+    def __call__(self, group: Sequence[Shard], threads: int = 1) -> list[_Outcome[Result]]:
+        outcomes: list[_Outcome[Result]] = []
+        running: list[Steps[_Outcome[Result]]] = []
+        held: list[int] = []  # the bytes of text that each of those has
+
+        def goes_on(steps: Steps[_Outcome[Result]]) -> bool:
+            try:
+                next(steps)
+            except StopIteration as end:
+                outcomes.append(end.value)
+                return False
+            return True
+
+        for shard in group:
+            if goes_on(steps := self._steps(shard, threads, held)):
+                running.append(steps)
+            if shard is group[-1] or sum(held) >= _TEXT_OF_A_GROUP:
+                while running:
+                    running = list(filter(goes_on, running))
+                held.clear()
+        return outcomes
+
+
+def _groups(shards: Sequence[Shard], workers: int) -> Iterator[Sequence[Shard]]:
+    """Cut the shards into groups. The last are short, so that all workers end together."""
+    while shards:
+        count = min(math.ceil(len(shards) / workers / _GROUPS_A_WORKER), _MOST_IN_A_GROUP)
+        yield shards[:count]
+        shards = shards[count:]
+
+
+def _silently(task: _Task[Result], group: Sequence[Shard]) -> list[_Outcome[Result]]:
+    with progress.shown(None):
+        return task(group)
+
 
 def _call(_: None, function: Callable[[], Result]) -> Result:
     return function()
@@ -88,7 +139,7 @@ def _call(_: None, function: Callable[[], Result]) -> Result:
 
 @dataclass
 class Run:
-    """A command that writes folders, with the threads of this process or on a Dask cluster."""
+    """A command that writes folders, on this machine or on a Dask cluster."""
 
     outputs: Outputs
     threads: int
@@ -119,23 +170,48 @@ class Run:
             for folder in outputs.folders:
                 self._where_the_files_are(folder.tidy)
 
-    def _outcomes(self, task: _Task[Result], shards: Sequence[Shard]) -> Iterator[_Outcome[Result]]:
-        if self.client is not None:
-            from fastlr.data import cluster
-
-            for outcome in cluster.as_they_end(self.client, _Task.__call__, task, shards):
-                progress.advance(outcome.shard.size)
-                yield outcome
-            return
+    def _in_threads(
+        self, task: _Task[Result], shards: Sequence[Shard]
+    ) -> Iterator[list[_Outcome[Result]]]:
         task = replace(task, is_over=(over := threading.Event()).is_set)
+        large = [[shard] for shard in shards if shard.size > part_bytes(task.model)]
         calls, left = [], sum(shard.size for shard in shards)
-        for shard in shards:  # the last ones share the idle threads
-            is_large = shard.size > part_bytes(task.model)
-            threads = math.ceil(self.threads * shard.size / left) if is_large else 1
-            calls.append(functools.partial(task, shard, threads))
-            left -= shard.size
+        for group in large:  # the last ones share the idle threads
+            threads = math.ceil(self.threads * group[0].size / left)
+            calls.append(functools.partial(task, group, threads))
+            left -= group[0].size
+        calls += (functools.partial(task, x) for x in _groups(shards[len(large) :], self.threads))
         threads = self.threads + 1 if self.threads > 1 else 1  # one is mostly waiting for the disk
-        yield from as_they_end(calls, min(threads, len(shards)) or 1, over.set)
+        return as_they_end(calls, min(threads, len(calls)) or 1, over.set)
+
+    def _elsewhere(
+        self, task: _Task[Result], shards: Sequence[Shard]
+    ) -> Iterator[list[_Outcome[Result]]]:
+        if self.client is None:
+            calls = [functools.partial(_silently, task, x) for x in _groups(shards, self.threads)]
+            return in_processes(calls, self.threads)
+        from fastlr.data import cluster
+
+        return cluster.as_they_end(self.client, _Task.__call__, task, ([x] for x in shards))
+
+    def _kept_here(self, shards: Sequence[Shard], model: Model) -> int:
+        """Return how many of the shards, which come largest first, are for this process."""
+        if self.client is not None:
+            return 0
+        large = sum(shard.size > part_bytes(model) for shard in shards)
+        may_fork = CAN_FORK and self.threads > 1 and not model.featuriser.encoder
+        if may_fork and len(shards) - large >= _FEWEST_TO_FORK:
+            return large + 1  # which loads the kernels once for all workers
+        return len(shards)
+
+    def _outcomes(self, task: _Task[Result], shards: Sequence[Shard]) -> Iterator[_Outcome[Result]]:
+        here = self._kept_here(shards, task.model)
+        for outcomes in self._in_threads(task, shards[:here]):
+            yield from outcomes
+        if shards[here:]:
+            for outcomes in self._elsewhere(task, shards[here:]):
+                progress.advance(sum(outcome.shard.size for outcome in outcomes))
+                yield from outcomes
 
     def each(self, job: Job, work: Work[Result]) -> Iterator[Result]:
         """Yield the result of each shard that is left and goes well, in any order."""

@@ -77,13 +77,13 @@ def _has_content(path: str, record: Record) -> bool:
 class Draft(io.FileIO):
     """An output that is being written, under a name of its own."""
 
-    checksum = 0
+    size = checksum = 0
 
     def write(self, content: bytes) -> int:  # type: ignore[override]
         rest = whole = memoryview(content).cast("B")
         while rest:
             rest = rest[super().write(rest) :]
-        self.checksum = zlib.crc32(whole, self.checksum)
+        self.size, self.checksum = self.size + len(whole), zlib.crc32(whole, self.checksum)
         return len(whole)
 
 
@@ -174,12 +174,11 @@ class Folder:
         return Draft(os.path.join(self.place(SCRATCH), f"{uuid.uuid4().hex}.partial"), "x")
 
     def commit(self, draft: Draft, record: Record) -> None:
-        record, path = (
-            record._replace(size=draft.tell(), checksum=draft.checksum),
-            self.place(record.name),
-        )
-        os.fsync(draft.fileno())
-        draft.close()
+        """Give a closed draft its name, once it is on the disk and in the journal."""
+        record = record._replace(size=draft.size, checksum=draft.checksum)
+        path = self.place(record.name)
+        with open(draft.name, "ab", buffering=0) as file:
+            os.fsync(file.fileno())
         if os.path.lexists(path):  # a worker that was taken for dead may have written it
             self.check_made(record)
         if "/" in record.name:

@@ -1,5 +1,6 @@
 """The command among pipes, signals and other people's files."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -10,7 +11,10 @@ import time
 from pathlib import Path
 
 import files
+import psutil
 import pytest
+
+from fastlr.runtime.tasks import thread_count
 
 COMMAND = [sys.executable, "-m", "fastlr"]
 PIPES = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -84,6 +88,41 @@ def test_the_next_run_removes_what_a_kill_has_left(temporary, command):
         process.kill()
     assert command("predict", "text", "a.csv", "-o", "out.csv").status == 0
     assert not list(Path().glob(".*"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks workers")
+def test_workers_end_with_their_parent_and_write_what_one_thread_does(temporary, command):
+    if thread_count(2) < 2:
+        pytest.skip("one core")
+    Path("in").mkdir()
+    for k in range(400):
+        texts = ["rye", "sweet icing", None][: 2 + (k % 50 == 0)] * (1 + k % 7)
+        rows = [{"text": text, "id": k} for text in texts]
+        files.write(f"in/{k}.{'csv' if k % 3 == 1 else 'jsonl'}", rows)
+    files.put("in/bad.jsonl", '{"text": "rye"}\n' * 5 + "{\n")
+    arguments = ["filter", "text", "in", "--class", "cake", "--top-share", "0.6", "--json", "-o"]
+    in_workers = [*COMMAND, *arguments, "workers/", "--threads", "2"]
+    with subprocess.Popen(in_workers, **PIPES) as process:
+        while not (workers := psutil.Process(process.pid).children()):
+            assert process.poll() is None
+        process.kill()
+    while any(map(is_alive, workers)):
+        time.sleep(0.01)
+    again = subprocess.run(in_workers, capture_output=True, text=True)
+    alone = command(*arguments, "alone/", "--threads", 1)
+    assert (again.returncode, again.stdout) == (alone.status, alone.out)
+    assert "in/bad.jsonl, line 6" in again.stderr and "in/0.jsonl have no text" in again.stderr
+    ours, theirs = (
+        {x.name: x.read_bytes() for x in Path(folder).glob("[!.]*")}
+        for folder in ("workers", "alone")
+    )
+    assert ours == theirs and len(ours) == 400
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def test_standard_output_by_its_name_is_added_to(temporary):
