@@ -9,14 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from fastlr.parts.batch import NORMS, Batch
+from fastlr.spec.arrays import Rows
 
 
-def packed(batch: Batch) -> Batch:
+def packed_rows(rows: Rows) -> Rows:
     """Return the rows packed, which rounds their values."""
+    if rows.is_packed:
+        return rows
     from fastlr.kernels import packing
 
-    packing.pack(batch.rows, codes := np.empty(len(batch.indices), np.int32))
-    return replace(batch, indices=codes, values=codes)
+    packing.pack(rows.as_input(), codes := np.empty(len(rows.indices), np.int32))
+    return Rows(rows.indptr, codes, codes)
 
 
 def unpacked(batch: Batch) -> Batch:

@@ -18,7 +18,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, OnDisk, in_memory
-from fastlr.data.packing import packed, unpacked
+from fastlr.data.packing import packed_rows, unpacked
 from fastlr.data.vocabulary import Census, Frequencies, Subset, counted
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
@@ -198,6 +198,7 @@ class Featuriser(ABC):
         return counts
 
     def features(self, part: Any, notes: Notes) -> Rows:
+        """Frozen features may come packed already."""
         return self.weigh(self.count(part, notes))
 
     def _as_batch(self, part: Any, rows: Rows) -> Batch:
@@ -218,13 +219,13 @@ class Featuriser(ABC):
         return Batch.of(counts, self.weigh(counts.arrays, threads), counts.n_features)
 
     def transform(self, part: Any, notes: Notes | None = None) -> Batch:
-        batch = self._as_batch(part, self.features(part, Counter() if notes is None else notes))
-        return unpacked(packed(batch)) if self.is_rounded else batch
+        rows = self.features(part, Counter() if notes is None else notes)
+        return unpacked(self._as_batch(part, packed_rows(rows) if self.is_rounded else rows))
 
     def packed(self, part: Any) -> tuple[Batch, Notes]:
         """`transform_noting` in half the room, if it `is_rounded`."""
         notes: Notes = Counter()
-        return packed(self._as_batch(part, self.features(part, notes))), notes
+        return self._as_batch(part, packed_rows(self.features(part, notes))), notes
 
     def transform_noting(self, part: Any) -> tuple[Batch, Notes]:
         """`transform`, with new notes: threads cannot share one counter."""

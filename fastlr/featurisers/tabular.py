@@ -23,6 +23,7 @@ from fastlr.data import cell_values
 from fastlr.data.cell_values import DECIMAL_POINT, IN_SECONDS, Values
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, LocalDataset
+from fastlr.data.packing import packed_rows
 from fastlr.data.survey import drawn, power_of_two_share
 from fastlr.data.vocabulary import Census, Subset
 from fastlr.errors import BadVector, InputError
@@ -31,7 +32,7 @@ from fastlr.featurisers.column_types import Column, knots_of
 from fastlr.featurisers.featuriser import UNNAMED, Exported, Featuriser, Notes
 from fastlr.parts.columns import Strings, as_strings
 from fastlr.parts.records import TEXT_COLUMN, Records
-from fastlr.spec.arrays import Rows, offsets
+from fastlr.spec.arrays import PACKED_FEATURES, Rows, offsets
 from fastlr.spec.checks import require
 from fastlr.spec.layout import CATEGORY, DATE, NUMBER, VECTOR, check_kind
 from fastlr.spec.limits import HASH_BITS, HASHED_FEATURES
@@ -548,29 +549,33 @@ class Hashed(Member):
         table = _Terms(*(np.zeros((len(counts), len(plain)), kind) for kind in ("i4", "f4")))
         for k, field in enumerate(fields):
             self._put(Numbers(field).terms_of(counts) if field.knots else [], k, 1, table)
+        weights = np.array([field.weight for field in fields], np.float32)
+        codes = packed_rows(Rows(np.array([0, len(plain)]), np.zeros(len(plain), "i4"), weights))
         return plain, PlainColumns(
             plain,
             np.array(self._edges, int)[plain],
             np.array([x.salt_of("bin") if x.knots else x.salt_of() for x in fields], np.uint64),
+            codes.values.view(np.uint32),
             offsets(np.array([len(x.knots) for x in fields], int)),
             np.array([knot for x in fields for knot in x.knots], float),
-            np.ascontiguousarray(table.buckets.T),
+            np.ascontiguousarray(table.buckets.T, np.uint32),
         )
 
-    def _count_in_place(self, part: Records, found: "Cells[str]", notes: Notes) -> Rows:
+    def _features_in_place(self, part: Records, found: "Cells[str]", notes: Notes) -> Rows:
         """Read plain columns from the cells where they lie, and only the others as arrays."""
         from fastlr.kernels import cells
 
         (plain, columns), rows, width = self._plain, len(part), self._edges[-1]
         places = np.array([found.places[self.columns[k].name] for k in plain], int)
-        weights = np.repeat([field.weight for field in self.columns], np.diff(self._edges))
-        table = _Terms(np.empty((rows, width), "i4"), np.tile(weights.astype("f4"), (rows, 1)))
         room, is_odd = np.zeros((3, cells.ROWS_A_TILE), np.uint64), ~found.are_ascii(places)
         how = columns._replace(cells=places), cell_values.empty_hashes(), self._spare_bits
-        cells.plain_terms(found.as_input(), *how, room, table.buckets, is_odd)
+        codes = np.empty((rows, width), np.int32)
+        cells.plain_terms(found.as_input(), *how, room, codes, is_odd)
         others = np.delete(np.arange(len(self.columns)), plain[~is_odd])
         if not len(others):
-            return Rows(np.arange(rows + 1) * width, table.buckets.ravel(), table.values.ravel())
+            return Rows(np.arange(rows + 1) * width, codes.ravel(), codes.ravel())
+        weights = np.repeat([field.weight for field in self.columns], np.diff(self._edges))
+        table = _Terms(codes & PACKED_FEATURES - 1, np.tile(weights.astype("f4"), (rows, 1)))
         for k in others.tolist():
             field = self.columns[k]
             self._put(
@@ -583,12 +588,15 @@ class Hashed(Member):
         return buckets if self.vocabulary is None else self.vocabulary.select_rows(buckets)
 
     def count(self, part: Records, notes: Notes) -> Rows:
+        return self.count_terms(self.terms(part, notes), len(part))
+
+    def features(self, part: Records, notes: Notes) -> Rows:
         from fastlr.data.spans import Cells
 
         is_frozen = self.bits < HASH_BITS
         if isinstance(found := part.columns.arrays, Cells) and is_frozen and not self.pair_weight:
-            return self._count_in_place(part, found, notes)
-        return self.count_terms(self.terms(part, notes), len(part))
+            return self._features_in_place(part, found, notes)
+        return self.count(part, notes)
 
     def _spell(self, records: Records, wanted: np.ndarray) -> dict[int, str]:
         terms = self.terms(records, Counter())

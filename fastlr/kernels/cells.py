@@ -8,14 +8,17 @@ import numpy as np
 
 from fastlr.kernels.fields import Scanned
 from fastlr.kernels.hashing import PRIME, SEED, extended, merge_repeats, mixed
+from fastlr.kernels.rows import feature, prefetch_run, value
 from fastlr.kernels.simd import (
     WIDTH,
+    any_lane,
     bits_of,
     like,
     load_full,
     low_bits,
     lowest_bit,
     store_full,
+    where,
     word_at,
 )
 from fastlr.runtime.jit import helper, kernel, subroutine
@@ -35,7 +38,8 @@ _DECORATIONS = np.zeros(256, bool)  # blanks, and the bytes of $ % ' ’ € £ 
 _DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
 _LONG_MINUS = 0x88  # the second byte of −
 ROWS_A_TILE = 64  # the first-level cache holds them while each column is read
-SMALL_COUNTS = 10_000
+SMALL_COUNTS, _LONGEST_FETCH = 10_000, 1024
+_LONGEST_EMPTY = 4  # bytes of the words that stand for an empty cell
 # By a cell's size: the hash from which the zeros that pad it to eight bytes lead to SEED.
 _PADDED_SEEDS = np.array(
     [int(SEED) * pow(int(PRIME), k - 8, 2**64) % 2**64 for k in range(10)], "u8"
@@ -272,50 +276,66 @@ class PlainColumns(NamedTuple):
     cells: np.ndarray  # its place in a row of cells
     terms: np.ndarray  # its place in a row of terms
     salts: np.ndarray
+    weights: np.ndarray  # packed, as uint32
     knot_edges: np.ndarray  # a category has no knots
     knots: np.ndarray
     buckets: np.ndarray  # (columns, SMALL_COUNTS + 1): for each small count, and then an empty cell
 
 
 @helper
-def _small_count(text: np.ndarray, start: int, size: int) -> int:
-    """Read up to four digits at once. Returns SMALL_COUNTS for no digit, and more for any other."""
-    if size > 4 or start + 8 > len(text):
-        return SMALL_COUNTS + 1
-    spare = np.uint64(8 * (4 - size))
-    digits = (word_at(text, start) ^ np.uint64(0x30303030)) << spare & np.uint64(0xFFFFFFFF)
-    are_digits = (digits | digits + np.uint64(0x76767676)) & np.uint64(0x80808080) == 0
-    pairs = digits * np.uint64(10 * 256 + 1) >> np.uint64(8) & np.uint64(0x00FF00FF)
-    count = np.int64(pairs * np.uint64(100 * 65536 + 1) >> np.uint64(16) & np.uint64(0xFFFF))
-    return count + SMALL_COUNTS * (size == 0) if are_digits else SMALL_COUNTS + 1
-
-
-@helper
-def _hash_cells(cells: Scanned, first: int, count: int, cell: int, room: np.ndarray) -> None:
-    """Fill `room[0]` with the hashes of `count` cells of a column. Those of up to eight letters
-    and digits are hashed in lanes."""
-    hashes, words, sizes, last = room[0], room[1], room[2], np.uint64(len(cells.text) - 8)
+def _load_cells(cells: Scanned, first: int, count: int, cell: int, room: np.ndarray) -> None:
+    """Fill `room` with the seed, the first eight bytes and the size of `count` cells of a column.
+    A size of 9 stands for any that is too long for lanes."""
+    seeds, words, sizes, last = room[0], room[1], room[2], np.uint64(len(cells.text) - 8)
     befores, stops = cells.befores[first:, cell], cells.stops[first:, cell]
     for k in range(np.uint64(count)):
         start = np.uint64(befores[k] + 1)
         size = min(np.uint64(stops[k]) - start, np.uint64(9)) if start <= last else np.uint64(9)
-        words[k], sizes[k] = word_at(cells.text, min(start, last)), size
-        hashes[k] = _PADDED_SEEDS[size]
-    for at in range(0, count, WIDTH):
-        size, running = load_full(sizes, at), load_full(hashes, at)
-        ones, spare = like(size, 0x0101010101010101), 32 - (size << 2) & 63
-        word, highs = load_full(words, at) << spare << spare, ones * 0x80 << spare << spare
-        has_marks = ((word + ones * (0x80 - _ZERO)) & highs ^ highs) > 0
-        is_upper = (word + ones * (0x80 - 65)) & (word + ones * (0x7F - 90) ^ highs)
-        word |= (is_upper & highs) >> 2
-        for k in range(8):
-            running = (running ^ word >> 8 * k & 0xFF) * PRIME
-        store_full(hashes, at, running)
-        others = bits_of((size > 8) | has_marks) & low_bits(count - at)
-        while others:
-            row, others = first + at + lowest_bit(others), others & (others - 1)
-            start, stop = cells.befores[row, cell] + 1, np.int64(cells.stops[row, cell])
-            hashes[row - first] = _hashed(cells.text, start, stop)
+        seeds[k], words[k], sizes[k] = (
+            _PADDED_SEEDS[size],
+            word_at(cells.text, min(start, last)),
+            size,
+        )
+
+
+@helper
+def _fetch_row(cells: Scanned, row: int, codes: np.ndarray) -> None:
+    """The CPU foresees no walk down a column, so each tile asks for the next."""
+    start = np.int64(cells.befores[row, 0])
+    prefetch_run(cells.text, start, min(cells.stops[row, -1], start + _LONGEST_FETCH))
+    prefetch_run(cells.stops[row], 0, cells.stops.shape[1])
+    prefetch_run(codes[row], 0, codes.shape[1])
+
+
+@helper
+def _read_counts(room: np.ndarray, at: int) -> None:
+    """Read numbers of up to four digits into `room[0]`. An empty cell gives SMALL_COUNTS, and any
+    other cell more."""
+    size = load_full(room[2], at)
+    digits = (load_full(room[1], at) ^ 0x30303030) << (32 - (size << 3) & 63) & 0xFFFFFFFF
+    is_other = ((digits | digits + 0x76767676) & 0x80808080 > 0) | (size > 4)
+    pairs = digits * (10 * 256 + 1) >> 8 & 0x00FF00FF
+    count = where(size > 0, pairs * (100 * 65536 + 1) >> 16 & 0xFFFF, SMALL_COUNTS)
+    store_full(room[0], at, where(is_other, SMALL_COUNTS + 1, count))
+
+
+@helper
+def _hash_words(room: np.ndarray, at: int, empties: np.ndarray, salt: np.uint64) -> int:
+    """Turn the seeds of cells of up to eight letters and digits into their salted hashes. Returns a
+    bit for each other cell."""
+    size, running = load_full(room[2], at), load_full(room[0], at)
+    ones, spare = like(size, 0x0101010101010101), 32 - (size << 2) & 63
+    word, highs = load_full(room[1], at) << spare << spare, ones * 0x80 << spare << spare
+    has_marks = ((word + ones * (0x80 - _ZERO)) & highs ^ highs) > 0
+    is_upper = (word + ones * (0x80 - 65)) & (word + ones * (0x7F - 90) ^ highs)
+    word |= (is_upper & highs) >> 2
+    for k in range(8):
+        running = (running ^ word >> 8 * k & 0xFF) * PRIME
+    if any_lane(size < _LONGEST_EMPTY + 1):
+        for empty in empties:
+            running = where(running == empty, 0, running)
+    store_full(room[0], at, mixed(running ^ salt))
+    return bits_of((size > 8) | has_marks)
 
 
 @kernel
@@ -325,34 +345,45 @@ def plain_terms(
     empties: np.ndarray,
     spare_bits: np.uint64,
     room: np.ndarray,
-    buckets: np.ndarray,
+    codes: np.ndarray,
     is_odd: np.ndarray,
 ) -> None:
-    """Fill in `buckets`, (rows, terms), from ASCII cells where they lie. `is_odd` flags the columns
-    with a number that may need a remark. `room` is (3, ROWS_A_TILE)."""
-    text, hashes = cells.text, room[0]
-    for first in range(0, len(buckets), ROWS_A_TILE):
-        count = min(ROWS_A_TILE, len(buckets) - first)
+    """Fill in the packed `codes`, (rows, terms), from ASCII cells where they lie. `is_odd` flags
+    the columns with a number that may need a remark. `room` is (3, ROWS_A_TILE)."""
+    text, found = cells.text, room[0]
+    for first in range(0, len(codes), ROWS_A_TILE):
+        count = min(ROWS_A_TILE, len(codes) - first)
         for k in range(len(is_odd)):
-            cell, term = np.uint64(columns.cells[k]), np.uint64(columns.terms[k])
+            cell, out = np.uint64(columns.cells[k]), codes[first:, np.uint64(columns.terms[k])]
             knots = columns.knots[columns.knot_edges[k] : columns.knot_edges[k + 1]]
-            salt, of_counts = columns.salts[k], columns.buckets[k]
+            salt, weight, of_counts = columns.salts[k], columns.weights[k], columns.buckets[k]
+            befores, stops = cells.befores[first:, cell], cells.stops[first:, cell]
+            _load_cells(cells, first, count, cell, room)
+            for row in range(first + count + k, min(first + 2 * count, len(codes)), len(is_odd)):
+                _fetch_row(cells, row, codes)
             if not len(knots):
-                _hash_cells(cells, first, count, cell, room)
-                for at in range(np.uint64(count)):
-                    code = hashes[at] * np.uint64(not _is_among(hashes[at], empties))
-                    buckets[np.uint64(first) + at, term] = mixed(code ^ salt) >> spare_bits
+                for at in range(0, count, WIDTH):
+                    others = _hash_words(room, at, empties, salt) & low_bits(count - at)
+                    while others:
+                        row, others = at + lowest_bit(others), others & (others - 1)
+                        hashed = _hashed(text, befores[row] + 1, np.int64(stops[row]))
+                        found[row] = mixed(
+                            hashed * np.uint64(not _is_among(hashed, empties)) ^ salt
+                        )
+                for own in range(np.uint64(count)):
+                    out[own] = found[own] >> spare_bits | weight
                 continue
-            for row in range(np.uint64(first), np.uint64(first + count)):
-                start, stop = cells.befores[row, cell] + 1, np.int64(cells.stops[row, cell])
-                small = _small_count(text, start, stop - start)
-                if small <= SMALL_COUNTS:
-                    buckets[row, term] = of_counts[np.uint64(small)]
+            for at in range(0, count, WIDTH):
+                _read_counts(room, at)
+            for own in range(np.uint64(count)):
+                if found[own] <= SMALL_COUNTS:
+                    out[own] = of_counts[found[own]] | weight
                     continue
+                start, stop = befores[own] + 1, np.int64(stops[own])
                 number, form = _number(text, start, stop, POINT)
                 is_unread = number != number and not _is_among(_hashed(text, start, stop), empties)
                 is_odd[k] |= is_unread | (form == COMMA) | (form == OPEN_COMMA)
-                buckets[row, term] = mixed(_bin(number, knots) ^ salt) >> spare_bits
+                out[own] = mixed(_bin(number, knots) ^ salt) >> spare_bits | weight
 
 
 @helper
@@ -391,9 +422,8 @@ def join_terms(
     for row in range(len(buckets)):
         start, at = filled, np.uint64(filled)
         for term in range(buckets.shape[1]):
-            value = values[row, term]
-            out.indices[at], out.values[at] = buckets[row, term], value
-            at += np.uint64(value != 0)
+            out.indices[at], out.values[at] = buckets[row, term], values[row, term]
+            at += np.uint64(values[row, term] != 0)
         for first in range(len(crossed)):
             own = mixed(crossed[first, row])
             for second in range(np.uint64(first + 1), np.uint64(len(crossed))):
@@ -415,9 +445,9 @@ def append_features(rows: Rows, first: int, factor: float, ends: np.ndarray, out
     for row in range(len(ends)):
         at = np.uint64(ends[row])
         for k in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
-            out.values[at] = rows.values[k] * factor
+            out.values[at] = value(rows, k) * factor
             if len(out.indices):
-                out.indices[at] = rows.indices[k] + first
+                out.indices[at] = np.int64(feature(rows, k)) + first
             at += np.uint64(1)
         ends[row] = at
 

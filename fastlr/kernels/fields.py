@@ -18,6 +18,7 @@ from fastlr.kernels.simd import (
     list_bits,
     load_full,
     lowest_bit,
+    prefetch,
     store_full,
 )
 from fastlr.runtime.jit import helper, kernel, subroutine
@@ -29,6 +30,7 @@ _IN_A_LIST = 0xFF  # stands for an item in a dotted name; no key has this byte
 
 # The kinds of a JSON value, as bits. A column that is RAW takes each as it is written.
 NULL, STRING, INTEGER, FRACTION, BOOLEAN, RAW = (1 << k for k in range(6))
+_GATHERED_AHEAD = 8  # spans
 _MOST_DIGITS = 18  # that fit 64 bits
 
 _UNESCAPED, _HEX = np.zeros(256, np.uint8), np.full(256, -1 << 16, np.int32)
@@ -80,6 +82,9 @@ def _copy(text: np.ndarray, start: int, stop: int, out: np.ndarray, at: int) -> 
 def gather(text: np.ndarray, starts: np.ndarray, stops: np.ndarray, out: np.ndarray) -> None:
     at = 0
     for k in range(len(starts)):
+        later = min(k + _GATHERED_AHEAD, len(starts) - 1)
+        for byte in starts[later], (starts[later] + stops[later]) >> 1, stops[later]:
+            prefetch(text, byte)
         at = _copy(text, starts[k], stops[k], out, at)
 
 

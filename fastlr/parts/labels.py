@@ -119,11 +119,11 @@ class Labels:
     def ids_in(self, places: dict[Any, int]) -> np.ndarray:
         """The ids under another numbering, which grows by the names that it lacks."""
         table = [places.setdefault(name, len(places)) for name in self.names]
-        return np.array(table, np.int32)[self.ids]
+        return np.array(table, np.int32).take(self.ids)
 
     def renumbered(self, places: np.ndarray, classes: int) -> "Labels":
         """The same labels, with name k as class number `places[k]`."""
-        return Labels(places.astype(np.int32)[self.ids], range(classes), self.counts)
+        return Labels(places.astype(np.int32).take(self.ids), range(classes), self.counts)
 
     def without_repeats(self) -> "Labels":
         """Drop the labels that a row has twice."""

@@ -16,6 +16,7 @@ from files import as_rows, by_label
 
 import fastlr
 from fastlr import LogisticRegression, TableClassifier, TextClassifier, TextVectorizer, loading
+from fastlr.data import cell_values
 from fastlr.data.spill import Spill
 from fastlr.errors import InputError
 from fastlr.readers import opening
@@ -196,7 +197,7 @@ def test_there_is_no_estimate_if_most_rows_share_a_passage_with_a_held_out_row(c
 def table(count, seed=0):
     rng, (texts, labels) = np.random.default_rng(seed), files.topics(count, 2, seed)
     is_second = np.array(labels) == "c1"
-    odd = ["", "NA", " 7", "1.50", "-3", "20000", "1e3"]
+    odd = ["", "NA", " 7", "1.50", "-3", "20000", "1e3", "0", "9999", "10000", "0012", "4x"]
     shops = ["Oslo", "OSLO ", "null", "", "3.10", "a-long-name-of-a-shop", "b"]
     days = [f"2024-0{k + 1}-1{k}" for k in range(7)]
     frame = pd.DataFrame({"note": texts, "count": (rng.poisson(9, count) + 3 * is_second)})
@@ -210,6 +211,9 @@ def table(count, seed=0):
 
 def test_cells_are_hashed_where_they_lie_as_they_are_in_columns(command):
     frame, labels = table(ROWS)
+    frame.loc[::9, "shop"] = np.resize(
+        [*cell_values._EMPTY, "NONE", "Az09", "12345678"], len(frame[::9])
+    )
     frame.assign(label=labels).to_csv("a.csv", index=False)
     model, _ = trained(command, "a.csv", "--all-columns", "--column", "count=number")
     exact = TableClassifier({"count": "number"}, LogisticRegression(3, l1_ratio=0.01, tol=0.01))
@@ -223,9 +227,7 @@ def test_cells_are_hashed_where_they_lie_as_they_are_in_columns(command):
     ):
         with loading.load_files(["a.csv"], make_plan({"all_columns": True})) as loaded:
             part = next(iter(loaded.rest))()
-        lying, columns = (
-            hashed.count(x, collections.Counter()) for x in (part, part.run(0, len(part)))
-        )
+        lying, columns = (hashed.packed(x)[0].arrays for x in (part, part.run(0, len(part))))
         for found, expected in zip(lying, columns, strict=True):
             np.testing.assert_array_equal(found, expected)
 
