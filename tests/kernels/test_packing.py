@@ -7,16 +7,21 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastlr.data.packing import packed, row_norms, unpacked
+from fastlr.data.packing import packed_rows, row_norms, unpacked
 from fastlr.data.passages import HeldOutIndex
 from fastlr.data.validation import from_csr
 from fastlr.export.standalone import _rounded
 from fastlr.kernels.signatures import PASSAGE
 from fastlr.model.scorers.flat import Flat
+from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 from fastlr.solvers import passes
 from fastlr.solvers.wave import Wave
 from fastlr.spec.arrays import PACKED_FEATURES, rounded
+
+
+def packed(batch):
+    return Batch.of(batch, packed_rows(batch.arrays), batch.n_features)
 
 
 def batch_of(rows, values=None, width=PACKED_FEATURES):

@@ -17,9 +17,13 @@ from files import as_rows, by_label
 import fastlr
 from fastlr import LogisticRegression, TableClassifier, TextClassifier, TextVectorizer, loading
 from fastlr.data import cell_values
+from fastlr.data.spans import Cells
 from fastlr.data.spill import Spill
 from fastlr.errors import InputError
-from fastlr.readers import opening
+from fastlr.featurisers.tabular import Field, Hashed
+from fastlr.parts.columns import Columns
+from fastlr.parts.records import Records
+from fastlr.readers import opening, scanning
 from fastlr.readers.formats import csv_tsv, jsonl
 from fastlr.spec.plan import make_plan
 from fastlr.training.callbacks import Callbacks
@@ -197,7 +201,7 @@ def test_there_is_no_estimate_if_most_rows_share_a_passage_with_a_held_out_row(c
 def table(count, seed=0):
     rng, (texts, labels) = np.random.default_rng(seed), files.topics(count, 2, seed)
     is_second = np.array(labels) == "c1"
-    odd = ["", "NA", " 7", "1.50", "-3", "20000", "1e3", "0", "9999", "10000", "0012", "4x"]
+    odd = ["", "NA", " 7", "1.50", "-3", "20000", "1e3", "0", "9999", "10000", "0012"]
     shops = ["Oslo", "OSLO ", "null", "", "3.10", "a-long-name-of-a-shop", "b"]
     days = [f"2024-0{k + 1}-1{k}" for k in range(7)]
     frame = pd.DataFrame({"note": texts, "count": (rng.poisson(9, count) + 3 * is_second)})
@@ -230,6 +234,23 @@ def test_cells_are_hashed_where_they_lie_as_they_are_in_columns(command):
         lying, columns = (hashed.packed(x)[0].arrays for x in (part, part.run(0, len(part))))
         for found, expected in zip(lying, columns, strict=True):
             np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("odd_number", ["", "4x", "1,5"])
+def test_random_cells_are_hashed_in_lanes_as_one_by_one(odd_number):
+    rng, letters = np.random.default_rng(0), list("09:@AZ[`az{.- ")
+    words = ["".join(rng.choice(letters, size)) for size in rng.integers(11, size=3000)]
+    numbers = [str(rng.integers(10**size)).zfill(size) for size in rng.integers(1, 7, size=3000)]
+    words[::50], numbers[::100] = np.resize(cell_values._EMPTY, 60), [odd_number] * 30
+    text = "".join(f"{a}\t{b}\n" for a, b in zip(numbers, words, strict=True)).encode()
+    cells = Cells(scanning.csv_cells(text, "\t", "", 2), {"number": 0, "word": 1})
+    number = Field("number", "number", 0.3, (0, 5, 70, 9999, 10_000, 1e6), has_trend=False)
+    hashed, part = Hashed((number, Field("word", "category", 0.7)), bits=20), Columns(cells)
+    (lying, notes), (columns, expected) = (
+        hashed.packed(Records(columns=x)) for x in (part, Columns(dict(cells)))
+    )
+    np.testing.assert_array_equal(lying.indices, columns.indices)
+    assert +notes == +expected and bool(+notes) == (odd_number == "4x")
 
 
 def test_only_columns_of_few_values_are_lightened(monkeypatch):
