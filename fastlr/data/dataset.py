@@ -36,6 +36,7 @@ Changes = tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...]  # functions an
 # mixed part is trained on while the next is read.
 _STAGES_HELD = 3
 _MIXED_PARTS_HELD, _MIXED_PARTS_A_READER = 6, 3  # a checkpoint depends on the first
+_LEFT_BY_A_SOLVER = 1 / 4  # whose own state would fill the budget
 _LARGEST_MIXED_PART = 128 << 20
 _PIECES_A_MIXED_PART = 128
 _LARGEST_PLAIN_PART, _PLAIN_PARTS_HELD = 4 << 20, 128
@@ -267,9 +268,10 @@ class OnDisk(_Local[P]):
     changes: Changes = ()
     is_bare: bool = False
     keys: np.ndarray | None = None  # in place of the stored ones
+    room: int = 0  # the part of the budget that mixed parts are cut for
 
     def __len__(self) -> int:
-        size = _mixed_part_bytes(self.memory) if self.is_mixed else plain_part_bytes(self.memory)
+        size = _mixed_part_bytes(self.room) if self.is_mixed else plain_part_bytes(self.memory)
         return min(self.spill.pieces, -(-self.spill.nbytes // size))
 
     def _groups(self, rng: np.random.Generator | None) -> list[np.ndarray]:
@@ -298,7 +300,7 @@ class OnDisk(_Local[P]):
     @property
     def _readers(self) -> int:
         """The threads that read parts ahead. Each holds a few copies of one."""
-        affordable = self.memory // (_MIXED_PARTS_A_READER * _mixed_part_bytes(self.memory))
+        affordable = self.room // (_MIXED_PARTS_A_READER * _mixed_part_bytes(self.room))
         return min(self.threads, affordable) if self.is_mixed else self.threads
 
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
@@ -370,9 +372,9 @@ def draining(held: list[Result], remaining: Iterator[Result]) -> Iterator[Result
     yield from remaining
 
 
-def _on_disk(parts: Iterator[P], memory: int, threads: int) -> OnDisk[P]:
+def _on_disk(parts: Iterator[P], memory: int, threads: int, room: int) -> OnDisk[P]:
     first = next(parts)
-    size = _mixed_part_bytes(memory) // _PIECES_A_MIXED_PART
+    size = _mixed_part_bytes(room) // _PIECES_A_MIXED_PART
     if not isinstance(first, Batch):  # texts and cells are sampled and mixed by their pieces
         size = max(limits.SAMPLED_PIECE, _column_count(first) * _PIECE_BYTES_A_COLUMN)
     spill = Spill(first, size)
@@ -380,7 +382,7 @@ def _on_disk(parts: Iterator[P], memory: int, threads: int) -> OnDisk[P]:
     del first
     for _ in ahead(spill.append, parts, 1):  # one is written while the next is made
         pass
-    return OnDisk(memory, threads, False, spill)
+    return OnDisk(memory, threads, False, spill, room=room)
 
 
 def gather(parts: Iterable[P], memory: int, threads: int, rows: int = 0) -> Dataset[P]:
@@ -392,7 +394,7 @@ def gather(parts: Iterable[P], memory: int, threads: int, rows: int = 0) -> Data
         held.append(part)
         size, seen = size + part.nbytes, seen + len(part)
         if size > room or (size * rows > 2 * room * seen and size > room / 16):
-            return _on_disk(draining(held, remaining), memory, threads)
+            return _on_disk(draining(held, remaining), memory, threads, memory)
     return InMemory(memory, threads, False, held)
 
 
@@ -401,8 +403,13 @@ def store_final(
 ) -> Dataset[Batch]:
     """Keep rows that the solvers read in every epoch: as one part in memory if they fit `room`, and
     else on disk. About `expected` bytes will come."""
+
+    def on_disk(batches: Iterator[Batch]) -> Dataset[Batch]:
+        left = memory if room > 0 else int(memory * _LEFT_BY_A_SOLVER)
+        return _on_disk(batches, memory, threads, left).mixed()
+
     if expected > room:
-        return _on_disk(batches, memory, threads).mixed()
+        return on_disk(batches)
     first = next(batches)
     # Each batch is copied to its place as it comes. Pages that stay untouched cost nothing.
     size = int(min(room, 2 * expected + _LARGEST_MIXED_PART))
@@ -414,7 +421,7 @@ def store_final(
     for batch in itertools.chain([first], batches):
         own, used = slice(end, end := end + batch.nonzeros), used + batch.nbytes
         if used > room or end > size:
-            return _on_disk(draining([*held, batch], batches), memory, threads).mixed()
+            return on_disk(draining([*held, batch], batches))
         indices[own] = batch.indices
         if not batch.is_packed:
             values[own] = batch.values

@@ -14,6 +14,7 @@ from fastlr.kernels.simd import NARROW, WIDTH, aligned_zeros, as_lanes
 
 # With this intercept a lane's probability is exactly 0, so spare lanes need no mask in a kernel.
 NEVER = -1e4
+NARROW_BLOCKS = 2  # of a large fit; more would take longer than one wide block
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,10 @@ class Wave:
     softmax: bool
 
     @staticmethod
-    def of(outputs: int, *, binary: bool, softmax: bool, is_large: bool = False) -> "Wave":
-        """Narrow lanes take a quarter of the room, but only a large fit pays for their kernels."""
-        width = NARROW if is_large and outputs <= NARROW else WIDTH
+    def of(outputs: int, *, binary: bool, softmax: bool, narrow_blocks: int = 0) -> "Wave":
+        """Use narrow lanes if so many blocks of them hold the classes. They take less room, but
+        only a large one-vs-all fit pays for their kernels."""
+        width = NARROW if outputs <= narrow_blocks * NARROW and not softmax else WIDTH
         return Wave(int(binary), outputs, 1 if outputs == 1 else width, softmax and not binary)
 
     @property

@@ -7,14 +7,15 @@ from fastlr.data.corpus import Corpus, with_all_classes
 from fastlr.data.dataset import store_final
 from fastlr.data.packing import row_norms
 from fastlr.featurisers.featuriser import Featuriser, Notes
-from fastlr.kernels.simd import WIDTH
+from fastlr.kernels.simd import NARROW, WIDTH
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
 from fastlr.parts.part import Part
+from fastlr.runtime.memory import give_back_freed
 from fastlr.runtime.progress import stage
 from fastlr.solvers.problem import summarise
-from fastlr.solvers.wave import Wave
+from fastlr.solvers.wave import NARROW_BLOCKS, Wave
 from fastlr.spec.arrays import PACKED_FEATURES
 from fastlr.spec.plan import Plan
 from fastlr.training.calibration import HeldOut, Room
@@ -54,15 +55,19 @@ def _has_room_for_counts(sample: Corpus) -> bool:
 def frozen(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | None:
     """Return the featuriser with as many buckets as the budget holds, and factors from the sample.
     Return None if its features need a vocabulary."""
-    wave = Wave.of(sample.outputs, binary=sample.outputs == 1, softmax=False, is_large=True)
+    narrow = 1 if plan.options.is_online else NARROW_BLOCKS
+    softmax = plan.options.multi_class == "multinomial"
+    wave = Wave.of(sample.outputs, binary=sample.binary, softmax=softmax, narrow_blocks=narrow)
     if plan.options.is_online:
         buckets = weights_budget(plan) // (wave.blocks * wave.width * _BYTES_AN_ONLINE_WEIGHT)
         if buckets < _FEWEST_ONLINE_BUCKETS or plan.max_size:
             return None
-    elif wave.width == WIDTH and _has_room_for_counts(sample):
-        return None  # a full block of weights for each bucket costs more than a vocabulary
+    elif sample.outputs > NARROW and _has_room_for_counts(sample):
+        return None  # many classes lean on rare features, which collide in buckets
     else:
-        buckets = max(sample.data.memory // (wave.width * _BYTES_A_WEIGHT), _FEWEST_BUCKETS)
+        lanes = wave.blocks * wave.width
+        lanes = lanes if softmax else min(lanes, WIDTH)  # else they can go a wave at a time
+        buckets = max(sample.data.memory // (lanes * _BYTES_A_WEIGHT), _FEWEST_BUCKETS)
     with stage("weighing features"):
         found = featuriser.frozen(sample, min(buckets, PACKED_FEATURES), plan)
     return found and found.rounded()
@@ -101,6 +106,7 @@ def fit_large(
         featurise = functools.partial(_measured, featuriser)
         one_pass = OnePass(sample, featuriser, featurise, plan, callbacks.say)
         unweighted = _stored(sample, featuriser, one_pass)
+    give_back_freed()
     examples = prepared(unweighted, plan.options)
     plan = plan.for_weights(examples.n_features, examples.outputs)
     options = plan.options_at(C, examples.outputs)
@@ -122,6 +128,7 @@ def fit_large(
         room = Room(sample.data.threads, sample.data.memory)
         held_out = HeldOut.of(rows.take(rows.row_weights > 0), scorer, decision, True, room)
         del others, learner, scorer
+        give_back_freed()
 
     scorer, report = kind(examples, options).fit(options, callbacks, start)
     report = replace(report, options=plan.options, rows=examples.totals.rows, C=C)

@@ -83,7 +83,9 @@ class Posterior:
         self._table[:, intercept, 0] = self.wave.spread(0.0, NEVER)
 
     def _wave(self, outputs: int) -> Wave:
-        return Wave.of(outputs, binary=outputs == 1, softmax=False, is_large=self._is_large)
+        return Wave.of(
+            outputs, binary=outputs == 1, softmax=False, narrow_blocks=int(self._is_large)
+        )
 
     @staticmethod
     def bytes_a_slot(wave: Wave, dtype: Any) -> int:
@@ -105,7 +107,8 @@ class Posterior:
         """Make room for the slots up to this one. There will never be more than `most`."""
         old, self.slots = self._table[:, : self.slots], max(self.slots, slots + 1)
         if self.slots > self._table.shape[1]:
-            room = max(min(_GROWTH * self.slots, most + 1), self.slots)
+            is_last = _GROWTH**2 * self.slots > most  # a copy of nearly all would double the peak
+            room = max(most + 1 if is_last else _GROWTH * self.slots, self.slots)
             self._table = self._zeros(self.wave, room, self.dtype)
             self._table[:, : old.shape[1]] = old
 
@@ -181,16 +184,19 @@ class Posterior:
 
             def prune(block: int) -> tuple[Any, np.ndarray]:
                 count = min(wave.width, wave.count - block * wave.width)
-                both = self._table[block].take(np.append(slots, self._intercept), axis=0)
-                kept = pruned(both[:, 0].copy(), count, most * count // wave.count)
+                own, curvatures = self._table[block, :, 0], self._table[block, :, 1, :count]
+                kept = pruned(own[np.append(slots, 0)], count, most * count // wave.count)
                 rows = np.repeat(np.arange(len(slots)), np.diff(kept.indptr))
+                found = curvatures[slots[rows], kept.indices]
                 # Complex entries carry each curvature along with its weight.
-                kept.data = kept.data + 1j * both[rows, 1, kept.indices]
-                both[rows, 1, kept.indices] = 0
-                return kept, np.einsum("ij->i", both[:-1, 1, :count])
+                kept.data = kept.data + 1j * found
+                totals = np.einsum("ij->i", curvatures[: self.slots], dtype=float)[slots]
+                return kept, (totals - np.bincount(rows, found, len(slots))).clip(min=0)
 
             blocks, sums = zip(*in_threads(prune, range(wave.blocks), threads), strict=True)
-            table = sp.hstack(blocks, format="csr")[:, outputs].sorted_indices()
+            table = sp.hstack(blocks, format="csr")
+            del blocks
+            (table := table[:, outputs]).sort_indices()
             usual = (sum(sums) / (wave.count - np.diff(table.indptr)).clip(1)).astype(self.dtype)
             curvatures, table.data = table.data.imag.copy(), table.data.real.copy()
         flat = Flat(table, next(intercepts))

@@ -48,7 +48,7 @@ def test_narrow_lanes_of_packed_rows_give_the_gradient_of_the_formula():
     rows = packed(from_csr(X.astype(np.float32))).with_targets(
         Labels(y.astype("i4"), range(3)), None
     )
-    wave = Wave.of(3, binary=False, softmax=False, is_large=True)
+    wave = Wave.of(3, binary=False, softmax=False, narrow_blocks=1)
     coef = np.random.default_rng(0).normal(size=(X.shape[1], 3))
     weights = wave.pack(coef, np.zeros(3), np.float32)
     sums = passes.fun_grad(rows, passes.Context(wave, 1.0, 1), np.arange(1), weights, None)

@@ -94,8 +94,9 @@ def test_sorted_rows_are_parsed_once_and_learnt_as_well_as_any(command, counted,
     assert model.top_features(1)["c2"][0][0][:2] == "w2"
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_the_proof_is_of_the_features_that_predict(classes):
+@pytest.mark.parametrize("classes", [2, 3, 7])
+def test_the_proof_is_of_the_features_that_predict(classes, monkeypatch):
+    monkeypatch.setattr("fastlr.training.large._ROOM_FOR_COUNTS", np.inf)
     texts, labels = files.topics(ROWS, classes)
     weights = np.random.default_rng(0).integers(1, 4, ROWS)
     model = TextClassifier(TextVectorizer()).fit(texts, labels, weights)
@@ -111,6 +112,13 @@ def test_the_proof_is_of_the_features_that_predict(classes):
     ours = objective(model._model.flat.coef()[:, used], model._model.flat.intercept)
     excess = 1 - objective(exact.coef_, exact.intercept_) / ours
     assert is_hashed(model) and -1e-7 < excess.max() <= model.gap_ <= 1e-4
+
+
+def test_softmax_of_few_classes(best):
+    model = TextClassifier(classifier=LogisticRegression("auto", multi_class="multinomial"))
+    rows = as_rows(ROWS)
+    model.fit([row["text"] for row in rows], [row["label"] for row in rows])
+    assert is_hashed(model) and model.gap_ <= 1e-4 and model.score(*NEW) > best - 0.015
 
 
 def test_rows_are_stored_once_and_threads_change_no_bit(command, counted, best):

@@ -24,7 +24,7 @@ from fastlr.solvers.newton import Newton, gram_cost
 from fastlr.solvers.problem import Problem
 from fastlr.solvers.sdca import Sdca
 from fastlr.solvers.solver import Solver, State, Stateful, stored_as
-from fastlr.solvers.wave import NEVER, Wave
+from fastlr.solvers.wave import NARROW_BLOCKS, NEVER, Wave
 from fastlr.spec import limits
 from fastlr.spec.arrays import offsets
 from fastlr.spec.options import Options
@@ -268,9 +268,8 @@ class Fit:
 def waves_of(examples: Examples, options: Options) -> Iterator[Wave]:
     """Cut the classes into waves, each of as many blocks as fit in memory."""
     softmax = examples.decision(options).softmax
-    whole = Wave.of(
-        examples.outputs, binary=examples.binary, softmax=softmax, is_large=examples.is_packed
-    )
+    narrow = NARROW_BLOCKS if examples.is_packed else 0
+    whole = Wave.of(examples.outputs, binary=examples.binary, softmax=softmax, narrow_blocks=narrow)
     lane_bytes = examples.n_features * _BYTES_A_WEIGHT + examples.summary.rows * _BYTES_A_DUAL
     block_bytes = whole.width * lane_bytes
     if options.l2 != 1 or options.solver == "newton":
