@@ -17,6 +17,7 @@ from fastlr.kernels.simd import (
     bytes_at,
     list_bits,
     load_full,
+    low_bits,
     lowest_bit,
     prefetch,
     store_full,
@@ -183,27 +184,40 @@ def _has(text: np.ndarray, at: int, word: np.ndarray) -> bool:
     return k == len(word)
 
 
+@helper
+def _may_have_label(text: np.ndarray, start: int, stop: int) -> bool:
+    """Whether `__l` or `__L` stands between the two."""
+    marks = 0
+    for at in range(start, stop - 2, BYTES):
+        pairs = (bytes_at(text, at) == _UNDERSCORE) & (bytes_at(text, at + 1) == _UNDERSCORE)
+        found = bits_of(pairs & (bytes_at(text, at + 2) | LOWER_CASE == _L))
+        marks |= found & low_bits(stop - at)
+    return marks != 0
+
+
 @kernel
 def split_labels(
-    text: np.ndarray, starts: np.ndarray, labels: np.ndarray, counts: np.ndarray
+    text: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    labels: np.ndarray,
+    counts: np.ndarray,
+    refused: np.ndarray,
 ) -> int:
-    """Move each line's start past the `__label__` words that it begins with, if no line has any
-    later. Lists the start and stop of each label, and returns how many there are."""
-    total = marks = 0
-    for at in range(0, len(text) - 2, BYTES):
-        pairs = (bytes_at(text, at) == _UNDERSCORE) & (bytes_at(text, at + 1) == _UNDERSCORE)
-        marks += bit_count(bits_of(pairs & (bytes_at(text, at + 2) | LOWER_CASE == _L)))
+    """Move each line's start past the `__label__` words that it begins with, or refuse it if it may
+    have others. Lists the start and stop of each label, and returns how many there are."""
+    total = 0
     for row in range(len(starts)):
-        at, before = starts[row], total
+        at, before, is_odd = starts[row], total, False
         while _has(text, at, _LABEL):
             labels[total, 0] = at = at + len(_LABEL)
             while byte_at(text, at) > _SPACE:
                 at += 1
             labels[total, 1], total, at = at, total + 1, skip(text, at, _SPACE, _TAB)
-            if at == labels[total - 1, 1] and text[at] != _NEWLINE and text[at] != _RETURN:
-                return -1
+            is_odd |= at == labels[total - 1, 1] and at < stops[row]
         starts[row], counts[row] = at, total - before
-    return total if total == marks else -1
+        refused[row] = is_odd or _may_have_label(text, at, stops[row])
+    return total
 
 
 @helper

@@ -147,6 +147,14 @@ def transposed(
     return Chunk(cells, lambda: lines, error, notes or Notes())
 
 
+def with_values(cells: Cells, rows: Sequence[int], values: Sequence[Any]) -> list[Any]:
+    """Return the cells as a list, with other `values` in these rows."""
+    cells = cells if isinstance(cells, list) else cells.to_pylist()
+    for row, value in zip(rows, values, strict=True):
+        cells[row] = value
+    return cells
+
+
 def in_runs(
     rows: Iterable[tuple[int, Sequence[Any]]], size: int
 ) -> Iterator[list[tuple[int, Sequence[Any]]]]:

@@ -82,19 +82,17 @@ def lines(block: bytes) -> Spans | None:
     return Spans(text, found.starts.astype(np.int64), found.stops[:, 0].astype(np.int64))
 
 
-def fasttext_columns(block: bytes) -> tuple[Any, Any] | None:
-    """Each line's list of labels, and its text."""
+def fasttext_columns(block: bytes) -> tuple[Any, Spans, np.ndarray] | None:
+    """Each line's list of labels, its text, and whether it is refused."""
     import pyarrow as pa
 
     if (found := lines(block)) is None:
         return None
     labels = np.empty((len(block) // len("__label__"), 2), np.int64)
-    counts = np.empty(len(found.starts), np.int64)
-    if (total := fields.split_labels(found.text, found.starts, labels, counts)) < 0:
-        return None
+    counts, refused = (np.empty(len(found.starts), kind) for kind in (np.int64, bool))
+    total = fields.split_labels(*found, labels, counts, refused)
     names = Spans(found.text, *labels[:total].T).gathered().to_arrow()
-    lists = pa.LargeListArray.from_arrays(arrow_array(offsets(counts)), names)
-    return lists, found.gathered().to_arrow()
+    return pa.LargeListArray.from_arrays(arrow_array(offsets(counts)), names), found, refused
 
 
 def json_cells(block: bytes, keys: fields.Keys) -> Scanned | None:

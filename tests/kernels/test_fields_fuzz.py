@@ -126,15 +126,19 @@ ODD = ["", "__label__", "__LABEL__x ", ",", "\xa0", "\u3000", "\x1c", "\x01", "\
     )
 )
 def test_fasttext(case):
-    block, reading = Block(case[0], 1), Reading(Layout(), labels=[0])
-    if (found := lines._plain_fasttext(reading, block)) is None:
-        assert case[1]
-        return
-    expected = lines._any_fasttext(Source("", ""), reading, block)
+    block, source = Block(b"__label__a b\n" * 9 + case[0], 1), Source("", "")
 
-    def listed(cells):
-        return [cell if isinstance(cell, list) else [cell] for cell in cells]
+    def rows(chunk):
+        labels, texts = (
+            x if isinstance(x, list) else x.to_pylist() for x in chunk.columns.values()
+        )
+        labels = [cell if isinstance(cell, list) else [cell] for cell in labels]
+        cells = zip(chunk.lines(), labels, map(str.lstrip, texts), strict=True)
+        return [x if reading.labels else (x[0], x[2].lstrip("\ufeff").lstrip()) for x in cells]
 
-    assert listed(found[0].to_pylist()) == listed(expected.columns[0])
-    assert found[1].to_pylist() == expected.columns[1]
-    assert not any(expected.notes.values())
+    for reading in Reading(Layout(), labels=[0]), Reading(Layout(), labels=[]):
+        if (found := lines._scanned_fasttext(source, reading, block)) is None:
+            assert case[1] or b"\r" in case[0]
+            continue
+        expected = lines._any_fasttext(source, reading, [block])
+        assert rows(found) == rows(expected) and +found.notes == +expected.notes

@@ -24,7 +24,7 @@ from fastlr.featurisers.tabular import Field, Hashed
 from fastlr.parts.columns import Columns
 from fastlr.parts.records import Records
 from fastlr.readers import opening, scanning
-from fastlr.readers.formats import csv_tsv, jsonl
+from fastlr.readers.formats import csv_tsv, jsonl, lines
 from fastlr.spec.plan import make_plan
 from fastlr.training.callbacks import Callbacks
 
@@ -53,6 +53,7 @@ def counted(monkeypatch):
     count(opening, "collect", "parsed", lambda result, _: len(result[0] or ()))
     count(jsonl, "_by_python", "by python", lambda chunk, _: len(chunk))
     count(csv_tsv._Parser, "_chunk", "by python", lambda chunk, _: len(chunk))
+    count(lines, "_any_fasttext", "by python", lambda chunk, _: len(chunk))
     count(Spill, "append", "written", lambda _, arguments: len(arguments[1]))
     monkeypatch.setattr("fastlr.readers.chunks.SMALL", 0)
     monkeypatch.setattr("fastlr.data.sampling._PROBED_PIECES", 4)
@@ -145,6 +146,13 @@ def test_odd_rows_stay_on_the_quick_path(command, counted, solver):
     for warning in "30 rows of a.jsonl have no text", "skipped 30 rows", "the label 'stray'":
         assert said.count(warning) == 1
     assert model.score(*files.topics(2000, 2, seed=5)) > 0.78
+
+
+def test_only_odd_fasttext_lines_leave_the_scanner(command, counted):
+    rows = [f"__label__{row['label']} {row['text']}\ufeff\n\n" for row in as_rows(ROWS)]
+    rows[5000:5003] = "w1 __label__c0\n", "__label__c1, __like__ w11\n", "no label\n"
+    _, said = trained(command, files.put("a.txt", "".join(rows)))
+    assert 3 <= counted["by python"] <= 6 and f"{ROWS - 1:,} rows, 3 classes" in said
 
 
 def test_a_wrong_guess_at_where_a_row_starts_loses_nothing(command, counted):

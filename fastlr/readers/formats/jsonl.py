@@ -188,16 +188,9 @@ def _scanned(source: Source, reading: Reading, keys: fields.Keys, block: Block) 
     careful = _by_python(source, reading, own)
     is_row, columns = np.isin(lines, careful.lines()), chunk.columns
     if rows := refused[is_row].tolist():
-        columns = {k: _with_values(x, rows, careful.columns[k]) for k, x in columns.items()}
+        columns = {k: chunks.with_values(x, rows, careful.columns[k]) for k, x in columns.items()}
     chunk = replace(chunk, columns=columns, notes=careful.notes)
     return chunk.take(np.delete(np.arange(len(chunk)), refused[~is_row])).within(block)
-
-
-def _with_values(cells: Cells, rows: Sequence[int], values: Sequence[Any]) -> list[Any]:
-    cells = cells if isinstance(cells, list) else cells.to_pylist()
-    for row, value in zip(rows, values, strict=True):
-        cells[row] = value
-    return cells
 
 
 def _chunk(source: Source, reading: Reading, keys: fields.Keys, block: Block) -> Chunk:

@@ -2,13 +2,15 @@
 
 import functools
 import re
-from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from fastlr.data.spans import Spans
 from fastlr.errors import BadRow, InputError
-from fastlr.parts.columns import arrow_scalar, mask_of
+from fastlr.parts.columns import Strings, arrow_scalar, int32s, mask_of
 from fastlr.readers import chunks, scanning
 from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.request import Notes, Request
@@ -20,6 +22,7 @@ from fastlr.spec.layout import Layout
 _JOINED_LABELS = re.compile(r"[,;|]?__label__", re.IGNORECASE)
 _PLAIN_LABEL = re.compile(r"[^\s,;]+")
 _MARKED = re.compile(r"[,;]|__label__", re.IGNORECASE)
+_MOST_REFUSED = 0.5  # of a block's lines; past this, Python takes all at once
 
 
 def _labels_in(word: str) -> list[str]:
@@ -33,28 +36,57 @@ def _scanned(source: Source, block: Block, labels: Any, texts: Any) -> Chunk:
     return Chunk({0: labels, 1: texts}, lambda: lines, source.error)
 
 
-def _plain_fasttext(reading: Reading, block: Block) -> tuple[Any, Any] | None:
-    """The labels and texts, if each line starts with its labels and none needs a remark."""
+def _is_plain(label: str) -> bool:
+    return bool(_PLAIN_LABEL.fullmatch(label)) and not _MARKED.search(label)
+
+
+def _one_or_list(labels: list[str]) -> list[str] | str | None:
+    return labels if len(labels) > 1 else next(iter(labels), None)
+
+
+def _scanned_fasttext(source: Source, reading: Reading, block: Block) -> Chunk | None:
+    """Scan the lines that start with their labels and need no remark. Python takes the others."""
     import pyarrow.compute as pc
 
-    if BOM_UTF8 in block.text or (found := scanning.fasttext_columns(block.text)) is None:
+    if (found := scanning.fasttext_columns(block.text)) is None:
         return None
-    (lists, texts), counts = found, pc.min_max(found[0].value_lengths()).as_py()
-    if not all(map(_PLAIN_LABEL.fullmatch, lists.flatten().unique().to_pylist())):
+    labels, texts, refused = found
+    names, counts = labels.flatten(), int32s(labels.value_lengths().cast("int32"))
+    if odd := [name for name in names.unique().to_pylist() if not _is_plain(name)]:
+        is_odd = mask_of(pc.is_in(names, Strings.of(odd).to_arrow()))
+        refused[np.repeat(np.arange(len(counts)), counts)[is_odd]] = True
+    is_row, notes = np.ones(len(counts), bool), Notes()
+    if reading.labels:
+        is_row = counts > 0
+        refused |= ~is_row & (texts.starts < texts.stops)
+    if refused.mean() > _MOST_REFUSED:
         return None
-    if counts["min"] == 0:
-        return (lists, texts) if counts["max"] == 0 and not reading.labels else None
-    return lists if counts["max"] > 1 else lists.flatten(), pc.utf8_ltrim_whitespace(texts)
+    if refused.any():
+        edges = block.line_edges()
+        own = (block.run(edges, k, k + 1) for k in np.flatnonzero(refused).tolist())
+        careful = _any_fasttext(source, reading, own)
+        rows, notes = np.array(careful.lines(), int) - block.first_line, careful.notes
+        is_row[refused], is_row[rows] = False, True
+        labels = list(map(_one_or_list, labels.to_pylist()))
+        labels = chunks.with_values(labels, rows.tolist(), careful.columns[0])
+        texts = texts.with_rows(rows, Spans.spelling(careful.columns[1]))
+    chunk = _scanned(source, block, labels, pc.utf8_ltrim_whitespace(texts.gathered().to_arrow()))
+    chunk = replace(chunk if is_row.all() else chunk.take(np.flatnonzero(is_row)), notes=notes)
+    if reading.labels and not refused.any() and counts.max() == 1:
+        return replace(chunk, columns={**chunk.columns, 0: names})
+    return chunk
 
 
 def _fasttext_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
-    found = _plain_fasttext(reading, block) if len(block.text) >= chunks.SMALL else None
-    return _scanned(source, block, *found) if found else _any_fasttext(source, reading, block)
+    chunk = _scanned_fasttext(source, reading, block) if len(block.text) >= chunks.SMALL else None
+    return _any_fasttext(source, reading, [block]) if chunk is None else chunk
 
 
-def _any_fasttext(source: Source, reading: Reading, block: Block) -> Chunk:
+def _any_fasttext(source: Source, reading: Reading, blocks: Iterable[Block]) -> Chunk:
     rows, notes = [], Notes()
-    for number, line in chunks.numbered_lines(source, block, notes):
+    for number, line in (
+        x for block in blocks for x in chunks.numbered_lines(source, block, notes)
+    ):
         if reading.labels and line.isspace():
             continue
         pieces = FASTTEXT_LABEL.split(line.rstrip("\r\n").removeprefix("\ufeff"))
@@ -71,8 +103,7 @@ def _any_fasttext(source: Source, reading: Reading, block: Block) -> Chunk:
             ] += any("," in name[1:] for name in labels)
         if reading.labels and "\xa0" in "".join(labels) and not "".join(pieces[::2]):
             notes[f"{source.name}: in {{}} rows, no-break spaces join the text to the label"] += 1
-        label = labels if len(labels) > 1 else next(iter(labels), None)
-        rows.append((number, (label, "".join(pieces[::2]))))
+        rows.append((number, (_one_or_list(labels), "".join(pieces[::2]))))
     return chunks.transposed(rows, (0, 1), source.error, notes)
 
 
@@ -83,10 +114,9 @@ def _lines_chunk(source: Source, reading: Reading, block: Block) -> Chunk:
 
         texts = found.gathered().to_arrow()
         is_blank = mask_of(pc.utf8_is_space(texts)) | (found.starts == found.stops)
-        if not (reading.labels and is_blank.any()):
-            return _scanned(
-                source, block, pa.repeat(arrow_scalar(source.label or ""), len(texts)), texts
-            )
+        labels = pa.repeat(arrow_scalar(source.label or ""), len(texts))
+        chunk = _scanned(source, block, labels, texts)
+        return chunk.take(np.flatnonzero(~is_blank)) if reading.labels and is_blank.any() else chunk
     lines = chunks.numbered_lines(source, block, notes := Notes())
     kept = (pair for pair in lines if not (reading.labels and pair[1].isspace()))
     rows = [(number, (source.label, line.rstrip("\r\n"))) for number, line in kept]
