@@ -410,8 +410,9 @@ def split_objects(text: np.ndarray, keys: Keys, room: Room, out: Scanned) -> int
         if text[at] == _NEWLINE or text[at] == _RETURN:
             at += 1
             continue
+        first = skip(text, at, _SPACE, _TAB)
         stop, filled = (
-            _object(text, at, keys, room, out, row, end) if text[at] == _OPEN else (-1, 0)
+            _object(text, first, keys, room, out, row, end) if text[first] == _OPEN else (-1, 0)
         )
         is_whole = stop >= 0 and (text[stop] == _NEWLINE or text[stop] == _RETURN)
         out.starts[row], out.refused[row], row = at, not is_whole, row + 1

@@ -38,7 +38,8 @@ class _PlainFile:
         self.file, self._start, self._stamp = file, start, file.source.stamp
         self.size, self._bad_rows = file.source.size, list[tuple[int, int, str]]()
         self._dialect = Dialect.of(file.layout) if file.layout.quotechar else None
-        self._has_quotes = (file.layout.quotechar or "").encode() in first_rows
+        is_unquoted = (file.layout.quotechar or "").encode() not in first_rows
+        self._rows_seem_lines = is_unquoted or self._is_even(first_rows)
 
     @staticmethod
     def of(file: File) -> "_PlainFile | None":
@@ -49,13 +50,17 @@ class _PlainFile:
         rows = Block(opening.removeprefix(BOM_UTF8), 1).from_line(file.description.first_line).text
         return _PlainFile(file, len(opening) - len(rows), rows) if b"\n" in rows else None
 
+    def _is_even(self, text: bytes) -> bool:
+        """Whether its whole lines have as many delimiters as so many rows would."""
+        lines, delimiter = text[: text.rfind(b"\n") + 1], self.file.layout.delimiter or ","
+        gaps = count_lines(lines) * (self.file.description.width - 1)
+        return bool(lines) and lines.count(delimiter.encode()) == gaps
+
     def _is_quoted(self, text: bytes, dialect: Dialect) -> bool | None:
         """Whether `text`, which starts a line, starts within a quoted field; None if unsure."""
         delimiter, quote = dialect.delimiter.encode(), dialect.quote.encode()
-        if quote not in text and not self._has_quotes:
-            lines = text[: text.rfind(b"\n") + 1]
-            gaps = lines.count(b"\n") * (self.file.description.width - 1)
-            return False if lines and lines.count(delimiter) == gaps else None
+        if self._rows_seem_lines and self._is_even(text):
+            return False
         edges = b"", b"\n", b"\r", delimiter
         for run in re.compile(f"{re.escape(dialect.quote)}+".encode()).finditer(
             text, 0, len(text) - 1

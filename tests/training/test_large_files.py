@@ -155,6 +155,14 @@ def test_only_odd_fasttext_lines_leave_the_scanner(command, counted):
     assert 3 <= counted["by python"] <= 6 and f"{ROWS - 1:,} rows, 3 classes" in said
 
 
+@pytest.mark.parametrize(("name", "end"), [("a.jsonl", "\n \t"), ("a.csv", "\r\r\n")])
+def test_blanks_between_rows_stay_on_the_quick_path(command, counted, monkeypatch, name, end):
+    lines = Path(files.write(name, as_rows(ROWS))).read_text().splitlines()
+    monkeypatch.delattr(csv_tsv, "wanted_cells")  # it parses refused rows
+    _, said = trained(command, files.put(name, end.join(lines).encode()))
+    assert not counted["by python"] and f"{ROWS:,} rows, 3 classes" in said
+
+
 def test_a_wrong_guess_at_where_a_row_starts_loses_nothing(command, counted):
     rows = as_rows(ROWS)
     rows[6000]["text"] = "c0,a row within a text\n" * 2000

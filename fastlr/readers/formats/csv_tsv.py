@@ -121,7 +121,11 @@ class _Parser:
 
     def _with_refused(self, block: Block, scanned: Scanned, notes: Notes) -> Scanned:
         """Parse the rows that the scanner has refused, each by itself."""
+        assert self.reading.sample is not None
         refused, found = np.flatnonzero(scanned.refused), {}
+        if self.reading.sample.width > 1:  # then an empty line is no row
+            firsts = np.frombuffer(block.text, np.uint8)[scanned.starts[refused]]
+            refused = refused[~np.isin(firsts, list(b"\r\n"))]
         starts, stops = (
             scanned.starts[refused],
             np.append(scanned.starts, len(block.text))[refused + 1],
