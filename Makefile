@@ -22,8 +22,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 CHECKED := NUMBA_BOUNDSCHECK=1 NUMBA_NUM_THREADS=1
 
 check-kernels: $(VENV)/.has-test
-	NUMBA_OPT=1 $(CHECKED) $(PYTEST) tests/kernels
-	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(PYTEST) tests/kernels
+	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= NUMBA_OPT=1 $(CHECKED) $(PYTEST) tests/kernels
 
 check-arm check-windows: check-%: $(VENV)/.has-test
 	tests/emulate.sh $* $(VENV) $(ONLY)

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -21,6 +22,11 @@ _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(Hea
 settings.register_profile("quick", max_examples=60, derandomize=True, **_COMMON)
 settings.register_profile("long", max_examples=20_000, **_COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that was imported
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture

@@ -37,7 +37,8 @@ def topics(count, classes=3, seed=0, clarity=0.3):
     words = np.where(
         rng.random(own.shape) < clarity, own, rng.integers(classes * 10, size=own.shape)
     )
-    return [" ".join(f"w{k}" for k in row) for row in words], [f"c{k}" for k in labels]
+    names = np.array([f"w{k}" for k in range(classes * 10)], object)
+    return list(map(" ".join, names[words].tolist())), [f"c{k}" for k in labels.tolist()]
 
 
 def put(path, content):

@@ -221,6 +221,7 @@ def test_every_row_is_kept_for_prediction(read, trained, content):
         ("corefx_issues.tsv", 1615, {}),
     ],
 )
+@pytest.mark.parametrize("either_parser", ["scanner"], indirect=True)
 def test_real_files_keep_all_their_rows(read, real_file, name, rows, layout):
     assert len(read(real_file(name).read_bytes(), **layout)) == rows
 

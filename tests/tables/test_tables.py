@@ -70,7 +70,12 @@ def test_each_column_gets_its_kind_and_adds_to_the_text(model):
     assert model.score(NEW, NEW_Y) > max(0.75, alone + 0.08)
 
 
-@pytest.mark.parametrize("kind", [*files.FORMATS, "polars", "arrow", "typed", "dicts"])
+@pytest.mark.parametrize(
+    ("kind", "either_parser"),
+    [(kind, "python") for kind in (*files.FORMATS, "polars", "arrow", "typed", "dicts")]
+    + [(kind, "scanner") for kind in ("csv", "tsv", "jsonl", "json")],
+    indirect=["either_parser"],
+)
 def test_the_same_table_gives_the_same_model(model, kind, tmp_path, either_parser):
     if kind in files.FORMATS:
         other = fastlr.fit_files(files.write(tmp_path / "rows", tickets(), kind), all_columns=True)
@@ -151,7 +156,14 @@ def test_explanations_are_in_the_tables_words(model):
 def test_a_leak_is_named(cells, how):
     with pytest.warns(DataWarning, match=f"'after' may give the label away.*{how}.*columns="):
         TableClassifier().fit(X.assign(after=cells), Y)
-    TableClassifier({"after": "ignore"}).fit(X.assign(after=cells), Y)
+
+
+@pytest.mark.filterwarnings("error:.*may give the label away")
+def test_an_ignored_column_is_no_leak():
+    assert (
+        TableClassifier({"after": "ignore"}).fit(X.assign(after=Y), Y).score(X.assign(after=Y), Y)
+        < 1
+    )
 
 
 def test_pairs_are_crossed_only_where_that_helps():

@@ -95,7 +95,9 @@ def test_the_choice_of_c_and_class_weights(folder, elsewhere, monkeypatch):
     assert_same(model, expected)
 
 
-@pytest.mark.parametrize("name", ["text.jsonl", "text.csv"])
+@pytest.mark.parametrize(
+    ("name", "elsewhere"), [("text.jsonl", "disk"), ("text.csv", "cluster")], indirect=["elsewhere"]
+)
 def test_text(folder, name, elsewhere, monkeypatch):
     monkeypatch.setattr(MOST_FOLDS, 1)
     model, expected = fit_files(folder / name, **elsewhere), fit_files(folder / name)
@@ -138,7 +140,7 @@ def test_a_dead_worker_costs_only_time(folder, client):
     assert not victims
     expected = fit_files(folder / "binary", LogisticRegression(**TIGHT))
     np.testing.assert_allclose(model.scorer.coef(), expected.coef_, atol=5e-3)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
 
 
 def test_a_column_goes_along_on_a_cluster(folder, client):

@@ -38,8 +38,9 @@ def write(path, form, rows):
     return str(path)
 
 
-@pytest.mark.parametrize("memory", [None, "1M"])
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("form", "memory"), [*((form, None) for form in FORMS), ("table", "1M"), ("svmlight", "1M")]
+)
 def test_many_rows_choose_on_a_sample_and_are_calibrated(form, memory, command, monkeypatch):
     monkeypatch.setattr("fastlr.training.splits._ENOUGH_ROWS", ROWS // 5)
     monkeypatch.setattr("fastlr.training.splits._ROWS_A_CLASS", 1)

@@ -62,7 +62,7 @@ def test_a_dead_worker_costs_only_time(path, expected, client):
     np.testing.assert_array_equal(
         model.scorer.weights.values, expected._model.scorer.weights.values
     )
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
 
 
 def test_shards_are_held_to_the_count_of_rows(path, client, tmp_path):
