@@ -265,10 +265,10 @@ class InMemory(_Local[P]):
 @dataclass(frozen=True)
 class OnDisk(_Local[P]):
     spill: Spill[P]
+    room: int  # the part of the budget that mixed parts are cut for
     changes: Changes = ()
     is_bare: bool = False
     keys: np.ndarray | None = None  # in place of the stored ones
-    room: int = 0  # the part of the budget that mixed parts are cut for
 
     def __len__(self) -> int:
         size = _mixed_part_bytes(self.room) if self.is_mixed else plain_part_bytes(self.memory)
@@ -382,7 +382,7 @@ def _on_disk(parts: Iterator[P], memory: int, threads: int, room: int) -> OnDisk
     del first
     for _ in ahead(spill.append, parts, 1):  # one is written while the next is made
         pass
-    return OnDisk(memory, threads, False, spill, room=room)
+    return OnDisk(memory, threads, False, spill, room)
 
 
 def gather(parts: Iterable[P], memory: int, threads: int, rows: int = 0) -> Dataset[P]:

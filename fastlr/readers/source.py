@@ -172,6 +172,11 @@ class Block(NamedTuple):
         """Its lines from `start` up to `stop`, counted from 0, given its `line_edges`."""
         return Block(self.text[edges[start] : edges[stop]], self.first_line + start)
 
+    def single_lines(self, numbers: np.ndarray) -> Iterator["Block"]:
+        """Yield each of these lines, counted from 0, as a block of its own."""
+        edges = self.line_edges()
+        return (self.run(edges, k, k + 1) for k in numbers.tolist())
+
     def lines_at(self, offsets: np.ndarray) -> np.ndarray:
         return self.first_line + np.searchsorted(self.line_edges()[1:], offsets, "right")
 

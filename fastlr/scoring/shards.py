@@ -174,12 +174,12 @@ class Run:
         self, task: _Task[Result], shards: Sequence[Shard]
     ) -> Iterator[list[_Outcome[Result]]]:
         task = replace(task, is_over=(over := threading.Event()).is_set)
-        large = [[shard] for shard in shards if shard.size > part_bytes(task.model)]
+        large = [shard for shard in shards if shard.size > part_bytes(task.model)]
         calls, left = [], sum(shard.size for shard in shards)
-        for group in large:  # the last ones share the idle threads
-            threads = math.ceil(self.threads * group[0].size / left)
-            calls.append(functools.partial(task, group, threads))
-            left -= group[0].size
+        for shard in large:  # the last ones share the idle threads
+            threads = math.ceil(self.threads * shard.size / left)
+            calls.append(functools.partial(task, [shard], threads))
+            left -= shard.size
         calls += (functools.partial(task, x) for x in _groups(shards[len(large) :], self.threads))
         threads = self.threads + 1 if self.threads > 1 else 1  # one is mostly waiting for the disk
         return as_they_end(calls, min(threads, len(calls)) or 1, over.set)

@@ -160,10 +160,8 @@ def test_a_leak_is_named(cells, how):
 
 @pytest.mark.filterwarnings("error:.*may give the label away")
 def test_an_ignored_column_is_no_leak():
-    assert (
-        TableClassifier({"after": "ignore"}).fit(X.assign(after=Y), Y).score(X.assign(after=Y), Y)
-        < 1
-    )
+    leaking = X.assign(after=Y)
+    assert TableClassifier({"after": "ignore"}).fit(leaking, Y).score(leaking, Y) < 1
 
 
 def test_pairs_are_crossed_only_where_that_helps():

@@ -183,9 +183,8 @@ def _scanned(source: Source, reading: Reading, keys: fields.Keys, block: Block) 
     )
     if not len(refused := np.flatnonzero(scanned.refused)):
         return replace(chunk, verbatim=lambda: _verbatim(block, scanned.starts))
-    edges, lines = block.line_edges(), np.asarray(chunk.lines())[refused]
-    own = (block.run(edges, k, k + 1) for k in (lines - block.first_line).tolist())
-    careful = _by_python(source, reading, own)
+    lines = np.asarray(chunk.lines())[refused]
+    careful = _by_python(source, reading, block.single_lines(lines - block.first_line))
     is_row, columns = np.isin(lines, careful.lines()), chunk.columns
     if rows := refused[is_row].tolist():
         columns = {k: chunks.with_values(x, rows, careful.columns[k]) for k, x in columns.items()}

@@ -62,9 +62,7 @@ def _scanned_fasttext(source: Source, reading: Reading, block: Block) -> Chunk |
     if refused.mean() > _MOST_REFUSED:
         return None
     if refused.any():
-        edges = block.line_edges()
-        own = (block.run(edges, k, k + 1) for k in np.flatnonzero(refused).tolist())
-        careful = _any_fasttext(source, reading, own)
+        careful = _any_fasttext(source, reading, block.single_lines(np.flatnonzero(refused)))
         rows, notes = np.array(careful.lines(), int) - block.first_line, careful.notes
         is_row[refused], is_row[rows] = False, True
         labels = list(map(_one_or_list, labels.to_pylist()))
