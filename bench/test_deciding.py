@@ -131,7 +131,7 @@ def test_the_promise_by_simulation(race, promise, multi_class):
     class is the rarer, with a quarter of the rows."""
     text_file("nsmc", "train")
     X, y = (np.array(each, object) for each in texts("nsmc"))
-    rng, outcomes = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
     test, rest = np.split(rng.permutation(len(y)), [30_000])
     rare, target = Counter(y).most_common()[-1][0], 0.7 if promise == "precision" else 0.9
     settings = {f"target_{promise}": target, "positive": rare}
@@ -143,16 +143,92 @@ def test_the_promise_by_simulation(race, promise, multi_class):
         model = fastlr.TextClassifier(None, classifier, **settings).fit(X[rows], y[rows].tolist())
         report = fastlr.evaluate(model, X[test], y[test].tolist())
         if own := report["abstention"]:
-            outcomes.append((own["accuracy"] or 1, own["answered"]))
-        else:
-            other = "precision" if promise == "recall" else "recall"
-            outcomes.append((report["positive"][promise], report["positive"][other]))
+            return own["accuracy"] or 1, own["answered"]
+        other = "precision" if promise == "recall" else "recall"
+        return report["positive"][promise], report["positive"][other]
 
-    race.ours(fit, rounds=60, warmup_rounds=0)
+    _simulate(race, f"a promise of {target:.0%} from 3,000 rows", target, fit)
+
+
+def _weighted(rng, X, y):
+    """One negative in ten is kept, with a weight of 10."""
+    rows = _drawn(rng, y, 1500, 4500)
+    settings = {"positive": True, "target_precision": 0.3}
+    return fastlr.TextClassifier(**settings).fit(X[rows], y[rows], np.where(y[rows], 1, 10)), 1 / 31
+
+
+def _with_another_share(rng, X, y):
+    """Trained on equal classes, and calibrated on real ones."""
+    rows = _drawn(rng, y, 2100, 6900)
+    is_first = np.r_[np.arange(2100) < 1500, np.arange(6900) < 1500]
+    rows, recent = rows[is_first], rows[~is_first]
+    model = fastlr.TextClassifier(positive=True, target_precision=0.5).fit(X[rows], y[rows])
+    return model.calibrate(X[recent], y[recent]), 0.1
+
+
+def _online(rng, X, y):
+    rows, classifier = _drawn(rng, y, 300, 5700), fastlr.LogisticRegression("auto", solver="online")
+    model = fastlr.TextClassifier(None, classifier, positive=True, target_recall=0.8)
+    return model.fit(X[rows], y[rows]), 0.05
+
+
+def _drawn(rng, y, positives, negatives):
+    counts = {True: positives, False: negatives}
+    return np.hstack([rng.choice(np.flatnonzero(y == x), n, False) for x, n in counts.items()])
+
+
+def _simulate(race, name, target, outcome):
+    outcomes = []
+    race.ours(lambda: outcomes.append(outcome()), rounds=60, warmup_rounds=0)
     broken, (kept, other) = sum(x < target for x, _ in outcomes), np.median(outcomes, axis=0)
-    figures = f"broken {broken} times in 60; median {kept:.1%}, and {other:.1%} on the other"
-    race.note(f"a promise of {target:.0%} from 3,000 rows", figures)
-    assert broken <= 6  # a rate of 5% passes this 97 times in 100
+    race.note(name, f"broken {broken} times in 60; median {kept:.1%}, and {other:.1%} on the other")
+    assert broken <= 5
+
+
+@pytest.mark.parametrize(
+    ("fit", "measure", "target"),
+    [
+        (_weighted, "precision", 0.3),
+        (_with_another_share, "precision", 0.5),
+        (_online, "recall", 0.8),
+    ],
+    ids=["weights", "another share", "online"],
+)
+def test_the_promise_for_a_rare_class(race, fit, measure, target):
+    """Each fit is judged on the same 60,000 other rows, weighted to the share that it is for."""
+    text_file("nsmc", "train")
+    X, y = (np.array(each, object) for each in texts("nsmc"))
+    rng, y = np.random.default_rng(0), y == Counter(y).most_common()[-1][0]
+    test, rest = np.split(rng.permutation(len(y)), [60_000])
+
+    def outcome():
+        model, share = fit(rng, X[rest], y[rest])
+        weights = np.where(y[test], share / y[test].mean(), (1 - share) / (1 - y[test].mean()))
+        found = fastlr.evaluate(model, X[test], y[test], sample_weight=weights)["positive"]
+        return found[measure], found["precision" if measure == "recall" else "recall"]
+
+    _simulate(race, f"a {measure} of {target:.0%}", target, outcome)
+
+
+def test_the_promise_on_overlapping_windows(race):
+    """Windows of 60 words that overlap by half, from 1,000 reviews."""
+    text_file("imdb", "train")
+    (X, y), rng = texts("imdb"), np.random.default_rng(0)
+    test, rest = np.split(rng.permutation(len(y)), [5000])
+
+    def windows(rows):
+        cut = [(X[k].split(), y[k]) for k in rows]
+        found = [(" ".join(a[k : k + 60]), b) for a, b in cut for k in range(0, len(a) - 59, 30)]
+        return [list(each) for each in zip(*found, strict=True)]
+
+    new = windows(test)
+
+    def outcome():
+        model = fastlr.TextClassifier(target_precision=0.8)
+        found = fastlr.evaluate(model.fit(*windows(rng.choice(rest, 1000, False))), *new)
+        return found["abstention"]["accuracy"] or 1, found["abstention"]["answered"]
+
+    _simulate(race, "a precision of 80%", 0.8, outcome)
 
 
 def test_an_exported_model(race, tmp_path):

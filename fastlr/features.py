@@ -1,6 +1,7 @@
 """The classic sentiment features: a few dense columns for each text."""
 
 import collections
+import hashlib
 import math
 import os
 import re
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastlr.errors import InputError
 from fastlr.estimators.inputs import as_strings, text_target
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
+from fastlr.featurisers.featuriser import ROWS_TO_SPELL
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.featurisers.tokeniser import cleaned_tokens, fold
 
@@ -78,6 +80,10 @@ class LexiconFeatures(TransformerMixin, TakesTexts):
         )
 
 
+def _hashed(word: str) -> str:
+    return hashlib.blake2s(word.encode(), digest_size=8).hexdigest()
+
+
 class ClassFrequencies(TransformerMixin, TakesTexts):
     """For each class, the summed training frequency of a text's distinct words.
 
@@ -111,15 +117,17 @@ class ClassFrequencies(TransformerMixin, TakesTexts):
         texts = self._words(X)
         (labels, classes, _), _ = text_target(y, len(texts))
         counters: list[collections.Counter[str]] = [collections.Counter() for _ in classes]
+        rows = collections.Counter(word for text in set(map(tuple, texts)) for word in set(text))
+        keys = {x: x if count >= ROWS_TO_SPELL else _hashed(x) for x, count in rows.items()}
         for row, label in zip(labels.rows, labels.ids, strict=True):
-            counters[label].update(texts[row])
+            counters[label].update(map(keys.__getitem__, texts[row]))
         order = slice(None, None, -1 if len(classes) == 2 else 1)
         self.classes_, self.frequencies_ = classes[order], counters[order]
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        distinct = map(set, self._words(X))
+        distinct = ({*words, *map(_hashed, words)} for words in self._words(X))
         sums = [
             [sum(counts[word] for word in words) for counts in self.frequencies_]
             for words in distinct

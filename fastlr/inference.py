@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from fastlr.errors import BadVector, InputError
+from fastlr.model import familiarity
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import Part
@@ -118,6 +119,9 @@ class Stream:
             progress.count_encoded(0, len(part) * len(self.model.featuriser.text_columns))
         batch, own = featurise(part)
         notes.update(own)
+        batch = familiarity.marked(batch, part, self.model)
+        if not (self.request.labelled or self.request.given.label_from_path):
+            notes[familiarity.NOTE] += int(np.count_nonzero(~self.model.are_familiar(batch)))
         return Parsed(batch, notes, skipped)
 
     def _tasks(self, file: File) -> Iterator[Task]:

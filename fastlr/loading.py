@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from fastlr.data.corpus import Corpus, number_classes
 from fastlr.data.dataset import (
@@ -40,6 +40,8 @@ from fastlr.spec.plan import Plan
 from fastlr.training import pipeline
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.cross_validation import numbered
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -138,8 +140,12 @@ def load_files(
     if earlier is not None:
         remembered = remembered_layout(earlier, plan.layout)
         weights = plan.layout.weight_column or remembered.weight_column
-        given = replace(plan.layout, weight_column=weights)
+        groups = plan.layout.group_column or remembered.group_column
+        given = replace(plan.layout, weight_column=weights, group_column=groups)
         request = replace(request, given=given, remembered=remembered, updates=True, has_model=True)
+        request = replace(request, unfilled=earlier.featuriser.without_encoder.unfilled)
+    if (column := request.given.group_column) is not None:
+        request = replace(request, passthrough=tuple(dict.fromkeys([*passthrough, column])))
     if plan.options.is_online and client is not None:
         raise InputError(
             "solver 'online' runs on one machine; 'auto', 'newton' and 'gd' run on a cluster"
@@ -220,7 +226,8 @@ def _corpus(loaded: Loaded, *, lists: bool, is_update: bool = False) -> Corpus:
     )
     if (in_order := loaded.in_order) is not None:
         corpus = replace(corpus, whole=lambda: _corpus(in_order(), lists=lists))
-    return replace(corpus, rest=loaded.rest, scale=loaded.scale)
+    has_groups = loaded.layout.group_column is not None
+    return replace(corpus, rest=loaded.rest, scale=loaded.scale, has_groups=has_groups)
 
 
 def _shifted(batch: Batch, base: int, n_features: int) -> Batch:
@@ -254,15 +261,15 @@ def training_set(loaded: Loaded, plan: Plan) -> TrainingSet:
     return TrainingSet(corpus, Matrix(n_features), plan, replace(layout, index_base=base))
 
 
-def _with_whole_rows(learn: Callable[[Loaded], Model], loaded: Loaded) -> Model:
+def _with_whole_rows(learn: Callable[[Loaded], Result], loaded: Loaded) -> Result:
     try:
-        model = learn(loaded)
+        result = learn(loaded)
     except ReadInOrder:
         if loaded.in_order is None:
             raise
         return learn(loaded.in_order())
     loaded.warn()
-    return model
+    return result
 
 
 def train(loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
@@ -274,10 +281,11 @@ def train(loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
     return _with_whole_rows(learn, loaded)
 
 
-def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
-    """Go on from an online model, with the rows that `load_files` has read for it."""
+def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> tuple[Model, str]:
+    """Go on from an online model, with the rows that `load_files` has read for it. Also returns
+    how the result is worse, if it is."""
 
-    def learn(loaded: Loaded) -> Model:
+    def learn(loaded: Loaded) -> tuple[Model, str]:
         corpus = _corpus(loaded, lists=model.decision.multilabel, is_update=True)
         featuriser, width = model.featuriser, model.scorer.n_features
         if isinstance(featuriser, Namespaces):

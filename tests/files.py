@@ -1,6 +1,7 @@
 """Writing the same rows in each format, and reading them back as plain values."""
 
 import csv
+import importlib.util
 import io
 import json
 from pathlib import Path
@@ -93,3 +94,11 @@ def as_rows(count, classes=3, seed=0):
 
 def by_label(rows):
     return sorted(rows, key=lambda row: row["label"])
+
+
+def served(model, folder):
+    """The model as its exported folder loads it."""
+    model.export(folder / "served")
+    spec = importlib.util.spec_from_file_location("served", folder / "served/__init__.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.load()

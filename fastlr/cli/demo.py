@@ -83,7 +83,7 @@ def _real(rng: np.random.Generator) -> None:
     print(f"  chose its features and C={model.report.C:g}, and trained, in {seconds:.1f} s")
     print(f"  held-out accuracy {np.mean(predicted == labels[split:]):.1%}\n")
     print(f'Which package would say "{_QUESTION}"?')
-    print(readable(explain(model, Records.of([_QUESTION])), 6))
+    print(readable(explain(model, Records.of([_QUESTION])), 6, model))
 
 
 def run() -> None:

@@ -18,6 +18,8 @@ from fastlr.model.trained import Model
 from fastlr.parts.labels import class_number, label_text, plain_label
 
 _MOST_CLASSES_NAMED = 12
+_CURVES = "bend", "tail", "offsets"
+_LEAST_STEP = 0.0005  # that shows in three decimals
 
 
 def opened_model(flags: Flags, *, encodes: bool = True) -> Model:
@@ -32,7 +34,7 @@ def opened_model(flags: Flags, *, encodes: bool = True) -> Model:
 def _facts(model: Model) -> dict[str, Any]:
     report, decision, layout = model.report, model.decision, model.schema.layout
     calibration: dict[str, Any] = {"scale": decision.scale, "shift": decision.shift}
-    calibration |= {"bend": list(decision.bend)} if decision.bend else {}
+    calibration |= {key: list(x) for key in _CURVES if (x := getattr(decision, key))}
     least, promised = decision.min_probability, {}
     if promise := report.promise:
         promised = {f"target_{promise.measure}": promise.target}
@@ -86,8 +88,9 @@ def run_info(model: Model, *, as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts, default=str))
     else:
-        if model.decision.bend and facts["calibration"]:
-            facts["calibration"]["bend"] = [round(x, 3) for x in model.decision.bend]
+        for key in set(_CURVES) & (facts["calibration"] or {}).keys():
+            numbers = facts["calibration"][key][:_MOST_CLASSES_NAMED]
+            facts["calibration"][key] = [round(x, 3) for x in numbers]
         facts |= {"held_out": estimate(model), "budget": budget_cost(model)}
         facts["positive"] = positive_estimate(model) or facts["positive"]
         known = {key: value for key, value in facts.items() if value is not None}
@@ -96,12 +99,15 @@ def run_info(model: Model, *, as_json: bool) -> None:
         )
 
 
-def readable(explanation: Explanation, top: int) -> str:
+def readable(explanation: Explanation, top: int, model: Model) -> str:
     label, score, probability, contributions = explanation
     rows = [[f"{share:+.3f}", name] for name, share in contributions[:top]]
     if rest := contributions[top:]:
         rows.append([f"{sum(share for _, share in rest):+.3f}", f"({len(rest):,} other features)"])
     rows.append([f"{score:+.3f}", "= score"])
+    if (odds := explanation.log_odds) is not None and abs(odds - score) >= _LEAST_STEP:
+        others = "" if model.decision.independent else " and the other classes' scores"
+        rows += [[f"{odds - score:+.3f}", f"(calibration{others})"], [f"{odds:+.3f}", "= log odds"]]
     sure = "" if probability is None else f" (probability {probability:.3f})"
     return f"{printable(label_text(label))}{sure}\n{table(rows, '><')}"
 
@@ -127,7 +133,8 @@ def _explain_row(model: Model, text: str, top: int, number: int | None, as_json:
     row = model.featuriser.typed_row(sys.stdin.read() if text == "-" else text)
     explanation = explain(model, row, None if number is None else model.classes.tolist()[number])
     as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()
-    print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top))
+    as_dict["log_odds"] = explanation.log_odds
+    print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top, model))
 
 
 def run_explain(

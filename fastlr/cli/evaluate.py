@@ -4,17 +4,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from fastlr.cli.console import say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags
-from fastlr.cli.predict import layout_of, load_model, scoring, stream_of
+from fastlr.cli.predict import check_replacement, layout_of, load_model, scoring, stream_of
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
 from fastlr.inference import request_for, streaming_from
 from fastlr.model import storage
-from fastlr.model.metrics import Evaluation, compared, evaluation_of, warn_of_unknown
+from fastlr.model.comparison import compared
+from fastlr.model.metrics import Evaluation, evaluation_of, warn_of_unknown
 from fastlr.model.trained import Model
 from fastlr.parts.labels import Matcher, classes_in_words
 from fastlr.readers.paths import opened
@@ -60,14 +59,28 @@ def _comparison(ours: Evaluation, theirs: Evaluation, name: str) -> dict[str, An
             "name the --label-column for both"
         )
     warn_of_unknown(theirs.unknown, name)
-    return compared(*(np.concatenate(x.each_right or []) for x in (ours, theirs)))
+    report = theirs.report()
+    own = {key: report[key] for key in ("accuracy", "log_loss", "positive")}
+    return own | compared(ours.outcomes(), theirs.outcomes())
+
+
+def _positive_in(model: Model, other: Evaluation) -> int | None:
+    """Find the class that the `other` evaluation reports on."""
+    if other.positive is None or model.decision.multilabel:
+        return None
+    place = Matcher(model.labels).place(other.model.labels[other.positive])
+    return place if place >= 0 else None
 
 
 def run_evaluate(flags: Flags) -> None:
     against, least = flags["against"], flags["min_probability"]
-    model = load_model(flags)
+    model, theirs = load_model(flags), None
     ours = evaluation_of(model, least, flags["positive"], "--positive", keeps_rows=bool(against))
-    theirs = against and Evaluation(_rival(flags, model), keeps_rows=True)
+    if against:
+        rival = _rival(flags, model)
+        theirs = Evaluation(rival, positive=_positive_in(rival, ours), keeps_rows=True)
+        if ours.positive is None:
+            ours = Evaluation(ours.model, positive=_positive_in(model, theirs), keeps_rows=True)
     if flags["plot"]:
         from fastlr.cli import plot
 
@@ -87,12 +100,14 @@ def run_evaluate(flags: Flags) -> None:
 
 def run_calibrate(flags: Flags) -> None:
     with claimed(flags["output"], flags["data"]):
-        storage.save(model := _recalibrated(flags), flags["output"])
+        model, flaw = _recalibrated(flags)
+        check_replacement(flags, flaw)
+        storage.save(model, flags["output"])
     for line in () if flags["quiet"] else (f"saved {flags['output']}", *estimates(model)):
         say(line)
 
 
-def _recalibrated(flags: Flags) -> Model:
+def _recalibrated(flags: Flags) -> tuple[Model, str]:
     from fastlr.training.recalibration import recalibrated  # evaluate starts sooner without
 
     model = opened_model(flags)

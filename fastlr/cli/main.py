@@ -80,6 +80,7 @@ def train(**flags: Any) -> None:
 @options.reading
 @options.label_from_path
 @options.weight_column
+@options.group_column
 @options.memory
 @options.encoder_folder
 def update(**flags: Any) -> None:
@@ -159,6 +160,7 @@ def filter_rows(**flags: Any) -> None:
 @options.encoder_folder
 @options.reading
 @options.label_from_path
+@options.weight_column
 def evaluate(**flags: Any) -> None:
     """Report how well the model does on labelled rows."""
     from fastlr.cli.evaluate import run_evaluate
@@ -174,6 +176,7 @@ def evaluate(**flags: Any) -> None:
 @options.encoder_folder
 @options.reading
 @options.label_from_path
+@options.weight_column
 def calibrate(**flags: Any) -> None:
     """Set the probabilities and the threshold again, on recent labelled rows.
 

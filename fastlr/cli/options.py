@@ -34,6 +34,11 @@ keep = option(
     "--keep", metavar="COLUMN", multiple=True, help="Copy it into the output. May repeat."
 )
 weight_column = option("--weight-column", metavar="COLUMN", help="What each row counts for.")
+group_column = option(
+    "--group-column",
+    metavar="COLUMN",
+    help="Keep rows with one value of it on one side of a split.",
+)
 memory = option("--memory", metavar="SIZE", help="Most data to hold at once, such as 512M.")
 _STANDARD_OUTPUT = "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"
 _RESULTS = "Write .csv, .tsv, .parquet or else JSON Lines; .gz, .bz2, .xz or .zst compresses it."
@@ -255,6 +260,7 @@ training = _together(
         help=f"Use this column as {', '.join(KINDS[:-1])}, or ignore it. May repeat.",
     ),
     weight_column,
+    group_column,
     targets,
     option("--max-size", metavar="SIZE", help="Save the best model that fits it, such as 2M."),
     option(
@@ -268,10 +274,7 @@ training = _together(
     option("--checkpoint", metavar="DIR", help="Save each epoch here, and go on from it."),
     option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster."),
 )
-folds = _together(
-    option("--folds", metavar="K", type=int, default=5, show_default=True, help="2 or more."),
-    option("--group-column", metavar="COLUMN", help="Keep rows with one value of it in one fold."),
-)
+folds = option("--folds", metavar="K", type=int, default=5, show_default=True, help="2 or more.")
 
 
 def given(flags: Flags) -> dict[str, Any]:
@@ -285,7 +288,7 @@ GROUPS = {
     "Reading the data": "--format --label-column --text-column --label-separator --label-from-path "
     "--no-header --delimiter --quotechar --escapechar --sheet --encoding --index-base "
     "--skip-bad-rows",
-    "Columns of a table": "--all-columns --column --weight-column",
+    "Columns of a table": "--all-columns --column --weight-column --group-column",
     "What to aim for": "--positive --target-precision --target-recall --class-weight --max-size",
     "Features of texts": "--encoder --ngrams --char-ngrams --weighting --min-df --drop-handles "
     "--drop-urls --stop-words --stem",

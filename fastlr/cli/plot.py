@@ -77,7 +77,7 @@ def _reliability(axes: Any, evaluation: Evaluation) -> None:
     count, confidence, right = evaluation.bins[:, evaluation.bins[0] > 0]
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.plot(confidence / count, right / count, lw=1)
-    axes.scatter(confidence / count, right / count, 10 + 300 * count / max(count.sum(), 1))
+    axes.scatter(confidence / count, right / count, 10 + 300 * count / (count.sum() or 1))
     axes.set(
         title="Reliability (area shows rows)",
         xlabel="predicted probability",
@@ -138,10 +138,10 @@ def draw(evaluation: Evaluation, path: str) -> None:
         _reliability(middle, evaluation)
         _training(right, evaluation)
         _coverage(below[0], evaluation)
-        _roc(below[1], points := evaluation.curves.points())
+        _roc(below[1], points := evaluation.points())
         _precision(below[2], points)
         whose = "mean over the classes"
-        if (number := evaluation.curves_of) is not None:
+        if (number := evaluation.areas_of) is not None:
             whose = f"of '{_short(evaluation.model.labels[number])}'"
         for axes in below[1:]:
             axes.set_title(f"{axes.get_title()}\n({whose})")

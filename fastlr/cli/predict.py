@@ -13,7 +13,7 @@ import click
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
-from fastlr.errors import InputError
+from fastlr.errors import InputError, warn_of
 from fastlr.inference import Stream, request_for, streaming
 from fastlr.model.trained import Model
 from fastlr.parts.labels import class_number
@@ -39,6 +39,14 @@ def load_model(flags: Flags) -> Model:
     if flags["beam"] and model.scorer.with_beam(flags["beam"]) is None:
         raise InputError(f"{flags['model']} is no label tree, so --beam does not apply")
     return model.with_beam(flags["beam"])
+
+
+def check_replacement(flags: Flags, flaw: str) -> None:
+    """Refuse to write a flawed model over the one that it came from. Elsewhere, warn of it."""
+    path = flags["output"]
+    if flaw and os.path.exists(path) and os.path.samefile(flags["model"], path):
+        raise InputError(f"{flaw}. {path} stays as it was; -o with another path writes the result")
+    warn_of({flaw: bool(flaw)})
 
 
 def layout_of(flags: Flags) -> Layout:

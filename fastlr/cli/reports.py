@@ -42,6 +42,8 @@ def estimate(model: Model) -> str | None:
         more = f", micro-F1 {quality.micro_f1:.1%}"
     more += "" if quality.abstention is None else f"; {_abstention(quality.abstention)}"
     ends = interval(share, quality.rows) if model.decision.multilabel else quality.accuracy_interval
+    if quality.baseline_accuracy is not None:
+        more = f", against {quality.baseline_accuracy:.1%} for the commonest class alone{more}"
     return f"{name} {share:.1%} ({_range(ends)}) on {quality.rows:,} rows{more}"
 
 
@@ -59,8 +61,8 @@ def _rare(report: dict[str, Any], labels: Sequence[Any]) -> str | None:
     if len(labels) > _FEW_CLASSES or report["positive"]:
         return None
     known = [row for row in report["per_class"] if row["rows"] and row["label"] in labels]
-    rarest = min(known, key=lambda row: row["rows"], default=None)
-    if rarest is None or (share := rarest["rows"] / report["rows"]) > _RARE / len(labels):
+    rarest = min(known, key=lambda row: row["share"], default=None)
+    if rarest is None or (share := rarest["share"]) > _RARE / len(labels):
         return None
     before = ", without abstaining," * bool(report["abstention"])
     return (
@@ -109,11 +111,8 @@ def budget_cost(model: Model) -> str | None:
     )
 
 
-def _areas_of(positive: dict[str, Any] | None, labels: Sequence[Any], *, multilabel: bool) -> str:
-    """Whose the areas under the curves are."""
-    if positive is None and (multilabel or len(labels) != 2):
-        return "mean over the classes"
-    return f"of {(positive['class'] if positive else labels[1])!r}"
+def _areas_of(label: Any) -> str:
+    return "mean over the classes" if label is None else f"of {label!r}"
 
 
 def _coverage(points: list[Coverage]) -> str:
@@ -125,6 +124,16 @@ def _coverage(points: list[Coverage]) -> str:
     return table([["from probability", "answered", "right"], *lines], "<>>")
 
 
+def _thresholds(positive: dict[str, Any]) -> str:
+    keys = "flagged", "precision", "recall"
+    lines = [
+        [f"{point['threshold']:.4g}", *(f"{point[key]:.1%}" for key in keys)]
+        for point in positive["thresholds"]
+        if point["precision"] is not None
+    ]
+    return table([["from probability", *keys], *lines], "<>>>")
+
+
 def _folds(folds: list[dict[str, Any]], shares: dict[str, str]) -> str:
     lines = [
         [number, f"{fold['rows']:,}", *(f"{fold[key]:.2%}" for key in shares.values())]
@@ -133,15 +142,29 @@ def _folds(folds: list[dict[str, Any]], shares: dict[str, str]) -> str:
     return table([["fold", "rows", *shares], *lines], "<>" + ">" * len(shares))
 
 
-def _comparison(found: dict[str, Any], name: str) -> str:
-    (low, high), p = (100 * end for end in found["difference_interval"]), found["p_value"]
-    verdict = "this model is " + ("better" if found["difference"] > 0 else "worse")
-    verdict = verdict if p < _SIGNIFICANT else "these rows cannot tell them apart"
-    return (
-        f"{printable(name)} has {found['accuracy']:.2%}. The difference is "
-        f"{100 * found['difference']:+.2f} points (95% interval {low:+.2f} to {high:+.2f}, "
-        f"p = {p:.2g}): {verdict}"
-    )
+def _comparison(report: dict[str, Any], name: str) -> str:
+    """Lay out both models' metrics, with a verdict for each."""
+    other = report["against"]
+    ours, theirs = (x | (x["positive"] or {}) for x in (report, other))
+    lines = [["", "this model", name, "difference (95% interval)", ""]]
+    for key in "accuracy", "log_loss", "precision", "recall":
+        prefix = "" if key == "accuracy" else f"{key}_"
+        if (difference := other[f"{prefix}difference"]) is None:
+            continue
+        (low, high), is_loss = other[f"{prefix}difference_interval"], key == "log_loss"
+        is_clear = other["p_value"] < _SIGNIFICANT if key == "accuracy" else low * high > 0
+        verdict = "this model is " + ("better" if (difference > 0) != is_loss else "worse")
+        form = ".4f" if is_loss else ".2%"
+        lines.append(
+            [
+                key.replace("_", " "),
+                f"{ours[key]:{form}}",
+                f"{theirs[key]:{form}}",
+                f"{difference:+{form}} ({low:+{form}} to {high:+{form}})",
+                verdict if is_clear else "these rows cannot tell them apart",
+            ]
+        )
+    return table(lines, "<>><<")
 
 
 def _readable(report: dict[str, Any], labels: Sequence[Any], flags: Flags, multilabel: bool) -> str:
@@ -173,20 +196,26 @@ def _readable(report: dict[str, Any], labels: Sequence[Any], flags: Flags, multi
     ]
     heading = table(summary, "<>").split("\n")
     heading[1] += f"  ({_range(report['accuracy_interval'])})"
+    if (baseline := report["baseline_accuracy"]) is not None:
+        heading[1] += f", against {baseline:.2%} for the commonest class alone"
     if report["roc_auc"] is not None:
-        whose = printable(_areas_of(report["positive"], labels, multilabel=multilabel))
-        heading[-2:] = [f"{line}  ({whose})" for line in heading[-2:]]
+        count = 3 if len(labels) == 2 and not multilabel and report["log_loss"] is not None else 2
+        whose = printable(_areas_of(report["areas_of"]))
+        heading[-count:] = [f"{line}  ({whose})" for line in heading[-count:]]
+    by_threshold = (
+        _thresholds(report["positive"]) if report["positive"] else _coverage(report["coverage"])
+    )
     remarks: list[Any] = [
         report["abstention"] and _abstention(report["abstention"]),
         report["positive"] and printable(_positive(report["positive"])),
         not multilabel and printable(_rare(report, labels) or ""),
-        "against" in report and _comparison(report["against"], flags["against"]),
+        "against" in report and _comparison(report, flags["against"]),
     ]
     sections = [
         "\n".join(heading),
         *filter(None, remarks),
         *([_folds(report["folds"], shares)] if "folds" in report else []),
-        *([_coverage(report["coverage"])] if report["coverage"] else []),
+        *([by_threshold] if report["coverage"] else []),
         table([["class", "precision", "recall", "F1", "rows"], *lines], "<>>>>"),
     ]
     if hidden:

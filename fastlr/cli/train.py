@@ -1,7 +1,6 @@
 """`fastlr train` and `update`; and `cv` and `audit`, which take the flags of `train`."""
 
 import contextlib
-import functools
 import math
 import time
 import warnings
@@ -12,6 +11,7 @@ from fastlr import loading
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
+from fastlr.cli.predict import check_replacement
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
 from fastlr.model import storage
@@ -25,7 +25,7 @@ from fastlr.spec.plan import Plan, make_plan, settings_of
 from fastlr.spec.recipe import Recipe
 from fastlr.training import audit, cross_validation
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.cross_validation import Scheme, groups_in
+from fastlr.training.cross_validation import Scheme
 from fastlr.training.online_state import check_goes_on
 from fastlr.write import results
 from fastlr.write.cells import Kept, kept_column
@@ -95,11 +95,21 @@ def _claiming(run: Callable[[Flags], None]) -> Callable[[Flags], None]:
     return claiming
 
 
+def _class_weights(model: Model) -> str:
+    if not (options := model.report.options) or not options.class_weight or options.perceptron:
+        return ""
+    classes = "equal classes" if options.class_weight == "balanced" else "classes in those weights"
+    return (
+        f"with --class-weight, the probabilities are for {classes}; fastlr calibrate on new rows "
+        "makes them true"
+    )
+
+
 def _save(model: Model, flags: Flags, started: float, remark: str) -> None:
     storage.save(model, flags["output"])
     if not flags["quiet"]:
         say(f"{_outcome(model)}; saved {flags['output']} in {time.perf_counter() - started:.1f} s")
-        for line in filter(None, [remark, *estimates(model)]):
+        for line in filter(None, [remark, _class_weights(model), *estimates(model)]):
             say(line)
 
 
@@ -121,7 +131,8 @@ def run_update(flags: Flags) -> None:
     settings = given(flags) | options.settings() | {"n_jobs": flags["n_jobs"], "solver": "online"}
     plan = make_plan(settings | earlier.targets() | {"encoder": None})
     with training(flags, plan, earlier=earlier) as (loaded, _, callbacks):
-        model = loading.update(earlier, loaded, plan, callbacks)
+        model, flaw = loading.update(earlier, loaded, plan, callbacks)
+    check_replacement(flags, flaw)
     known = set(map(label_text, earlier.labels))
     new = [repr(x) for x in map(label_text, model.labels) if x not in known]
     more = f" and {len(new) - _MOST_NAMED:,} more" * (len(new) > _MOST_NAMED)
@@ -131,17 +142,9 @@ def run_update(flags: Flags) -> None:
     _save(model, flags, started, remark)
 
 
-def _scheme(flags: Flags) -> tuple[Scheme, tuple[str, ...]]:
-    """How to make the folds, and the columns that this needs."""
-    column, ordered = flags["group_column"], flags.get("ordered", False)
-    if column is None:
-        return Scheme(flags["folds"], None, ordered), ()
-    return Scheme(flags["folds"], functools.partial(groups_in, column), ordered), (column,)
-
-
 def run_cv(flags: Flags) -> None:
-    scheme, columns = _scheme(flags)
-    with training(flags, for_folds=True, passthrough=columns) as (loaded, plan, callbacks):
+    scheme = Scheme(flags["folds"], flags["ordered"])
+    with training(flags, for_folds=True) as (loaded, plan, callbacks):
         corpus, featuriser, plan, _ = loading.training_set(loaded, plan)
         report = cross_validation.cross_validate(corpus, featuriser, scheme, plan, callbacks)
     show(
@@ -156,12 +159,11 @@ def _place(row: Part, column: str) -> Any:
 
 @_claiming
 def run_audit(flags: Flags) -> None:
-    scheme, columns = _scheme(flags)
+    scheme = Scheme(flags["folds"])
     kept, path = tuple(dict.fromkeys(flags["keep"])), flags["output"]
     check_results(path, [] if flags["scheduler"] else flags["data"])
     audit.check_audit(flags["top"], make_plan(given(flags)))
-    columns = tuple(dict.fromkeys(columns + kept))
-    reading: dict[str, Any] = {"for_folds": True, "passthrough": columns, "traced": True}
+    reading: dict[str, Any] = {"for_folds": True, "passthrough": kept, "traced": True}
     with training(flags, **reading) as (loaded, plan, callbacks):
         corpus, featuriser, plan, _ = loading.training_set(loaded, plan)
         suspects = audit.find_suspects(corpus, featuriser, scheme, flags["top"], plan, callbacks)

@@ -3,29 +3,31 @@
 Each row gets sketches of 32 slots: a MinHash of its words (Broder 1997), and a hash of its cells.
 Rows that agree in a band of slots are compared, and a value counts by how rare it is (Fellegi and
 Sunter 1969). Alike rows are copies only if their labels agree too; otherwise they are separate
-observations, as a customer's orders are. docs/method.md states the rules.
+observations, as a customer's orders are. Rows that share a passage are found in the same pass.
+docs/method.md states the rules.
 """
 
 import copy
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr.data.cell_values import hashes_of
+from fastlr.data.groups import Groups, largest_group
 from fastlr.data.survey import keys_of_texts
 from fastlr.kernels import sketches
-from fastlr.kernels.sketches import COUNT, NO_ITEM, ORDER, SLOTS
+from fastlr.kernels.sketches import COUNT, NO_ITEM, ORDER, SLOTS, Passages
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Strings, are_vectors
 from fastlr.parts.part import Part, keys_of
 from fastlr.parts.records import PANDAS_INDEX, TEXT_COLUMN, Records
 from fastlr.runtime.threads import in_threads
-from fastlr.spec.arrays import Rows
+from fastlr.spec.arrays import Rows, offsets
 
 _BLANKS_OF_PROSE = 3
 _EIGHTHS = 8  # information is counted in eighths of a bit
@@ -37,8 +39,9 @@ _MOST_DISAGREEMENT = 0.4, 0.4, 0.4, 0.15, 0.15, 0.15
 _DOUBTFUL, _MANY_COPIED = 5, 0.4  # the last step counts only if this share of rows has a copy
 _TOPIC_BITS = 2  # of a word's rarity, which the words beside it foretell
 _CLOSE_STEPS = 2
+_MUCH, _NEAR = 0.05, 32  # of a text's passages; rows apart
+FEWEST_SAMPLED_COPIES = 10
 _MOSTLY_DISTINCT = 0.6  # of the rows
-_MOST_CHAINED = 0.25  # of the rows, in groups that are too large
 _ROWS_FOR_THREADS, _NONZEROS_A_TASK = 1 << 13, 1 << 19
 
 _FACTORS = keys_of(np.arange(2 * SLOTS)).view(np.uint64) | np.uint64(1)
@@ -55,11 +58,25 @@ class Sketched(NamedTuple):
     words: np.ndarray  # (rows, slots), all 0 for a row with none
     cells: np.ndarray | None  # None for plain texts
     checks: np.ndarray  # more bits to tell a table's equal cells by, or else 0
+    passages: Passages
 
     @staticmethod
     def joined(parts: Iterable["Sketched"]) -> "Sketched":
-        fields = zip(*parts, strict=True)
-        return Sketched(*(None if x[0] is None else np.concatenate(x) for x in fields))  # type: ignore[arg-type]
+        labels, words, cells, checks, passages = zip(*parts, strict=True)
+        firsts = offsets(np.array(list(map(len, labels)))).tolist()
+        moved = [x._replace(rows=x.rows + k) for x, k in zip(passages, firsts, strict=False)]
+        return Sketched(
+            np.concatenate(labels),
+            np.concatenate(words),
+            None if cells[0] is None else np.concatenate(cells),
+            np.concatenate(checks),
+            _joined(moved),
+        )
+
+
+def _joined(parts: Sequence[Passages]) -> Passages:
+    none = Passages(np.zeros(0, np.uint64), np.zeros(0, np.int32))
+    return Passages(*map(np.concatenate, zip(none, *parts, strict=True)))
 
 
 @functools.cache
@@ -69,22 +86,32 @@ def _cases(count: int) -> np.ndarray:
     return np.array([ord(x.casefold()[0]) for x in kept], np.uint16)
 
 
-def _add_words(texts: Strings, fewest_blanks: int, least: np.ndarray) -> None:
+def _add_words(texts: Strings, fewest_blanks: int, least: np.ndarray, share: float) -> Passages:
     room = int(np.diff(texts.indptr).max(initial=0)) * sketches.FOLDED_BYTES + 128
     cases = _cases(sketches.FIRST_UNCASED if texts.utf8.max(initial=0) > 0x7F else 0x80)
     work = cases, np.empty(room, np.uint8), np.empty(room, np.uint32)
-    sketches.sketch_words(texts.utf8, texts.indptr, fewest_blanks, *work, least)
+    words = len(texts.utf8) // 2 + texts.rows + 1  # pages that stay untouched cost nothing
+    found, limit = (
+        Passages(np.empty(words, np.uint64), np.empty(words, "i4")),
+        np.uint64(int(share * 2**64) - 1),
+    )
+    count = sketches.sketch_words(
+        texts.utf8, texts.indptr, fewest_blanks, *work, least, limit, found
+    )
+    return Passages(*(x[:count] for x in found))
 
 
-def _cells(records: Records, least: np.ndarray, checks: np.ndarray) -> np.ndarray:
+def _cells(records: Records, checks: np.ndarray) -> tuple[np.ndarray, list[Strings]]:
+    """Return the sketches of the cells, and the columns that may hold prose."""
+    prose = []
     sums = np.zeros((SLOTS, len(records)), np.uint16)
     arrays = records.columns.arrays
     for k, array in enumerate(arrays[name] for name in arrays if not PANDAS_INDEX.fullmatch(name)):
         checks += (hashes := keys_of(hashes_of(array) + np.uint64(k)))
         sums[k % SLOTS] += hashes.astype(np.uint16)
         if not are_vectors(array) and (texts := Strings.from_arrow(array)).may_have_phrases:
-            _add_words(texts, _BLANKS_OF_PROSE, least)
-    return np.ascontiguousarray(sums.T)
+            prose.append(texts)
+    return np.ascontiguousarray(sums.T), prose
 
 
 def _features(batch: Batch, least: np.ndarray, threads: int) -> np.ndarray:
@@ -100,23 +127,25 @@ def _features(batch: Batch, least: np.ndarray, threads: int) -> np.ndarray:
     return cells.reshape(-1, SLOTS)
 
 
-def sketch(part: Part, threads: int = 1) -> Sketched:
-    part, cells = passthrough.without(part), None
+def sketch(part: Part, threads: int = 1, share: float = 1.0) -> Sketched:
+    """Sketch the rows, and list this share of their passages."""
+    part, cells, passages = passthrough.without(part), None, []
     least, checks = np.full(len(part) * SLOTS, NO_ITEM), np.zeros(len(part), np.uint32)
     if not isinstance(part, Records):
         assert isinstance(part, Batch)
         cells = _features(part, least, threads)
     elif TEXT_COLUMN in part.columns.arrays:
-        _add_words(part.texts, 0, least)
+        passages = [_add_words(part.texts, 0, least, share)]
     else:
-        cells = _cells(part, least, checks)
+        cells, prose = _cells(part, checks)
+        passages = [_add_words(texts, _BLANKS_OF_PROSE, least, share) for texts in prose]
     words = ~least.astype(np.uint16).reshape(-1, SLOTS)
     if isinstance(part, Records) and cells is None and (bare := least[::SLOTS] == NO_ITEM).any():
         whole = ~keys_of_texts(part.take(bare).texts)  # of texts with no word
         words[bare, :ORDER] = np.tile(whole[:, None].view(np.uint16), ORDER // 2)
     labels, hashes = part.known_labels, np.zeros(len(part), np.uint32)
     np.add.at(hashes, labels.rows, keys_of(labels.ids))
-    return Sketched(hashes, words, cells, checks)
+    return Sketched(hashes, words, cells, checks, _joined(passages))
 
 
 def _hashed(slots: np.ndarray, band: Any = True) -> np.ndarray:
@@ -154,9 +183,16 @@ def _in_order(
     return both.astype(np.int32) & (1 << row_bits) - 1, is_same
 
 
-def _largest_group(rows: int) -> int:
-    """A row with more copies than there could be such groups is no accident: it recurs."""
-    return max(math.isqrt(rows), 2)
+def _sharing(passages: Passages, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return pairs of rows that share a passage which does not recur, and how many each shares."""
+    order, is_same = _in_order(passages.hashes)
+    later = np.flatnonzero(is_same) + 1
+    runs = np.cumsum(np.diff(later, prepend=-1) > 1)
+    first, second = passages.rows[order[later - 1]], passages.rows[order[later]]
+    is_rare = np.bincount(runs, first != second)[runs] < largest_group(rows)
+    codes = (first.astype(np.int64) * rows + second)[is_rare & (first != second)]
+    codes, counts = np.unique(codes, return_counts=True)
+    return np.column_stack(np.divmod(codes, rows)), counts
 
 
 class _Alike:
@@ -172,7 +208,7 @@ class _Alike:
         rows, is_same = _in_order(hashes, labels % 16, 4)  # so that the rows' order is no matter
         firsts = np.flatnonzero(np.append(True, ~is_same))
         sizes = np.diff(firsts, append=len(rows))
-        is_rare = (sizes <= _largest_group(len(rows))) & (hashes[rows[firsts]] != 0)
+        is_rare = (sizes <= largest_group(len(rows))) & (hashes[rows[firsts]] != 0)
         self.recurring = rows[np.repeat(~is_rare, sizes)]
         later = np.flatnonzero(is_same & np.repeat(is_rare, sizes)[1:]) + 1
         self._equal = np.column_stack([np.repeat(rows[firsts], sizes)[later], rows[later]])
@@ -220,54 +256,42 @@ class _Alike:
             yield pairs[steps == step]
 
 
-class Groups:
-    """Disjoint sets of rows. `roots` has one row of each row's set."""
-
-    def __init__(self, rows: int) -> None:
-        self.roots, self._sizes = np.arange(rows, dtype=np.int32), np.ones(rows, np.int32)
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """The size of each row's set."""
-        return self._sizes[self.roots]
-
-    def join(self, pairs: np.ndarray, largest: int) -> None:
-        """Join the sets of each pair in turn, unless that makes one of over `largest` rows."""
-        sketches.join(np.ascontiguousarray(pairs, np.int32), largest, self.roots, self._sizes)
-
-    def join_equal(self, ids: np.ndarray, largest: int) -> None:
-        _, firsts, places = np.unique(ids, return_index=True, return_inverse=True)
-        self.join(np.column_stack([firsts[places], np.arange(len(ids))]), largest)
-
-    def would_chain(self, pairs: np.ndarray, largest: int) -> bool:
-        """Whether these pairs reach from row to row, as they do among all the combinations of a few
-        values. New rows then have such neighbours too."""
-        trial = copy.deepcopy(self)
-        trial.join(pairs, len(self.roots))
-        return bool((trial.sizes > largest).mean() > _MOST_CHAINED)
-
-
 class Copies(NamedTuple):
     rows: int
-    copied: np.ndarray  # the rows that have a copy
-    roots: np.ndarray  # for each of those, one row of its group
-    close: int  # how many have a copy that is nearly whole
+    groups: Groups  # of copies
+    close: int  # how many rows have a copy that is nearly whole
     recurring: np.ndarray  # the rows that are too common to be held out together
+    chains: Groups  # of copies, and of rows that share a passage
+    are_long: bool  # see `Groups.join_chains`
+    overlaps: np.ndarray  # the pairs that share much of their texts, but not all
 
-    def shared(self, keys: np.ndarray) -> np.ndarray:
-        """Give each group the key of any one of its rows, so it stays uniform and in its sample."""
-        keys, own, least = keys.copy(), keys[self.copied], np.full(self.rows, ~np.uint64(0))
-        np.minimum.at(least, self.roots, keys_of(own).astype(np.uint64) << 32 | own)
-        keys[self.copied] = least[self.roots].astype(np.uint32)
+    @property
+    def copied(self) -> int:
+        return int(np.count_nonzero(self.groups.sizes > 1))
+
+    @property
+    def chained(self) -> int:
+        return int(np.count_nonzero(self.chains.sizes > 1))
+
+    def shared(self, keys: np.ndarray, *, chains: bool = True) -> np.ndarray:
+        """Give the rows of each chain, or only the copies of each row, one of their keys."""
+        keys = keys.copy()
         keys[self.recurring] = keys_of(self.recurring)
-        return keys
+        return (self.chains if chains else self.groups).shared(keys)
+
+    def overlapping(self, share: float, scale: float) -> float:
+        """Estimate the share of all rows that overlap another. These rows are this `share` of some
+        runs of rows, and all rows are `scale` times those. Neighbours are in one run."""
+        are_near = np.abs(self.overlaps[:, 0] - self.overlaps[:, 1]) <= _NEAR
+        near, far = (len(np.unique(self.overlaps[x])) for x in (are_near, ~are_near))
+        return (near + far * scale * (far >= FEWEST_SAMPLED_COPIES)) / share / max(self.rows, 1)
 
     @staticmethod
     def among(rows: Sketched, threads: int) -> "Copies":
         count, labels, recurring = len(rows.labels), rows.labels, np.zeros(0, np.int32)
+        groups, largest = Groups(count), largest_group(count)
         if count < 2:
-            return Copies(count, recurring, recurring, 0, recurring)
-        groups, largest = Groups(count), _largest_group(count)
+            return Copies(count, groups, 0, recurring, groups, False, np.zeros((0, 2), int))
         is_close = np.zeros(count, bool)
         chance = 1 - ((np.unique(labels, return_counts=True)[1] / count) ** 2).sum()
         for cells in (False,) if rows.cells is None else (False, True):
@@ -281,6 +305,11 @@ class Copies(NamedTuple):
                 if is_same_text or (agree and not groups.would_chain(pairs, largest)):
                     groups.join(pairs, largest)
                     is_close[pairs] |= step <= _CLOSE_STEPS
-        copied = np.flatnonzero(groups.sizes > 1)
-        recurring = recurring[groups.sizes[recurring] == 1]
-        return Copies(count, copied, groups.roots[copied], int(is_close.sum()), recurring)
+        pairs, shared = _sharing(rows.passages, count)
+        are_long = (chains := copy.deepcopy(groups)).join_chains(pairs)
+        recurring = recurring[chains.sizes[recurring] == 1]
+        longer = np.bincount(rows.passages.rows, minlength=count)[pairs].max(axis=1, initial=0)
+        overlap = (shared >= _MUCH * longer) & (shared < longer)
+        return Copies(
+            count, groups, int(is_close.sum()), recurring, chains, are_long, pairs[overlap]
+        )

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset, OnDisk, in_memory
 from fastlr.data.sampling import ReadBlock, is_large
-from fastlr.data.survey import LabelCounts, is_drawn, sample_share
+from fastlr.data.survey import LabelCounts, is_drawn, power_of_two_share, sample_share
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.labels import Matcher, composed, label_text
 from fastlr.parts.part import P, Part
@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # it imports Numba, which describing a model must not
 Keyed = Callable[[Any], Any]  # from a part to the same with keys
 
 _SCALE_OF_A_PIPE = 8
+_PASSAGE_BYTES_A_BYTE, _LEAST_FOR_PASSAGES = 1.5, 64 << 20  # of memory, to find the shared
 _FEWEST_IDS = 50
 _LABELS_A_ROW = 4  # allowed for in multilabel data, before its labels look like ids
 _MOST_NAMED = 5
@@ -40,6 +41,8 @@ class Corpus:
     rest: Iterable[ReadBlock] = field(default=(), kw_only=True)
     scale: float = field(default=1.0, kw_only=True)  # about how many rows in all for each in `data`
     whole: Callable[[], "Corpus"] | None = field(default=None, kw_only=True)  # reads them all
+    has_groups: bool = field(default=False, kw_only=True)  # see `groups.groups_of`
+    groups: float = field(default=np.inf, kw_only=True)  # of rows with one key, if they are few
     unchecked: LabelCounts | None = field(default=None, kw_only=True)  # of the sample, for warnings
 
     @property
@@ -105,7 +108,7 @@ class Corpus:
         """With these classes too, though no row may have them."""
         classes, known, _ = with_more_classes(self.classes, names)
         data = self.data.view(_numbered, dict(enumerate(known)), len(classes), self.multilabel)
-        return Corpus(data, classes, self.multilabel)
+        return replace(self, data=data, classes=classes)
 
     @cached_property
     def _drawn(self) -> Any:
@@ -115,11 +118,16 @@ class Corpus:
     def sample(self) -> Any:
         """Rows from all over the data, as one part in this process; or all of them. Copies among
         them have one key."""
-        return replace(self._drawn, keys=self.sampled_copies.shared(self._drawn.row_keys))
+        return replace(
+            self._drawn, keys=self.sampled_copies.shared(self._drawn.row_keys, chains=False)
+        )
 
     def keyed_sample(self, keyed: Keyed, share: float) -> Any:
         """A smaller sample to hold rows out of. `keyed` gives the keys that copies then share."""
-        rows = replace(self.sample, keys=self.sampled_copies.shared(keyed(self._drawn).row_keys))
+        from fastlr.data.groups import Together, groups_of
+
+        keys = self.sampled_copies.shared(keyed(self._drawn).row_keys)
+        rows = replace(self.sample, keys=Together.of(keys, groups_of(self._drawn)).keys)
         return rows if share >= 1 else rows.take(is_drawn(share, self.sample))
 
     @cached_property
@@ -136,7 +144,9 @@ class Corpus:
 def _copies_in(data: Dataset[Any]) -> "Copies":
     from fastlr.data.copies import Copies, Sketched, sketch
 
-    return Copies.among(Sketched.joined(data.each(sketch, data.threads)), data.threads)
+    room = max(data.memory // 8, _LEAST_FOR_PASSAGES) / (data.size()[1] * _PASSAGE_BYTES_A_BYTE + 1)
+    share = power_of_two_share(room)
+    return Copies.among(Sketched.joined(data.each(sketch, data.threads, share)), data.threads)
 
 
 def sort_classes(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -66,15 +66,21 @@ def rows_of(text: bytes, refusal: Refusal, *, labelled: bool) -> tuple[Batch, in
     return batch, words
 
 
-def spellings(text: bytes, buckets: np.ndarray) -> list[str]:
-    """`namespace^feature` for each bucket, as `text` first has it."""
+def spellings(text: bytes, buckets: np.ndarray, enough: int) -> list[tuple[str, int]]:
+    """Return `namespace^feature` for each bucket, and how many distinct lines of `text` have that,
+    up to `enough`."""
+    text = b"\n".join(dict.fromkeys(text.splitlines())) + b"\n"
     out = _parsed(text, lambda _, problem: InputError(problem), labelled=False, traced=True)
-    indices = out.indices[: out.totals[2]]
-    entries = np.flatnonzero(np.isin(indices, buckets))
-    found, firsts = np.unique(indices[entries], return_index=True)
-    names = {}
-    for bucket, origin in zip(found.tolist(), out.origins[entries[firsts]].tolist(), strict=True):
-        space, feature = (_field(text, offset) for offset in origin)
-        space, feature = space.partition(":")[0], re.sub(r":[-+.\deE]+$", "", feature)
-        names[bucket] = f"{space}^" * bool(space) + (feature or "(unnamed)")
-    return [names.get(bucket, f"(hash {bucket})") for bucket in buckets.tolist()]
+    entries = np.flatnonzero(np.isin(out.indices[: out.totals[2]], buckets))
+    rows = np.searchsorted(out.indptr[: out.totals[0] + 1], entries, "right")
+    found: dict[int, tuple[str, set[int]]] = {}
+    for entry, row in zip(entries.tolist(), rows.tolist(), strict=True):
+        known, lines = found.get(bucket := int(out.indices[entry]), ("", set()))
+        if len(lines) < enough:
+            space, feature = (_field(text, offset) for offset in out.origins[entry].tolist())
+            space, feature = space.partition(":")[0], re.sub(r":[-+.\deE]+$", "", feature)
+            name = f"{space}^" * bool(space) + (feature or "(unnamed)")
+            if known in ("", name):
+                found[bucket] = name, lines | {row}
+    counted = {bucket: (name, len(lines)) for bucket, (name, lines) in found.items()}
+    return [counted.get(bucket, (f"(hash {bucket})", enough)) for bucket in buckets.tolist()]

@@ -12,17 +12,18 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastlr.data.corpus import Corpus
-from fastlr.errors import InputError
-from fastlr.estimators.inputs import text_target
+from fastlr.errors import InputError, warn_of
+from fastlr.estimators.inputs import as_sample_weight, text_target
 from fastlr.estimators.pickling import PicklesPlainly
 from fastlr.featurisers.featuriser import Featuriser
-from fastlr.model import storage
+from fastlr.model import familiarity, storage
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.spec.checks import is_count, require
 from fastlr.spec.plan import Plan, make_plan
 from fastlr.spec.report import EpochRecord
 from fastlr.training.callbacks import Callbacks, Epoch
+from fastlr.training.examples import NO_WEIGHT
 from fastlr.training.incremental import Incremental
 
 
@@ -68,8 +69,7 @@ class Classifier(ClassifierMixin, PicklesPlainly):
 
     def _adopt(self, model: Model) -> Self:
         self._model = model
-        for name in "_online", "_early":  # the second is what a pickle keeps of the first
-            self.__dict__.pop(name, None)
+        self.__dict__.pop("_online", None)
         return self
 
     def _learn_online(
@@ -77,11 +77,10 @@ class Classifier(ClassifierMixin, PicklesPlainly):
     ) -> Self:
         arguments, online = (corpus, featuriser, plan, self._callbacks()), self._online
         if online is None and hasattr(self, "_model"):
-            online = Incremental.of(self._model, plan, vars(self).get("_early"))
+            online = Incremental.resumed(self._model, plan)
         online = Incremental.started(*arguments) if online is None else online.after(*arguments)
         self._model = online.like = online.like.with_schema(**schema)
         self._online = online
-        self.__dict__.pop("_early", None)
         return self
 
     @property
@@ -101,7 +100,7 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         """The fitted model, X as its features, and the number of threads to use."""
         raise NotImplementedError
 
-    def _with_labels(self, rows: Batch, y: Any) -> Batch:
+    def _with_labels(self, rows: Batch, y: Any, sample_weight: Any = None) -> Batch:
         """The rows with the labels of y, which keep their names."""
         if not len(rows):
             raise InputError("there are no labelled rows")
@@ -109,7 +108,11 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         layout = self._fitted.schema.layout
         if is_matrix and layout and len(layout.label_columns) == len(names):
             names = np.array(layout.label_columns)
-        return replace(rows, labels=replace(labels, names=names.tolist()))
+        if (
+            weights := as_sample_weight(sample_weight, len(rows))
+        ) is not None and not weights.any():
+            raise InputError(NO_WEIGHT)
+        return replace(rows, labels=replace(labels, names=names.tolist()), sample_weight=weights)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -151,19 +154,27 @@ class Classifier(ClassifierMixin, PicklesPlainly):
     def predict(self, X: Any, min_probability: float | None = None) -> Any:
         """Labels or, for multilabel, each row's labels in the form that y had. A label that is
         less likely than `min_probability`, or the model's own threshold, is None or left out. With
-        a positive class, that is the probability from which this class is given."""
+        a positive class, that is the probability from which this class is given. Under any
+        threshold above 0, a text that is like none in training gets no label."""
         model, batch, threads = self._scoring(X)
         model = model.with_min_probability(min_probability)
-        if not model.decision.multilabel:
-            if (least := model.decision.abstains_below) is None:
-                return model.classes[model.best(batch, threads)]
+        decision, may_answer = model.decision, model.may_answer(batch)
+        if unfamiliar := np.count_nonzero(~model.are_familiar(batch)):
+            warn_of({familiarity.NOTE: int(unfamiliar)})
+        if decision.multilabel:
+            indptr, ids, *_ = model.answers(batch, None, threads).of_rows(may_answer)
+            return self._label_sets(model, indptr, ids)
+        if (least := decision.abstains_below) is None:
+            ids = model.best(batch, threads)
+        else:
             _, ids, p, _ = model.answers(batch, 1, threads, probabilities=True)
             assert p is not None
-            labels = model.classes[ids].astype(object)
-            labels[p < least] = None
-            return labels
-        indptr, ids, *_ = model.answers(batch, None, threads)
-        return self._label_sets(model, indptr, ids)
+            may_answer &= p >= least
+        if least is None and may_answer.all():
+            return model.classes[ids]
+        labels = model.classes[ids].astype(object)
+        labels[~may_answer] = None
+        return labels
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """The base of `TextClassifier` and `TableClassifier`, which make their own features."""
 
 import itertools
+import warnings
 from collections import Counter
 from dataclasses import replace
 from typing import Any, Self
@@ -9,15 +10,16 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import in_memory
-from fastlr.errors import InputError
+from fastlr.data.groups import with_groups
+from fastlr.errors import DataWarning, InputError
 from fastlr.estimators.base import Probabilistic
-from fastlr.estimators.inputs import as_list, as_sample_weight, text_target
+from fastlr.estimators.inputs import as_groups, as_list, as_sample_weight, text_target
 from fastlr.estimators.label_lists import LabelLists
 from fastlr.estimators.linear import Linear, LogisticRegression
 from fastlr.estimators.vectorizer import featurise
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.loading import encoder_of
-from fastlr.model import explain
+from fastlr.model import explain, familiarity
 from fastlr.model.metrics import numbered_labels
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -85,7 +87,14 @@ class Featurising(Probabilistic):
         return self._training_rows(X)
 
     def _labelled(
-        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False, is_batch: bool = False
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        *,
+        groups: Any = None,
+        for_folds: bool = False,
+        is_batch: bool = False,
     ) -> tuple[Corpus, Featuriser, bool]:
         """As `_corpus`, and whether y is a 0/1 matrix."""
         encoded = encoder_of(self._plan())
@@ -96,20 +105,24 @@ class Featurising(Probabilistic):
         weights = as_sample_weight(sample_weight, len(records))
         records = replace(records, labels=labels, sample_weight=weights)
         records = numbered(records) if for_folds else records
+        if groups is not None:
+            records = with_groups(records, as_groups(groups, len(records)))
         if weights is not None and weights.any() and not weights.all():
             records = records.take(weights > 0)  # or their words would enter the vocabulary
         data = in_memory(records.runs(), self._threads())
-        return Corpus(data, classes, multilabel), encoded(featuriser), is_matrix
+        corpus = Corpus(data, classes, multilabel, has_groups=groups is not None)
+        return corpus, encoded(featuriser), is_matrix
 
     def _corpus(
         self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
     ) -> tuple[Corpus, Featuriser]:
         return self._labelled(X, y, sample_weight, for_folds=for_folds)[:2]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on X. y has each row's label or, for multilabel, its list of labels or 0/1 row."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on X. y has each row's label or, for multilabel, its list of labels or 0/1 row.
+        Rows with one value in `groups`, such as a customer's, stay on one side of every split."""
         plan = self._plan()
-        corpus, featuriser, is_matrix = self._labelled(X, y, sample_weight)
+        corpus, featuriser, is_matrix = self._labelled(X, y, sample_weight, groups=groups)
         model = train(corpus, featuriser, plan, self._callbacks())
         return self._finish_fit(model.with_schema(indicator_labels=is_matrix or None))
 
@@ -133,17 +146,23 @@ class Featurising(Probabilistic):
             corpus = corpus.with_classes(as_list(classes, "label"))
         return self._learn_online(corpus, featuriser, plan, indicator_labels=is_matrix or None)
 
-    def calibrate(self, X: Any, y: Any) -> Self:
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the calibration, the threshold and `held_out_` again on these recent rows, which the
-        model must not have learnt. The weights stay. It follows `positive` and the targets."""
-        plan, model, threads = self._plan(), self._whole, self._threads()
-        batch = self._with_labels(featurise(model.featuriser, self._records(X), threads), y)
-        return self._adopt(recalibrated(model, [batch], plan))
+        model must not have learnt. The weights stay. It follows `positive` and the targets. If the
+        result would be false or worse, it warns and changes nothing."""
+        plan, model, records = self._plan(), self._whole, self._records(X)
+        batch = featurise(model.featuriser, records, self._threads())
+        batch = self._with_labels(familiarity.marked(batch, records, model), y, sample_weight)
+        later, flaw = recalibrated(model, [batch], plan)
+        if flaw:
+            warnings.warn(f"{flaw}. The estimator stays as it was", DataWarning, stacklevel=2)
+        return self if flaw else self._adopt(later)
 
     def _scoring(self, X: Any) -> tuple[Model, Batch, int]:
         self._fitted  # noqa: B018  # says so first if it is not fitted
         threads, model = self._threads(), self._model_for(records := self._records(X))
-        return model, featurise(model.featuriser, records, threads), threads
+        batch = featurise(model.featuriser, records, threads)
+        return model, familiarity.marked(batch, records, model), threads
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
         labels = model.classes[ids].tolist()
@@ -156,7 +175,7 @@ class Featurising(Probabilistic):
         model, batch, threads = self._scoring(X)
         weights = as_sample_weight(sample_weight, len(batch))
         if not model.decision.multilabel:
-            truth, place = as_list(y, "label"), Matcher(model.classes.tolist()).place
+            truth, place = as_list(y, "label"), Matcher(model.classes.tolist()).place_of_label
             if len(truth) != len(batch) or not truth:
                 counts = f"{len(batch)} texts and {len(truth)} labels"
                 raise InputError(f"inconsistent numbers of samples: {counts}")

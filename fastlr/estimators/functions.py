@@ -11,17 +11,20 @@ import numpy as np
 from sklearn.base import clone
 
 from fastlr import loading
+from fastlr.data.corpus import Corpus
+from fastlr.data.groups import with_groups
 from fastlr.errors import InputError
 from fastlr.estimators.base import Classifier
 from fastlr.estimators.featurising import Featurising
-from fastlr.estimators.inputs import as_list
+from fastlr.estimators.inputs import as_groups
 from fastlr.estimators.linear import Linear, LogisticRegression, Perceptron
 from fastlr.estimators.table import TableClassifier
 from fastlr.estimators.text import TextClassifier
 from fastlr.estimators.vectorizer import TextVectorizer
+from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model import storage
 from fastlr.model.metrics import evaluation_of
-from fastlr.parts.columns import is_missing
+from fastlr.parts.part import P
 from fastlr.spec.checks import require
 from fastlr.spec.layout import Layout
 from fastlr.spec.options import Options
@@ -79,7 +82,7 @@ def fit_files(
     as "512M", bounds the data held at once. `checkpoint` is a folder to resume from. `client` is a
     Dask `Client` or a scheduler's address. `layout` takes format, label_column, text_columns,
     label_separator, header, delimiter, quotechar, escapechar, sheet, encoding, index_base,
-    all_columns, columns, weight_column, label_from_path and skip_bad_rows.
+    all_columns, columns, weight_column, group_column, label_from_path and skip_bad_rows.
     """
     copy = None if estimator is None else clone(_checked(estimator))
     patterns = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
@@ -117,27 +120,34 @@ def evaluate(
     y: Any,
     min_probability: float | None = None,
     positive: Any = None,
+    sample_weight: Any = None,
 ) -> dict[str, Any]:
     """The metrics of `fastlr evaluate --json` for a fitted estimator on these labelled rows.
 
     `min_probability` stands in for the model's threshold. `positive` is a class to report on, and
-    the areas under the curves are then its own. It warns if the rows break the model's promise.
+    the areas under the curves are then its own. `sample_weight` is what each row counts for in all
+    metrics. It warns if the rows break the model's promise.
     """
     model, rows, threads = _checked(estimator)._scoring(X)
     evaluation = evaluation_of(model, min_probability, positive, "positive", threads=threads)
-    evaluation.add(estimator._with_labels(rows, y))
+    evaluation.add(estimator._with_labels(rows, y, sample_weight))
     evaluation.warn(has_own_threshold=min_probability is None)
     return evaluation.report()
 
 
-def _scheme(folds: int, groups: Any, y: Any, ordered: bool = False) -> Scheme:
+def _with_groups(part: P, numbers: np.ndarray) -> P:
+    return with_groups(part, numbers[part.row_keys])
+
+
+def _rows_for_folds(
+    estimator: Classifier, X: Any, y: Any, sample_weight: Any, groups: Any
+) -> tuple[Corpus, Featuriser]:
+    corpus, featuriser = estimator._corpus(X, y, sample_weight, for_folds=True)
     if groups is None:
-        return Scheme(folds, ordered=ordered)
-    names, numbers = as_list(groups, "group"), dict[Any, int]()
-    if len(names) != (rows := y.shape[0] if hasattr(y, "shape") else len(y)):
-        raise InputError(f"inconsistent numbers of samples: {rows} labels and {len(names)} groups")
-    ids = np.array([0 if is_missing(x) else numbers.setdefault(x, len(numbers) + 1) for x in names])
-    return Scheme(folds, lambda part: ids[part.row_keys], ordered)
+        return corpus, featuriser
+    numbers = as_groups(groups, y.shape[0] if hasattr(y, "shape") else len(y))
+    data = corpus.data.view(_with_groups, numbers)
+    return replace(corpus, data=data, has_groups=True), featuriser
 
 
 def cross_validate(
@@ -155,8 +165,8 @@ def cross_validate(
     Folds are stratified. `groups` has a value for each row, and keeps equal ones on one side;
     `ordered` tests only on rows after those trained on. `estimator` is not changed.
     """
-    plan, scheme = _checked(estimator)._plan(), _scheme(folds, groups, y, ordered)
-    corpus, featuriser = estimator._corpus(X, y, sample_weight, for_folds=True)
+    plan, scheme = _checked(estimator)._plan(), Scheme(folds, ordered)
+    corpus, featuriser = _rows_for_folds(estimator, X, y, sample_weight, groups)
     return cross_validation.cross_validate(corpus, featuriser, scheme, plan, estimator._callbacks())
 
 
@@ -172,9 +182,9 @@ def audit(
 ) -> list[dict[str, Any]]:
     """The `top` rows most likely mislabelled, worst first: for each its index as "row", its "line"
     counted from 1, its "label", the "suggested" one with its "probability", and its "text"."""
-    plan, scheme = _checked(estimator)._plan(), _scheme(folds, groups, y)
+    plan, scheme = _checked(estimator)._plan(), Scheme(folds)
     check_audit(top, plan)
-    corpus, featuriser = estimator._corpus(X, y, sample_weight, for_folds=True)
+    corpus, featuriser = _rows_for_folds(estimator, X, y, sample_weight, groups)
     return [
         {"row": suspect.number, "line": suspect.number + 1, **suspect.finding}
         for suspect in find_suspects(corpus, featuriser, scheme, top, plan, estimator._callbacks())

@@ -12,7 +12,7 @@ from fastlr.data.corpus import check_class_count, one_spelling, sort_classes
 from fastlr.data.validation import validated
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.batch import Batch
-from fastlr.parts.columns import MISSING_TYPES, Columns, Strings
+from fastlr.parts.columns import MISSING_TYPES, Columns, Strings, is_missing
 from fastlr.parts.labels import Labels, flag_of, indicator_length
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.spec import limits
@@ -139,6 +139,16 @@ def as_list(values: Any, noun: str) -> list[Any]:
         if hasattr(values, method):
             return getattr(values, method)()
     return values if isinstance(values, list) else list(values)
+
+
+def as_groups(groups: Any, rows: int) -> np.ndarray:
+    """Number the groups from 1. A missing value gets 0, which is no group."""
+    names, numbers = as_list(groups, "group"), dict[Any, int]()
+    if len(names) != rows:
+        raise InputError(f"inconsistent numbers of samples: {rows} labels and {len(names)} groups")
+    return np.array(
+        [0 if is_missing(x) else numbers.setdefault(x, len(numbers) + 1) for x in names]
+    )
 
 
 def _warn_of_missing(count: int) -> None:

@@ -23,16 +23,11 @@ from fastlr.model import storage
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
-from fastlr.parts.batch import Batch
-from fastlr.parts.columns import Columns
-from fastlr.parts.labels import Labels
-from fastlr.parts.records import Records
 from fastlr.runtime import archive
 from fastlr.spec.checks import is_plain
 from fastlr.spec.options import Options
 from fastlr.spec.recipe import Recipe
 from fastlr.spec.report import EpochRecord, from_about
-from fastlr.training.incremental import Early
 from fastlr.training.learners.partial_fit import Stream
 
 ALIASES: dict[str, dict[str, type]] = {
@@ -110,25 +105,7 @@ def _unpack_stream(packed: Any) -> Stream:
     return Stream(**(packed if isinstance(packed, dict) else _first_stream(packed)))
 
 
-def _pack_early(early: Early) -> dict[str, Any]:
-    whole = early.parts[0].concatenate(early.parts)
-    rows = whole.__getstate__() | {"labels": vars(whole.labels)}
-    rows |= {"columns": whole.columns and dict(whole.columns.arrays)}
-    return {"trained": early.trained, "rows": {k: x for k, x in rows.items() if k != "_memo"}}
-
-
-def _unpack_early(packed: dict[str, Any]) -> Early:
-    rows = packed["rows"] | {"labels": Labels(**packed["rows"]["labels"])}
-    whole = (
-        Batch(**rows)
-        if "indptr" in rows
-        else Records(**rows | {"columns": Columns(rows["columns"])})
-    )
-    return Early([whole], packed["trained"])
-
-
 _PACK: Changes = {
-    "_early": _pack_early,
     "_model": _pack_model,
     "_featuriser": _pack_featuriser,
     "_stream": Stream.plain,
@@ -137,7 +114,6 @@ _UNPACK: Changes = {
     "_model": _unpack_model,
     "_featuriser": _unpack_featuriser,
     "_stream": _unpack_stream,
-    "_early": _unpack_early,
 }
 
 
@@ -150,8 +126,9 @@ class PicklesPlainly(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if online := state.pop("_online", None):
-            state |= {"_model": online.named, "_early": online.early}
+            state |= {"_model": online.named}
         return _changed(state, _PACK)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state.pop("_early", None)  # training rows, which an earlier release kept
         super().__setstate__(_changed(state, _UNPACK))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.errors import InputError
+from fastlr.errors import InputError, warn_of
 from fastlr.estimators.featurising import Featurising
 from fastlr.estimators.linear import Linear
 from fastlr.featurisers.featuriser import Featuriser
@@ -23,7 +23,7 @@ from fastlr.parts.records import (
     table_records,
 )
 from fastlr.spec.checks import require
-from fastlr.spec.layout import TEXT, VECTOR
+from fastlr.spec.layout import FILLED_SINCE, TEXT, VECTOR
 from fastlr.spec.plan import make_plan
 
 
@@ -90,12 +90,20 @@ class TableClassifier(Featurising):
         """While kinds are still being chosen, a batch has all columns that the first had."""
         if not hasattr(self, "_model"):
             return self._training_rows(X)
-        early = self._online.early if self._online else vars(self).get("_early")
-        if early is None:
+        early = self._online and self._online.early
+        if not early or early.base:
+            self._warn_of_filled(X)
             return self._records(X), self._model.featuriser.without_encoder
         first = early.parts[0].columns.arrays
         forms = {name: VECTOR if are_vectors(array) else TEXT for name, array in first.items()}
         return table_records(X, forms), TableUnion(tuple(self._kinds(list(self.columns_)).items()))
+
+    def _warn_of_filled(self, X: Any) -> None:
+        names = column_names(X := as_table(X))
+        for name in self._model.featuriser.without_encoder.unfilled:
+            if place_of(name, names) is not None:
+                cells = table_records(X, {name: TEXT}).columns.arrays[name]
+                warn_of({FILLED_SINCE.format(repr(name)): len(cells.unique()) > 1})
 
     def _records(self, X: Any) -> Records:
         return table_records(X, self.columns_)

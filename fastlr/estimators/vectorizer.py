@@ -17,7 +17,7 @@ from fastlr.errors import InputError, warn_of
 from fastlr.estimators.inputs import as_records, as_strings, text_target
 from fastlr.estimators.pickling import PicklesPlainly
 from fastlr.featurisers import tokeniser
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurisers.featuriser import UNNAMED, Featuriser
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import Records
@@ -54,7 +54,8 @@ def _spellings(learnt: Featuriser, runs: list[Records], threads: int) -> dict[in
     found = np.concatenate([batch.indices for batch in sample.each(learnt.transform)])
     features, texts = np.unique(found, return_counts=True)
     features = np.sort(features[np.argsort(-texts, kind="stable")[:_MOST_SPELLED]])
-    return dict(zip(features.tolist(), learnt.names(sample, features), strict=True))
+    names = zip(features.tolist(), learnt.names(sample, features, sum(map(len, runs))), strict=True)
+    return {feature: name for feature, name in names if name != UNNAMED}
 
 
 class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
@@ -157,7 +158,9 @@ class TextVectorizer(TransformerMixin, TakesTexts, PicklesPlainly):
         )
         names = np.array([f"#{bucket}" for bucket in buckets], object)
         # Long spellings are cut, and so may be equal.
-        columns = {name: k for k, name in getattr(self, "_names", {}).items() if name}
+        columns = {
+            name: k for k, name in getattr(self, "_names", {}).items() if name not in ("", UNNAMED)
+        }
         names[list(columns.values())] = list(columns)
         return names
 

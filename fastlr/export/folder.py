@@ -24,11 +24,25 @@ from fastlr.model.trained import Model
 from fastlr.runtime.archive import Arrays
 from fastlr.runtime.atomic import replacing
 from fastlr.spec.checks import is_plain
+from fastlr.spec.scripts import BLANK, DIGITS, LETTER_WEIGHT, RANGES, SCRIPTS, SYMBOLS
 
 _CODE, _SIGNATURE = "__init__.py", b"# Written by `fastlr export`"
 _DATA = re.compile(r"model-\d+\.npz")
 # What a killed export leaves behind.
 _PARTIAL = re.compile(r"\.(__init__\.py|model-\d+\.npz)\.[0-9a-f]{8}\.partial")
+
+
+def _scripts(model: Model) -> dict[str, object] | None:
+    """What it takes to tell that a text is like none in training."""
+    if model.schema.scripts is None:
+        return None
+    weights = {DIGITS: 1, SYMBOLS: 1, BLANK: 0}
+    return {
+        "known": [name in model.schema.scripts for name in SCRIPTS],
+        "weights": [weights.get(k, LETTER_WEIGHT) for k in range(len(SCRIPTS))],
+        "ranges": RANGES,
+        "blank": BLANK,
+    }
 
 
 def _contents(model: Model) -> tuple[dict[str, Any], Arrays]:
@@ -45,6 +59,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], Arrays]:
         **scoring,
         "decision": {**vars(model.decision), "knee": KNEE},
         "classes": listed,
+        "scripts": _scripts(model),
     }
     return facts, learnt | weights | ({} if classes.dtype.hasobject else {"classes": classes})
 

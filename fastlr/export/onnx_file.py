@@ -42,7 +42,7 @@ class _Graph:
         return name
 
 
-def _scores(graph: _Graph, flat: Flat, decision: Decision) -> str:
+def _scores(graph: _Graph, flat: Flat) -> str:
     """Add the scores, in float64 if the model is: columns far from 0 cancel most digits."""
     dtype, X = np.result_type(flat.dtype, flat.intercept), "X"
     if flat.table.shape[0] * flat.outputs * dtype.itemsize > _LARGEST:
@@ -51,7 +51,10 @@ def _scores(graph: _Graph, flat: Flat, decision: Decision) -> str:
         X = graph("Gather", X, flat.subset.ids.astype(np.int64), axis=1)
     X = graph("Cast", X, to=helper.np_dtype_to_tensor_dtype(dtype))
     weights, intercept = (each.astype(dtype) for each in flat.classes(slice(None)))
-    z = graph("Add", graph("MatMul", X, weights), intercept)
+    return graph("Add", graph("MatMul", X, weights), intercept)
+
+
+def _by_class(graph: _Graph, z: str, decision: Decision) -> str:
     return graph("Concat", graph("Neg", z), z, axis=1) if decision.binary else z
 
 
@@ -65,17 +68,22 @@ def _bent(graph: _Graph, z: str, bend: tuple[float, ...]) -> str:
     return graph("Sum", *pieces, level)
 
 
-def _probabilities(graph: _Graph, scores: str, decision: Decision) -> None:
+def _logits(graph: _Graph, scores: str, decision: Decision) -> str:
     z, bend = graph("Cast", scores, to=TensorProto.FLOAT), decision.bend
-    if bend and not decision.multilabel:
+    if bend and not decision.independent:
         z = _bent(graph, z, bend)
     elif not (decision.independent or decision.softmax):
         z = graph("Neg", graph("Softplus", graph("Neg", z)))
     if (decision.scale, decision.shift) != (1, 0):
         z = graph("Mul", z, np.array(decision.scale, "f4"))
         z = graph("Add", z, np.array(decision.shift, "f4"))
-    z = _bent(graph, z, bend) if bend and decision.multilabel else z
-    graph("Sigmoid" if decision.independent else "Softmax", z, name="probabilities")
+    z = _bent(graph, z, bend) if bend and decision.independent else z
+    if decision.tail:
+        width, slope, far = (np.array(x, "f4") for x in decision.tail)
+        behind = graph("Sub", graph("ReduceMax", z, axes=[1]), z)
+        near = graph("Mul", graph("Min", behind, width), np.array(far - slope))
+        z = graph("Sub", near, graph("Mul", behind, far))
+    return z if decision.offsets is None else graph("Add", z, np.array(decision.offsets, "f4"))
 
 
 def _labels_given(graph: _Graph, scores: str, decision: Decision) -> str:
@@ -103,7 +111,7 @@ def _with_positive(graph: _Graph, scores: str, model: Model) -> str:
 
 def _label(graph: _Graph, scores: str, model: Model) -> Any:
     if model.decision.multilabel:
-        given = _labels_given(graph, scores, model.decision)
+        given = _labels_given(graph, scores, model.decision.after_adjusting)
         graph("Cast", given, name="label", to=TensorProto.INT64)
         return helper.make_tensor_value_info(
             "label", TensorProto.INT64, ["rows", len(model.classes)]
@@ -121,16 +129,19 @@ def _label(graph: _Graph, scores: str, model: Model) -> Any:
 
 def write(model: Model, path: Path) -> None:
     decision, graph, classes = model.decision, _Graph(), len(model.classes)
-    scores, shares = _scores(graph, model.flat, decision), []
+    outputs, shares = _scores(graph, model.flat), []
+    scores = _by_class(graph, outputs, decision)
     if decision.probabilistic:
-        _probabilities(graph, scores, decision)
+        logits = _by_class(graph, _logits(graph, outputs, decision), decision)
+        graph("Sigmoid" if decision.independent else "Softmax", logits, name="probabilities")
+        scores = logits if decision.adjusts else scores
         shares.append(
             helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["rows", classes])
         )
     X = helper.make_tensor_value_info("X", TensorProto.FLOAT, ["rows", model.scorer.n_features])
-    outputs = [_label(graph, scores, model), *shares]
+    results = [_label(graph, scores, model), *shares]
     proto = helper.make_model(
-        helper.make_graph(graph.nodes, "fastlr", [X], outputs, graph.constants),
+        helper.make_graph(graph.nodes, "fastlr", [X], results, graph.constants),
         producer_name="fastlr",
         ir_version=_IR_VERSION,
         opset_imports=[helper.make_opsetid("", _OPSET)],

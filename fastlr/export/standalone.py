@@ -11,6 +11,8 @@ or sparse matrix. This file is the same for every model. One model can serve man
 
 from __future__ import annotations
 
+import bisect
+import collections
 import contextlib
 import datetime
 import functools
@@ -29,7 +31,7 @@ import numpy as np
 __all__ = ["Model", "load"]
 
 # A change in what this file holds needs a new number, so that old code never meets new data.
-DATA = "model-3.npz"
+DATA = "model-4.npz"
 
 Row = tuple[np.ndarray, np.ndarray]  # features, and their values
 
@@ -242,6 +244,22 @@ class _Ngrams:
 
     def rows(self, X: Any) -> Iterator[Row]:
         return map(self.row, _texts(X))
+
+    def texts(self, X: Any) -> list[str]:
+        return _texts(X)
+
+
+def _is_familiar(text: str, scripts: dict[str, Any]) -> bool:
+    """Whether the script with the most bytes in the text is one that training had."""
+    counts = [0] * len(scripts["known"])
+    for character, times in collections.Counter(text).items():
+        _, script = scripts["ranges"][bisect.bisect(scripts["ranges"], [ord(character) + 1]) - 1]
+        counts[script] += times * _size(character) * scripts["weights"][script]
+    return scripts["known"][counts.index(max(counts)) if any(counts) else scripts["blank"]]
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
 
 
 # Tables
@@ -630,6 +648,12 @@ class _Table:
         buckets = np.array([_mixed(code) >> self._facts["spare_bits"] for code in codes], int)
         return _among(self._vocabulary, (buckets, np.array(values)))
 
+    def texts(self, X: Any) -> list[str]:
+        """The longest text of each row."""
+        fields = [field for field in self._facts["blocks"] if field["kind"] == "text"]
+        columns = [_cells(field, _column(X, field["name"])) for field in fields]
+        return [max(row, key=_size) for row in zip(*columns, strict=True)]
+
     def rows(self, X: Any) -> Iterator[Row]:
         blocks, coded = self._facts["blocks"], self._facts["coded"]
         columns = {field["name"]: _column(X, field["name"]) for field in blocks + coded}
@@ -788,7 +812,9 @@ class Model:
         self._input: Any = kinds[facts["input"]["kind"]](facts["input"], arrays)
         self._tree = _Tree(facts["tree"], arrays) if facts["tree"] else None
         self._arrays, self._decision = arrays, facts["decision"]
-        self._is_rounded = facts["rounded"]
+        self._scripts = facts["scripts"]
+        self._is_rounded, offsets = facts["rounded"], self._decision["offsets"]
+        self._offsets = None if offsets is None else np.array(offsets)
         self.classes_ = arrays.get("classes", np.array(facts["classes"], object))
 
     def _products(self, row: Row) -> np.ndarray:
@@ -803,15 +829,15 @@ class Model:
         return np.bincount(arrays["outputs"][entries], terms, len(intercept)) + intercept
 
     def _shortlists(self, X: Any, k: int | None) -> Iterator[Row]:
-        """For each row, the classes that are in the running, and their scores."""
+        """For each row, the classes that are in the running, and their calibrated logits."""
+        decision = self._decision
         for z in map(self._products, self._input.rows(X)):
-            if self._tree is not None:
-                yield self._tree.listed(z, k)
-            else:
-                yield (
-                    np.arange(len(self.classes_)),
-                    np.append(-z, z) if self._decision["binary"] else z,
-                )
+            ids = np.arange(len(self.classes_))
+            ids, scores = (ids, z) if self._tree is None else self._tree.listed(z, k)
+            logits = self._logits(scores)
+            if decision["binary"]:
+                logits = np.append(-logits, logits)
+            yield ids, logits if self._offsets is None else logits + self._offsets[ids]
 
     def _piecewise(self, z: np.ndarray) -> np.ndarray:
         if not self._decision["bend"]:
@@ -825,23 +851,25 @@ class Model:
         )
 
     def _logits(self, scores: np.ndarray) -> np.ndarray:
-        """The calibrated logits of classes that each have a sigmoid."""
-        if self._decision["of_logarithms"]:
+        decision = self._decision
+        if not (decision["binary"] or decision["multilabel"]):
+            is_plain = decision["softmax"] or decision["bend"] or not decision["probabilistic"]
+            logits = decision["scale"] * (self._piecewise if is_plain else _log_sigmoid)(scores)
+            if not decision["tail"]:
+                return logits
+            (width, slope, far), behind = decision["tail"], logits.max() - logits
+            return -far * behind - (slope - far) * np.minimum(behind, width)
+        if decision["of_logarithms"]:
             scores = scores - np.log(-np.expm1(np.minimum(scores, -1e-300)))
-        return self._piecewise(scores * self._decision["scale"] + self._decision["shift"])
+        return self._piecewise(scores * decision["scale"] + decision["shift"])
 
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
         decision = self._decision
         if not decision["probabilistic"]:
             raise ValueError("a perceptron has no probabilities")
         if decision["binary"] or decision["multilabel"]:
-            return np.exp(_log_sigmoid(self._logits(scores)))
-        logits = (
-            self._piecewise(scores)
-            if decision["softmax"] or decision["bend"]
-            else _log_sigmoid(scores)
-        )
-        shares = np.exp((logits - logits.max()) * decision["scale"])
+            return np.exp(_log_sigmoid(logits))
+        shares = np.exp(logits - logits.max())
         return shares / shares.sum()
 
     def _chosen(self, ids: np.ndarray, scores: np.ndarray, least: float | None) -> np.ndarray:
@@ -857,7 +885,7 @@ class Model:
             chosen = (self._probabilities(scores) >= least) & (first | decision["multilabel"])
         elif decision["multilabel"]:
             bar = math.log(decision["threshold"] / (1 - decision["threshold"]))
-            chosen = (self._logits(scores) > bar) | (first & decision["at_least_one"])
+            chosen = (scores > bar) | (first & decision["at_least_one"])
         else:
             chosen = first
         return ids[chosen][_best(scores[chosen], len(ids))]
@@ -865,15 +893,21 @@ class Model:
     def predict(self, X: Any, min_probability: float | None = None) -> Any:
         """Labels; for multilabel, lists of them, or a 0/1 matrix if X is a matrix. A label less
         likely than `min_probability`, or the model's own threshold, is None or left out. With a
-        positive class, that is the probability from which this class is given."""
+        positive class, that is the probability from which this class is given. Under any
+        threshold above 0, a text that is like none in training gets no label."""
         if min_probability is not None and not 0 <= min_probability <= 1:
             raise ValueError(f"min_probability must be between 0 and 1, not {min_probability!r}")
         least = self._decision["min_probability"] if min_probability is None else min_probability
+        X = list(X) if isinstance(X, Iterator) else X
         chosen = [self._chosen(*listed, least) for listed in self._shortlists(X, 1)]
+        for row, text in enumerate(self._input.texts(X) if least and self._scripts else ()):
+            if not _is_familiar(text, self._scripts):
+                chosen[row] = chosen[row][:0]
         if not self._decision["multilabel"]:
             numbers = np.array([ids[0] if len(ids) else -1 for ids in chosen], int)
             labels = self.classes_[numbers]
             abstains = least is not None and self._decision["positive"] is None
+            abstains |= bool((numbers < 0).any())
             return np.where(numbers < 0, None, labels.astype(object)) if abstains else labels
         if not isinstance(self._input, _Matrix):
             return [self.classes_[ids].tolist() for ids in chosen]

@@ -1,5 +1,7 @@
 """Deciding a column's kind (text, category, number, date or vector) from a sample."""
 
+import decimal
+import math
 import re
 from functools import cached_property
 from typing import Any
@@ -38,6 +40,32 @@ _INTERVAL = re.compile(
 _DURATION = re.compile(cell_values.DURATION_PATTERN.replace("]*", "]*+"))  # Arrow has no *+
 _LEADING_ZERO = re.compile(r"0\d+")
 _SINCE_1990, _SINCE_2050, _UNTIL_2100 = 6e8, 2.5e9, 4e9
+
+
+def _shortest(low: float, high: float) -> float:
+    """Return the number with the fewest digits that is above `low` and at most `high`."""
+    digits = -math.floor(math.log10(high - low))
+    with decimal.localcontext(prec=700, rounding=decimal.ROUND_FLOOR):
+        cut = (float(round(decimal.Decimal(repr(high)), k)) for k in range(digits - 1, digits + 2))
+        return next((x for x in cut if low < x <= high), high)
+
+
+def blurred(knots: np.ndarray, numbers: np.ndarray, enough: int) -> np.ndarray:
+    """Move each knot that fewer than `enough` of the numbers equal to a round one in the gap beside
+    it. The bins stay the same, and a model then holds no row's own number."""
+    values, rows = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+    if len(values) < 2:
+        return knots
+    padded = [2 * values[0] - values[1], *values.tolist(), 2 * values[-1] - values[-2]]
+    if not np.isfinite(np.diff(padded)).all():
+        return knots
+    moved, places = knots.tolist(), np.searchsorted(values, knots).tolist()
+    for k, place in enumerate(places):
+        below, own, above = map(float, padded[place : place + 3])
+        if rows[place] < enough:
+            moved[k] = _shortest(below, own) if k else -_shortest(-above, -own)
+    moved[0] = min(moved[:2])
+    return np.array(moved) + 0.0
 
 
 def knots_of(numbers: np.ndarray) -> np.ndarray:

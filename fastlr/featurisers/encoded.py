@@ -17,7 +17,7 @@ from fastlr.data.dataset import Dataset, InMemory
 from fastlr.data.survey import power_of_two_share
 from fastlr.errors import InputError
 from fastlr.featurisers.encoder import Description, SentenceEncoder
-from fastlr.featurisers.featuriser import UNNAMED, Featuriser, Loss, Notes, Say
+from fastlr.featurisers.featuriser import UNNAMED, Featuriser, Loss, Notes, Say, Spelling
 from fastlr.featurisers.tabular import Field
 from fastlr.featurisers.union import Union
 from fastlr.parts.batch import Batch
@@ -78,8 +78,8 @@ class Embedding(Featuriser):
         indices = np.tile(np.arange(self.n_features, dtype=np.int32), len(scaled))
         return Rows(offsets(np.where(filled, self.n_features, 0)), indices, scaled.ravel())
 
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        return [UNNAMED] * len(features)
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
+        return [Spelling(UNNAMED, 0)] * len(features)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -33,6 +33,15 @@ Loss = Callable[[Batch], float]  # the held-out loss of a model of these labelle
 Exported = tuple[dict[str, Any], Arrays]  # the facts and arrays that `export.standalone` reads
 
 UNNAMED = "(a rare value)"
+# A feature is spelt only if so many distinct rows have it, since a model is shared more widely than
+# its rows. Among few rows nearly all words are rare, so those of letters alone are spelt too.
+ROWS_TO_SPELL, FEW_ROWS = 3, 100
+
+
+class Spelling(NamedTuple):
+    text: str
+    rows: int  # distinct ones that have it, counted up to `ROWS_TO_SPELL`
+    is_word: bool = False  # of letters alone
 
 
 class Featuriser(ABC):
@@ -85,6 +94,11 @@ class Featuriser(ABC):
     def kinds(self) -> dict[str, str | None] | None:
         """The kind of each column, if it takes a table."""
         return None
+
+    @property
+    def unfilled(self) -> Sequence[str]:
+        """The columns that it ignores only because training had one value in them, or none."""
+        return ()
 
     def typed_row(self, text: str) -> Records:
         """Parse one row as a user types it on the command line."""
@@ -235,8 +249,15 @@ class Featuriser(ABC):
     # Describing and storing it
 
     @abstractmethod
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        """Readable names for these sorted features, as the rows of `data` spell them."""
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
+        """Find how the rows of `data` spell these sorted features."""
+
+    def names(self, data: Dataset[Records], features: np.ndarray, rows: int) -> list[str]:
+        """The spellings that a model of so many `rows` may store, and `UNNAMED` for the others."""
+        return [
+            x.text if x.rows >= ROWS_TO_SPELL or (x.is_word and rows < FEW_ROWS) else UNNAMED
+            for x in self.spellings(data, features)
+        ]
 
     def account(self) -> str:
         """What was chosen for the user, in words, and the flags that set it."""
@@ -294,8 +315,8 @@ class Matrix(Featuriser):
     def count(self, part: Batch, notes: Notes) -> Rows:
         return part.arrays
 
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        return [f"feature {feature}" for feature in features.tolist()]
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
+        return [Spelling(f"feature {feature}", ROWS_TO_SPELL) for feature in features.tolist()]
 
     def settings(self) -> None:
         return None

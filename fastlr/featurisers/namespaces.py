@@ -10,7 +10,7 @@ import numpy as np
 from fastlr.data.dataset import Dataset
 from fastlr.data.vocabulary import Census, Subset, census_of
 from fastlr.errors import InputError
-from fastlr.featurisers.featuriser import Exported, Featuriser, Notes
+from fastlr.featurisers.featuriser import ROWS_TO_SPELL, Exported, Featuriser, Notes, Spelling
 from fastlr.parts.batch import Batch
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.runtime import archive
@@ -80,11 +80,12 @@ class Namespaces(Featuriser):
         rows = (_hashed(part) if isinstance(part, Records) else part).arrays
         return rows if self.vocabulary is None else self.vocabulary.select_rows(rows)
 
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
         from fastlr.data import vw_lines
 
         lines = self.first_lines or b"".join(data.each(_lines))  # the library's rows are lines
-        return vw_lines.spellings(lines, self._buckets.ids[features])
+        found = vw_lines.spellings(lines, self._buckets.ids[features], ROWS_TO_SPELL)
+        return [Spelling(text, rows, text.rpartition("^")[2].isalpha()) for text, rows in found]
 
     def stored(self) -> archive.Arrays:
         return {"vocabulary": self._buckets.gaps()}

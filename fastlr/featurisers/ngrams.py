@@ -3,13 +3,14 @@
 The rule that picks the recipe unasked is here too, and docs/method.md states it.
 """
 
+import functools
 import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -18,8 +19,16 @@ from fastlr.data.dataset import Dataset
 from fastlr.data.survey import TextSizes, keys_of_texts, power_of_two_share
 from fastlr.data.vocabulary import Census, Frequencies, Subset, add_rows
 from fastlr.errors import DataWarning
-from fastlr.featurisers.featuriser import UNNAMED, Exported, Loss, Notes, Say
-from fastlr.featurisers.tabular import ColumnFeaturiser, Field
+from fastlr.featurisers.featuriser import (
+    ROWS_TO_SPELL,
+    UNNAMED,
+    Exported,
+    Loss,
+    Notes,
+    Say,
+    Spelling,
+)
+from fastlr.featurisers.tabular import ColumnFeaturiser, Field, row_hashes
 from fastlr.parts.columns import Strings
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.runtime import archive
@@ -28,6 +37,9 @@ from fastlr.spec.checks import fields_of
 from fastlr.spec.layout import TEXT
 from fastlr.spec.plan import Plan
 from fastlr.spec.recipe import Recipe
+
+if TYPE_CHECKING:  # it imports Numba, which describing a model must not
+    from fastlr.featurisers.tokeniser import Spelled
 
 _SHORT_TEXT = 300  # characters; shorter texts have too few words to do without character n-grams
 _SYLLABIC_SHARE = 0.3
@@ -348,24 +360,26 @@ class Ngrams(ColumnFeaturiser):
         csr.to_factors(frequencies, rows * self.recipe.has_factors, int(self.recipe.min_df))
         return self._weighed(counts, frequencies, threads, gathers=False)
 
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
         """Read the texts again to find the n-gram in each bucket. Character n-grams go in brackets,
         which shows the blanks at their ends."""
         from fastlr.featurisers import tokeniser
 
         recipe = self.applied_recipe
         buckets = features if self.vocabulary is None else self.vocabulary.ids[features]
-        names, votes = np.zeros(len(buckets), tokeniser.NAME), np.full(len(buckets), -1)
-        wanted = Subset(buckets, recipe.grams.buckets)
-        for spelled, lead in data.each(_spell, self.field, recipe, wanted):
-            better = np.flatnonzero(lead > votes)
-            better = better[spelled[better] != ""]
-            names[better], votes[better] = spelled[better], lead[better]
-        pairs = zip(names.tolist(), buckets.tolist(), strict=True)
-        words = [x if bucket < recipe.grams.word_end else x and f"[{x}]" for x, bucket in pairs]
-        if self.field != _ONLY_TEXT:
-            words = [word and f'{self.field.name}: "{word}"' for word in words]
-        return [word or UNNAMED for word in words]
+        each = data.each(_spell, self.field, recipe, Subset(buckets, recipe.grams.buckets))
+        names, _, holders = functools.reduce(tokeniser.Spelled.merged, each)
+
+        def spelling(name: str, bucket: int, rows: int) -> Spelling:
+            if not name:
+                return Spelling(UNNAMED, 0)
+            is_word = bucket < recipe.grams.word_end
+            text = name if is_word else f"[{name}]"
+            text = text if self.field == _ONLY_TEXT else f'{self.field.name}: "{text}"'
+            return Spelling(text, rows, is_word and name.isalpha())
+
+        rows = np.count_nonzero(holders, axis=1)
+        return list(map(spelling, names.tolist(), buckets.tolist(), rows.tolist()))
 
     def account(self) -> str:
         sizes, weighting = self.recipe.char_ngrams, self.recipe.weighting
@@ -416,8 +430,8 @@ class Ngrams(ColumnFeaturiser):
         return facts, arrays
 
 
-def _spell(records: Records, field: Field, recipe: Recipe, wanted: Subset) -> tuple[Any, Any]:
+def _spell(records: Records, field: Field, recipe: Recipe, wanted: Subset) -> "Spelled":
     from fastlr.featurisers import tokeniser
 
     texts = tokeniser.cleaned(Strings.from_arrow(field.strings(records)), recipe)
-    return tokeniser.spell(texts, recipe.grams, wanted)
+    return tokeniser.spell(texts, recipe.grams, wanted, row_hashes(records), ROWS_TO_SPELL)

@@ -39,6 +39,7 @@ from fastlr.spec.limits import HASH_BITS, HASHED_FEATURES
 from fastlr.spec.plan import WORTHWHILE, Plan
 
 _MOST_LISTED = 40
+_UNFILLED = "empty", "constant"  # reasons to ignore a column, which later rows may undo
 _MOST_TEXTS_AT_ONCE, _MEMORY_A_TEXT = 4, 512 << 20  # that each have a table of all buckets
 _MANY_TEXTS = 8
 _MOST_BUCKETS = 1 << 30  # of all texts in a stream, so that a feature's number fits 31 bits
@@ -116,6 +117,7 @@ class TableUnion(Union):
     hashed: Hashed = Hashed(())
     is_keyed_by_texts: bool | None = None  # not saved; None leaves it to each part
     is_rounded: bool = False
+    unfilled: tuple[str, ...] = ()
 
     @classmethod
     def _of(cls, fields: Sequence[Field], texts: Sequence[Ngrams], **hashed: Any) -> Self:
@@ -186,7 +188,10 @@ class TableUnion(Union):
         texts = [Ngrams(field=x).decide(corpus, plan, say) for x in _of_kind(fields, TEXT)]
         union = self._of(fields, texts)
         union = replace(union, hashed=union.hashed.screened(corpus))._with_first_weights()
-        return replace(union, is_keyed_by_texts=_mostly_differ(union._text_hashes(sample)))
+        pairs = zip(fields, reasons, strict=True)
+        unfilled = tuple(x.name for x, why in pairs if x.kind == IGNORE and why in _UNFILLED)
+        is_keyed = _mostly_differ(union._text_hashes(sample))
+        return replace(union, is_keyed_by_texts=is_keyed, unfilled=unfilled)
 
     def _scaled(self, fields: Sequence[Field], factor: float) -> Self:
         names = {field.name for field in fields}
@@ -317,6 +322,7 @@ class TableUnion(Union):
             "texts": [text.settings() for text in self._texts],
             "pair_weight": self.hashed.pair_weight,
             "hash_bits": self.hashed.bits,
+            "unfilled": list(self.unfilled),
         }
 
     def stored(self) -> archive.Arrays:
@@ -343,7 +349,9 @@ class TableUnion(Union):
             bits == HASH_BITS or not any(x.has_trend and x.knots for x in fields), "recipe"
         )
         ngrams = [text(*each) for each in enumerate(texts)]
-        return cls._of(fields, ngrams, pair_weight=pair_weight, vocabulary=vocabulary, bits=bits)
+        union = cls._of(fields, ngrams, pair_weight=pair_weight, vocabulary=vocabulary, bits=bits)
+        unfilled = parse(tuple[str, ...], settings.get("unfilled", ()), "recipe.unfilled")
+        return replace(union, unfilled=unfilled)
 
     def exported(self) -> Exported:
         texts, (facts, arrays) = [text.exported() for text in self._texts], self.hashed.exported()

@@ -11,7 +11,7 @@ import hashlib
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -28,8 +28,16 @@ from fastlr.data.survey import drawn, power_of_two_share
 from fastlr.data.vocabulary import Census, Subset
 from fastlr.errors import BadVector, InputError
 from fastlr.featurisers.association import is_predictive, mean_differences
-from fastlr.featurisers.column_types import Column, knots_of
-from fastlr.featurisers.featuriser import UNNAMED, Exported, Featuriser, Notes
+from fastlr.featurisers.column_types import Column, blurred, knots_of
+from fastlr.featurisers.featuriser import (
+    ROWS_TO_SPELL,
+    UNNAMED,
+    Exported,
+    Featuriser,
+    Notes,
+    Spelling,
+)
+from fastlr.parts import passthrough
 from fastlr.parts.columns import Strings, as_strings
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.spec.arrays import PACKED_FEATURES, Rows, offsets
@@ -92,6 +100,14 @@ class Field:
         read = cell_values.in_seconds if self.spelling == IN_SECONDS else cell_values.without_units
         array = read(as_strings(array))
         return array if self.percent is None else cell_values.in_percent_units(array, self.percent)
+
+
+def row_hashes(records: Records) -> np.ndarray:
+    """Return a number that is equal for equal rows, and never 0."""
+    hashes = np.zeros(len(records), np.uint64)
+    for array in passthrough.without(records).columns.arrays.values():
+        hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + cell_values.hashes_of(array)
+    return hashes | np.uint64(1)
 
 
 class Member(Featuriser):
@@ -170,8 +186,10 @@ class Vectors(ColumnFeaturiser):
         indices = np.tile(np.arange(size, dtype=np.int32), len(scaled))
         return Rows(offsets(lengths), indices, scaled.astype(np.float32).ravel())
 
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
-        return [f"{self.field.name}[{number}]" for number in features.tolist()]
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
+        return [
+            Spelling(f"{self.field.name}[{number}]", ROWS_TO_SPELL) for number in features.tolist()
+        ]
 
 
 class Term(NamedTuple):
@@ -181,6 +199,7 @@ class Term(NamedTuple):
     values: np.ndarray | float  # before the column's weight
     name: Callable[[int], str]  # of a row's feature
     salt: int  # see `Field.salt_of`
+    cell: Callable[[int], str] | None = None  # the part of that name that comes from the row
 
 
 @dataclass(frozen=True)
@@ -221,7 +240,9 @@ class Categories(Encoder):
             value = strings.text(row).strip()[:_LONGEST_NAME]
             return f"{title} = {value}" if hashes[row] else f"{title} is empty"
 
-        return [Term(hashes, 1.0, name, self.field.salt_of())]
+        return [
+            Term(hashes, 1.0, name, self.field.salt_of(), lambda row: strings.text(row).strip())
+        ]
 
     def most_values(self, sample: Records, rows: float) -> float:
         """New values are as likely as the sample's single ones (Good 1953)."""
@@ -248,7 +269,9 @@ class Numbers(Encoder):
             raise InputError(
                 f"the column {column.name!r} has no {cls.kind}s; its first cell is {cell!r:.40}"
             )
-        knots, cycles = tuple(knots_of(found.numbers).tolist()), cls._cycles(column)
+        edges, cycles = knots_of(found.numbers), cls._cycles(column)
+        edges = blurred(edges, found.numbers, ROWS_TO_SPELL) if cls.kind == NUMBER else edges
+        knots = tuple(edges.tolist())
         spelling = IN_SECONDS if column.is_duration else spelling
         field = Field(column.name, cls.kind, knots=knots, spelling=spelling, cycles=cycles)
         field = replace(field, percent=column.percent) if cls.kind == NUMBER else field
@@ -377,6 +400,9 @@ class Dates(Numbers):
 
 
 ENCODERS: dict[str, type[Encoder]] = {CATEGORY: Categories, NUMBER: Numbers, DATE: Dates}
+
+
+_Sighting = tuple[int, int, Spelling]  # a bucket, the hash of a row, and how that row has it
 
 
 class _Terms(NamedTuple):
@@ -598,30 +624,54 @@ class Hashed(Member):
             return self._features_in_place(part, found, notes)
         return self.count(part, notes)
 
-    def _spell(self, records: Records, wanted: np.ndarray) -> dict[int, str]:
-        terms = self.terms(records, Counter())
+    def _sightings(self, records: Records, wanted: np.ndarray) -> list[_Sighting]:
+        """Spell each wanted bucket in the first few distinct rows that have it."""
+        ids, is_first = row_hashes(records), np.zeros(len(records), bool)
+        is_first[np.unique(ids, return_index=True)[1]] = True
+        terms, ids = self.terms(records := records.take(is_first), Counter()), ids[is_first]
         flat = [term for own in terms for term in own]
         sources = [(k,) for k in range(len(flat))] + self._pairs()
         buckets = self._buckets(terms, len(records), traced=True).indices
-        firsts = np.zeros(1 << self.bits, np.int32)  # each bucket's first entry, counted from 1
-        firsts[buckets[::-1]] = np.arange(len(buckets), 0, -1, dtype=np.int32)
-        found = wanted[firsts[wanted] > 0]
-        places = (divmod(entry - 1, len(sources)) for entry in firsts[found].tolist())
-        names = (" and ".join(flat[k].name(row) for k in sources[at]) for row, at in places)
-        return dict(zip(found.tolist(), names, strict=True))
+        (is_wanted := np.zeros(1 << self.bits, bool))[wanted] = True
+        entries, firsts = np.flatnonzero(is_wanted[buckets]), np.zeros(len(is_wanted), np.int64)
+        found = []
+        for _ in range(ROWS_TO_SPELL):
+            firsts[buckets[entries[::-1]]] = entries[::-1]
+            is_next = firsts[buckets[entries]] == entries
+            for entry in entries[is_next].tolist():
+                row, at = divmod(entry, len(sources))
+                own = [flat[k] for k in sources[at]]
+                text = " and ".join(term.name(row) for term in own)
+                cells = [term.cell(row) for term in own if term.cell]
+                is_word = len(own) == 1 and "".join(cells).isalpha()
+                rows = 1 if any(cells) or len(own) > 1 else ROWS_TO_SPELL  # a bin is in no row
+                found.append((int(buckets[entry]), int(ids[row]), Spelling(text, rows, is_word)))
+            entries = entries[~is_next]
+        return found
 
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
         wanted = features if self.vocabulary is None else self.vocabulary.ids[features]
-        spelled: dict[int, str] = {}
+        spelled: dict[int, Spelling] = {}
+        holders: dict[int, set[int]] = defaultdict(set)
+
+        def add(sightings: list[_Sighting]) -> None:
+            for bucket, row, spelling in sightings:
+                if (
+                    known := spelled.setdefault(bucket, spelling)
+                ).text.lower() == spelling.text.lower():
+                    holders[bucket].add(row)
+                    spelled[bucket] = known._replace(rows=max(known.rows, len(holders[bucket])))
+
         if isinstance(data, LocalDataset):  # most are found in the first part
             for _, part in data.parts():
-                if not len(left := wanted[~np.isin(wanted, list(spelled))]):
+                done = [bucket for bucket, x in spelled.items() if x.rows >= ROWS_TO_SPELL]
+                if not len(left := wanted[~np.isin(wanted, done)]):
                     break
-                spelled |= self._spell(part, left)
+                add(self._sightings(part, left))
         else:
-            for found in data.each(self._spell, wanted):
-                spelled = found | spelled
-        return [spelled.get(bucket, UNNAMED) for bucket in wanted.tolist()]
+            for found in data.each(self._sightings, wanted):
+                add(found)
+        return [spelled.get(bucket, Spelling(UNNAMED, 0)) for bucket in wanted.tolist()]
 
     def exported(self) -> Exported:
         def described(field: Field) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -268,14 +268,31 @@ def count_texts(texts: Strings, recipe: Recipe) -> Rows:
     return Rows(offsets(np.concatenate(lengths)), *map(np.concatenate, entries))
 
 
-def spell(texts: Strings, grams: Grams, wanted: Subset) -> tuple[np.ndarray, np.ndarray]:
-    """For each wanted bucket, its commonest n-gram in these texts, and that n-gram's votes."""
+class Spelled(NamedTuple):
+    """For each of some buckets."""
+
+    names: np.ndarray  # its commonest n-gram
+    votes: np.ndarray  # by how much that leads
+    holders: np.ndarray  # the ids of some distinct rows that have it, and then 0s
+
+    def merged(self, other: "Spelled") -> "Spelled":
+        is_same, is_better = self.names == other.names, other.votes > self.votes
+        ours = self.holders * (is_same | ~is_better)[:, None]
+        both = np.sort(np.hstack([ours, other.holders * (is_same | is_better)[:, None]]))
+        both[:, 1:] *= both[:, 1:] != both[:, :-1]
+        holders = np.sort(both)[:, ours.shape[1] :]
+        votes = np.where(is_same, self.votes + other.votes, np.maximum(self.votes, other.votes))
+        return Spelled(np.where(is_better, other.names, self.names), votes, holders)
+
+
+def spell(texts: Strings, grams: Grams, wanted: Subset, ids: np.ndarray, rows: int) -> Spelled:
+    """Spell the wanted buckets, and find up to so many `rows` that have each."""
     texts = foldable(texts)
     names = np.zeros((len(wanted), _LONGEST_NAME), np.uint32)
-    votes = np.zeros(len(wanted), np.int32)
+    votes, holders = np.zeros(len(wanted), np.int32), np.zeros((len(wanted), rows), np.uint64)
     work = _work(texts, grams)
-    tokens.spell(texts.utf8, texts.indptr, grams, work, wanted.lookup, names, votes)
-    return names.view(NAME)[:, 0], votes
+    tokens.spell(texts.utf8, texts.indptr, grams, work, wanted.lookup, ids, names, votes, holders)
+    return Spelled(names.view(NAME)[:, 0], votes, holders)
 
 
 def _stemmer(language: str) -> Any:

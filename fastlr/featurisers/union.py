@@ -10,7 +10,7 @@ import numpy as np
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset
 from fastlr.data.vocabulary import Census, Frequencies, Subset
-from fastlr.featurisers.featuriser import Featuriser, Notes
+from fastlr.featurisers.featuriser import Featuriser, Notes, Spelling
 from fastlr.parts.records import Records
 from fastlr.spec.arrays import Rows, offsets
 from fastlr.spec.limits import FIRST_ROWS
@@ -153,6 +153,6 @@ class Union(Featuriser):
     def features(self, part: Records, notes: Notes) -> Rows:
         return self.join([member.features(part, notes) for member in self.members])
 
-    def names(self, data: Dataset[Records], features: np.ndarray) -> list[str]:
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
         members = self._by_member(features)
-        return [name for x, own in members if len(own) for name in x.names(data, own)]
+        return [name for x, own in members if len(own) for name in x.spellings(data, own)]

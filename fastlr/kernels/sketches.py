@@ -1,5 +1,7 @@
 """Sketches of rows, and joining the rows whose sketches are alike. `data.copies` has the method."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastlr.kernels.hashing import mixed
@@ -25,11 +27,14 @@ ORDER, COUNT = SLOTS - 2, SLOTS - 1  # of words: these two slots hold no MinHash
 NO_ITEM = np.uint32(0xFFFFFFFF)
 FOLDED_BYTES = 3  # that one byte of a text can become
 FIRST_UNCASED = 0x2000
+PASSAGE, WINDOW = 12, 8  # words; and passages, of which one is kept
 
 _SPACE, _ZERO, _A = b" 0a"
 _HANGUL = 0xEA  # the least of its four first bytes; like ASCII, it needs no folding
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _HALF, _AHEAD = np.uint64(32), 8
+_BASE = np.uint64(0x9E3779B97F4A7C15)
+_OLDEST = np.uint64(pow(int(_BASE), PASSAGE, 1 << 64))
 _MULTIPLIERS = (np.arange(1, SLOTS + 1, dtype=np.uint64) ** 7 * 0x9E3779B1 >> 7 | 1).astype("u4")
 
 
@@ -108,6 +113,34 @@ def _words(text: np.ndarray, at: int, stop: int, items: np.ndarray) -> tuple[int
     return count, spaced, foreign
 
 
+class Passages(NamedTuple):
+    hashes: np.ndarray
+    rows: np.ndarray
+
+
+@helper
+def _add_passages(items: np.ndarray, count: int, limit: np.uint64, out: np.ndarray, at: int) -> int:
+    """Winnowing (Schleimer, Wilkerson and Aiken 2003): hash each run of words, and keep the least
+    hash of each window, unless its mix is past `limit`. Returns where they end."""
+    hashes, running, runs = out[at:], np.uint64(0), count - PASSAGE + 1
+    for k in range(count * (runs > 0)):
+        running = running * _BASE + np.uint64(items[np.uint64(k)])
+        if k >= PASSAGE:
+            running -= _OLDEST * np.uint64(items[np.uint64(k - PASSAGE)])
+        hashes[np.uint64(max(k - PASSAGE + 1, 0))] = mixed(running)
+    reach = 1
+    while reach < WINDOW and runs > reach:
+        runs -= reach
+        for k in range(np.uint64(runs)):
+            hashes[k] = min(hashes[k], hashes[k + np.uint64(reach)])
+        reach *= 2
+    last = np.uint64(0)
+    for k in range(runs):
+        hashed = out[np.uint64(at)] = mixed(hashes[np.uint64(k)])
+        at, last = at + ((hashed != last) & (mixed(hashed) <= limit)), hashed
+    return at
+
+
 @kernel
 def sketch_words(
     utf8: np.ndarray,
@@ -117,8 +150,12 @@ def sketch_words(
     folded: np.ndarray,
     items: np.ndarray,
     least: np.ndarray,
-) -> None:
-    """Add the words of each text that has enough of them to its row's slots in `least`."""
+    limit: np.uint64,
+    passages: Passages,
+) -> int:
+    """Add the words of each text that has enough of them to its row's slots in `least`. List its
+    `passages` too, and return the number of all."""
+    end = 0
     for row in range(len(indptr) - 1):
         start, stop = indptr[row], indptr[row + 1]
         count, spaced, foreign = 0, 0, 1
@@ -126,7 +163,11 @@ def sketch_words(
             count, spaced, foreign = _words(utf8, start, stop, items)
         if foreign:
             count, spaced, _ = _words(folded, 0, _fold(utf8, start, stop, cases, folded), items)
-        _take_least(items, count * (spaced >= fewest_blanks), row, least)
+        count *= spaced >= fewest_blanks
+        _take_least(items, count, row, least)
+        first, end = end, _add_passages(items, count, limit, passages.hashes, end)
+        passages.rows[first:end] = row
+    return end
 
 
 @kernel

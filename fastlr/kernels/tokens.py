@@ -32,6 +32,7 @@ from fastlr.kernels.simd import (
 )
 from fastlr.runtime.jit import helper, kernel
 from fastlr.spec.arrays import Grams, Rows
+from fastlr.spec.scripts import BLANK, DIGITS, LATIN, LETTER_WEIGHT
 
 # A SINGLE is a token by itself, a MARK extends a token, a JOINER also ties the next SINGLE to it,
 # and FLAGs (regional indicators) go in pairs.
@@ -106,6 +107,31 @@ def measure(utf8: np.ndarray, indptr: np.ndarray) -> tuple[int, int, int]:
             at += 1
         filled += at < indptr[row + 1]
     return filled, len(utf8) - later_bytes, syllabic
+
+
+@kernel
+def main_scripts(
+    utf8: np.ndarray, indptr: np.ndarray, table: np.ndarray, counts: np.ndarray, out: np.ndarray
+) -> None:
+    """Find the script that has the most bytes in each text. `table` has that of each code point."""
+    for row in range(len(out)):
+        start, stop, letters, visible = indptr[row], indptr[row + 1], 0, 0
+        for at in range(start, stop, BYTES):
+            block, inside = bytes_at(utf8, at), low_bits(stop - at)
+            letters += bit_count(bits_of((block | LOWER_CASE) - _A < 26) & inside)
+            visible += bit_count(bits_of(block > _BLANK) & inside)
+        out[row] = LATIN if visible else BLANK
+        if 2 * letters >= visible:
+            continue
+        counts[:] = 0
+        while start < stop:
+            point, following = _decode(utf8, start)
+            script = table[np.uint64(min(point, len(table) - 1))]
+            is_letter = not DIGITS <= script <= BLANK
+            counts[script] += (following - start) * (LETTER_WEIGHT if is_letter else 1)
+            start = following
+        counts[BLANK] = 0
+        out[row] = counts.argmax() if counts.any() else BLANK
 
 
 @kernel
@@ -409,10 +435,13 @@ def spell(
     grams: Grams,
     work: Work,
     lookup: np.ndarray,
+    ids: np.ndarray,
     names: np.ndarray,
     votes: np.ndarray,
+    holders: np.ndarray,
 ) -> None:
-    """Write to `names` the n-gram that fills each bucket of a `Subset.lookup`.
+    """Write to `names` the n-gram that fills each bucket of a `Subset.lookup`, and to `holders`
+    the first distinct `ids` of rows that have it. No id is 0.
 
     Where several share a bucket, Boyer and Moore's vote finds the one in the majority.
     """
@@ -422,13 +451,19 @@ def spell(
         for k in range(len(features)):
             prefetch(lookup, features[min(k + 32, len(features) - 1)] >> 5)
             place, is_wanted = place_in(lookup, features[k])
-            if not is_wanted or votes[place] > _SAFE_LEAD:
+            if not is_wanted or (votes[place] > _SAFE_LEAD and holders[place, -1]):
                 continue
             start, stop = _span(k, characters, tokens, grams, work)
-            name, same = names[place], True
+            name, same, is_new = names[place], True, False
             for at in range(len(name) if votes[place] == 0 else min(stop - start + 1, len(name))):
                 point = work.characters[start + at] if start + at < stop else 0
                 if votes[place] == 0:
-                    name[at] = point
+                    name[at], is_new = point, is_new or name[at] != point
                 same &= name[at] == point
+            if votes[place] == 0 and is_new:
+                holders[place] = 0
             votes[place] += 1 if same else -1
+            for slot in range(holders.shape[1] * same):
+                if holders[place, slot] == 0 or holders[place, slot] == ids[row]:
+                    holders[place, slot] = ids[row]
+                    break

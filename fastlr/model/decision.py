@@ -1,7 +1,7 @@
 """The one place where scores become probabilities, and labels are chosen by them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +44,7 @@ class PiecewiseLinear(NamedTuple):
 @dataclass(frozen=True)
 class Decision:
     """The rule from scores to probabilities and labels. Scores are (rows, classes), for all classes
-    or a shortlist."""
+    or a shortlist, and go through `adjusted` first."""
 
     multilabel: bool = False
     softmax: bool = False  # otherwise many classes share normalised sigmoids
@@ -55,17 +55,23 @@ class Decision:
     at_least_one: bool = False  # multilabel: the best label is always given
     binary: bool = False  # two classes share one output z, and score −z and z
     of_logarithms: bool = False  # multilabel: a score is no logit, but the log of a probability
-    # A `PiecewiseLinear`. For multilabel it follows scale and shift; otherwise it replaces ln σ.
+    # A `PiecewiseLinear`. With sigmoids it follows scale and shift; otherwise it replaces ln σ.
     bend: tuple[float, float, float, float] | None = None
     # No answer is less likely. For multilabel it stands in for `threshold` and `at_least_one`.
     # With a `positive` class, that is given from here on, and otherwise the likeliest other one.
     min_probability: float | None = None
     positive: int | None = None
+    offsets: tuple[float, ...] | None = None  # added to each class's calibrated logit
+    # For several classes: (width, slope, far slope). A class's logit falls by the first slope for
+    # so far behind the best class's, and from there on by the second.
+    tail: tuple[float, float, float] | None = None
 
     def __post_init__(self) -> None:
         sound = 0 < self.threshold < 1 and self.scale > 0 and math.isfinite(self.scale + self.shift)
         sound &= self.bend is None or (min(self.bend[:3]) > 0 and math.isfinite(sum(self.bend)))
         sound &= self.min_probability is None or (self.probabilistic and self.min_probability >= 0)
+        sound &= self.offsets is None or math.isfinite(sum(self.offsets))
+        sound &= self.tail is None or (min(self.tail) > 0 and math.isfinite(sum(self.tail)))
         sound &= self.positive is None or (self.positive >= 0 and not self.multilabel)
         if not sound or (self.softmax if self.multilabel else self.of_logarithms):
             raise InputError("bad decision")
@@ -87,6 +93,44 @@ class Decision:
         if not self.probabilistic:
             raise InputError("a perceptron has no probabilities")
 
+    @property
+    def uncalibrated(self) -> "Decision":
+        return replace(self, scale=1.0, shift=0.0, bend=None, offsets=None, tail=None)
+
+    @property
+    def adjusts(self) -> bool:
+        """Whether the calibration is applied before classes are chosen. A shift or offsets can
+        change which is the likeliest."""
+        return bool(self.offsets or self.tail) or (self.binary and bool(self.shift or self.bend))
+
+    @property
+    def after_adjusting(self) -> "Decision":
+        """The rule for `adjusted` scores."""
+        if not self.adjusts:
+            return self
+        return replace(self.uncalibrated, softmax=not self.independent, of_logarithms=False)
+
+    def adjusted(self, scores: np.ndarray, ids: np.ndarray | None = None) -> np.ndarray:
+        """Return scores that rank the classes as their probabilities do: the calibrated logits if
+        it `adjusts`, and else the same scores. `ids` has the class of each."""
+        if not self.adjusts:
+            return scores
+        if self.binary:
+            return self.calibrated_logits(scores[:, 1:]) * [-1, 1]
+        offsets = np.array(self.offsets)[slice(None) if ids is None else ids] if self.offsets else 0
+        return np.where(scores > NO_SCORE, self.calibrated_logits(scores) + offsets, NO_SCORE)
+
+    def calibrated_logits(self, scores: np.ndarray) -> np.ndarray:
+        """Apply all of the calibration but the offsets to a scorer's outputs."""
+        if not self.independent:
+            logits = replace(self, offsets=None, tail=None).probabilities(scores, log=True)
+            if self.tail is None:
+                return logits
+            (width, slope, far), behind = self.tail, logits.max(axis=1, keepdims=True) - logits
+            return -far * behind - (slope - far) * np.minimum(behind, width)
+        logits = self._logits(scores) * self.scale + self.shift
+        return PiecewiseLinear(*self.bend).of(logits) if self.bend else logits
+
     def _logits(self, scores: np.ndarray) -> np.ndarray:
         if not self.of_logarithms:
             return scores
@@ -98,6 +142,8 @@ class Decision:
         from fastlr.kernels import scoring  # so that a model can be described without Numba
 
         self.require_probabilities()
+        if self.adjusts:
+            return self.after_adjusting.probabilities(scores, threads, log=log, overwrite=overwrite)
         shared = scoring.SOFTMAX if self.softmax or self.bend else scoring.NORMALISED_SIGMOID
         kind = scoring.SIGMOID if self.independent else shared
         logits, scale, shift = self._logits(scores), float(self.scale), float(self.shift)
@@ -128,6 +174,8 @@ class Decision:
 
     def chosen(self, scores: np.ndarray) -> np.ndarray:
         """For multilabel, a mask of the labels that each row gets."""
+        if self.adjusts:
+            return self.after_adjusting.chosen(scores)
         if self.min_probability is not None:
             return (self.probabilities(scores) >= self.min_probability) & (scores > NO_SCORE)
         least = self.least_logit

@@ -1,5 +1,6 @@
 """Explaining a model: its strongest features, and the parts of one row's score."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,14 @@ class Explanation(NamedTuple):
     score: float
     probability: float | None
     contributions: list[tuple[str, float]]
+
+    @property
+    def log_odds(self) -> float | None:
+        """The score after calibration and, among several classes, beside the others' scores."""
+        if self.probability is None:
+            return None
+        p = min(max(self.probability, 1e-300), 1 - 1e-16)
+        return math.log(p) - math.log1p(-p)
 
 
 def _name(model: Model, feature: int) -> str | None:
@@ -51,14 +60,16 @@ def explain(model: Model, row: Records, label: Any = None) -> Explanation:
     batch, notes = model.featuriser.transform_noting(row)
     warn_of(notes)
     scores = model.class_scores(batch)
-    chosen = int(model.given_places(Shortlist(scores))[0]) if label is None else labels.index(label)
-    sure = float(decision.probabilities(scores)[0, chosen]) if decision.probabilistic else None
+    found, sure = model.adjusted(Shortlist(scores)), None
+    chosen = int(model.given_places(found)[0]) if label is None else labels.index(label)
+    if decision.probabilistic:
+        sure = float(decision.probabilities(found.scores)[0, chosen])
 
     output, sign = model.side(chosen)
     (features, shares), rest = model.scorer.contributions(batch, output)
     own, shares = model.featuriser.without_encoder, sign * shares
     named = features < (own.n_features if model.featuriser.encoder else np.inf)
-    names = own.names(in_memory([row], 1), features[named])
+    names = [x.text for x in own.spellings(in_memory([row], 1), features[named])]
     pairs = *zip(names, shares[named].tolist(), strict=True), (ENCODER, float(shares[~named].sum()))
     contributions = [pair for pair in pairs if pair[1]]
     contributions.append((INTERCEPT, sign * rest))

@@ -148,11 +148,14 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     )
     check(classes.shape == (2 if decision.binary else scorer.outputs,) and len(classes), "classes")
     check((decision.positive or 0) < len(classes), "positive")
+    check(decision.offsets is None or len(decision.offsets) == len(classes), "offsets")
     names = metadata["names"]
     # There are tens of thousands, which `parse` would take longer over than the rest of the file.
     pairs = isinstance(names, list) and all(type(x) is list and len(x) == 2 for x in names)
     check(pairs and all(type(k) is int and type(name) is str for k, name in names), "names")
     check(report.held_out is None or report.held_out.fits(len(classes)), "held_out")
+    totals = report.class_totals
+    check(totals is None or (len(totals) == len(classes) and min(totals) >= 0), "class_totals")
     state = {k.removeprefix(_ONLINE): x for k, x in arrays.items() if k.startswith(_ONLINE)}
     state = {name: array for name, array in state.items() if name not in _KEPT_ROWS}
     return Model(scorer, classes, decision, featuriser, dict(names), schema, report, state)

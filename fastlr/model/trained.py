@@ -18,8 +18,10 @@ from fastlr.runtime.archive import Arrays
 from fastlr.spec.arrays import offsets
 from fastlr.spec.checks import is_count, is_probability, require
 from fastlr.spec.report import InputSchema, TrainingReport
+from fastlr.spec.scripts import SCRIPTS
 
 _SCORES_AT_ONCE = 1 << 20
+_EQUAL = 0.04  # between two classes' shares
 
 
 class NoTable(InputError, AttributeError):
@@ -34,11 +36,13 @@ class Answers(NamedTuple):
     probabilities: np.ndarray | None
     scores: np.ndarray
 
-    def from_probability(self, least: float) -> "Answers":
-        assert self.probabilities is not None
-        kept = self.probabilities >= least
-        indptr = offsets(kept)[self.indptr]
-        return Answers(indptr, self.ids[kept], self.probabilities[kept], self.scores[kept])
+    def where(self, kept: np.ndarray) -> "Answers":
+        p = None if self.probabilities is None else self.probabilities[kept]
+        return Answers(offsets(kept)[self.indptr], self.ids[kept], p, self.scores[kept])
+
+    def of_rows(self, wanted: np.ndarray) -> "Answers":
+        """Leave the other rows without answers."""
+        return self if wanted.all() else self.where(np.repeat(wanted, np.diff(self.indptr)))
 
 
 @dataclass(frozen=True)
@@ -111,11 +115,47 @@ class Model:
         """The classes as they are written."""
         return list(map(plain_label, self.classes.tolist()))
 
+    @property
+    def class_shares(self) -> np.ndarray | None:
+        """Each class's share of the training rows. An earlier release's model may know only those
+        of its held-out rows, or none."""
+        totals, held_out = np.array(self.report.class_totals or ()), self.report.held_out
+        if not len(totals) and held_out and not self.decision.multilabel:
+            counts = held_out.per_class
+            totals = np.bincount(counts.classes, counts.support, len(self.classes))
+        return totals / totals.sum() if totals.any() else None
+
+    @property
+    def class_that_matters(self) -> int | None:
+        """The positive class, or else the rarer of two."""
+        decision = self.decision
+        if decision.positive is not None or decision.multilabel or len(self.classes) != 2:
+            return decision.positive
+        shares = self.class_shares
+        return 1 if shares is None else int(shares[1] < shares[0] + 1e-9)
+
     def with_schema(self, **facts: Any) -> "Model":
         return replace(self, schema=replace(self.schema, **facts))
 
     def with_report(self, **facts: Any) -> "Model":
         return replace(self, report=replace(self.report, **facts))
+
+    @property
+    def has_equal_classes(self) -> bool:
+        """Whether it has two classes, and no ground to say which of them matters."""
+        shares = self.class_shares
+        is_open = len(self.classes) == 2 and self.decision.positive is None
+        return is_open and shares is not None and abs(shares[0] - shares[1]) < _EQUAL
+
+    def are_familiar(self, batch: Batch) -> np.ndarray:
+        """Return which rows are like some of the training rows."""
+        if batch.scripts is None:
+            return np.ones(len(batch), bool)
+        return np.array([x in (self.schema.scripts or ()) for x in SCRIPTS])[batch.scripts]
+
+    def may_answer(self, batch: Batch) -> np.ndarray:
+        """Return which rows may get an answer. A threshold means nothing for unfamiliar ones."""
+        return self.are_familiar(batch) | (not self.decision.min_probability)
 
     def side(self, number: int) -> tuple[int, int]:
         """The output that scores a class, and its sign."""
@@ -134,23 +174,32 @@ class Model:
     def by_class(self, scores: np.ndarray) -> np.ndarray:
         return np.concatenate([-scores, scores], axis=1) if self.decision.binary else scores
 
+    def adjusted(self, raw: Shortlist) -> Shortlist:
+        """Return the shortlist that the decision takes, from one with raw scores."""
+        return raw._replace(scores=self.decision.adjusted(*raw))
+
     def class_scores(self, batch: Batch, threads: int = 1) -> np.ndarray:
-        """Scores of the shape (rows, classes). Two classes get two columns."""
+        """Raw scores of the shape (rows, classes). Two classes get two columns."""
         return self.by_class(self.scorer.scores(batch, threads))
 
     def probabilities(self, batch: Batch, threads: int = 1, *, log: bool = False) -> np.ndarray:
-        scores = self.class_scores(batch, threads)
+        scores = self.decision.adjusted(self.class_scores(batch, threads))
         return self.decision.probabilities(scores, threads, log=log, overwrite=True)
 
-    def shortlists(
-        self, batch: Batch, k: int = 1, threads: int = 1
+    def _raw_shortlists(
+        self, batch: Batch, k: int, threads: int
     ) -> Iterator[tuple[Batch, Shortlist]]:
-        """Yield a few rows at a time with their shortlists, so that no score matrix is large."""
         size = max(1, _SCORES_AT_ONCE // self.scorer.listed(k))
         for start in range(0, max(len(batch), 1), size):
             part = batch if len(batch) <= size else batch.run(start, start + size)
             scores, ids = self.scorer.top(part, k, threads)
             yield part, Shortlist(self.by_class(scores), ids)
+
+    def shortlists(
+        self, batch: Batch, k: int = 1, threads: int = 1
+    ) -> Iterator[tuple[Batch, Shortlist]]:
+        """Yield a few rows at a time with their shortlists, so that no score matrix is large."""
+        return ((part, self.adjusted(raw)) for part, raw in self._raw_shortlists(batch, k, threads))
 
     def given_places(self, found: Shortlist) -> np.ndarray:
         """With one label a row, the place of the one that each gets."""
@@ -210,11 +259,12 @@ class Model:
         """Each row's k best classes or, with no k, those that the decision chooses. Unless they
         are `ranked`, the one that it chooses comes first."""
         counts, ids, shares, scores = [], [], [], []
-        for part, found in self.shortlists(batch, k or 1, threads):
+        for part, raw in self._raw_shortlists(batch, k or 1, threads):
+            found = self.adjusted(raw)
             rows, places = self._places(found, k, ranked and k is not None)
             counts.append(np.bincount(rows, minlength=len(part)))
             ids.append(found.classes_at(rows, places))
-            scores.append(found.scores[rows, places])
+            scores.append(raw.scores[rows, places])
             if probabilities:
                 shares.append(self._probabilities_at(found, rows, places, threads))
         joined = np.concatenate(shares) if probabilities else None

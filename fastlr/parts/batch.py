@@ -27,6 +27,7 @@ class Batch(Part):
     indices: np.ndarray
     values: np.ndarray
     n_features: int
+    scripts: np.ndarray | None = None  # of the rows' texts, for scoring; see `model.familiarity`
     _memo: dict[str, tuple[Hashable, Any]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -47,7 +48,9 @@ class Batch(Part):
                 entries = np.repeat(shifts, lengths[rows]) + np.arange(indptr[-1])
         indices = self.indices[entries]
         values = indices if self.is_packed else self.values[entries]
-        return {**super()._picked(rows), "indptr": indptr, "indices": indices, "values": values}
+        own = {"indptr": indptr, "indices": indices, "values": values}
+        scripts = None if self.scripts is None else self.scripts[rows]
+        return {**super()._picked(rows), **own, "scripts": scripts}
 
     @classmethod
     def _joined(cls, parts: Sequence[Any]) -> dict[str, Any]:
@@ -136,6 +139,7 @@ class DenseRows(Part):
     """Dense rows to score. They are not checked until a score comes out as not finite."""
 
     values: np.ndarray
+    scripts = None  # as in `Batch`
 
     def __len__(self) -> int:
         return len(self.values)

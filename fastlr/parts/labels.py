@@ -166,6 +166,11 @@ def _loose(name: Any) -> str:
     return composed(whole if is_whole else text)
 
 
+def _places_of_single(forms: Sequence[str]) -> dict[str, int]:
+    counts = collections.Counter(forms)
+    return {form: k for k, form in enumerate(forms) if counts[form] == 1}
+
+
 class Matcher:
     """Finds a label among a model's classes, however it is spelt."""
 
@@ -176,9 +181,11 @@ class Matcher:
 
     @cached_property
     def _unambiguous(self) -> dict[str, int]:
-        forms = list(map(_loose, self._classes))
-        counts = collections.Counter(forms)
-        return {form: k for k, form in enumerate(forms) if counts[form] == 1}
+        return _places_of_single(list(map(_loose, self._classes)))
+
+    @cached_property
+    def _in_any_case(self) -> dict[str, int]:
+        return _places_of_single([_loose(name).casefold() for name in self._classes])
 
     def place(self, name: Any) -> int:
         """The number of the class, or −1."""
@@ -187,6 +194,11 @@ class Matcher:
         with contextlib.suppress(ValueError):
             name = float(label_text(name)) if self._numeric else name
         return self._unambiguous.get(_loose(name), -1)
+
+    def place_of_label(self, name: Any) -> int:
+        """As `place`, but a row's label may also differ from its class in letter case."""
+        place = self.place(name)
+        return place if place >= 0 else self._in_any_case.get(_loose(name).casefold(), -1)
 
 
 def classes_in_words(classes: Sequence[Any]) -> str:

@@ -14,6 +14,7 @@ from fastlr.parts.part import P, Part
 
 _APART = "\x1f"
 LINE, FILE = f"{_APART}line", f"{_APART}file"
+GROUP = f"{_APART}group"  # see `data.groups`
 # Each row as its file has it: its lines, the text of a JSON object, or all columns of Parquet.
 VERBATIM = f"{_APART}verbatim"
 # Where in that text a JSON object can take a new key, and in how many objects of its name that is.
@@ -81,7 +82,7 @@ def files_of(part: Part) -> set[str]:
     return set(part.columns.arrays[FILE].unique().to_pylist())
 
 
-def without(part: P) -> P:
+def without(part: P, *, but: str = "") -> P:
     arrays = {} if part.columns is None else part.columns.arrays
-    own = {name: array for name, array in arrays.items() if not name.startswith(_APART)}
+    own = {name: array for name, array in arrays.items() if name == but or name[:1] != _APART}
     return replace(part, columns=Columns(own) if own else None)

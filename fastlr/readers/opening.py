@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastlr.data.groups import grouped_by
 from fastlr.errors import InputError
 from fastlr.parts.columns import normal
 from fastlr.parts.labels import Labels
@@ -116,15 +117,25 @@ def _with_label(task: Task, layout: Layout, label: str) -> Parsed:
     )
 
 
+def _with_groups(task: Task, column: str) -> Parsed:
+    parsed = task()
+    return parsed._replace(part=grouped_by(parsed.part, column)) if parsed.part else parsed
+
+
+def _changed(opened: _Opened, change: Callable[[Task], Parsed]) -> _Opened:
+    def each(tasks: Iterator[Task]) -> Iterator[Task]:
+        return (functools.partial(change, task) for task in tasks)
+
+    description, tasks, parse = opened
+    return _Opened(description, each(tasks), parse and (lambda block: each(parse(block))))
+
+
 def _open_as_class(source: Source, label: str, request: Request, *sizes: int) -> _Opened:
-    description, tasks, parse = _open(source, replace(request, labelled=False), *sizes)
-    account = f"{description.account}; each file's or folder's name is the label"
-
-    def labelled(tasks: Iterator[Task]) -> Iterator[Task]:
-        return (functools.partial(_with_label, task, description.layout, label) for task in tasks)
-
-    own = replace(description, account=account, lists=False)
-    return _Opened(own, labelled(tasks), parse and (lambda block: labelled(parse(block))))
+    opened = _open(source, replace(request, labelled=False), *sizes)
+    account = f"{opened.description.account}; each file's or folder's name is the label"
+    own = replace(opened.description, account=account, lists=False)
+    labelled = functools.partial(_with_label, layout=own.layout, label=label)
+    return _changed(opened._replace(description=own), labelled)
 
 
 def open_file(source: Source, request: Request, part_bytes: int, threads: int) -> File:
@@ -134,6 +145,10 @@ def open_file(source: Source, request: Request, part_bytes: int, threads: int) -
         opened = _open(source, request, part_bytes, threads)
     else:
         opened = _open_as_class(source, source.path_label, request, part_bytes, threads)
+    if (column := request.given.group_column) is not None:
+        layout = replace(opened.description.layout, group_column=column)
+        opened = opened._replace(description=replace(opened.description, layout=layout))
+        opened = _changed(opened, functools.partial(_with_groups, column=column))
     return File(source, *opened, request.notes, threads)
 
 

@@ -2,7 +2,7 @@
 
 import collections
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,6 +61,7 @@ class Request:
     traced: bool = False  # each row's file and line go along with it too
     keeps_types: bool = False  # a Parquet file's passthrough columns stay its own arrays
     updates: bool = False  # the rows are for a model to learn from, though it has a layout
+    unfilled: Sequence[str] = ()  # the columns that were of no use when that model was trained
     has_model: bool = False  # which no guess at the text may mislead
     verbatim: bool = False  # each row goes along too, just as its file has it
     added_column: str | None = None  # that those rows will get at their end

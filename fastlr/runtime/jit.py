@@ -37,7 +37,7 @@ if numba.config.DISABLE_JIT:
 
 # All that can be compiled into a kernel: other kernels, constants and the types of arguments.
 # They are read as resources, since the package may be in a zip file.
-_COMPILED_IN = "kernels", "runtime", "spec/limits.py", "spec/arrays.py"
+_COMPILED_IN = "kernels", "runtime", "spec/limits.py", "spec/arrays.py", "spec/scripts.py"
 
 Function = Callable[..., Any]
 

@@ -59,18 +59,24 @@ class Filter(Job):
         """Return each row's score, and whether it passes."""
         if self.positive_below is None:
             (scores,) = self.model.probabilities_of(batch, [self.classes])
-            return scores, scores >= self.least
-        groups = self.classes, [self.model.decision.positive or 0]
-        scores, positive = self.model.probabilities_of(batch, groups)
-        return scores, (scores >= self.least) & (positive < self.positive_below)
+            passes = scores >= self.least
+        else:
+            groups = self.classes, [self.model.decision.positive or 0]
+            scores, positive = self.model.probabilities_of(batch, groups)
+            passes = (scores >= self.least) & (positive < self.positive_below)
+        return scores, passes & (self.model.are_familiar(batch) | (not self.threshold))
+
+    def _signed_scores(self, batch: Batch) -> np.ndarray:
+        """Return the scores, with a minus on those of unfamiliar rows, which rank last."""
+        return self._scores(batch)[0] * np.where(self.model.are_familiar(batch), 1, -1)
 
     def rank(self, stream: Stream, scratch: str) -> Ranks:
         """Score the rows, and keep the scores in a file, below the stamps of the inputs."""
 
         def summaries(file: BinaryIO) -> Iterator[Ranks]:
-            for scores in stream.each(lambda batch: self._scores(batch)[0]):
+            for scores in stream.each(self._signed_scores):
                 file.write(scores.data)
-                yield Ranks.of(scores)
+                yield Ranks.of(scores.clip(min=0))
 
         with open(scratch, "wb") as file:
             file.write(stream.stamps)
@@ -84,7 +90,7 @@ class Filter(Job):
             for part in stream.parts():
                 if len(scores := np.frombuffer(file.read(8 * len(part)))) < len(part):
                     raise stream.source.changed()
-                yield part, scores, scores >= self.least
+                yield part, np.abs(scores), scores.clip(min=0) >= self.least
         if stamps != stream.stamps:
             raise stream.source.changed()
 

@@ -66,8 +66,9 @@ class Predictions(Job):
         found = self.model.answers(
             rows, self.top, probabilities=decision.probabilistic, ranked=ranked
         )
-        if decision.multilabel and decision.min_probability is not None:
-            found = found.from_probability(decision.min_probability)
+        if decision.multilabel and decision.min_probability and found.probabilities is not None:
+            found = found.where(found.probabilities >= decision.min_probability)
+            found = found.of_rows(self.model.may_answer(rows))
         indptr, ids, p, scores = found
         return indptr, ids, np.full(len(ids), np.nan) if p is None else p, scores
 
@@ -78,8 +79,8 @@ class Predictions(Job):
         for rank in range(self._ranks):
             places = np.where(indptr[:-1] + rank < indptr[1:], indptr[:-1] + rank, -1)
             own_ids, own_p, own_scores = (each[places] for each in padded)
-            if rank == 0 and least is not None:
-                own_ids[own_p < least] = -1
+            if rank == 0 and model.decision.min_probability:
+                own_ids[(own_p < (least or 0)) | ~model.may_answer(rows)] = -1
             yield from self._answers(own_ids, own_p, own_scores)
         if self._has_lists and model.decision.positive_from is not None:
             indptr, ids, p, scores = self._found(rows, ranked=True)

@@ -75,7 +75,8 @@ def _sequence(kind: Any, value: Any, place: str) -> Any:
     items = typing.get_args(kind)
     if not isinstance(value, list | tuple):
         raise _refusal(place, "a list", value)
-    if kind == list[int] and set(map(type, value)) <= {int}:  # may have one for each class
+    types = set(map(type, value))  # a list of numbers may have one for each class
+    if (kind == list[int] and types <= {int}) or (kind == list[float] and types <= {int, float}):
         return list(value)
     if len(items) == 1 or items[1] is ...:
         items = items[:1] * len(value)

@@ -16,7 +16,7 @@ FORMATS = (
 # These are written only if they are set.
 OPTIONAL_FIELDS = (
     *("escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"),
-    *("label_from_path", "skip_bad_rows"),
+    *("label_from_path", "skip_bad_rows", "group_column"),
 )
 
 Column = str | int  # a name, or a number from 1
@@ -27,6 +27,10 @@ _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 # The kinds of a table's columns.
 KINDS = "text", "category", "number", "date", "vector", "ignore"
 TEXT, CATEGORY, NUMBER, DATE, VECTOR, IGNORE = KINDS
+FILLED_SINCE = (
+    "the column {} was empty or constant in training, so the model cannot learn from it now that "
+    "it has values; train anew on rows that have it"
+)
 
 
 def check_kind(name: object, kind: object) -> None:
@@ -52,6 +56,7 @@ class Layout:
     weight_column: str | int | None = None
     label_from_path: bool | None = None  # each file or folder that is named is a class
     skip_bad_rows: bool | None = None  # a model does not keep it
+    group_column: str | None = None  # rows with one value of it stay on one side of every split
 
     def __post_init__(self) -> None:
         columns = self.text_columns

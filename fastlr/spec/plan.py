@@ -32,6 +32,7 @@ _HARD_PRUNING = 8  # weights for each that is kept
 class Target(NamedTuple):
     measure: str  # "precision" or "recall"
     share: float
+    earlier: float | None = None  # the threshold that a model had for it
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Plan:
     text_defaults: bool = False  # for features that fastlr makes: calibrate, prune and name them
     tree_if_slow: bool = False  # a tree may be taken unasked where a flat model is only slow
     is_for_a_fold: bool = False  # the model is only scored, so it needs no names and no estimate
+    is_judged: bool = True  # False where held-out rows are too like the others to tell the truth
     is_command: bool = False
     is_from_files: bool = False  # their order is unknown, so one pass over them must be judged
     is_partial: bool = False  # more rows will come, so these may be too few to learn from

@@ -30,36 +30,58 @@ class Coverage(TypedDict):
     accuracy: float | None  # of the answers, if there are any
 
 
+class AtThreshold(TypedDict):
+    """How a positive class would do if it were given from this probability on."""
+
+    threshold: float
+    flagged: float  # the share of the rows
+    precision: float | None
+    recall: float
+
+
 @dataclass(frozen=True)
 class ClassCounts:
-    """Counts for each class that occurs in the rows or in the predictions."""
+    """Counts for each class that occurs in the rows or in the predictions. All but `rows` are sums
+    of sample weights."""
 
     classes: list[int]
-    right: list[int]
-    given: list[int]
+    right: list[float]
+    given: list[float]
     rows: list[int]
+    weights: list[float] | None = None  # of the rows, if that is not their number
 
     def __post_init__(self) -> None:
-        is_even = len(set(map(len, vars(self).values()))) == 1
+        is_even = len(set(map(len, _present(self).values()))) == 1
         require(is_even, "per_class", "lists of several lengths", "lists of one length")
+
+    @property
+    def support(self) -> Sequence[float]:
+        return self.weights or self.rows
 
 
 @dataclass(frozen=True)
 class PositiveCounts:
-    """How a model does on the class that the user is looking for."""
+    """How a model does on the class that the user is looking for. Counts are sums of weights."""
 
     number: int
     threshold: float | None  # the probability from which it is given, if that alone decides
-    right: int
-    given: int
-    rows: int
+    right: float
+    given: float
+    rows: float
+    precision_interval: list[float] | None = None  # version 3 has neither interval
+    recall_interval: list[float] | None = None
+    thresholds: list[AtThreshold] = field(default_factory=list)
 
     def named(self, labels: Sequence[Any]) -> dict[str, Any]:
         found: dict[str, Any] = {"class": labels[self.number], "threshold": self.threshold}
         for name, count in {"precision": self.given, "recall": self.rows}.items():
-            found[name] = self.right / max(count, 1)
-            found[f"{name}_interval"] = interval(found[name], count) if count else [0.0, 1.0]
-        return found
+            found[name], key = self.right / (count or 1), f"{name}_interval"
+            found[key] = vars(self)[key] or (interval(found[name], count) if count else [0.0, 1.0])
+        return found | {"thresholds": self.thresholds}
+
+
+def _present(record: object) -> dict[str, Any]:
+    return {key: value for key, value in vars(record).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -85,34 +107,43 @@ class Quality:
     per_class: ClassCounts
     most_confused: list[tuple[int, int, int]]  # the true class, the predicted one, and the rows
     positive: PositiveCounts | None = None
+    areas_of: int | None = None  # the class that the areas under the curves are of; None is all
+    baseline_accuracy: float | None = None  # of always naming the commonest class
 
     def fits(self, classes: int) -> bool:
         named = [*self.per_class.classes, *(k for pair in self.most_confused for k in pair[:2])]
-        named += [self.positive.number] if self.positive else []
+        named += [self.positive.number if self.positive else 0, self.areas_of or 0]
         return min(named, default=0) >= 0 and max(named, default=0) < classes
 
     def named(self, labels: Sequence[Any]) -> dict[str, Any]:
+        counts, total = self.per_class, sum(self.per_class.support) or 1
         per_class = [
             {
                 "label": labels[k],
-                "precision": right / max(given, 1),
-                "recall": right / max(rows, 1),
-                "f1": 2 * right / max(given + rows, 1),
+                "precision": right / (given or 1),
+                "recall": right / (support or 1),
+                "f1": 2 * right / (given + support or 1),
                 "rows": rows,
+                "share": support / total,
             }
-            for k, right, given, rows in zip(*vars(self.per_class).values(), strict=True)
+            for k, right, given, support, rows in zip(
+                counts.classes, counts.right, counts.given, counts.support, counts.rows, strict=True
+            )
         ]
         most_confused = [
             {"label": labels[true], "predicted": labels[predicted], "rows": rows}
             for true, predicted, rows in self.most_confused
         ]
-        own = {"per_class": per_class, "most_confused": most_confused}
-        return {**vars(self), **own, "positive": self.positive and self.positive.named(labels)}
+        return vars(self) | {
+            "per_class": per_class,
+            "most_confused": most_confused,
+            "positive": self.positive and self.positive.named(labels),
+            "areas_of": None if self.areas_of is None else labels[self.areas_of],
+        }
 
     def to_json(self) -> dict[str, Any]:
-        plain = {key: x for key, x in vars(self).items() if key != "positive"}
-        plain |= {"positive": vars(self.positive)} if self.positive else {}
-        return plain | {"per_class": vars(self.per_class)}
+        positive = self.positive and vars(self.positive)
+        return vars(self) | {"per_class": _present(self.per_class), "positive": positive}
 
 
 @dataclass(frozen=True)
@@ -150,6 +181,7 @@ class InputSchema:
     feature_names: list[str] | None = None  # of a data frame
     sparse_labels: bool = False  # y was a sparse matrix, so predictions are one too
     indicator_labels: bool | None = None  # y of texts was a 0/1 matrix, so predictions act as one
+    scripts: list[str] | None = None  # of the training texts; with None, no text is unfamiliar
 
 
 class EpochRecord(TypedDict):
@@ -178,6 +210,8 @@ class TrainingReport:
     held_out: Quality | None = None
     promise: Promise | None = None
     budget: Budget | None = None
+    tuned_rows: int | None = None  # that an online model had when its C was chosen
+    class_totals: list[float] | None = None  # of the sample weights, with one label a row
 
     @property
     def epochs(self) -> int:

@@ -16,12 +16,14 @@ import numpy as np
 
 from fastlr.errors import DataWarning
 from fastlr.model.decision import Decision
+from fastlr.model.evidence import Evidence, tally, typical_weight, worth_of_a_row
 from fastlr.model.metrics import Evaluation, Scored
 from fastlr.model.trained import Model
 from fastlr.parts.labels import Matcher
 from fastlr.spec.plan import Plan, Target
-from fastlr.spec.report import Promise, interval
+from fastlr.spec.report import Promise
 from fastlr.training.calibration import HeldOut
+from fastlr.training.examples import class_factors
 
 RISK = 0.05
 
@@ -39,11 +41,23 @@ class Candidates(NamedTuple):
     probabilities: np.ndarray
     right: np.ndarray
     sources: np.ndarray  # equal for those of one row, or of its copies
+    weights: np.ndarray
     floor: float = 0.0  # the threshold that lets them all through
 
     def take(self, places: np.ndarray) -> "Candidates":
-        p, right, sources, floor = self
-        return Candidates(p[places], right[places], sources[places], floor)
+        p, right, sources, weights, floor = self
+        return Candidates(p[places], right[places], sources[places], weights[places], floor)
+
+    @property
+    def next_wrong(self) -> float:
+        """What a wrong answer is likely to weigh."""
+        sums = tally(self.right, self.weights)
+        return typical_weight(sums[:, 1]) or typical_weight(sums)
+
+    def evidence(self, right: np.ndarray, next_wrong: float) -> Evidence:
+        """For the first answers, of which these are `right`."""
+        worth = worth_of_a_row(right, self.sources[: len(right)])
+        return Evidence.of(tally(right, self.weights[: len(right)]), next_wrong, worth)
 
 
 class Choice(NamedTuple):
@@ -56,23 +70,6 @@ class Choice(NamedTuple):
 _NO_CHOICE = Choice(math.inf, 0.0, math.inf, True)
 
 
-def lower_bound(right: float, wrong: float, risk: float) -> float:
-    """The Clopper-Pearson lower bound on the share of right answers."""
-    from scipy.special import betaincinv  # slow to import
-
-    return float(betaincinv(right, wrong + 1, risk)) if right > 0 else 0.0
-
-
-def _evidence(right: np.ndarray, sources: np.ndarray) -> tuple[float, float]:
-    """The effective numbers of right and wrong answers, by Kish's design effect. Answers from one
-    source tend to be right or wrong together, so they count for less."""
-    count, share = len(right), float(right.mean())
-    sizes, hits = np.bincount(sources), np.bincount(sources, right)
-    spread = ((hits - share * sizes) ** 2).sum() + (sizes**2).sum() / count
-    worth = count / max(spread / (count * share * (1 - share) + 1), 1)
-    return worth * share, worth * (1 - share)
-
-
 def _ranked(candidates: Candidates) -> Candidates:
     """Likeliest first, with the sources numbered from 0."""
     ranked = candidates.take(np.argsort(-candidates.probabilities, kind="stable"))
@@ -81,8 +78,8 @@ def _ranked(candidates: Candidates) -> Candidates:
 
 def _tested(ranked: Candidates, target: float, first: float, last: int) -> Choice:
     """Test the thresholds that give from `first` to `last` answers. Each doubling is a start."""
-    (p, right, sources, floor), doublings = ranked, math.log2(last / first) + 1e-9
-    share = RISK / (int(doublings) + 1)
+    (p, right, _, _, floor), doublings = ranked, math.log2(last / first) + 1e-9
+    share, next_wrong = RISK / (int(doublings) + 1), ranked.next_wrong
     chosen, best, risk = math.inf, (0.0, math.inf), 0.0
     for step in range(int(doublings * _TESTS_A_HALVING) + 1):
         is_start = step % _TESTS_A_HALVING == 0
@@ -91,15 +88,15 @@ def _tested(ranked: Candidates, target: float, first: float, last: int) -> Choic
         place = int(first * 2 ** (step / _TESTS_A_HALVING))
         threshold = float(p[place - 1]) if place < len(p) else floor
         answered = np.count_nonzero(p >= threshold)
-        evidence = _evidence(right[:answered], sources[:answered])
-        if is_start and (bound := lower_bound(*evidence, share)) >= best[0]:
+        evidence = ranked.evidence(right[:answered], next_wrong)
+        if is_start and (bound := evidence.at_least(share)) >= best[0]:
             best = bound, threshold
-        if lower_bound(*evidence, risk) >= target:
+        if evidence.at_least(risk) >= target:
             chosen = threshold
         else:
             risk = 0.0
-    flawless = _evidence(np.ones(last, bool), sources[:last])
-    return Choice(chosen, *best, lower_bound(*flawless, share) < target)
+    flawless = ranked.evidence(np.ones(last, bool), next_wrong)
+    return Choice(chosen, *best, flawless.at_least(share) < target)
 
 
 def choose_threshold(candidates: Candidates, target: float) -> Choice:
@@ -116,11 +113,16 @@ def threshold_for_precision(candidates: Candidates, target: float) -> Choice:
     candidates = candidates.take(candidates.probabilities > 0)
     if not (rows := int(candidates.right.sum())):
         return _NO_CHOICE
-    ranked, last = _ranked(candidates), min(int(rows / target), len(candidates.right))
+    ranked, next_wrong = _ranked(candidates), candidates.next_wrong
     ranked = ranked._replace(floor=float(ranked.probabilities[-1]))
-    worth = sum(_evidence(np.ones(last, bool), ranked.sources[:last])) / last
+    # The target as a share of the answers, each of which is counted once.
+    tilt = next_wrong / typical_weight(tally(ranked.right, ranked.weights)[:, 0])
+    counted = target * tilt / (target * tilt + 1 - target)
+    last = min(int(rows / counted), len(ranked.right))
+    worth = worth_of_a_row(np.ones(last, bool), ranked.sources[:last])
     for starts in range(1, _MOST_HALVINGS + 2):
-        first = max(_SPARE * math.log(RISK / starts) / math.log(target) / worth, _FEWEST_AT_A_START)
+        first = _SPARE * math.log(RISK / starts) / math.log(counted) / worth
+        first = max(first, _FEWEST_AT_A_START)
         if last < first * 2**starts:
             break
     first = max(first, last / 2**_MOST_HALVINGS) if first <= rows else max(rows / 2, 1)
@@ -130,30 +132,32 @@ def threshold_for_precision(candidates: Candidates, target: float) -> Choice:
 def threshold_for_recall(candidates: Candidates, target: float) -> Choice:
     """The highest that finds this share of one class's rows. Recall only grows as the threshold
     falls, so the tests need not share the risk."""
-    p, _, sources, _ = _ranked(candidates.take(candidates.right))
+    ranked = _ranked(candidates.take(candidates.right))
+    p, next_wrong = ranked.probabilities, ranked.next_wrong
     if not len(thresholds := p[p > 0].tolist()):
         return _NO_CHOICE
 
     def bound(threshold: float) -> float:
-        return lower_bound(*_evidence(p >= threshold, sources), RISK)
+        return ranked.evidence(p >= threshold, next_wrong).at_least(RISK)
 
     place = bisect.bisect_left(thresholds, target, key=bound)
     chosen = thresholds[place] if place < len(thresholds) else math.inf
     return Choice(chosen, bound(thresholds[-1]), thresholds[-1], len(thresholds) == len(p))
 
 
-def _candidates(scored: Scored, keys: np.ndarray, decision: Decision) -> Candidates:
+def _candidates(scored: Scored, keys: np.ndarray, decision: Decision, classes: int) -> Candidates:
     assert scored.log_p is not None
     if decision.positive is not None:
-        places = scored.found.places_of_class(decision.positive)
-        p = np.exp(scored.log_p[np.arange(len(keys)), places]) * (places >= 0)
-        return Candidates(p, scored.labels.ids == decision.positive, keys)
+        log_p, is_positive = scored.of_class(decision.positive)
+        return Candidates(np.exp(log_p), is_positive, keys, scored.weights)
     if decision.multilabel:
         rows, places = np.nonzero(scored.log_p >= math.log(_LEAST_FOR_A_LABEL))
     else:
         rows, places = np.arange(len(keys)), scored.found.scores.argmax(axis=1)
     p, right = np.exp(scored.log_p[rows, places]), scored.truth()[0][rows, places]
-    return Candidates(p, right, keys[rows], _LEAST_FOR_A_LABEL * decision.multilabel)
+    # The best of several labels is never below an even share. A floor of 0 would answer any text.
+    floor = _LEAST_FOR_A_LABEL if decision.multilabel else (1 - _ROUNDING) / classes
+    return Candidates(p, right, keys[rows], scored.weights[rows], floor)
 
 
 def _refusal(choice: Choice, target: Target, rows: int, label: str | None) -> str:
@@ -173,13 +177,39 @@ def _refusal(choice: Choice, target: Target, rows: int, label: str | None) -> st
     return f"cannot promise {wanted}: {cause}; {best}. The model {outcome}"
 
 
+def _at_earlier_threshold(candidates: Candidates, target: Target) -> float | None:
+    """Return what can be promised at the model's earlier threshold, unless the rows show that this
+    no longer keeps the target."""
+    if target.earlier is None or math.isinf(target.earlier):
+        return None
+    ranked = _ranked(
+        candidates.take(candidates.right) if target.measure == "recall" else candidates
+    )
+    passes = ranked.probabilities >= target.earlier
+    right = passes if target.measure == "recall" else ranked.right[passes]
+    if not len(right):
+        return 0.0
+    evidence = ranked.evidence(right, ranked.next_wrong)
+    return evidence.at_least(RISK) if evidence.interval()[1] >= target.share else None
+
+
 def _with_threshold(model: Model, candidates: Candidates, target: Target, rows: int) -> Model:
     number, choose = model.decision.positive, choose_threshold
     if number is not None:
         choose = threshold_for_recall if target.measure == "recall" else threshold_for_precision
     choice = choose(candidates, target.share)
     threshold: float | None = choice.threshold
-    if math.isinf(choice.threshold):
+    kept = _at_earlier_threshold(candidates, target) if math.isinf(choice.threshold) else None
+    if kept is not None:
+        threshold, choice = target.earlier, choice._replace(best=kept)
+        warnings.warn(
+            f"{rows:,} held-out rows do not show a {target.measure} of {target.share:g} "
+            "again, so the model keeps its threshold, and promises only "
+            f"{math.floor(kept * 100) / 100:g}",
+            DataWarning,
+            stacklevel=2,
+        )
+    elif math.isinf(choice.threshold):
         label = None if number is None else repr(model.labels[number])
         warnings.warn(_refusal(choice, target, rows, label), DataWarning, stacklevel=2)
         if number is not None:
@@ -199,25 +229,48 @@ def with_positive(model: Model, plan: Plan) -> Model:
     return replace(model, decision=replace(model.decision, positive=number))
 
 
+def with_earlier_threshold(plan: Plan, model: Model) -> Plan:
+    """Note the threshold that the model has for the plan's target, if it has one."""
+    target, promise = plan.target, model.report.promise
+    if target is None or promise is None or (promise.measure, promise.target) != target[:2]:
+        return plan
+    number = None if plan.positive is None else Matcher(model.labels).place(plan.positive)
+    earlier = model.decision.min_probability if number == model.decision.positive else None
+    return replace(plan, target=target._replace(earlier=earlier))
+
+
+def without_class_weights(scored: Scored, model: Model, plan: Plan) -> Scored:
+    """Undo the class weights of held-out rows. They steer the fit, but new rows have none."""
+    given, totals = plan.options.class_weight, model.report.class_totals
+    if given is None or totals is None:
+        return scored
+    factors = class_factors(given, model.classes, np.array(totals))
+    return scored._replace(weights=scored.weights / factors[scored.labels.ids])
+
+
+def judged(model: Model, held_out: HeldOut | None, plan: Plan) -> Model:
+    """Calibrate a model on its held-out rows, and add the estimate and the threshold."""
+    model = held_out.calibrate(model) if held_out and plan.is_judged else model
+    return with_estimate(model, held_out, plan)
+
+
 def with_estimate(model: Model, held_out: HeldOut | None, plan: Plan) -> Model:
     """Add the held-out metrics to a calibrated model, and the threshold for its target."""
     model, target = with_positive(model, plan), plan.target
+    if not plan.is_judged:
+        return model
     if plan.positive is not None and model.decision.positive is None:
         target = None
     if held_out is None:
-        none = Candidates(np.zeros(0), np.zeros(0, bool), np.zeros(0))
+        none = Candidates(np.zeros(0), np.zeros(0, bool), np.zeros(0), np.zeros(0))
         return model if target is None else _with_threshold(model, none, target, 0)
     if plan.is_for_a_fold and target is None:
         return model
-    scored, keys = held_out.scored(model), held_out.keys
+    scored, keys = without_class_weights(held_out.scored(model), model, plan), held_out.keys
     if target is not None:
-        candidates = _candidates(scored, keys, model.decision)
+        candidates = _candidates(scored, keys, model.decision, len(model.classes))
         model = _with_threshold(model, candidates, target, len(keys))
-    evaluation = Evaluation(model)
-    evaluation.add_scored(scored)
-    quality, sources = evaluation.quality(), np.unique(keys, return_inverse=True)[1]
-    if sources.max() + 1 < len(keys):  # copies are right or wrong together
-        right = scored.truth()[0][np.arange(len(keys)), model.given_places(scored.found)]
-        ends = interval(quality.accuracy, sum(_evidence(right, sources)))
-        quality = replace(quality, accuracy_interval=ends)
-    return model.with_report(held_out=quality)
+    evaluation = Evaluation(model, keeps_rows=True)
+    evaluation.add_scored(scored, np.ones(len(keys), bool))
+    worth = worth_of_a_row(evaluation.outcomes().right, np.unique(keys, return_inverse=True)[1])
+    return model.with_report(held_out=evaluation.quality(worth))

@@ -59,7 +59,7 @@ def _of_several(scored: Scored, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _doubts(top: int, model: Model, batch: Batch) -> list[_Doubt]:
     doubts: list[_Doubt] = []
     for part, found in model.shortlists(batch, 2):
-        scored = Scored.of(model, part.known_labels, found)
+        scored = Scored.of(model, part.known_labels, part.row_weights, found)
         assert scored.log_p is not None
         judge = _of_several if model.decision.multilabel else _of_one_label
         belief, suggested, log_p = judge(scored, scored.log_p)

@@ -1,112 +1,28 @@
 """Scores of held-out rows: their loss, and the calibration and threshold that they suggest."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fastlr.model.decision import Decision, PiecewiseLinear
+from fastlr.model.decision import Decision
+from fastlr.model.evidence import worth_of_a_row
 from fastlr.model.metrics import Scored
 from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
+from fastlr.training import calibration_curves as curves
+from fastlr.training.calibration_curves import Derivatives, Histogram, Shares
 
-PRIOR_ROWS = 2.0  # pull the calibration of a handful of rows toward none at all
-_UNCALIBRATED = np.array([1.0, 0.0])
-_LEAST_SCALE, _LEAST_SLOPE = 1e-3, 0.05
+_UNCALIBRATED, _LEAST = np.array([1.0, 0.0]), np.array([1e-3, -np.inf])  # a scale and a shift
 _ROW_SUMS = {1: "ij->i", 2: "ij,ij->i", 3: "ij,ij,ij->i"}
-_STEPS, _HALVINGS, _CLOSE = 20, 10, 0.01
 _FEWEST_FOR_SLOPES = 500  # rows
-_BINS_A_LOGIT, _LARGEST_LOGIT = 20, 30
-_LOG_SIGMOID = np.array([1.0, 0.8, 0.3])  # about its slope on each piece
+_LUCKY_GAIN, _LEAST_GAIN = 8, 0.01  # of the summed loss, and a share of it
+_MOST_ROUNDS, _SETTLED = 8, 0.03  # of fitting offsets and slopes in turn; a move of an offset
 _TIE = 0.001  # of the best F1: about one label in a thousand
-_MOST_SCORES = 1_000_000
-
-Derivatives = tuple[float, np.ndarray, np.ndarray]  # a summed loss, its gradient and its Hessian
-
-
-def _minimum(
-    measure: Callable[[np.ndarray], Derivatives], start: np.ndarray, floor: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """Minimise `measure` by Newton's method, with a pull to `start` and bounded below by `floor`.
-
-    Importing SciPy's optimisers would take longer than a small fit.
-    """
-
-    def penalised(point: np.ndarray) -> Derivatives:
-        loss, gradient, hessian = measure(point)
-        away, pull = point - start, PRIOR_ROWS * np.eye(len(start))
-        return loss + away @ pull @ away / 2, gradient + pull @ away, hessian + pull
-
-    point, (loss, gradient, hessian) = start, penalised(start)
-    for _ in range(_STEPS):
-        free, step = (point > floor) | (gradient < 0), np.zeros(len(point))
-        step[free] = np.linalg.solve(hessian[free][:, free], gradient[free])
-        if np.abs(step).max() < _CLOSE * np.abs(point).max():  # so short that it needs no check
-            point, loss = np.maximum(point - step, floor), loss - float(gradient @ step) / 2
-            break
-        for halving in range(_HALVINGS):
-            moved = np.maximum(point - step / 2**halving, floor)
-            if (there := penalised(moved))[0] < loss:
-                break
-        else:
-            break
-        point, (loss, gradient, hessian) = moved, there
-    return point, loss - PRIOR_ROWS * float(((point - start) ** 2).sum()) / 2
-
-
-def fit_piecewise_sigmoid(
-    logits: np.ndarray, truth: np.ndarray, weights: np.ndarray
-) -> PiecewiseLinear:
-    """Fit the calibration of multilabel logits. It has three slopes, since one cannot serve both
-    the countless labels near 0 and the few likely ones. A histogram of the logits is enough."""
-    half = _BINS_A_LOGIT * _LARGEST_LOGIT
-    bins = (logits * _BINS_A_LOGIT + (half + 0.5)).clip(0, 2 * half).astype(np.intp)
-    each = np.broadcast_to(weights[:, None], bins.shape)
-    seen = np.bincount(bins.ravel(), each.ravel(), 2 * half + 1)
-    right = np.bincount(bins[truth], each[truth], len(seen))
-    centres = np.arange(-half, half + 1) / _BINS_A_LOGIT
-    basis = np.array([*PiecewiseLinear.pieces(centres), np.ones(len(seen))])
-
-    def measure(point: np.ndarray) -> Derivatives:
-        z = np.einsum("k,kb", point, basis)
-        p = np.exp(-np.logaddexp(0, -z))
-        hessian = np.einsum("kb,lb,b", basis, basis, seen * p * (1 - p))
-        loss = (seen * np.logaddexp(0, z) - right * z).sum()
-        return loss, np.einsum("kb,b", basis, seen * p - right), hessian
-
-    start, floor = np.array([1.0, 1.0, 1.0, 0.0]), np.array([_LEAST_SLOPE] * 3 + [-np.inf])
-    return PiecewiseLinear(*_minimum(measure, start, floor)[0].tolist())
-
-
-def fit_piecewise_softmax(
-    scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, scale: float
-) -> PiecewiseLinear:
-    """Fit the calibration of one-vs-all scores, for a softmax of `scale` times its result. It
-    starts near ln σ(z)."""
-    some = slice(None, None, -(-scores.size // _MOST_SCORES))
-    basis = np.array(PiecewiseLinear.pieces(scores[some].astype(np.float32)))
-    weights = weights[some]
-    own = basis[:, np.arange(len(weights)), truth[some]].astype(np.float64)
-
-    def measure(point: np.ndarray) -> Derivatives:
-        p = np.einsum("k,kic->ic", point.astype(np.float32), basis)
-        top = p.max(axis=1)
-        np.exp(p - top[:, None], out=p)
-        totals = p.sum(axis=1)
-        weighted = basis * (p / totals[:, None])
-        means = weighted.sum(axis=2, dtype=np.float64)
-        squares = np.einsum("kic,lic->kli", weighted, basis)
-        loss = (weights * (top + np.log(totals) - np.einsum("k,ki", point, own))).sum()
-        hessian = ((squares - means[:, None] * means) * weights).sum(axis=2)
-        return loss, ((means - own) * weights).sum(axis=1), hessian
-
-    slopes, _ = _minimum(measure, scale * _LOG_SIGMOID, np.full(3, _LEAST_SLOPE * scale))
-    low, middle, high = (slopes / scale).tolist()
-    return PiecewiseLinear(low, middle, high, 0.0)
 
 
 class Room(NamedTuple):
@@ -131,6 +47,9 @@ class HeldOut:
     labels: Labels  # their ids are columns of `scores`, or −1 for a label that has none
     sample_weight: np.ndarray
     keys: np.ndarray  # equal for copies of a row
+    _: KW_ONLY
+    ids: np.ndarray | None = None  # the class in each column; None is every class, in order
+    offsets: np.ndarray | None = None  # to add to the calibrated logits of `scores`
 
     @classmethod
     def of(
@@ -147,7 +66,7 @@ class HeldOut:
                 return Labels.concatenate(values)
             return np.concatenate(values) if isinstance(values[0], np.ndarray) else values[0]
 
-        return type(parts[0])(*(joined(field.name) for field in fields(parts[0])))
+        return type(parts[0])(**{field.name: joined(field.name) for field in fields(parts[0])})
 
     @cached_property
     def _truth(self) -> np.ndarray:
@@ -181,17 +100,16 @@ class HeldOut:
         """Log-probabilities of the shape (rows, outputs), and each row's log-likelihood. Under
         sigmoids, the first are those of each label's true answer."""
         link, z = self._on_logits
-        z = z * scale + shift
+        z = z * scale + (shift if self.offsets is None else shift + self.offsets)
         if link.independent:
             log_p = link.probabilities(z * self._signs, log=True, overwrite=True)
             return log_p, log_p.sum(axis=1)
         log_p = link.probabilities(z, log=True, overwrite=True)
         return log_p, log_p[self._truth]
 
-    def _derivatives(self, point: np.ndarray) -> Derivatives:
-        """The loss and its derivatives in (scale, shift). Only multilabel models get a shift: it
-        would move the boundary between two classes, and softmax ignores it."""
-        (link, z), shifts, weights = self._on_logits, self.decision.multilabel, self._weights
+    def _derivatives(self, shifts: bool, point: np.ndarray) -> Derivatives:
+        """The loss and its derivatives in (scale, shift). Softmax ignores a shift."""
+        (link, z), weights = self._on_logits, self._weights
         log_p, of_rows = self._log_likelihoods(*point)
         p, loss = np.exp(log_p, out=log_p), -float(np.einsum("i,i", of_rows, weights))
 
@@ -211,40 +129,114 @@ class HeldOut:
     @cached_property
     def _platt(self) -> tuple[np.ndarray, float]:
         """The (scale, shift) of temperature or Platt scaling, and its summed loss."""
-        return _minimum(self._derivatives, _UNCALIBRATED, np.array([_LEAST_SCALE, -np.inf]))
+        return self._scaling(shifts=self.decision.multilabel)
 
-    def _with_slopes(self, decision: Decision) -> Decision:
-        if len(self.scores) < _FEWEST_FOR_SLOPES or decision.binary or decision.softmax:
-            return decision
-        weights = self._weights
-        if decision.multilabel:
-            logits = self._on_logits[1] * decision.scale + decision.shift
-            return replace(decision, bend=fit_piecewise_sigmoid(logits, self._truth, weights))
-        bend = fit_piecewise_softmax(self.scores, self.labels.ids, weights, decision.scale)
-        return replace(decision, bend=bend)
+    def _scaling(self, *, shifts: bool) -> tuple[np.ndarray, float]:
+        return curves.minimum(partial(self._derivatives, shifts), _UNCALIBRATED, _LEAST)
 
-    def calibrated(self) -> Decision:
+    @cached_property
+    def _worth(self) -> float:
+        """Of a row as evidence: less than 1 if the weights differ, or rows belong together."""
+        is_right = self._truth[np.arange(len(self.scores)), self.scores.argmax(axis=1)]
+        is_right = is_right == (self.scores[:, 0] > 0) if self.decision.binary else is_right
+        worth = worth_of_a_row(is_right, np.unique(self.keys, return_inverse=True)[1])
+        return worth / float(np.square(self._weights).mean())
+
+    def _is_clear(self, gain: float, parameters: int = 1) -> bool:
+        """Whether this much less summed loss is more than luck, and worth having."""
+        luck = _LUCKY_GAIN + parameters / 2 + 2 * parameters**0.5
+        return gain * self._worth > luck and gain > _LEAST_GAIN * self._platt[1]
+
+    def _of_two_classes(self, *, are_new: bool) -> Decision:
+        point, loss = self._scaling(shifts=True)
+        scale, shift = point.tolist()
+        shifted = replace(self.decision, scale=scale, shift=shift)
+        found = Histogram.of(shifted.calibrated_logits(self.scores), self._truth, self._weights)
+        bent, gain = curves.with_steep_middle(shifted, found)
+        if self._is_clear(gain, parameters=4):
+            return bent
+        if are_new or self._is_clear(self._platt[1] - loss):
+            return shifted
+        return replace(self.decision, scale=float(self._platt[0][0]))
+
+    def _with_slopes(self) -> Decision:
+        """Fit what all classes share, given the `offsets`."""
         scale, shift = self._platt[0].tolist()
-        decision = self._with_slopes(replace(self.decision, scale=scale, shift=shift))
+        decision, weights = replace(self.decision, scale=scale, shift=shift), self._weights
+        if len(self.scores) < _FEWEST_FOR_SLOPES:
+            return decision
+        if decision.multilabel:
+            found = Histogram.of(decision.calibrated_logits(self.scores), self._truth, weights)
+            return replace(decision, bend=found.fit()[0])
+        offsets = np.zeros(1) if self.offsets is None else self.offsets
+        rows = self.scores, self.labels.ids, weights
+        if not decision.softmax:
+            bend = curves.fit_piecewise_softmax(*rows, scale, offsets)
+            decision = replace(decision, bend=bend)
+        flattened, gain = curves.with_flat_tail(decision, *rows, offsets)
+        return flattened if self._is_clear(gain, parameters=3) else decision
+
+    def _logits(self, decision: Decision) -> np.ndarray:
+        return decision.calibrated_logits(self.scores)
+
+    def _with_offsets(self, decision: Decision, classes: int, *, are_new: bool) -> Decision:
+        """Add an offset for each class. Each is drawn toward 0 as far as all look like luck."""
+        multilabel = decision.multilabel
+        weights = self._weights * self._worth * (multilabel | self._truth.any(axis=1))
+        link = Decision(multilabel, softmax=not multilabel)
+        shares = Shares(self._truth, weights, self.ids, classes, link)
+        surplus, variance = shares.surplus(logits := self._logits(decision))
+        spread = (surplus**2 - variance).sum() / ((variance**2).sum() + 1)
+        gain = (surplus**2 / (variance + 1)).sum() / 2 / self._worth
+        if spread <= 0 or not (are_new or self._is_clear(gain, classes)):
+            return decision
+        offsets = shares.fit(logits, np.zeros(classes), spread)
+        for _ in range(0 if multilabel else _MOST_ROUNDS):
+            decision = replace(self, offsets=shares.placed(offsets))._with_slopes()
+            spread = max(spread, float(offsets.var()))
+            before, offsets = offsets, shares.fit(self._logits(decision), offsets, spread)
+            if np.abs(offsets - before).max() < _SETTLED:
+                break
+        return replace(decision, offsets=tuple(offsets.round(3).tolist()))
+
+    def calibrated(self, classes: int, *, are_new: bool) -> Decision:
+        """New rows may have other shares of the classes than training had. Held-out ones cannot, so
+        they move a class only for a clear gain."""
+        if not (self.decision.probabilistic or self.decision.multilabel):
+            return self.decision
+        if self.decision.binary:
+            return self._of_two_classes(are_new=are_new)
+        decision = self._with_slopes()
+        if are_new or not (decision.multilabel or self.ids is not None):
+            decision = self._with_offsets(decision, classes, are_new=are_new)
         if not decision.multilabel:
             return decision
         decision = replace(decision, at_least_one=bool(self.labels.per_row.min() > 0))
         return replace(decision, threshold=self._best_threshold(decision))
 
     def scored(self, model: Model) -> Scored:
-        return Scored.of(model, self.labels, Shortlist(model.by_class(self.scores)))
+        found = model.adjusted(Shortlist(model.by_class(self.scores)))
+        return Scored.of(model, self.labels, self.sample_weight, found)
 
-    def calibrate(self, model: Model) -> Model:
-        return replace(model, decision=self.calibrated()) if self.calibrates else model
+    def calibrate(self, model: Model, *, are_new: bool = False) -> Model:
+        if not self.calibrates:
+            return model
+        return replace(model, decision=self.calibrated(len(model.classes), are_new=are_new))
 
     def _best_threshold(self, decision: Decision) -> float:
         """The calibrated probability above which labels give the best micro-F1. Of thresholds
         that tie, the highest gives the fewest wrong labels."""
-        p = replace(decision, probabilistic=True).probabilities(self.scores)
+        p = replace(decision, probabilistic=True).probabilities(
+            decision.adjusted(self.scores, self.ids)
+        )
         if decision.at_least_one:
             p[np.arange(len(p)), p.argmax(axis=1)] = 1
         thresholds = np.arange(50, 4, -2.5) / 100
-        candidates = p > thresholds[-1]
-        p, correct, relevant = p[candidates], self._truth[candidates], len(self.labels.ids)
-        f1 = [(correct & (p > t)).sum() / max(relevant + (p > t).sum(), 1) for t in thresholds]
+        candidates = np.nonzero(p > thresholds[-1])
+        p, correct, weights = p[candidates], self._truth[candidates], self._weights[candidates[0]]
+        relevant = self._weights[self.labels.rows].sum()
+        f1 = [
+            weights[correct & (p > t)].sum() / (relevant + weights[p > t].sum() or 1)
+            for t in thresholds
+        ]
         return float(thresholds[np.argmax(np.array(f1) >= max(f1) * (1 - _TIE))])

@@ -14,23 +14,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastlr.data.cell_values import raw_hashes
-from fastlr.data.copies import Groups
 from fastlr.data.corpus import Corpus
+from fastlr.data.groups import Groups, groups_of
 from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.featuriser import Featuriser
+from fastlr.model.evidence import worth_of_a_row
+from fastlr.model.familiarity import marked
 from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
 from fastlr.parts.batch import Batch
-from fastlr.parts.columns import Strings
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import P, Part, keys_of
 from fastlr.runtime.memory import give_back_freed
 from fastlr.spec.arrays import offsets
 from fastlr.spec.checks import is_count, is_flag, require
 from fastlr.spec.plan import Plan
-from fastlr.spec.report import interval
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.pipeline import train
 from fastlr.training.splits import all_keys, grouped
@@ -44,14 +43,11 @@ Measure = Callable[[Model, Batch], Result]  # the keys of the batch are its rows
 @dataclass(frozen=True)
 class Scheme:
     folds: int = 5
-    groups: Callable[[Part], np.ndarray] | None = None  # a number for each row; 0 is no group
     ordered: bool = False
 
     def __post_init__(self) -> None:
         require(is_count(self.folds, 2), "folds", self.folds, "a whole number of 2 or more")
         require(is_flag(self.ordered), "ordered", self.ordered, "True or False")
-        if self.ordered and self.groups:
-            raise InputError("folds go either by group or in order, not both")
 
 
 def numbered(part: P) -> P:
@@ -62,20 +58,13 @@ def _with_scrambled_keys(part: P) -> P:
     return replace(part, keys=keys_of(part.row_keys))
 
 
-def groups_in(column: str, part: Part) -> np.ndarray:
-    """Each row's group: the hash of its cell in a passthrough column, or 0 if that is empty."""
-    assert part.columns is not None
-    hashes = raw_hashes(part.columns.strings(passthrough.key_of(column)))
-    hashes[np.isin(hashes, raw_hashes(Strings.of(["", passthrough.packed(None)])))] = 0
-    return hashes
-
-
 @dataclass(frozen=True)
 class Folds:
     of_row: np.ndarray  # by a row's number, the fold that tests it
     count: int
     ordered: bool
-    worth: float  # of a row as evidence: less than 1 if rows have copies
+    sources: np.ndarray  # by a row's number: equal for rows that belong together
+    obstacle: str  # why no folds can be apart, if none can
 
     def trains_on(self, folds: np.ndarray, fold: int) -> np.ndarray:
         return folds < fold if self.ordered else folds != fold
@@ -95,9 +84,8 @@ class Folds:
         return int(np.count_nonzero(first[ids] < (folds if self.ordered else last[ids])))
 
 
-def _facts(part: Part, scheme: Scheme) -> tuple[np.ndarray, Labels, np.ndarray]:
-    groups = scheme.groups(part) if scheme.groups else np.zeros(0, np.uint64)
-    return part.row_keys, part.known_labels, groups
+def _facts(part: Part) -> tuple[np.ndarray, Labels, np.ndarray]:
+    return part.row_keys, part.known_labels, groups_of(part)
 
 
 def _strata(labels: Labels, classes: int) -> np.ndarray:
@@ -108,16 +96,13 @@ def _strata(labels: Labels, classes: int) -> np.ndarray:
     return strata
 
 
-def _groups(given: np.ndarray | None, copies: np.ndarray, count: int) -> Groups:
+def _groups(given: np.ndarray, copies: np.ndarray, count: int) -> Groups:
     """The user's groups, joined by the copies that they share while the folds can stay even."""
-    groups, rows = Groups(len(copies)), np.arange(len(copies), dtype=np.uint64)
-    if given is not None:
-        groups.join_equal(np.where(given == 0, ~rows, given.astype(np.uint64)), len(rows))
-        if (found := np.count_nonzero(groups.roots == rows)) < count:
-            raise InputError(f"{count:,} folds need as many groups, but there are {found:,}")
+    if len(groups := Groups.of(given)) < count:
+        raise InputError(f"{count:,} folds need as many groups, but there are {len(groups):,}")
     joined = copy.deepcopy(groups)
-    joined.join_equal(copies, max(len(rows) // (count if given is None else 2 * count), 1))
-    return joined if np.count_nonzero(joined.roots == rows) >= count else groups
+    joined.join_equal(copies, max(len(copies) // (2 * count if given.any() else count), 1))
+    return joined if len(joined) >= count else groups
 
 
 def _stratified(groups: Groups, strata: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
@@ -161,14 +146,17 @@ def _check_classes(assigned: Folds, folds: np.ndarray, labels: Labels, corpus: C
 
 
 def assign_folds(corpus: Corpus, featuriser: Featuriser, scheme: Scheme, seed: int) -> Folds:
-    keys, parts, groups = zip(*corpus.data.each(_facts, scheme), strict=True)
+    if scheme.ordered and corpus.has_groups:
+        raise InputError("folds go either by group or in order, not both")
+    keys, parts, groups = zip(*corpus.data.each(_facts), strict=True)
     numbers, labels, count = np.concatenate(keys), Labels.concatenate(parts), int(scheme.folds)
     if (rows := len(numbers)) < count + scheme.ordered:
         raise InputError(
             f"{count:,} folds need at least {count + scheme.ordered:,} rows, but there are {rows:,}"
         )
-    found = grouped(corpus, featuriser.keyed, thorough=True)
-    copies = all_keys(found.data)
+    found = grouped(replace(corpus, has_groups=False), featuriser.keyed, thorough=True)
+    copies, given = all_keys(found.corpus.data), np.hstack(groups)
+    together = _groups(given, copies, count)
     if scheme.ordered:  # the first block is only trained on, and takes the rows that are left over
         later = rows - 1 - numbers.argsort().argsort()
         folds = np.maximum(count - 1 - later // (rows // (count + 1)), NO_FOLD)
@@ -177,12 +165,13 @@ def assign_folds(corpus: Corpus, featuriser: Featuriser, scheme: Scheme, seed: i
             np.random.default_rng(seed).permutation(rows),
             _strata(labels, len(corpus.classes)),
         )
-        together = _groups(np.hstack(groups) if scheme.groups else None, copies, count)
         folds = _stratified(together, strata, np.lexsort((lots, strata)), count)
     of_row = np.full(numbers.max() + 1, NO_FOLD, np.min_scalar_type(-count))
     of_row[numbers] = folds
-    sizes = np.unique(copies, return_counts=True)[1]
-    assigned = Folds(of_row, count, bool(scheme.ordered), rows / float(sizes @ sizes))
+    sources = np.zeros(len(of_row), np.int32)
+    sources[numbers] = together.roots
+    obstacle = "" if scheme.ordered or corpus.has_groups else found.obstacle
+    assigned = Folds(of_row, count, bool(scheme.ordered), sources, obstacle)
     if not corpus.multilabel:
         _check_classes(assigned, folds, labels, corpus)
     if apart := assigned.on_both_sides(numbers, copies) or round(found.recurring * rows):
@@ -197,7 +186,9 @@ def assign_folds(corpus: Corpus, featuriser: Featuriser, scheme: Scheme, seed: i
 
 def _measured(part: Part, assigned: Folds, fold: int, model: Model, measure: Measure) -> list:
     rows = assigned.test_rows(part, fold)
-    return [measure(model, model.featuriser.transform(rows))] if len(rows) else []
+    if not len(rows):
+        return []
+    return [measure(model, marked(model.featuriser.transform(rows), rows, model))]
 
 
 def _for_fold(callbacks: Callbacks, fold: int, count: int) -> Callbacks:
@@ -219,7 +210,8 @@ def each_fold(
     """Yield each fold's model, with the result of `measure` on each part of its test rows."""
     plan = replace(plan, is_for_a_fold=True)
     for fold in range(assigned.count):
-        rows = corpus.data.view(passthrough.without).where(partial(assigned.is_trained_on, fold))
+        rows = corpus.data.view(partial(passthrough.without, but=passthrough.GROUP))
+        rows = rows.where(partial(assigned.is_trained_on, fold))
         rows = rows.view(_with_scrambled_keys)
         model = train(
             replace(corpus, data=rows), featuriser, plan, _for_fold(callbacks, fold, assigned.count)
@@ -232,27 +224,38 @@ def each_fold(
         give_back_freed()
 
 
-def _evaluated(model: Model, rows: Batch) -> Evaluation:
-    evaluation = Evaluation(model)
+def _class_totals(part: Part, classes: int) -> tuple[np.ndarray]:
+    labels = part.known_labels
+    return (np.bincount(labels.ids, part.row_weights[labels.rows], classes),)
+
+
+def _evaluated(totals: list[float], model: Model, rows: Batch) -> tuple[Evaluation, np.ndarray]:
+    """With the `totals` of all rows, every fold reports on the same class. Also returns the numbers
+    of the rows that are right."""
+    rows = rows if rows.row_weights.all() else rows.take(rows.row_weights > 0)
+    evaluation = Evaluation(model.with_report(class_totals=totals), keeps_rows=True)
     evaluation.add(rows, numbered=True)
-    return evaluation
+    return evaluation, rows.row_keys[evaluation.outcomes().right]
 
 
 def cross_validate(
     corpus: Corpus, featuriser: Featuriser, scheme: Scheme, plan: Plan, callbacks: Callbacks
 ) -> dict[str, Any]:
-    assigned, total, reports = (
-        assign_folds(corpus, featuriser, scheme, plan.options.random_state),
-        None,
-        [],
-    )
-    for model, parts in each_fold(corpus, featuriser, assigned, plan, callbacks, _evaluated):
-        evaluation, total = Evaluation(model), total or Evaluation(model)
-        for part in parts:
+    assigned = assign_folds(corpus, featuriser, scheme, plan.options.random_state)
+    if assigned.obstacle:
+        raise InputError(f"{assigned.obstacle}, so no fold can be kept apart from the others")
+    totals = corpus.data.total(_class_totals, len(corpus.classes))[0].tolist()
+    is_right, total, reports = np.zeros(len(assigned.of_row), bool), None, list[dict[str, Any]]()
+    measure = partial(_evaluated, totals)
+    for model, parts in each_fold(corpus, featuriser, assigned, plan, callbacks, measure):
+        evaluation = Evaluation(model.with_report(class_totals=totals))
+        for part, right in parts:
             evaluation.merge(part)
-        reports.append(evaluation.report())
-        total.merge(evaluation)
+            is_right[right] = True
+        own = assigned.of_row == len(reports)
+        reports.append(evaluation.report(worth_of_a_row(is_right[own], assigned.sources[own])))
+        (total := total or Evaluation(evaluation.model)).merge(evaluation)
     assert total is not None
-    report = total.report()
-    ends = interval(report["accuracy"], report["rows"] * assigned.worth)
-    return {**report, "accuracy_interval": ends, "folds": reports}
+    tested = assigned.of_row != NO_FOLD
+    worth = worth_of_a_row(is_right[tested], assigned.sources[tested])
+    return {**total.report(worth), "folds": reports}

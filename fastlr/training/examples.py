@@ -18,7 +18,7 @@ from fastlr.parts.labels import Matcher, label_text
 from fastlr.solvers.problem import Summary, summarise
 from fastlr.spec.options import Options
 
-_NO_WEIGHT = "all sample weights are zero: at least one must be above zero"
+NO_WEIGHT = "all sample weights are zero: at least one must be above zero"
 _MOST_LOADED = 7 / 8  # of the budget
 _STATE_A_ROW, _STATE_A_SCORE, _STATE_A_WEIGHT = 40, 8, 12  # bytes that a solver adds
 
@@ -33,11 +33,12 @@ class Examples(Corpus):
     needed: np.ndarray | None = None  # features that stay even if no row has them
     is_packed: bool = False
     like: Summary | None = None  # of some of the rows, which saves a pass over a cache
+    plain_totals: np.ndarray | None = None  # of each class before its class weight, if it has one
 
     @staticmethod
     def of(corpus: Corpus, data: Dataset[Batch], featuriser: Featuriser) -> "Examples":
         shape = featuriser.n_features, featuriser.dtype
-        return Examples(data, corpus.classes, corpus.multilabel, *shape)
+        return Examples(data, corpus.classes, corpus.multilabel, *shape, groups=corpus.groups)
 
     def _summary_of(self, data: Dataset[Batch]) -> Summary:
         return Summary(*data.total(summarise, len(self.classes), data.threads))
@@ -55,6 +56,12 @@ class Examples(Corpus):
         return self.totals._replace(
             nonzeros=round(like.nonzeros * more), pairs=like.pairs * more, weighted_norms=norms
         )
+
+    @property
+    def class_totals(self) -> list[float] | None:
+        """The sample weight of each class, for a model's report."""
+        totals = self.totals.class_totals if self.plain_totals is None else self.plain_totals
+        return None if self.multilabel else totals.tolist()
 
     def reweighted(self, data: Dataset[Batch]) -> "Examples":
         """The same rows, with a few weights changed. On disk, that is not worth a new mean norm."""
@@ -95,8 +102,8 @@ def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
         return examples
     if examples.multilabel:
         raise InputError("class_weight needs one label a row; sample_weight works with several")
-    factors = class_factors(class_weight, examples.classes, examples.totals.class_totals)
-    return replace(examples, data=examples.data.view(weighted, factors))
+    factors = class_factors(class_weight, examples.classes, totals := examples.totals.class_totals)
+    return replace(examples, data=examples.data.view(weighted, factors), plain_totals=totals)
 
 
 def weighted(batch: Batch, factors: np.ndarray) -> Batch:
@@ -144,7 +151,7 @@ def prepared(examples: Examples, options: Options) -> Examples:
     if examples.totals.total_weight > 0:
         examples = with_class_weights(examples, options.class_weight)
     if examples.totals.total_weight == 0:
-        raise InputError(_NO_WEIGHT)
+        raise InputError(NO_WEIGHT)
     check_classes(examples.classes, examples.totals.class_totals, multilabel=examples.multilabel)
     return examples
 
@@ -153,4 +160,4 @@ def check_classes(classes: np.ndarray, totals: np.ndarray, *, multilabel: bool) 
     if not multilabel and np.count_nonzero(totals) < 2:
         name = classes.tolist()[totals.argmax()]
         only = f"training needs at least two classes, but has only one class: {name!r}"
-        raise InputError(only if totals.any() else _NO_WEIGHT)
+        raise InputError(only if totals.any() else NO_WEIGHT)

@@ -1,11 +1,14 @@
 """`partial_fit` with the online solver.
 
 Where features or C are to be chosen, the first rows are kept until they fill a sample, and training
-starts again each time that they double. Every other batch takes a step for each of its rows.
+starts again each time that they double. They are never stored: after a model is loaded, the rows
+since then are kept, and learnt again on top of it. Every other batch takes a step for each of its
+rows.
 """
 
 import copy
 import time
+import warnings
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
@@ -15,22 +18,32 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus, with_more_classes
 from fastlr.data.dataset import in_memory
-from fastlr.data.survey import sample_share
-from fastlr.errors import InputError, warn_of
+from fastlr.data.survey import LabelCounts, sample_share
+from fastlr.errors import DataWarning, InputError, warn_of
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
+from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
 from fastlr.runtime.threads import in_threads
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
 from fastlr.training.abstention import with_positive
 from fastlr.training.callbacks import Callbacks
+from fastlr.training.examples import NO_WEIGHT
+from fastlr.training.online import lacking_classes
 from fastlr.training.online_state import OnlineState
-from fastlr.training.pipeline import train, with_names
+from fastlr.training.pipeline import (
+    train,
+    update,
+    with_names,
+    with_scripts_of,
+    without_early_choices,
+)
 
 _NARROW = 1 / 16  # of the features: with fewer values, picking out theirs is quicker than all
 _BYTES_A_VALUE = 4
+_ROWS_A_LOOK = 50  # at the order of the labels
 _NAMING_BYTES = 16 << 20
 
 
@@ -56,6 +69,7 @@ class Early(NamedTuple):
 
     parts: list[Any]
     trained: int  # how many rows the last start had
+    base: Model | None = None  # which has learnt the rows before these
 
 
 def _named(corpus: Corpus) -> list[Any]:
@@ -67,11 +81,20 @@ class Incremental:
 
     def __init__(self, state: OnlineState, like: Model, early: Early | None = None) -> None:
         self._state, self.early, self._examples = state, early, Thinned()
+        self._recent, self._has_warned = list[Any](), False  # the labels since the last look
         self.like = replace(like, state={}).with_report(held_out=None)  # all but its features hold
 
     @staticmethod
     def of(model: Model, plan: Plan, early: Early | None = None) -> "Incremental":
         return Incremental(OnlineState.of(model, plan.at(model.report.C)), model, early)
+
+    @staticmethod
+    def resumed(model: Model, plan: Plan) -> "Incremental":
+        """From a model that was loaded, or fitted at once."""
+        model, rows = without_early_choices(model), model.report.rows or 0
+        is_open = model.featuriser.makes_features or plan.options.C == "auto"
+        is_early = is_open and sample_share(rows, 0) == 1 and plan.target is None
+        return Incremental.of(model, plan, Early([], rows, model) if is_early else None)
 
     @staticmethod
     def started(
@@ -86,14 +109,20 @@ class Incremental:
 
     @staticmethod
     def _trained(
-        corpus: Corpus, featuriser: Featuriser, plan: Plan, callbacks: Callbacks
+        corpus: Corpus,
+        featuriser: Featuriser,
+        plan: Plan,
+        callbacks: Callbacks,
+        base: Model | None = None,
     ) -> "Incremental":
         whole = replace(plan, options=replace(plan.options, max_weights=None), is_partial=True)
-        model, (rows, size) = train(corpus, featuriser, whole, callbacks), corpus.size
-        # The caller may write the next batch into the same arrays.
-        early = (
-            Early(copy.deepcopy(_named(corpus)), rows) if sample_share(rows, size) == 1 else None
-        )
+        if base is None:
+            model = train(corpus, featuriser, whole, callbacks)
+        else:
+            model, _ = update(base.with_report(held_out=None), corpus, whole, callbacks)
+        early = None
+        if sample_share(*corpus.size) == 1:  # the caller may write the next batch into these arrays
+            early = Early(copy.deepcopy(_named(corpus)), model.report.rows or 0, base)
         return Incremental.of(model.with_report(options=plan.options), plan, early)
 
     def after(
@@ -102,18 +131,49 @@ class Incremental:
         """After one more batch, which may change this one. `featuriser` has learnt nothing."""
         if corpus.multilabel != self._state.multilabel:
             raise InputError("y must be a 0/1 matrix or lists of labels in every batch or in none")
-        if self.early is None:
-            return self._stepped(corpus, plan)
+        later = (
+            self._stepped(corpus, plan)
+            if self.early is None
+            else self._kept(corpus, featuriser, plan, callbacks)
+        )
+        later._recent, later._has_warned = self._recent, self._has_warned
+        later._watch_the_order(corpus)
+        return later
+
+    def _watch_the_order(self, corpus: Corpus) -> None:
+        if self._has_warned or corpus.multilabel:
+            return
+        self._recent += [part.known_labels for part in _named(corpus)]
+        if sum(map(len, self._recent)) < _ROWS_A_LOOK:
+            return
+        labels, self._recent = Labels.concatenate(self._recent), []
+        counts = LabelCounts(Counter(labels.ids.tolist()), len(labels), 0, False)
+        if names := lacking_classes(self._state, counts, labels.names):
+            self._has_warned = True
+            warnings.warn(
+                f"the latest rows have next to no rows of {names}, as if the batches were sorted "
+                "by label, so the model forgets; shuffle the rows before you cut them into batches",
+                DataWarning,
+                stacklevel=5,
+            )
+
+    def _kept(
+        self, corpus: Corpus, featuriser: Featuriser, plan: Plan, callbacks: Callbacks
+    ) -> "Incremental":
+        assert self.early is not None
         parts = [*self.early.parts, *copy.deepcopy(_named(corpus))]
         rows, size = sum(map(len, parts)), sum(part.nbytes for part in parts)
-        if rows < 2 * self.early.trained and sample_share(rows, size) == 1:
-            self._stepped(corpus, plan).early = Early(parts, self.early.trained)
+        if (
+            self._state.rows + corpus.size[0] < 2 * self.early.trained
+            and sample_share(rows, size) == 1
+        ):
+            self._stepped(corpus, plan).early = self.early._replace(parts=parts)
             return self
         whole = replace(parts[0].concatenate(parts), keys=None)
         classes, _, places = with_more_classes(self._state.classes, whole.labels.names)
         whole = replace(whole, labels=whole.labels.renumbered(places, len(classes)))
         corpus = Corpus(in_memory(whole.runs(), corpus.data.threads), classes, corpus.multilabel)
-        later = self._trained(corpus, featuriser, plan, callbacks)
+        later = self._trained(corpus, featuriser, plan, callbacks, self.early.base)
         last = later.like.report.history[-1]
         history = self.like.report.with_epoch(last["loss"], last["seconds"]).history
         later.like = later.like.with_report(history=history)
@@ -127,7 +187,7 @@ class Incremental:
         counted = list(in_threads(state.featurise, parts, min(state.threads, len(parts))))
         counts = Batch.concatenate([batch for batch, _ in counted])
         if not counts.row_weights.any():
-            raise InputError("all sample weights are zero: at least one must be above zero")
+            raise InputError(NO_WEIGHT)
         for _, notes in counted:
             warn_of(notes)
         for name in "whole", "named":
@@ -144,7 +204,13 @@ class Incremental:
         # A calibration does not hold for other classes.
         uncalibrated = replace(now.decision, min_probability=before.decision.min_probability)
         decision = before.decision if known is None else uncalibrated
+        if (
+            decision.adjusts and not decision.multilabel
+        ):  # nor does a shift, once further steps have moved the scores
+            decision = decision.uncalibrated
         self.like = replace(now, decision=decision, schema=before.schema, report=report)
+        if before.schema.scripts is not None:
+            self.like = with_scripts_of(corpus, self.like)
         if known is not None:
             positive = before.targets()["positive"] if plan.positive is None else plan.positive
             self.like = with_positive(self.like, replace(plan, positive=positive, is_partial=True))

@@ -10,7 +10,6 @@ from fastlr.featurisers.featuriser import Featuriser, Notes
 from fastlr.kernels.simd import NARROW, WIDTH
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Matcher
 from fastlr.parts.part import Part
 from fastlr.runtime.memory import give_back_freed
 from fastlr.runtime.progress import stage
@@ -18,13 +17,14 @@ from fastlr.solvers.problem import summarise
 from fastlr.solvers.wave import NARROW_BLOCKS, Wave
 from fastlr.spec.arrays import PACKED_FEATURES
 from fastlr.spec.plan import Plan
+from fastlr.training.abstention import judged
 from fastlr.training.calibration import HeldOut, Room
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples, class_factors, prepared, room_for_rows, weighted
 from fastlr.training.learners.learner import FEW_LABELS, check_flat_limit, learner_for
 from fastlr.training.one_pass import OnePass, waits
 from fastlr.training.online_state import weights_budget
-from fastlr.training.search import rows_to_show
+from fastlr.training.search import share_to_show
 from fastlr.training.splits import held_out_share
 
 _FEWEST_BUCKETS, _FEWEST_ONLINE_BUCKETS = 1 << 18, 1 << 21
@@ -41,11 +41,7 @@ def sample_will_do(sample: Corpus, featuriser: Featuriser, plan: Plan) -> bool:
         return False
     if featuriser.kinds and rows < _FEWEST_ROWS_A_COLUMN * len(featuriser.kinds):
         return False
-    if plan.positive is not None:
-        rows = sample.data.label_counts().names[
-            Matcher(sample.classes.tolist()).place(plan.positive)
-        ]
-    return rows * held_out_share(sample) > rows_to_show(plan)
+    return share_to_show(plan, sample) * sample.scale < held_out_share(sample)
 
 
 def _has_room_for_counts(sample: Corpus) -> bool:
@@ -100,7 +96,7 @@ def _stored(sample: Corpus, featuriser: Featuriser, one_pass: OnePass) -> Exampl
 
 def fit_large(
     sample: Corpus, featuriser: Featuriser, C: float, plan: Plan, callbacks: Callbacks
-) -> tuple[Model, HeldOut | None]:
+) -> Model:
     """Fit all rows. The held-out ones are scored when the fit is nearly done, and then join it."""
     with stage("reading"):
         featurise = functools.partial(_measured, featuriser)
@@ -108,12 +104,12 @@ def fit_large(
         unweighted = _stored(sample, featuriser, one_pass)
     give_back_freed()
     examples = prepared(unweighted, plan.options)
-    plan = plan.for_weights(examples.n_features, examples.outputs)
+    plan = one_pass.final_plan().for_weights(examples.n_features, examples.outputs)
     options = plan.options_at(C, examples.outputs)
     kind = learner_for(options)
     decision, held_out, start = kind.decision(examples, options), None, None
 
-    if one_pass.report_copies() and one_pass.held_out is not None:
+    if plan.is_judged and one_pass.held_out is not None:
         others = examples.reweighted(examples.data.view(_without_waiting))
         learner = kind(others, options)
         if plan.target is None:
@@ -132,4 +128,6 @@ def fit_large(
 
     scorer, report = kind(examples, options).fit(options, callbacks, start)
     report = replace(report, options=plan.options, rows=examples.totals.rows, C=C)
-    return Model(scorer, examples.classes, decision, featuriser, report=report), held_out
+    report = replace(report, class_totals=examples.class_totals)
+    model = Model(scorer, examples.classes, decision, featuriser, report=report)
+    return judged(model, held_out, plan)

@@ -7,25 +7,26 @@ does every row that repeats one of them.
 import functools
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from fastlr.data.copies import FEWEST_SAMPLED_COPIES
 from fastlr.data.corpus import Corpus, check_labels
 from fastlr.data.dataset import InMemory, reading_threads
+from fastlr.data.groups import groups_of
 from fastlr.data.passages import HeldOutIndex
 from fastlr.data.sampling import ReadBlock, joined
 from fastlr.data.survey import LabelCounts
-from fastlr.errors import DataWarning, warn_of
+from fastlr.errors import warn_of
 from fastlr.featurisers.featuriser import Featuriser, Notes, Say
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import Part
 from fastlr.runtime.threads import in_threads, shared
 from fastlr.spec.plan import Plan
-from fastlr.training.splits import FEWEST_SAMPLED_COPIES, Grouped, grouped, one_fold
+from fastlr.training.splits import Grouped, one_fold, unjudged, with_keys
 
 _NONZEROS_A_PART, _MOST_SPLITS, _LOOKED_AT = 1 << 20, 16, 1000
 _BLOCKS_AHEAD = 4  # for each thread, so that none waits while the learner takes its turn
@@ -66,25 +67,27 @@ class OnePass:
         self._notes: Notes = Counter()
         self._rows = self._waiting = 0
         self._fold = self._index = self.held_out = None
-        self._corpus = corpus
-        if not plan.holds_rows_out:
+        self._corpus, self._groups = corpus, np.zeros(0, np.uint64)  # those that are held out
+        if not (plan.holds_rows_out and plan.is_judged):
             return
-        if corpus.scale == 1:
-            keyed = grouped(corpus, featuriser.keyed, thorough=plan.target is not None)
-            keyed.report(say)
+        if corpus.scale == 1 or corpus.has_groups:
+            corpus, self._plan = with_keys(
+                corpus, featuriser.keyed, plan, say if corpus.scale == 1 else lambda _: None
+            )
         else:
-            keyed = Grouped(corpus.data.view(featuriser.keyed))
-        self._corpus = corpus = replace(corpus, data=keyed.data)
+            corpus = replace(corpus, data=corpus.data.view(featuriser.keyed))
+        self._corpus = corpus
         self._fold = fold = one_fold(corpus, plan.options.random_state)
         parts = corpus.data.each(lambda part: part.take(fold.holds_out(part)))
         if (rows := joined(list(parts))) is None:
             return
+        self._groups = np.setdiff1d(groups_of(rows), np.zeros(1, np.uint64))
         made = in_threads(featurise, rows.runs(), self._threads)
         self.held_out = Batch.concatenate([self._noted(*pair) for pair in made])
         self.held_out = replace(self.held_out, keys=rows.row_keys, columns=None)
         # Rows of cells or numbers are often alike by nature. The sample tells whether they are.
         if corpus.scale > 1 and (
-            featuriser.text_columns or len(corpus.sampled_copies.copied) >= FEWEST_SAMPLED_COPIES
+            featuriser.text_columns or corpus.sampled_copies.copied >= FEWEST_SAMPLED_COPIES
         ):
             all_rows = corpus.size[0] * corpus.likely_scale
             self._index = HeldOutIndex(self.held_out, featuriser.word_ranges(), all_rows)
@@ -114,9 +117,11 @@ class OnePass:
         if counts.unlabelled and not self._corpus.multilabel:
             part = part.take(part.known_labels.per_row > 0)
         batch, notes = self._featurise(part)
-        if self._index is None:
-            return _marked(batch, batch.row_keys, False), notes, counts
-        repeats, keys = self._index.look_up(batch)
+        repeats, keys = (
+            (False, batch.row_keys) if self._index is None else self._index.look_up(batch)
+        )
+        if len(self._groups):
+            repeats = repeats | np.isin(groups_of(part), self._groups)
         return _marked(batch, keys, repeats), notes, counts
 
     def _batches(self, blocks: Iterator[ReadBlock], labels: list[LabelCounts]) -> Iterator[Batch]:
@@ -141,18 +146,13 @@ class OnePass:
         held = [] if self.held_out is None else [self._corpus.named(self.held_out)]
         return itertools.chain(self.batches(), (_marked(x, x.row_keys, True) for x in held))
 
-    def report_copies(self) -> bool:
-        """Tell of the copies that the pass has found. Return whether rows are left to judge by."""
-        if self._index is None:
-            return self.held_out is not None
-        if self._waiting <= _MOST_WAITING * self._rows:
-            Grouped(self._corpus.data, self._index.copied_share).report(self._say)
-            return True
-        warnings.warn(
-            f"{self._waiting / self._rows:.0%} of the rows share a passage with a held-out row, so "
-            "there is no held-out estimate and no calibration; fastlr calibrate makes both from "
-            "new rows",
-            DataWarning,
-            stacklevel=2,
-        )
-        return False
+    def final_plan(self) -> Plan:
+        """Tell of the copies that the pass has found, and return the plan as they leave it."""
+        if self._waiting > _MOST_WAITING * self._rows:
+            share = self._waiting / self._rows
+            return unjudged(
+                self._plan, f"{share:.0%} of the rows share a passage with a held-out row"
+            )
+        if self._index is not None:
+            Grouped(self._corpus, self._index.copied_share).report(self._say)
+        return self._plan

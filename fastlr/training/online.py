@@ -3,26 +3,29 @@
 import itertools
 import math
 import time
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import draining, gather
-from fastlr.errors import DataWarning, InputError
+from fastlr.data.survey import LabelCounts
+from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Say
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import label_text
+from fastlr.parts.part import Part
 from fastlr.runtime.memory import give_back_freed
 from fastlr.spec.report import TrainingReport
 from fastlr.training.calibration import HeldOut
 from fastlr.training.examples import check_classes
 from fastlr.training.one_pass import OnePass, waits
 from fastlr.training.online_state import OnlineState
+from fastlr.training.splits import Fold, grouped, one_fold, widened
 
 _COUNTED_AHEAD = 8  # batches, at the start, so that the first rows get a fair idf
 _WAITING_SHARE = 1 / 4  # of the budget
@@ -34,6 +37,7 @@ class Learnt(NamedTuple):
     model: Model
     held_out: HeldOut | None  # the scores of the held-out rows, from before they were learnt
     unseen: tuple[Model, Batch] | None  # for `max_size`: the model at that time, and their counts
+    flaw: str  # how the order or the choice of the rows has harmed the model, if it has
 
 
 def _lacking(some: np.ndarray, totals: np.ndarray, rows: int) -> np.ndarray:
@@ -48,25 +52,30 @@ def _lacking(some: np.ndarray, totals: np.ndarray, rows: int) -> np.ndarray:
     return np.array(sorted(np.flatnonzero(is_lacking & is_sure), key=lambda k: -shares[k]), int)
 
 
-def _are_fair(corpus: Corpus, state: OnlineState, *, is_update: bool) -> bool:
-    """Whether the sample has the classes of all rows so far. If not, say what that means."""
-    counts = corpus.data.label_counts()
-    places = state.add_classes(corpus.classes.tolist(), state.multilabel)[1]
+def lacking_classes(state: OnlineState, counts: LabelCounts, names: Sequence[Any]) -> str:
+    """Name the classes of all rows so far that some rows all but lack. Their labels point into
+    `names`."""
+    places = state.add_classes(names, state.multilabel)[1]
     some = np.bincount(places[list(counts.names)], list(counts.names.values()), len(state.classes))
-    if not len(found := _lacking(some, state.class_totals, counts.rows)):
-        return True
-    names = ", ".join(repr(label_text(x)) for x in state.classes[found[:_MOST_NAMED]].tolist())
-    if len(found) > _MOST_NAMED:
-        names += f" and {len(found) - _MOST_NAMED:,} more"
-    message = (
-        f"the new rows have next to no rows of {names}, so the model forgets, and has no estimate; "
-        "mix them with rows like the earlier ones, or train anew on all rows"
-        if is_update
-        else f"the first rows have next to no rows of {names}, as if they were sorted by label, so "
-        "one pass forgets, and has no estimate; leave out --no-shuffle, or use solver 'auto'"
+    found = _lacking(some, state.class_totals, counts.rows)
+    listed = ", ".join(repr(label_text(x)) for x in state.classes[found[:_MOST_NAMED]].tolist())
+    return f"{listed} and {len(found) - _MOST_NAMED:,} more" if len(found) > _MOST_NAMED else listed
+
+
+def _flaw(corpus: Corpus, state: OnlineState, *, is_update: bool) -> str:
+    if not (is_update or corpus.scale == math.inf):
+        return ""
+    if not (names := lacking_classes(state, corpus.data.label_counts(), corpus.classes.tolist())):
+        return ""
+    if is_update:
+        return (
+            f"the new rows have next to no rows of {names}, so the model forgets, and has no "
+            "estimate; mix them with rows like the earlier ones, or train anew on all rows"
+        )
+    return (
+        f"the first rows have next to no rows of {names}, as if they were sorted by label, so one "
+        "pass forgets, and has no estimate; leave out --no-shuffle, or use solver 'auto'"
     )
-    warnings.warn(message, DataWarning, stacklevel=2)
-    return False
 
 
 def _learning(state: OnlineState, batches: Iterator[Batch], *, is_update: bool) -> Iterator[Batch]:
@@ -103,10 +112,10 @@ def learn_online(corpus: Corpus, state: OnlineState, report: TrainingReport, say
         state.check_class_weight()
 
     judged = unseen = None
-    is_judged = one_pass.report_copies() and len(state.classes) > 1 - state.multilabel
-    if is_update or corpus.scale == math.inf:
-        is_judged &= _are_fair(corpus, state, is_update=is_update)
-    if held is not None and is_judged:
+    plan = state.plan = one_pass.final_plan()
+    is_judged = plan.is_judged and len(state.classes) > 1 - state.multilabel
+    flaw = _flaw(corpus, state, is_update=is_update)
+    if held is not None and is_judged and not flaw:
         judged = state.scored(state.numbered(held))
         unseen = state.with_counts_of(state.numbered(held)) if plan.max_size else None
     rng = state.generator()
@@ -116,4 +125,34 @@ def learn_online(corpus: Corpus, state: OnlineState, report: TrainingReport, say
     state.warn_of_room()
     give_back_freed()
     model = state.model(None if plan.is_partial else plan.most_weights(state.outputs))
-    return Learnt(replace(model, report=state.report(report, started)), judged, unseen)
+    model = replace(model, report=state.report(report, started))
+    if judged is not None and held is not None:
+        judged = state.aligned(judged, state.numbered(held))
+    return Learnt(model, judged, unseen, flaw)
+
+
+def _is_learnt(fold: Fold, part: Part) -> np.ndarray:
+    return ~fold.holds_out(part)
+
+
+def held_out_on_folds(
+    sample: Corpus, final: OnlineState, start: Callable[[], OnlineState], share: float
+) -> HeldOut | None:
+    """Score this share of all rows, by more passes that each leave some out."""
+    seed, found = final.plan.options.random_state, []
+    corpus = grouped(sample.all_rows(), final.featuriser.keyed, thorough=True).corpus
+    for fold in widened([one_fold(corpus, seed)], share):
+        state = start()
+        state.add_classes(final.classes.tolist(), final.multilabel)
+        rows = Corpus(
+            corpus.data.where(partial(_is_learnt, fold)), corpus.classes, corpus.multilabel
+        )
+        rows = rows.sampled(seed, is_online=True) if state.plan.options.shuffle else rows
+        plan = replace(state.plan, is_judged=False)
+        one_pass = OnePass(rows, state.featuriser, state.featurise, plan, lambda _: None)
+        list(_learning(state, one_pass.batches(), is_update=False))
+        held = corpus.data.where(fold.holds_out).each(corpus.named)
+        for part in filter(len, held):
+            batch = state.numbered(replace(state.featurise(part)[0], keys=part.row_keys))
+            found += [final.aligned(x, batch) for x in [state.scored(batch)] if x]
+    return HeldOut.concatenate(found) if found else None

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data.corpus import Corpus, with_more_classes
+from fastlr.data.dataset import in_memory
 from fastlr.data.packing import unpacked
 from fastlr.data.repeats import Repeats
 from fastlr.data.running_census import RunningCensus
 from fastlr.data.vocabulary import Census, Subset
 from fastlr.errors import DataWarning, InputError, warn_of
-from fastlr.featurisers.featuriser import Featuriser, Matrix, Notes
+from fastlr.featurisers.featuriser import FEW_ROWS, Featuriser, Matrix, Notes
 from fastlr.model.decision import Decision
 from fastlr.model.scorers.flat import Flat
 from fastlr.model.trained import Model
@@ -30,10 +31,12 @@ from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec import limits
 from fastlr.spec.arrays import Rows
+from fastlr.spec.checks import size_in_words
 from fastlr.spec.options import Options
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
 from fastlr.training.calibration import HeldOut
+from fastlr.training.centring import Centres
 from fastlr.training.examples import class_factors
 from fastlr.training.learners.learner import check_flat_limit
 from fastlr.training.posterior import Posterior, Weights, base_rates
@@ -97,6 +100,8 @@ class OnlineState:
         self._loss = self._learnt_weight = 0.0  # since the last report
         self._repeats = Repeats()
         self._names: dict[int, str] = {}  # of buckets, from the model that it goes on from
+        self._named_rows = 0  # that it had; among few, rare words are spelt too
+        self.ignores_case = False  # in labels, when they are matched to the classes
 
     @property
     def binary(self) -> bool:
@@ -126,6 +131,9 @@ class OnlineState:
         """The report after one more pass or batch."""
         loss, self._loss, self._learnt_weight = self._loss / (self._learnt_weight or 1), 0, 0
         report = before.with_epoch(loss, time.perf_counter() - started)
+        report = replace(
+            report, class_totals=None if self.multilabel else self.class_totals.tolist()
+        )
         return replace(report, rows=self.rows, C=float(self._options.C), solvers=("online",))
 
     def add_classes(
@@ -133,6 +141,9 @@ class OnlineState:
     ) -> tuple[np.ndarray | None, np.ndarray]:
         """Returns the new numbers of the known classes, or None if nothing has changed; and the
         number of each of `names`."""
+        if self.ignores_case:
+            listed, place = self.classes.tolist(), Matcher(self.classes.tolist()).place_of_label
+            names = [listed[k] if (k := place(name)) >= 0 else name for name in names]
         classes, known, places = with_more_classes(self.classes, names)
         if len(classes) == len(known) and multilabel == self.multilabel:
             return None, places
@@ -157,12 +168,12 @@ class OnlineState:
         return known, places
 
     def _check_room(self, classes: int) -> None:
-        """The buckets were counted for the classes of the sample, and each new one has them all."""
-        size = classes * self.featuriser.n_features * 2 * self.posterior.dtype.itemsize
-        if not self.grows and size > max(self.plan.memory or default_memory(), _USUAL_MEMORY):
+        """The room was counted for the classes so far, and each new one has all the features."""
+        size = classes * self.posterior.slots * 2 * self.posterior.dtype.itemsize
+        if size > (self.plan.memory or max(default_memory(), _USUAL_MEMORY)):
             raise InputError(
                 f"with the new labels there are {classes:,} classes, whose weights would take "
-                f"{size / 2**30:,.1f} GiB; check the labels, train anew on rows of all classes, or "
+                f"{size_in_words(size)}; check the labels, train anew on rows of all classes, or "
                 f"raise {self.plan.setting('--memory', 'memory')}"
             )
 
@@ -170,6 +181,7 @@ class OnlineState:
         """Return the rows with the numbers of the classes, which grow by those that are new."""
         places = self.add_classes(rows.known_labels.names, self.multilabel or multilabel)[1]
         labels = rows.known_labels.renumbered(places, len(self.classes))
+        labels = labels.without_repeats() if self.ignores_case else labels
         return replace(
             rows, labels=replace(labels, counts=labels.per_row if self.multilabel else None)
         )
@@ -243,6 +255,14 @@ class OnlineState:
         judged = scores, rows.known_labels, rows.row_weights, rows.row_keys
         return HeldOut(self._decision, self.plan.text_defaults, *judged)
 
+    def aligned(self, held_out: HeldOut, rows: Batch) -> HeldOut:
+        """Move the scores that an earlier state gave these rows to the mean that they have now.
+        Each step moves all rows a little, by chance, and a threshold must be for the last state."""
+        now = self.scored(rows)
+        assert now is not None
+        drift = np.average(now.scores - held_out.scores, axis=0, weights=now.sample_weight)
+        return replace(held_out, scores=held_out.scores + drift)
+
     def with_counts_of(self, rows: Batch) -> tuple[Model, Batch]:
         """Return the model so far, and the rows as counts of its features."""
         raise NotImplementedError("frozen features have no counts")
@@ -259,6 +279,10 @@ class OnlineState:
     def _decision(self) -> Decision:
         return Decision(self.multilabel, binary=self.binary)
 
+    def _uncentred(self, flat: Flat, buckets: np.ndarray, sign: int = 1) -> Flat:
+        """Convert weights of these buckets to those for the rows as they come, or with −1 back."""
+        return flat
+
     def _vocabulary(self, among: np.ndarray | None) -> _Vocabulary:
         ids = np.arange(self.featuriser.n_features) if among is None else np.unique(among)
         return _Vocabulary(self.featuriser, ids.astype(np.int32), ids, ids, {})
@@ -268,7 +292,8 @@ class OnlineState:
         featuriser, features, buckets, slots, arrays = self._vocabulary(among)
         weights = self.posterior.weights(slots, self._columns, most_weights, self.threads)
         subset = Subset(features, featuriser.n_features)
-        flat = replace(weights.flat, subset=subset if len(subset) < subset.n_features else None)
+        flat = self._uncentred(weights.flat, buckets)
+        flat = replace(flat, subset=subset if len(subset) < subset.n_features else None)
         model = Model(flat, self.classes, self._decision, featuriser)
         if among is not None:
             return model
@@ -281,6 +306,7 @@ class OnlineState:
             **{name: x for name, x in weights._asdict().items() if name != "flat"},
         }
         names = {int(features[k]): self._names[buckets[k]] for k in named}
+        names = {} if self._named_rows < FEW_ROWS <= self.rows else names
         return replace(model, names=names, state=arrays)
 
     @staticmethod
@@ -312,6 +338,7 @@ class OnlineState:
     def _restore(self, model: Model) -> None:
         """It checks all that a kernel will trust."""
         arrays, flat, self.rows = model.state, self._restore_features(model), model.report.rows or 0
+        self._named_rows = self.rows
         weights = Weights(flat, *(archive.floats(arrays, name) for name in Weights._fields[1:]))
         stored: Any = flat.table.data if sp.issparse(flat.table) else flat.table
         is_sound = all((x >= 0).all() for x in weights[1:])
@@ -336,6 +363,7 @@ class GrowingState(OnlineState):
         super().__init__(featuriser.without_vocabulary(), classes, multilabel, plan)
         self._census = RunningCensus()
         self._refused = 0  # values whose features found no room
+        self._centres: Centres | None = None  # of buckets
 
     @property
     def _most_slots(self) -> int:
@@ -348,6 +376,9 @@ class GrowingState(OnlineState):
         return self._reader.count_noting(part) if self._reader.makes_features else (part, Counter())
 
     def add(self, counts: Batch) -> None:
+        has_numbers = not (self.featuriser.text_columns or self.featuriser.kinds)
+        if not self.rows and has_numbers and self._options.fit_intercept and len(counts):
+            self._centres = Centres.of(in_memory([counts], 1), counts.values.dtype, is_online=True)
         super().add(counts)
         if counts.n_features > self.featuriser.n_features:  # as svmlight's indices come
             self.featuriser = Matrix(counts.n_features, self.featuriser.dtype)
@@ -363,8 +394,16 @@ class GrowingState(OnlineState):
         refused = census.assign(counts, buckets, slots, most := self._most_slots)
         self.posterior.reserve(census.given, most)
         self._refused += refused
-        values = counts.values * (slots > 0) if refused else counts.values
+        values = counts.values if self._centres is None else self._centres.applied(rows).values
+        values = values * (slots > 0) if refused else values
         return Batch.of(rows, Rows(counts.indptr, slots, values), census.given + 1)
+
+    def _uncentred(self, flat: Flat, buckets: np.ndarray, sign: int = 1) -> Flat:
+        if self._centres is None:
+            return flat
+        _, rows, own = np.intersect1d(buckets, self._centres.features, return_indices=True)
+        shift = self._centres.values[own].astype(float) @ flat.table[rows]
+        return replace(flat, intercept=flat.intercept - sign * shift)
 
     def with_counts_of(self, rows: Batch) -> tuple[Model, Batch]:
         model = self.model(self.plan.most_weights(self.outputs))
@@ -384,6 +423,8 @@ class GrowingState(OnlineState):
             )
 
     def _vocabulary(self, among: np.ndarray | None) -> _Vocabulary:
+        if among is not None and self._centres is not None:
+            among = np.append(among, self._centres.features)
         census, slots = self._census.census(self.rows, among)
         featuriser, buckets, slots = self.featuriser, census.ids[slots > 0], slots[slots > 0]
         features = buckets
@@ -397,6 +438,9 @@ class GrowingState(OnlineState):
             "buckets": Subset(census.ids, 0).gaps(),
             "frequencies": archive.narrowest(census.frequencies),
         }
+        if self._centres is not None:
+            arrays["centred"] = Subset(self._centres.features, 0).gaps()
+            arrays["centres"] = self._centres.values
         return _Vocabulary(featuriser, features, buckets, slots, arrays)
 
     def _restore_features(self, model: Model) -> Flat:
@@ -412,4 +456,12 @@ class GrowingState(OnlineState):
             own, named = vocabulary[own], vocabulary[list(model.names)].tolist()
             self._names = dict(zip(named, model.names.values(), strict=True))
         self._census = RunningCensus.of(census, own, buckets)
-        return flat if flat.table.shape[0] == len(features) else flat.over(features)
+        if "centres" in arrays:
+            centred, values = (
+                _subset(arrays, "centred", buckets).ids,
+                archive.floats(arrays, "centres"),
+            )
+            archive.check(centred.shape == values.shape, "centres")
+            self._centres = Centres(centred, values)
+        flat = flat if flat.table.shape[0] == len(features) else flat.over(features)
+        return self._uncentred(flat, own, -1)

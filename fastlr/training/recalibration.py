@@ -1,7 +1,5 @@
 """Setting a model's calibration, threshold and estimate again, on recent rows. Its weights stay."""
 
-import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,8 +9,9 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import gather
-from fastlr.errors import DataWarning, InputError
+from fastlr.errors import InputError
 from fastlr.model.decision import Decision
+from fastlr.model.familiarity import with_scripts
 from fastlr.model.metrics import numbered_labels, warn_of_unknown
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -21,16 +20,16 @@ from fastlr.parts.part import keys_of
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.plan import Plan
-from fastlr.spec.report import TrainingReport
-from fastlr.training.abstention import with_estimate, with_positive
+from fastlr.spec.scripts import SCRIPTS
+from fastlr.training.abstention import with_earlier_threshold, with_estimate, with_positive
 from fastlr.training.calibration import HeldOut, Room
 from fastlr.training.learners.learner import learner_for
 from fastlr.training.search import MOST_SCORES
 from fastlr.training.shrinking import with_names_that_fit
 from fastlr.training.splits import grouped
+from fastlr.training.updating import learnt_before, quality_on, warn_of_shares
 
 _FEWEST_ROWS = 50
-_OF_THE_MISTAKES, _SURE = 0.5, 3  # rows with so much fewer, by so many deviations, look learnt
 
 
 def _uncalibrated(model: Model) -> Model:
@@ -41,9 +40,14 @@ def _uncalibrated(model: Model) -> Model:
     return replace(model, scorer=scorer, decision=decision).with_report(promise=None)
 
 
-def _numbered(model: Model, batches: Iterable[Batch], most: float) -> Iterator[Batch]:
+def _numbered(
+    model: Model, batches: Iterable[Batch], most: float, scripts: np.ndarray
+) -> Iterator[Batch]:
     matcher, unknown, rows = Matcher(model.classes.tolist()), Counter[Any](), 0
     for batch in batches:
+        batch = batch if batch.row_weights.all() else batch.take(batch.row_weights > 0)
+        if batch.scripts is not None:
+            scripts += np.bincount(batch.scripts, minlength=len(scripts))
         labels, numbers = batch.known_labels, np.arange(rows, rows := rows + len(batch))
         if not model.decision.multilabel and (labels.per_row != 1).any():
             raise InputError("a row has several labels, but the model gives one a row")
@@ -51,7 +55,7 @@ def _numbered(model: Model, batches: Iterable[Batch], most: float) -> Iterator[B
             raise InputError(f"this model is calibrated on at most {most:,.0f} rows; give fewer")
         labels = numbered_labels(labels, matcher, len(model.classes), unknown)
         labels = replace(labels, counts=labels.per_row if model.decision.multilabel else None)
-        yield replace(batch, labels=labels, keys=keys_of(numbers), columns=None)
+        yield replace(batch, labels=labels, keys=keys_of(numbers), columns=None, scripts=None)
     warn_of_unknown(unknown)
     if (known := rows - unknown.total() * (not model.decision.multilabel)) < _FEWEST_ROWS:
         raise InputError(
@@ -60,34 +64,26 @@ def _numbered(model: Model, batches: Iterable[Batch], most: float) -> Iterator[B
         )
 
 
-def _warn_if_learnt(before: TrainingReport, after: TrainingReport) -> None:
-    if (then := before.held_out) is None or (now := after.held_out) is None:
-        return
-    usual, wrong = 1 - then.precision_at_1, 1 - now.precision_at_1
-    chance = math.sqrt(usual * (1 - usual) * (1 / then.rows + 1 / now.rows))
-    is_clear = wrong < _OF_THE_MISTAKES * usual and usual - wrong > _SURE * chance
-    if is_clear or (now.rows == before.rows and wrong <= usual):
-        warnings.warn(
-            f"these {now.rows:,} rows look like the training rows: {1 - wrong:.1%} are right, "
-            f"against {1 - usual:.1%} of the held-out ones. If they are, the model is now too sure "
-            "and its promise is void; calibrate on rows that it has not learnt",
-            DataWarning,
-            stacklevel=4,
-        )
-
-
-def recalibrated(model: Model, batches: Iterable[Batch], plan: Plan) -> Model:
-    """`batches` are labelled rows as the model's features, and `plan` has the targets."""
+def recalibrated(model: Model, batches: Iterable[Batch], plan: Plan) -> tuple[Model, str]:
+    """`batches` are labelled rows as the model's features, and `plan` has the targets. Also returns
+    why the result is false, if it is."""
+    plan = replace(
+        with_earlier_threshold(plan, model), options=replace(plan.options, class_weight=None)
+    )
     model.decision.require_probabilities()
     plain = _uncalibrated(model)
     with_positive(plain, plan)  # a class that it lacks is refused before the rows are read
     kind = learner_for(model.report.options or plan.options).held_out
     room = Room(thread_count(plan.options.n_jobs), plan.memory or default_memory())
-    rows = _numbered(model, batches, MOST_SCORES // min(model.scorer.outputs, kind.most_places))
+    most, scripts = (
+        MOST_SCORES // min(model.scorer.outputs, kind.most_places),
+        np.zeros(len(SCRIPTS), int),
+    )
+    rows = _numbered(model, batches, most, scripts)
     corpus = Corpus(
         gather(rows, room.memory, room.threads), model.classes, plain.decision.multilabel
     )
-    data = grouped(corpus, lambda part: part, thorough=True).data
+    data = grouped(corpus, lambda part: part, thorough=True).corpus.data
 
     def scored(batches: Iterable[Batch]) -> HeldOut:
         found = [kind.of(x, plain.scorer, plain.decision, True, room) for x in batches if len(x)]
@@ -99,9 +95,16 @@ def recalibrated(model: Model, batches: Iterable[Batch], plan: Plan) -> Model:
         raise InputError("these rows have only one class; calibrate on a fair sample of new rows")
     if not corpus.multilabel and (labels < 0).any():  # these count as mistakes, and have no score
         known = scored(data.each(lambda batch: batch.take(batch.known_labels.ids >= 0)))
-    later = with_estimate(known.calibrate(plain), every, plan)
-    _warn_if_learnt(model.report, later.report)
+    later = with_estimate(known.calibrate(plain, are_new=True), every, plan)
+    later = later if model.schema.scripts is None else with_scripts(later, scripts)
     if budget := model.report.budget:
         plan = replace(plan, max_size=budget.max_size, layout=model.schema.layout or plan.layout)
-        return with_names_that_fit(later, len(later.names), plan)
-    return later
+        later = with_names_that_fit(later, len(later.names), plan)
+    before = quality_on(model, data.each(lambda batch: batch), numbered=True)
+    if before is not None:
+        warn_of_shares(model, before)
+    if flaw := learnt_before(model, before):
+        flaw += (
+            ". The model would be too sure of itself, so calibrate on rows that it has not learnt"
+        )
+    return later, flaw

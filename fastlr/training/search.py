@@ -18,9 +18,11 @@ from fastlr.data.vocabulary import Frequencies
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.kernels.simd import WIDTH
 from fastlr.model.decision import Decision
+from fastlr.model.evidence import tally, typical_weight
 from fastlr.model.scorers.scorer import Scorer
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
+from fastlr.parts.part import Part
 from fastlr.runtime.progress import stage
 from fastlr.spec.options import Options
 from fastlr.spec.plan import WORTHWHILE, Plan
@@ -155,32 +157,37 @@ def _for_more_rows(C: float, more: float, usual: float) -> float:
     return min(C, float(f"{max(C / more**0.5, usual):.3g}"))
 
 
-def rows_to_show(plan: Plan) -> float:
-    """The held-out rows, of the positive class if there is one, that the plan's target asks for."""
-    return 0 if plan.target is None else _ENOUGH_MISTAKES / (1 - plan.target.share)
-
-
 def folds_for(plan: Plan, counts: Examples, options: Options) -> list[Fold]:
     """The learner's folds or, where their rows are too few to show the plan's target, more.
 
     The numbers of rows decide, before any is scored: a second look would double the risk.
     """
-    usual, totals = learner_for(options).folds(counts, options), counts.totals
-    if plan.target is None:
-        return usual
-    rows = float(totals.rows)
-    if plan.positive is not None:
-        number = Matcher(counts.classes.tolist()).place(plan.positive)
-        rows = counts.data.bare.total(_rows_of_class, number)[0]
-    needed = rows_to_show(plan) / max(rows, 1)
-    most = (
-        MOST_SCORES / min(counts.outputs, learner_for(options).held_out.most_places) / totals.rows
+    kind = learner_for(options)
+    return widened(
+        kind.folds(counts, options), share_to_show(plan, counts, kind.held_out.most_places)
     )
-    return widened(usual, min(needed, most))
 
 
-def _rows_of_class(batch: Batch, number: int) -> tuple[int]:
-    return (int(np.count_nonzero(batch.known_labels.ids == number)),)
+def share_to_show(plan: Plan, corpus: Corpus, most_places: float = np.inf) -> float:
+    """The share of all rows that the plan's target asks to hold out. `corpus` may be a sample."""
+    if plan.target is None:
+        return 0
+    rows, number = corpus.size[0], None
+    if plan.positive is not None:
+        number = Matcher(corpus.classes.tolist()).place(plan.positive)
+    wanted, sums = corpus.data.bare.total(_rows_of_class, number)
+    # A mistake that weighs as much as ten rows needs ten times the rows to show.
+    heaviest = typical_weight(sums[:, 0] if plan.target.measure == "recall" else sums)
+    wanted = min(wanted, sums[0, 0] / (heaviest or 1))
+    needed = _ENOUGH_MISTAKES / (1 - plan.target.share)
+    most = MOST_SCORES / min(corpus.outputs, most_places) / rows
+    return min(min(needed / max(wanted, 1), most) / corpus.scale, 1.0)
+
+
+def _rows_of_class(part: Part, number: int | None) -> tuple[int, np.ndarray]:
+    """Count the rows of a class, or all; and `tally` their weights beside the others'."""
+    has_it = np.ones(len(part), bool) if number is None else part.known_labels.ids == number
+    return int(has_it.sum()), tally(has_it, part.row_weights)
 
 
 def refit_on_folds(

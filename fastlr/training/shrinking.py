@@ -26,7 +26,7 @@ from fastlr.spec.checks import size_in_words
 from fastlr.spec.options import Options
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import Budget
-from fastlr.training.abstention import with_estimate
+from fastlr.training.abstention import judged, without_class_weights
 from fastlr.training.calibration import HeldOut, Room
 from fastlr.training.callbacks import Callbacks, Progress
 from fastlr.training.examples import Examples, restricted
@@ -153,12 +153,12 @@ def _size(model: Model, plan: Plan) -> int:
     return storage.size_of(model.with_schema(layout=layout)) + _SLACK
 
 
-def _accuracy(model: Model, held_out: HeldOut | None) -> float | None:
+def _accuracy(model: Model, held_out: HeldOut | None, plan: Plan) -> float | None:
     if held_out is None:
         return None
-    scored = held_out.scored(held_out.calibrate(model))
+    scored = without_class_weights(held_out.scored(held_out.calibrate(model)), model, plan)
     best = scored.found.scores.argmax(axis=1)
-    return float(scored.truth()[0][np.arange(len(best)), best].mean())
+    return float(np.average(scored.truth()[0][np.arange(len(best)), best], weights=scored.weights))
 
 
 @dataclass(frozen=True)
@@ -266,10 +266,11 @@ def shrunk(
             else:
                 setting, own = search.best_setting(fitted, setting, like)
             found.append((search.judged(fitted.model, fitted.held_out), own))
+    found = found if plan.is_judged else []
     large, small = (HeldOut.concatenate([x[k] for x in found]) if found else None for k in (0, 1))
-    accuracies = _accuracy(like, small), _accuracy(like, large)
+    accuracies = _accuracy(like, small, plan), _accuracy(like, large, plan)
     budget = Budget(plan.max_size, *accuracies)
-    like = with_estimate(small.calibrate(like) if small else like, small, plan)
+    like = judged(like, small, plan)
 
     def dressed(model: Model) -> Model:
         report = replace(model.report, held_out=like.report.held_out, promise=like.report.promise)

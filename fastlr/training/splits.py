@@ -1,54 +1,60 @@
-"""Folds and samples. A row's key decides where it goes, wherever the row is stored, and copies
-of a row share one."""
+"""Folds and samples. A row's key decides where it goes, wherever the row is stored, and rows
+that belong together share one."""
 
 import math
 import operator
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlr.data.copies import FEWEST_SAMPLED_COPIES
 from fastlr.data.corpus import Corpus, Keyed
 from fastlr.data.dataset import Dataset
+from fastlr.data.groups import Together, groups_of, with_groups
 from fastlr.data.survey import is_drawn, is_plain_text
 from fastlr.errors import DataWarning
+from fastlr.featurisers.featuriser import Say
 from fastlr.parts.batch import Batch
-from fastlr.parts.part import Part
+from fastlr.parts.part import P, Part
+from fastlr.spec.plan import Plan
 from fastlr.training.examples import Examples
 
 _KEYS = 1 << 32
 
 _MOST_COMPARED_ROWS, _MOST_COMPARED_BYTES = 1 << 19, 256 << 20
-_BYTES_A_COMPARED_ROW, FEWEST_SAMPLED_COPIES = 300, 10
-_WORTH_SAYING, _WORTH_COMPARING = 0.02, 0.1  # shares of the rows
+_BYTES_A_COMPARED_ROW = 300
+_WORTH_SAYING, _TOO_MANY_APART = 0.02, 0.1  # shares of the rows
 _ENOUGH_ROWS, _ROWS_A_CLASS = 100_000, 1000
+_FEWEST_GROUPS, _ENOUGH_HELD_GROUPS = 4, 20
+_MOSTLY_OVERLAPPING = 0.5  # of the rows
 _MOST_SHARE = 1 / 5
 _HELD_OUT_SHARE, _MOST_FOLDS = 0.2, 5
 _MOST_HELD_OUT = 30_000  # rows; more would not change the choice
 _MOST_SCORES = 4_000_000  # calibrating holds several float64 copies of them
 _ENOUGH_HELD_OUT = 10_000  # rows, over all folds
 _WORK_FOR_FOLDS = 12_000_000  # nonzeros × blocks that more folds may cost in all
+_LONG_CHAINS = "nearly all rows share passages from one to the next, as windows of a long text do"
 
 
 class Grouped(NamedTuple):
-    data: Dataset[Any]
-    copied: float = 0.0  # the share of the rows that have a copy
+    corpus: Corpus  # with its keys
+    copied: float = 0.0  # the share of the rows that have a copy, or share a passage
     recurring: float = 0.0  # the share whose text is too common to be held out whole
     apart: bool = False  # whether near-copies may still be on both sides of a split
-    needed: int = 0  # the bytes that comparing all rows would take, if it lacks them
+    obstacle: str = ""  # why held-out rows would say nothing true of new ones
 
-    def report(self, say: Callable[[str], None]) -> None:
-        found = f"about {self.copied:.0%} of the rows have a copy or near-copy"
-        if self.copied >= _WORTH_SAYING and not self.apart:
-            say(f"{found}; copies are held out together")
-        elif self.copied >= _WORTH_SAYING:
-            mend = f"keeping them together takes {self.needed / 2**30 + 0.05:.1f}G of memory"
-            mend = mend if self.needed else "cross-validation keeps them together"
-            message = f"{found}, which flatters the held-out estimate; {mend}"
-            warnings.warn(message, DataWarning, stacklevel=2)
+    def report(self, say: Say) -> None:
+        found = f"about {self.copied:.0%} of the rows have a copy or near-copy, or share a passage"
+        if self.copied >= _WORTH_SAYING and not (self.apart or self.obstacle):
+            say(f"{found}; such copies are held out together")
+        elif self.copied >= _WORTH_SAYING and not self.obstacle:
+            message = f"{found}, which flatters the held-out estimate a little"
+            warnings.warn(
+                f"{message}; more --memory keeps them together", DataWarning, stacklevel=2
+            )
         if self.recurring >= _WORTH_SAYING:
             say(
                 f"a few texts fill {self.recurring:.0%} of the rows; the estimate takes it that "
@@ -56,25 +62,90 @@ class Grouped(NamedTuple):
             )
 
 
+def unjudged(plan: Plan, obstacle: str) -> Plan:
+    """Say why there is no estimate, and return the plan without what needs one."""
+    lost = "no calibration and no threshold for the target" if plan.target else "no calibration"
+    if plan.is_judged and not plan.is_partial:
+        mend = "fastlr calibrate makes them from new rows"
+        message = f"{obstacle}, so there is no held-out estimate, {lost}; {mend}"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return replace(plan, target=None, is_judged=False)
+
+
+def _uncompared(corpus: Corpus, keyed: Keyed, *, thorough: bool) -> Grouped | None:
+    """Return very many rows as they are, unless their sample shows that comparing them pays."""
+    rows, found = corpus.size[0], corpus.sampled_copies
+    if is_plain_text(corpus.sample) and found.rows < corpus.sample_share * rows**0.5:
+        return Grouped(corpus, recurring=1.0)  # the sample has each text once
+    # A sampled row's copy is in the sample only as often as any row is.
+    scale = rows / max(found.rows, 1) ** 2 * (found.chained >= FEWEST_SAMPLED_COPIES)
+    share, needed = min(found.chained * scale, 1), rows * _BYTES_A_COMPARED_ROW
+    are_many = (found.close + found.chained - found.copied) * scale >= _TOO_MANY_APART
+    fits = needed <= corpus.data.memory or rows <= _MOST_COMPARED_ROWS
+    if fits and scale and (thorough or share >= _WORTH_SAYING):
+        return None
+    obstacle = (
+        f"about {share:.0%} of the rows have a near-copy or share a passage, and keeping them "
+        f"together takes {needed / 2**30 + 0.05:.1f}G of memory"
+    )
+    with_keys = replace(corpus, data=corpus.data.view(keyed))
+    return Grouped(with_keys, share, apart=True, obstacle=obstacle if are_many else "")
+
+
+def _with_groups(corpus: Corpus, keys: np.ndarray, found: Grouped) -> Grouped:
+    """Give the rows these keys, and one for each of the user's groups."""
+    given = np.hstack(list(corpus.data.each(groups_of))) if corpus.has_groups else np.zeros(0)
+    keys, count = Together.of(keys, given)
+    if given.any() and count < _FEWEST_GROUPS:
+        return Grouped(found.corpus, obstacle=f"{count} groups are too few to hold some out")
+    return found._replace(corpus=replace(corpus, data=corpus.data.with_keys(keys), groups=count))
+
+
 def grouped(corpus: Corpus, keyed: Keyed, *, thorough: bool) -> Grouped:
-    """Key the rows, and give the copies of a row one key. Very many rows are compared only if
-    their sample shows many close copies or, to be `thorough`, any."""
-    (rows, size), data = corpus.size, corpus.data.view(keyed)
-    if rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES:
-        found = corpus.sampled_copies
-        if is_plain_text(corpus.sample) and found.rows < corpus.sample_share * rows**0.5:
-            return Grouped(corpus.data, recurring=1.0)  # the sample has each text once
-        # A sampled row's copy is in the sample only as often as any row is.
-        scale = rows / max(found.rows, 1) ** 2 * (len(found.copied) >= FEWEST_SAMPLED_COPIES)
-        fits = rows * _BYTES_A_COMPARED_ROW <= data.memory or rows <= _MOST_COMPARED_ROWS
-        if not (fits and scale and (thorough or found.close * scale >= _WORTH_COMPARING)):
-            needed = 0 if fits else rows * _BYTES_A_COMPARED_ROW
-            return Grouped(data, min(len(found.copied) * scale, 1), apart=True, needed=needed)
-    found = corpus.all_copies
-    if len(found.copied) or len(found.recurring):
-        data = corpus.data.with_keys(found.shared(all_keys(data)))
-    are_texts = len(found.recurring) > 0 and is_plain_text(corpus.sample)
-    return Grouped(data, len(found.copied) / rows, are_texts * len(found.recurring) / rows)
+    """Key the rows, and give one key to those that belong together. Very many rows are compared
+    only if their sample shows enough copies to matter or, to be `thorough`, any."""
+    rows, size = corpus.size
+    is_large = rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES
+    if is_large and (found := _uncompared(corpus, keyed, thorough=thorough)):
+        if not corpus.has_groups:
+            return found
+        return _with_groups(corpus, all_keys(found.corpus.data), Grouped(found.corpus))
+    copies, with_keys = corpus.all_copies, replace(corpus, data=corpus.data.view(keyed))
+    recurring = len(copies.recurring) / rows
+    found = Grouped(
+        with_keys, copies.chained / rows, recurring and recurring * is_plain_text(corpus.sample)
+    )
+    if copies.are_long:
+        found = found._replace(obstacle=_LONG_CHAINS)
+    if not (copies.chained or recurring or corpus.has_groups):
+        return found
+    return _with_groups(corpus, copies.shared(all_keys(with_keys.data)), found)
+
+
+def with_keys(corpus: Corpus, keyed: Keyed, plan: Plan, say: Say) -> tuple[Corpus, Plan]:
+    """Key the rows if some will be held out, and tell what was found."""
+    if not (plan.holds_rows_out or corpus.has_groups):
+        return corpus, plan
+    found = grouped(corpus, keyed, thorough=plan.target is not None)
+    found.report(say)
+    return found.corpus, unjudged(plan, found.obstacle) if found.obstacle else plan
+
+
+def _grouped_by_key(part: P) -> P:
+    return with_groups(part, part.row_keys + np.uint64(1))
+
+
+def with_whole_chains(sample: Corpus, keyed: Keyed, plan: Plan) -> tuple[Corpus, Plan]:
+    """Where most rows overlap another, a held-out row has relatives that share no passage with it.
+    One pass cannot find those, so compare all rows first, and draw the sample again."""
+    if sample.whole is None or sample.has_groups:
+        return sample, plan
+    if sample.sampled_copies.overlapping(sample.sample_share, sample.scale) < _MOSTLY_OVERLAPPING:
+        return sample, plan
+    found = grouped(sample.all_rows(), keyed, thorough=True)
+    whole = replace(found.corpus, data=found.corpus.data.view(_grouped_by_key), has_groups=True)
+    plan = unjudged(plan, found.obstacle) if found.obstacle else plan
+    return whole.sampled(plan.options.random_state, is_online=plan.options.is_online), plan
 
 
 def all_keys(data: Dataset[Any]) -> np.ndarray:
@@ -98,11 +169,10 @@ class Fold:
     anchors: np.ndarray | None  # for each class, the key of a row that always stays in training
 
     def holds_out(self, batch: Part) -> np.ndarray:
-        keys, labels = batch.row_keys, batch.known_labels
+        keys = batch.row_keys
         held = keys - np.uint32(self.start) < self.share * _KEYS
         if self.anchors is not None:
-            rows = labels.rows
-            held[rows[keys[rows] == self.anchors[labels.ids]]] = False
+            held[held] = ~np.isin(keys[held], self.anchors)
         return held
 
     def following(self) -> "Fold":
@@ -152,7 +222,8 @@ def plan_folds(
     count = min(round(_ENOUGH_HELD_OUT / (share * rows)), _MOST_FOLDS)
     if count > 1:
         count = min(count, _WORK_FOR_FOLDS // (max(examples.summary.nonzeros, 1) * blocks))
-    return folds(share, max(count, 1), seed, anchors)
+    usual = folds(share, max(count, 1), seed, anchors)
+    return widened(usual, _ENOUGH_HELD_GROUPS / examples.groups)
 
 
 def widened(usual: list[Fold], share: float) -> list[Fold]:

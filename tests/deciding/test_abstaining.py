@@ -18,12 +18,13 @@ from fastlr.data.dataset import in_memory
 from fastlr.data.vocabulary import Frequencies
 from fastlr.featurisers.ngrams import Ngrams
 from fastlr.model.decision import Decision, PiecewiseLinear
+from fastlr.model.evidence import lower_bound
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
 from fastlr.spec.plan import make_plan
 from fastlr.spec.recipe import Recipe
 from fastlr.spec.report import interval
-from fastlr.training import abstention, calibration
+from fastlr.training import abstention, calibration_curves
 from fastlr.training.pipeline import train
 
 
@@ -37,7 +38,7 @@ def test_bounds_agree_with_scipy(right, rows):
     wilson = binomtest(right, rows).proportion_ci(method="wilson")
     assert interval(right / rows, rows) == pytest.approx(wilson, abs=1e-6)
     exact = binomtest(right, rows, alternative="greater").proportion_ci(0.99).low
-    assert abstention.lower_bound(right, rows - right, 0.01) == pytest.approx(exact)
+    assert lower_bound(right, rows - right, 0.01) == pytest.approx(exact)
 
 
 CHANCES = {
@@ -54,7 +55,7 @@ def test_the_promise_by_simulation(shape, copies):
     rng, grid, thresholds = np.random.default_rng(0), np.linspace(0.5, 1, 5001), []
     for _ in range(200):
         p = rng.uniform(0.5, 1, 800 // copies)
-        rows = p, rng.random(len(p)) < CHANCES[shape](p), np.arange(len(p))
+        rows = p, rng.random(len(p)) < CHANCES[shape](p), np.arange(len(p)), np.ones(len(p))
         candidates = abstention.Candidates(*(np.repeat(x, copies) for x in rows))
         thresholds.append(abstention.choose_threshold(candidates, 0.9).threshold)
     broken = [t <= 1 and CHANCES[shape](grid[grid >= t]).mean() < 0.9 for t in thresholds]
@@ -196,12 +197,14 @@ def test_bad_probabilities_are_refused_first(command):
 def test_a_bend_is_recovered_and_undone():
     rng, bend = np.random.default_rng(0), PiecewiseLinear(1.5, 0.9, 0.4, 0.0)
     z, weights = rng.normal(-2, 2.5, (20_000, 5)), np.ones(20_000)
-    fitted = calibration.fit_piecewise_sigmoid(z, rng.random(z.shape) < expit(bend.of(z)), weights)
+    fitted = calibration_curves.Histogram.of(
+        z, rng.random(z.shape) < expit(bend.of(z)), weights
+    ).fit()[0]
     assert fitted == pytest.approx(bend, abs=0.12)
     drawn = (bend.of(z) + rng.gumbel(size=z.shape)).argmax(axis=1)
-    assert np.multiply(calibration.fit_piecewise_softmax(z, drawn, weights, 2), 2) == pytest.approx(
-        bend, abs=0.12
-    )
+    assert np.multiply(
+        calibration_curves.fit_piecewise_softmax(z, drawn, weights, 2, np.zeros(1)), 2
+    ) == pytest.approx(bend, abs=0.12)
     found = Decision(scale=2, bend=bend).probabilities(z)
     np.testing.assert_allclose(found, softmax(2 * bend.of(z), axis=1), atol=1e-9)
     for threshold in 0.01, 0.3, 0.8:

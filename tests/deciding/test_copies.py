@@ -142,8 +142,9 @@ def test_very_many_rows_are_compared_if_their_sample_has_copies(
     monkeypatch.setattr("fastlr.data.survey._SAMPLED_ROWS", 600)
     path = rows_file(Path("rows"), "texts")
     said = command("train", path, "-o", "m", "--memory", memory).err
-    assert ("held out together" if are_compared else "flatters the held-out estimate") in said
-    assert (fastlr.load("m").held_out_["accuracy"] < 0.72) == are_compared
+    assert ("held out together" if are_compared else "there is no held-out estimate") in said
+    assert hasattr(model := fastlr.load("m"), "held_out_") == are_compared
+    assert not are_compared or model.held_out_["accuracy"] < 0.72
 
 
 def test_the_order_of_the_rows_changes_no_group():

@@ -9,13 +9,16 @@ import fastlr
 from fastlr.model import curves
 from fastlr.model.scorers.scorer import Shortlist
 
-NONE = np.zeros(0, int)
+NONE = np.zeros((2, 0), int)
 
 
-def reference(truth, scores):
+def reference(truth, scores, weights=None):
     mixed = [k for k in range(truth.shape[1]) if 0 < truth[:, k].sum() < len(truth)]
     metrics = roc_auc_score, average_precision_score
-    return [np.mean([metric(truth[:, k], scores[:, k]) for k in mixed]) for metric in metrics]
+    return [
+        np.mean([metric(truth[:, k], scores[:, k], sample_weight=weights) for k in mixed])
+        for metric in metrics
+    ]
 
 
 def areas(found):
@@ -31,8 +34,10 @@ def test_ties_and_labels_outside_a_shortlist():
     np.put_along_axis(listed, ids, True, 1)
     found = curves.Curves(9)
     short = Shortlist(np.take_along_axis(scores, ids, 1), ids)
-    found.add(short, np.take_along_axis(truth, ids, 1), np.nonzero(truth & ~listed)[1])
-    assert areas(found) == pytest.approx(reference(truth, np.where(listed, scores, -9)), abs=1e-12)
+    weights = rng.random(300)
+    found.add(short, np.take_along_axis(truth, ids, 1), np.argwhere(truth & ~listed).T, weights)
+    expected = reference(truth, np.where(listed, scores, -9), weights)
+    assert areas(found) == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -44,12 +49,13 @@ def test_past_the_exact_limit(classes, share, digits, monkeypatch):
     rng = np.random.default_rng(1)
     truth = np.sort(rng.random((240_000 // classes, classes)) < share, axis=0)
     scores = (rng.normal(size=truth.shape) + 2.5 * truth).round(digits) * 1e-6
+    weights = rng.choice([1.0, 7.0], len(truth)) if share == 0.5 else np.ones(len(truth))
     halves = curves.Curves(classes), curves.Curves(classes)
     for k, rows in enumerate(np.array_split(np.arange(len(truth)), 60)):
-        halves[k % 2].add(Shortlist(scores[rows]), truth[rows], NONE)
+        halves[k % 2].add(Shortlist(scores[rows]), truth[rows], NONE, weights[rows])
     halves[0].merge(halves[1])
-    assert areas(halves[0]) == pytest.approx(reference(truth, scores), abs=1e-3)
-    assert sum(len(keys) for level in halves[0]._others.levels for keys in level) < truth.size / 2
+    assert areas(halves[0]) == pytest.approx(reference(truth, scores, weights), abs=1e-3)
+    assert sum(len(level.keys) for level in halves[0]._others.levels()) < truth.size / 2
 
 
 @pytest.mark.parametrize("kind", ["two", "many", "multilabel", "tree", "two in a tree"])
@@ -70,7 +76,9 @@ def test_evaluate_agrees(command, kind):
     report = command("evaluate", "m", "1.jsonl", "--json", "--min-probability", 0.65).json
     p = (model := fastlr.load("m")).predict_proba(texts)
     truth = np.array([[name in np.atleast_1d(x) for name in model.classes_] for x in labels])
-    judged = slice(1 if "two" in kind else 0, None)
+    rarer = min(model.classes_, key=topics(150, 2)[1].count) if "two" in kind else None
+    assert report["areas_of"] == rarer
+    judged = slice(None) if rarer is None else model.classes_ == rarer
     expected = reference(truth[:, judged], p[:, judged])
     assert [report["roc_auc"], report["average_precision"]] == pytest.approx(expected, abs=1e-9)
     assert report["abstention"]["threshold"] == 0.65

@@ -6,6 +6,7 @@ from files import FORMATS, put, topics, write
 
 import fastlr
 from fastlr import LogisticRegression, TextClassifier
+from fastlr.estimators.functions import _rows_for_folds
 from fastlr.training.cross_validation import Scheme, assign_folds
 
 
@@ -14,10 +15,9 @@ def objects(texts, labels, **others):
     return [{"text": a, "label": b, **{x: y(k) for x, y in others.items()}} for k, (a, b) in pairs]
 
 
-def folds_of(labels, **scheme):
-    corpus, matrix = LogisticRegression()._corpus(
-        np.ones((len(labels), 1)), labels, None, for_folds=True
-    )
+def folds_of(labels, groups=None, **scheme):
+    X = np.ones((len(labels), 1))
+    corpus, matrix = _rows_for_folds(LogisticRegression(), X, labels, None, groups)
     return assign_folds(corpus, matrix, Scheme(**scheme), 0).of_row
 
 
@@ -26,8 +26,8 @@ def test_how_rows_are_assigned():
     folds = folds_of(labels)
     assert all(np.ptp(np.bincount(folds[labels == k], minlength=5)) <= 1 for k in range(3))
     groups = np.random.default_rng(0).integers(20, size=63)
-    folds = folds_of(labels, groups=lambda part: groups[part.row_keys])
-    assert all(len(set(folds[groups == k])) <= 1 for k in range(1, 20))
+    folds = folds_of(labels, groups)
+    assert all(len(set(folds[groups == k])) <= 1 for k in range(20))
     assert np.ptp(np.bincount(folds)) <= 2
     assert folds_of([0, 1] * 5, folds=3, ordered=True).tolist() == [-1] * 4 + [0, 0, 1, 1, 2, 2]
 
@@ -61,7 +61,7 @@ def test_groups_are_stratified():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(1, 61), rng.integers(2, 30, 60))
     labels = np.where(np.isin(groups, rng.permutation(60)[:5] + 1), 2, groups % 2)
-    folds = folds_of(labels, groups=lambda part: groups[part.row_keys])
+    folds = folds_of(labels, groups)
     assert sorted(set(folds[labels == 2])) == list(range(5))
     assert np.ptp(np.bincount(folds)) < 0.2 * len(folds) / 5
 

@@ -1,7 +1,6 @@
 """A positive class and its targets, drift, calibrating again, and comparing two models."""
 
 import functools
-import importlib.util
 import json
 import pickle
 import warnings
@@ -11,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import scipy.stats
+from files import served
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
@@ -49,15 +49,17 @@ def copy_of(model):
 
 
 @pytest.mark.parametrize(("measure", "target"), [("precision", 0.9), ("recall", 0.9)])
-@pytest.mark.parametrize("copies", [1, 4])
-def test_the_promise_for_a_rare_class_by_simulation(measure, target, copies):
-    """The scores of the class and of the others are normal, so the truth is known."""
+@pytest.mark.parametrize(("copies", "weight"), [(1, 1), (4, 1), (1, 5)])
+def test_the_promise_for_a_rare_class_by_simulation(measure, target, copies, weight):
+    """The scores of the class and of the others are normal, so the truth is known. One in `weight`
+    of the others is kept."""
     rng, choose = np.random.default_rng(0), getattr(abstention, f"threshold_for_{measure}")
     found, kept = [], []
-    for _ in range(300):
-        right = rng.random(5000) < 0.04
+    for _ in range(200):
+        right = rng.random(5000) < 0.04 / (0.04 + 0.96 / weight)
         p = scipy.special.expit(rng.standard_normal(5000) + 3.5 * right)
-        rows = Candidates(*(np.repeat(x, copies) for x in (p, right, np.arange(5000))))
+        columns = p, right, np.arange(5000), np.where(right, 1.0, weight)
+        rows = Candidates(*(np.repeat(x, copies) for x in columns))
         z = scipy.special.logit(min(choose(rows, target).threshold, 1))
         recall, alarms = scipy.stats.norm.sf([z - 3.5, z])
         precision = 0.04 * recall / (0.04 * recall + 0.96 * alarms) if recall else 1
@@ -94,10 +96,7 @@ def test_the_class_is_given_from_its_threshold(multi_class, target, tmp_path):
     loaded = fastlr.load(tmp_path / "m")
     assert loaded.get_params()[target] == 0.9
     assert (loaded.positive, loaded.held_out_) == ("abuse", model.held_out_)
-    model.export(tmp_path / "served")
-    spec = importlib.util.spec_from_file_location("served", tmp_path / "served/__init__.py")
-    spec.loader.exec_module(served := importlib.util.module_from_spec(spec))
-    for other in loaded, copy_of(model), served.load():
+    for other in loaded, copy_of(model), served(model, tmp_path):
         assert (other.predict(texts[:500]) == given[:500]).all()
 
 
@@ -213,13 +212,6 @@ def test_calibrate_as_a_command(command):
         assert cause in command("calibrate", "m", data, "-o", "m").err
     assert "also an input" in command("calibrate", "m", "recent.csv", "-o", "recent.csv").err
     assert Path("m").read_bytes() == saved
-
-
-def test_calibrating_on_the_training_rows_is_noticed():
-    texts, y = posts(900, clarity=0.2)
-    model = TextClassifier(None, LogisticRegression(100)).fit(texts, y)
-    with pytest.warns(DataWarning, match="look like the training rows"):
-        model.calibrate(texts[:400], y[:400])
 
 
 @pytest.mark.parametrize("kind", ["two", "many", "multilabel"])

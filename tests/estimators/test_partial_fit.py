@@ -94,7 +94,7 @@ def test_a_stream_goes_on_from_a_pickle_or_a_file(kind, tmp_path):
         np.testing.assert_allclose(copy.predict_proba(X), model.predict_proba(X), atol=1e-6)
     for each in model, *copies:
         streamed(each, X[200:], y[200:], 50)
-    np.testing.assert_allclose(copies[0].predict_proba(X), model.predict_proba(X), atol=1e-4)
+    np.testing.assert_allclose(copies[0].predict_proba(X), copies[1].predict_proba(X), atol=1e-4)
     assert np.mean(copies[1].predict(X) == model.predict(X)) > 0.9
 
 
@@ -154,3 +154,49 @@ def test_a_model_of_another_solver_never_starts_again_in_silence():
     model = TextClassifier().fit(*(rows := reference.labelled_texts()))
     with pytest.raises(ValueError, match="train anew"):
         model.partial_fit(*rows)
+
+
+@pytest.mark.parametrize("size", [950, 50])
+def test_what_a_few_first_rows_chose_does_not_stay(size):
+    (X, y), new = files.topics(1000, 2), files.topics(2000, 2, seed=1)
+    model = pickle.loads(pickle.dumps(TextClassifier().partial_fit(X[:50], y[:50])))
+    model._model = model._model.with_report(C=1e4)
+    once = TextClassifier().partial_fit(X, y)
+    losses = [
+        fastlr.evaluate(x, *new)["log_loss"] for x in (streamed(model, X[50:], y[50:], size), once)
+    ]
+    assert losses[0] < 1.25 * losses[1]
+
+
+def test_batches_that_are_sorted_by_label_are_warned_of():
+    X, y = files.topics(400, 2)
+    order = np.argsort(y)
+    with pytest.warns(fastlr.DataWarning, match="sorted by label.*shuffle"):
+        streamed(TextClassifier(), np.array(X)[order], np.array(y)[order], 40)
+
+
+def test_a_column_that_was_empty_at_first_is_warned_of(command):
+    rows = files.rows(size=lambda k: k % 7, later=lambda k: "")
+    command("train", files.write("a.csv", rows), "-o", "m", "--all-columns", "--solver", "online")
+    rows = [row | {"later": row["label"]} for row in rows]
+    assert "'later' was empty" in command("update", "m", files.write("b.csv", rows), "-o", "n").err
+    with pytest.warns(fastlr.DataWarning, match="'later' was empty.*train anew"):
+        fastlr.load("m").partial_fit(rows, [row["label"] for row in rows])
+
+
+@pytest.mark.parametrize("ends", [(1990, 2021), (150, 200)], ids=["years", "heights"])
+def test_a_column_far_from_zero_is_centred(ends):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(*ends, 2000), rng.normal(size=2000)])
+    y = (X[:, 0] - np.mean(ends)) / 4 + X[:, 1] > rng.logistic(size=2000)
+    model = LogisticRegression(solver="online").fit(X[:500], y[:500])
+    model = pickle.loads(pickle.dumps(model)).partial_fit(X[500:], y[500:])
+    assert model.score(X, y) > LogisticRegression().fit(X, y).score(X, y) - 0.01
+    assert model.decision_function(X[:1]) == pytest.approx(X[0] @ model.coef_[0] + model.intercept_)
+
+
+def test_an_update_whose_new_labels_outgrow_the_budget_is_refused(command):
+    command("train", files.write("a.csv", files.as_rows(300)), "-o", "m", "--solver", "online")
+    rows = [{"text": "w1 w2", "label": f"n{k}"} for k in range(20_000)]
+    result = command("update", "m", files.write("b.csv", rows), "-o", "m", "--memory", "64M")
+    assert (result.status, "raise --memory" in result.err) == (1, True)

@@ -117,7 +117,11 @@ def test_labels_match_across_types(tmp_path):
 
 @pytest.mark.parametrize("weighting", ["tfidf", "count"])
 def test_feature_names(weighting):
-    vectorizer = pickle.loads(pickle.dumps(TextVectorizer(weighting=weighting).fit(["So funny"])))
+    vectorizer = pickle.loads(
+        pickle.dumps(
+            TextVectorizer(weighting=weighting).fit(["So funny", "so funny!", "so funny?"])
+        )
+    )
     names, row = vectorizer.get_feature_names_out(), vectorizer.transform(["so funny"])
     assert sorted(names[row.indices]) == ["funny", "so", "so funny"]
     assert len(set(names)) == row.shape[1]

@@ -22,7 +22,7 @@ def parsed(text):
     """(labels, weight, {name: value}) for each row."""
     text = text.encode() + b"\n"
     batch, _ = vw_lines.rows_of(text, lambda _, problem: InputError(problem), labelled=True)
-    names, found = vw_lines.spellings(text, batch.indices), []
+    names, found = [name for name, _ in vw_lines.spellings(text, batch.indices, 1)], []
     for row in range(len(batch)):
         labels, entries = batch.labels[row : row + 1], slice(*batch.indptr[row : row + 2])
         features = dict(zip(names[entries], batch.values[entries].tolist(), strict=True))

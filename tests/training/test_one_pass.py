@@ -183,8 +183,11 @@ def test_an_update_that_forgets_says_so(command):
     rows = as_rows(4000)
     trained(command, write("first.jsonl", [row for row in rows if row["label"] != "c2"]))
     more = write("more.jsonl", [row for row in rows if row["label"] == "c2"])
-    assert "mix them with rows like the earlier" in command("update", "m", more, "-o", "m").err
-    assert "held_out" not in facts(command)
+    before, refused = facts(command), command("update", "m", more, "-o", "m")
+    assert (refused.status, facts(command)) == (1, before)
+    for result in refused, command("update", "m", more, "-o", "other"):
+        assert "mix them with rows like the earlier" in result.err
+    assert not hasattr(fastlr.load("other"), "held_out_")
 
 
 def test_a_large_model_gets_words_and_classes_and_holds_no_rows(command, large):

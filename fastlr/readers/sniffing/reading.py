@@ -13,7 +13,7 @@ from fastlr.readers.request import Request
 from fastlr.readers.sniffing import roles
 from fastlr.readers.sniffing.roles import Role
 from fastlr.readers.sniffing.sample import Sample
-from fastlr.spec.layout import IGNORE, TEXT, Layout
+from fastlr.spec.layout import FILLED_SINCE, IGNORE, TEXT, Layout
 
 Kinds = tuple[tuple[str, str | None], ...]
 
@@ -189,6 +189,9 @@ def _of_table(sample: Sample, layout: Layout, labels: Role, request: Request) ->
     reading = Reading(
         layout, (), (), passthrough, sample=sample, reasons="; ".join(reasons), fields=fields
     )
+    for name in request.unfilled:
+        if (column := sample.find(name)) is not None and len(set(sample.cells(column))) > 1:
+            request.notes.doubt(FILLED_SINCE.format(repr(name)))
     if remembered.columns and reading.takes_new_columns and sample.names is not None:
         known = {*labels.columns, *(sample.find(name) for name, _ in kinds)}
         if more := [k for k in sample.in_use if k not in known]:

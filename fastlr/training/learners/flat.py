@@ -1,7 +1,6 @@
 """The flat learner: a weight for each feature and class, fitted by the solvers."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from fastlr.spec.limits import KEPT_WEIGHTS
 from fastlr.spec.options import Options
 from fastlr.spec.report import TrainingReport
 from fastlr.training.callbacks import Callbacks, Checkpoint, Progress
+from fastlr.training.centring import LARGE, Centres
 from fastlr.training.examples import Examples, restricted
 from fastlr.training.learners.flat_waves import States, fit
 from fastlr.training.learners.learner import Learner
@@ -24,8 +24,6 @@ _SAMPLED = 2 * WIDTH
 _LEAST_SAVED_WORK = 50_000_000  # visits of a nonzero by a block, in each epoch
 
 _PATH_TOL = 1e-2  # neighbours on the grid of C mostly differ by more than this
-_LARGE = 1e3
-_FAR = 30  # times the distance from a column's middle to its ends
 _MOST_UNPRUNED = 1 << 26  # weights of a trial: 256 MiB
 
 
@@ -62,53 +60,13 @@ def _screened(examples: Examples, options: Options) -> Examples:
     return restricted(examples, np.flatnonzero(sizes * options.cost > options.l1 * (1 - 1e-9)))
 
 
-class _Centres(NamedTuple):
-    features: np.ndarray  # sorted
-    values: np.ndarray
-
-
-def _large_in_first_row(batch: Batch) -> np.ndarray:
-    first = slice(*batch.indptr[:2])
-    return batch.indices[first][np.abs(batch.values[first]) > _LARGE]
-
-
-def _entries(batch: Batch, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The batch's entries that belong to `features`, and each one's index into `features`."""
-    entries = np.flatnonzero(np.isin(batch.indices, features))
-    return entries, np.searchsorted(features, batch.indices[entries])
-
-
-def _ends(batch: Batch, features: np.ndarray) -> np.ndarray:
-    """The largest x and the largest −x of each feature. A row that lacks it has 0."""
-    entries, places = _entries(batch, features)
-    lacks = np.bincount(places, minlength=len(features)) < len(batch)
-    ends = np.tile(np.where(lacks, 0, -np.inf), (2, 1))
-    np.maximum.at(ends[0], places, batch.values[entries])
-    np.maximum.at(ends[1], places, -batch.values[entries])
-    return ends
-
-
-def _far_centres(examples: Examples, options: Options) -> _Centres | None:
-    """The middles of the columns that lie far from 0 for their spread, as Unix times do.
-
-    Left as they are, those differ from the intercept by less than the solvers' rounding. The
-    intercept is not penalised and takes up the shift, so the problem stays the same. None if there
-    are none, or if the result of this solver depends on where 0 is.
-    """
-    applies = options.fit_intercept and options.solver in ("auto", "sdca", "newton")
-    if not applies or examples.summary.mean_norm < _LARGE**2:
+def _far_centres(examples: Examples, options: Options) -> Centres | None:
+    """None if there are none, or if the result of this solver depends on where 0 is."""
+    if not options.fit_intercept or options.solver in ("sgd", "gd"):
         return None
-    features = np.unique(np.concatenate(list(examples.data.each(_large_in_first_row))))
-    high, minus_low = np.max(list(examples.data.each(_ends, features)), axis=0)
-    middles = ((high - minus_low) / 2).astype(examples.dtype)
-    far = np.abs(middles) > _FAR * (high + minus_low) / 2
-    return _Centres(features[far], middles[far]) if far.any() else None
-
-
-def _centred(batch: Batch, centres: _Centres) -> Batch:
-    (entries, places), values = _entries(batch, centres.features), batch.values.copy()
-    values[entries] -= centres.values[places]
-    return replace(batch, values=values)
+    if not options.is_online and examples.summary.mean_norm < LARGE**2:
+        return None
+    return Centres.of(examples.data, examples.dtype, is_online=options.is_online)
 
 
 class FlatLearner(Learner):
@@ -117,7 +75,7 @@ class FlatLearner(Learner):
     def __init__(self, examples: Examples, options: Options) -> None:
         self._centres = _far_centres(examples, options)
         if self._centres is not None:
-            examples = replace(examples, data=examples.data.view(_centred, self._centres))
+            examples = replace(examples, data=examples.data.view(self._centres.applied))
         super().__init__(examples, options)
         self.forget_trials()
 

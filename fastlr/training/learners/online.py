@@ -32,6 +32,5 @@ class OnlineLearner(FlatLearner):
             posterior.learn(batch, order, options, data.threads)
         is_tight = (options.max_weights or limits.KEPT_WEIGHTS) < limits.KEPT_WEIGHTS
         wanted = np.arange(features), np.arange(examples.outputs)
-        return posterior.weights(
-            *wanted, options.max_weights if is_tight else None, data.threads
-        ).flat
+        most = options.max_weights if is_tight else None
+        return self._shifted(posterior.weights(*wanted, most, data.threads).flat, -1)

@@ -13,7 +13,8 @@ from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
 from fastlr.spec.arrays import NO_SCORE
-from fastlr.training.calibration import PRIOR_ROWS, HeldOut, Room
+from fastlr.training.calibration import HeldOut, Room
+from fastlr.training.calibration_curves import PRIOR_ROWS
 
 _TAUS = np.arange(11) / 10
 _PLACES, _TAIL = 128, 32  # the best of a shortlist, and a sample that stands for the others
@@ -33,7 +34,6 @@ class Ranked(HeldOut):
     most_places = _PLACES + _TAIL
 
     log_rows: np.ndarray  # of the class in each place
-    ids: np.ndarray  # the class in each place
     classes: Labels  # of the rows
     stands_for: tuple[float, ...]  # for each place, how many of the whole shortlist
 
@@ -82,39 +82,44 @@ class Ranked(HeldOut):
     def _temperature(self, scores: np.ndarray) -> float:
         """The scale at which the best labels' mean probability equals their accuracy. Log loss
         would not do: it has no value for a row whose label is new, or outside the beam."""
-        right, weights = self.labels.ids == scores.argmax(axis=1), self.sample_weight
-        scores = scores - scores.max(axis=1, keepdims=True)
+        offsets = np.float32(0) if self.offsets is None else self.offsets.astype(np.float32)
+        scores, weights = scores - scores.max(axis=1, keepdims=True), self.sample_weight
 
-        def confidence(log_scale: float) -> float:
-            sums = np.exp(scores * np.float32(np.exp(log_scale))) @ self._counts
-            return float(np.average(1 / sums, weights=weights))
+        def overconfidence(log_scale: float) -> float:
+            logits = scores * np.float32(np.exp(log_scale)) + offsets
+            sums = np.exp(logits - logits.max(axis=1, keepdims=True)) @ self._counts
+            is_right = self.labels.ids == logits.argmax(axis=1)
+            return float(np.average(1 / sums - is_right, weights=weights))
 
-        trust = len(right) / (len(right) + PRIOR_ROWS)
-        wanted = trust * np.average(right, weights=weights) + (1 - trust) * confidence(0)
+        wanted = overconfidence(0) * PRIOR_ROWS / (len(scores) + PRIOR_ROWS)
         log_scale, step = 0.0, _LOG_SCALES
         for _ in range(_HALVINGS):
             step /= 2
-            log_scale += step if confidence(log_scale) < wanted else -step
+            log_scale += step if overconfidence(log_scale) < wanted else -step
         return float(np.exp(log_scale))
 
-    def calibrated(self) -> Decision:
-        scores, decision = self._corrected(self.tau), self.decision
-        if not decision.multilabel:
-            return replace(decision, scale=self._temperature(scores))
-        best = scores[:, :_PLACES].astype(np.float64)
-        return HeldOut(
-            decision, True, best, self.labels, self.sample_weight, self.keys
-        ).calibrated()
+    def _with_slopes(self) -> Decision:
+        return replace(self.decision, scale=self._temperature(self.scores))
 
-    def calibrate(self, model: Model) -> Model:
-        assert isinstance(model.scorer, Tree)
-        return super().calibrate(replace(model, scorer=replace(model.scorer, tau=self.tau)))
+    def _logits(self, decision: Decision) -> np.ndarray:
+        return super()._logits(decision) + np.log(self._counts)
+
+    def calibrate(self, model: Model, *, are_new: bool = False) -> Model:
+        assert isinstance(model.scorer, Tree) and self.ids is not None
+        model = replace(model, scorer=replace(model.scorer, tau=self.tau))
+        corrected: HeldOut = replace(self, scores=self._corrected(self.tau))
+        if self.decision.multilabel:
+            best, ids = corrected.scores[:, :_PLACES].astype(np.float64), self.ids[:, :_PLACES]
+            rows = self.labels, self.sample_weight, self.keys
+            corrected = HeldOut(self.decision, True, best, *rows, ids=ids)
+        return HeldOut.calibrate(corrected, model, are_new=are_new)
 
     def scored(self, model: Model) -> Scored:
-        assert isinstance(model.scorer, Tree)
+        assert isinstance(model.scorer, Tree) and self.ids is not None
         scores = self._corrected(model.scorer.tau).astype(np.float64)
         scores[self.ids < 0] = NO_SCORE
-        scored = Scored.of(model, self.classes, Shortlist(scores, self.ids))
+        found = model.adjusted(Shortlist(scores, self.ids))
+        scored = Scored.of(model, self.classes, self.sample_weight, found)
         if scored.log_p is not None and not model.decision.multilabel:
             totals = np.einsum("ij,j", np.exp(scored.log_p), self._counts)
             return scored._replace(log_p=scored.log_p - np.log(totals)[:, None])

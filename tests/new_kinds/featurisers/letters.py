@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastlr.data.validation import validated
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurisers.featuriser import Featuriser, Spelling
 from fastlr.parts.records import TEXT_COLUMN
 
 
@@ -27,8 +27,8 @@ class Letters(Featuriser):
         counts = np.array([list(map(text.count, self.alphabet)) for text in texts], np.float32)
         return validated(counts, 1, training=True).arrays
 
-    def names(self, data, features):
-        return [self.alphabet[k] for k in features]
+    def spellings(self, data, features):
+        return [Spelling(self.alphabet[k], rows=3) for k in features]
 
     def settings(self):
         return {"alphabet": self.alphabet}
