@@ -13,6 +13,7 @@ _LEAST_SLOPE = 0.05
 _STEPS, _HALVINGS, _CLOSE = 20, 10, 0.01
 _BINS_A_LOGIT, _LARGEST_LOGIT = 20, 30
 _WIDTHS = 4, 2, 1, 0.5, 0.25, 0.1  # of the middle piece of two classes' curve, in logits
+_WORTH_NARROWING = 0.005  # of the loss; a steeper middle magnifies the solver's tolerance
 _LOG_SIGMOID = np.array([1.0, 0.8, 0.3])  # about its slope on each piece
 _MOST_SCORES = 1_000_000
 _DAMPING, _LONGEST_STEP, _SETTLED = 0.7, 2.0, 0.1  # the last is a gain in summed loss
@@ -107,7 +108,7 @@ def with_steep_middle(decision: Decision, found: Histogram) -> tuple[Decision, f
     for width in _WIDTHS:
         high, stretch = middle + width / 2, -KNEE / width
         bend, loss = found.fit(high - width, high)
-        if loss >= least:
+        if loss >= least * (1 - _WORTH_NARROWING):
             break
         scale, shift = decision.scale * stretch, (decision.shift - high) * stretch
         best, least = replace(decision, scale=scale, shift=shift, bend=bend), loss
