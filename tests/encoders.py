@@ -11,16 +11,20 @@ TOPICS, WORDS, SIZE = 3, 3000, 12
 SPELLED = ["".join(x) for x in np.random.default_rng(0).choice(list("abcdefghij"), (WORDS, 9))]
 
 
-def write_encoder(folder, seed=0, knows=True, **settings):
+def write_encoder(folder, seed=0, knows=True, output="states", quantises=False, **settings):
     """A token's state is a row of a table. If it `knows` the words, those of a topic lie close."""
     rng, folder = np.random.default_rng(seed), Path(folder)
     table = rng.standard_normal((WORDS + 1, SIZE)).astype(np.float32)
     table[np.arange(WORDS), np.arange(WORDS) % TOPICS] += 4 * knows
+    nodes = [helper.make_node("Gather", ["table", "input_ids"], ["exact" if quantises else output])]
+    if quantises:
+        nodes.append(helper.make_node("DynamicQuantizeLinear", ["exact"], ["q", "scale", "zero"]))
+        nodes.append(helper.make_node("DequantizeLinear", ["q", "scale", "zero"], [output]))
     graph = helper.make_graph(
-        [helper.make_node("Gather", ["table", "input_ids"], ["states"])],
+        nodes,
         "encoder",
         [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["texts", "tokens"])],
-        [helper.make_tensor_value_info("states", TensorProto.FLOAT, ["texts", "tokens", SIZE])],
+        [helper.make_tensor_value_info(output, TensorProto.FLOAT, ["texts", "tokens", SIZE])],
         [numpy_helper.from_array(table, "table")],
     )
     (folder / "onnx").mkdir(parents=True)

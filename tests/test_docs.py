@@ -15,7 +15,7 @@ import pytest
 import fastlr
 from fastlr.cli.main import cli
 from fastlr.cli.options import GROUPS
-from fastlr.readers.source import zstandard
+from fastlr.readers.compression import zstandard
 
 ROOT = Path(__file__).parents[1]
 PAGES = {p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

@@ -22,6 +22,8 @@ def patterns_in(path):
     for key, value in names.items():
         if isinstance(value, re.Pattern):
             yield value, any(f"{key}.{method}(" in SOURCES for method in SCANNING)
+        elif key in ("_CODECS", "_OTHER_FORMATS"):  # by the bytes that a file starts with
+            yield from ((re.compile(start), False) for start in value if isinstance(start, bytes))
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         call = isinstance(node, ast.Call) and ast.unparse(node.func).partition("re.")
         if call and not call[0] and call[2] in {"match", "fullmatch", *SCANNING}:

@@ -15,7 +15,7 @@ import reference
 
 import fastlr
 from fastlr import LogisticRegression
-from fastlr.runtime import jit, memory
+from fastlr.runtime import jit, memory, tasks
 
 COMMAND = [sys.executable, "-m", "fastlr"]
 
@@ -209,3 +209,9 @@ def test_the_limit_of_a_parent_control_group_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     assert memory._machine_limit.__wrapped__() == 4000 / 2
+
+
+def test_threads_stay_within_a_cpu_quota(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
+    monkeypatch.setattr(tasks, "_cores", tasks._cores.__wrapped__)
+    assert tasks.thread_count(None) == tasks.thread_count(-1) == 1

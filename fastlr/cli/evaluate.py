@@ -7,7 +7,14 @@ from typing import Any
 from fastlr.cli.console import say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags
-from fastlr.cli.predict import check_replacement, layout_of, load_model, scoring, stream_of
+from fastlr.cli.predict import (
+    check_replacement,
+    layout_of,
+    load_model,
+    scoring,
+    stream_of,
+    with_labels_as_trained,
+)
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
 from fastlr.inference import request_for, streaming_from
@@ -75,6 +82,7 @@ def _positive_in(model: Model, other: Evaluation) -> int | None:
 def run_evaluate(flags: Flags) -> None:
     against, least = flags["against"], flags["min_probability"]
     model, theirs = load_model(flags), None
+    flags = with_labels_as_trained(flags, model)
     ours = evaluation_of(model, least, flags["positive"], "--positive", keeps_rows=bool(against))
     if against:
         rival = _rival(flags, model)
@@ -110,7 +118,7 @@ def run_calibrate(flags: Flags) -> None:
 def _recalibrated(flags: Flags) -> tuple[Model, str]:
     from fastlr.training.recalibration import recalibrated  # evaluate starts sooner without
 
-    model = opened_model(flags)
+    flags = with_labels_as_trained(flags, model := opened_model(flags))
     settings, names = model.targets(), ("target_precision", "target_recall")
     if any(flags[name] is not None for name in names):
         settings |= {name: flags[name] for name in names}

@@ -1,20 +1,20 @@
 """`fastlr filter`, which copies the rows that score high enough."""
 
 import contextlib
-import functools
 import json
 import os
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from fastlr.cli import predict
 from fastlr.cli.console import say
 from fastlr.cli.options import Flags
 from fastlr.errors import DataWarning, InputError
-from fastlr.inference import request_for
+from fastlr.inference import Stream, request_for
 from fastlr.parts.labels import class_number, classes_in_words
-from fastlr.readers.paths import expanded
+from fastlr.readers.paths import expanded, folder_keys
 from fastlr.scoring.filtering import Filter, into_files, into_folders
 from fastlr.spec.checks import is_probability, require
 from fastlr.write.files import is_folder
@@ -92,6 +92,12 @@ def run_filter(flags: Flags) -> None:
         for path in paths:
             stack.enter_context(predict.claimed_results(flags, path))
         stack.enter_context(predict.scoring(flags))
-        opened = functools.partial(predict.stream_of, flags, job.model, job.request)
+        keys = folder_keys(flags["data"], job.request)
+        job = replace(job, request=replace(job.request, folder_keys=keys))
+        passes = iter([flags, flags | {"quiet": True}])  # only the first says how it reads
+
+        def opened() -> AbstractContextManager[Stream]:
+            return predict.stream_of(next(passes), job.model, job.request)
+
         tallies = into_files(job, opened, paths, share)
     _report(flags, job, tallies)

@@ -60,7 +60,7 @@ label_from_path = option(
     "--label-from-path",
     flag_value=True,
     default=None,
-    help="Each DATA is a class, named after its file or folder.",
+    help="Each DATA is a class, named after its file or folder, or as in NAME=PATH.",
 )
 
 Flags = dict[str, Any]

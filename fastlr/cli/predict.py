@@ -6,7 +6,6 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 
 import click
 
@@ -16,7 +15,8 @@ from fastlr.cli.options import Flags, given
 from fastlr.errors import InputError, warn_of
 from fastlr.inference import Stream, request_for, streaming
 from fastlr.model.trained import Model
-from fastlr.parts.labels import class_number
+from fastlr.parts.labels import class_number, label_text
+from fastlr.readers.paths import absolute, class_paths
 from fastlr.readers.request import Request
 from fastlr.runtime import progress
 from fastlr.runtime.memory import reuse_freed
@@ -49,6 +49,17 @@ def check_replacement(flags: Flags, flaw: str) -> None:
     warn_of({flaw: bool(flaw)})
 
 
+def with_labels_as_trained(flags: Flags, model: Model) -> Flags:
+    """Take the labels from the paths if training did, and each path names one of its classes."""
+    trained, asked = model.schema.layout, layout_of(flags)
+    if not (trained and trained.label_from_path) or asked.label_columns or asked.label_separator:
+        return flags
+    names = {name for _, name in class_paths(flags["data"])}
+    return (
+        flags | {"label_from_path": True} if names <= set(map(label_text, model.labels)) else flags
+    )
+
+
 def layout_of(flags: Flags) -> Layout:
     return Layout(**settings_of(Layout, given(flags)))
 
@@ -64,10 +75,14 @@ def scoring(flags: Flags) -> Iterator[None]:
         yield
 
 
-def stream_of(flags: Flags, model: Model, request: Request) -> AbstractContextManager[Stream]:
+@contextlib.contextmanager
+def stream_of(flags: Flags, model: Model, request: Request) -> Iterator[Stream]:
     if flags.get("scheduler"):
         raise InputError("--scheduler writes a file for each input, so it needs -o FOLDER/")
-    return streaming(model, flags["data"], request, thread_count(flags["n_jobs"]))
+    with streaming(model, flags["data"], request, thread_count(flags["n_jobs"])) as stream:
+        if not flags["quiet"]:
+            say(stream.description.account)
+        yield stream
 
 
 @contextlib.contextmanager
@@ -105,12 +120,14 @@ def sharded(
 
             client = stack.enter_context(connected(flags["scheduler"]))
             paths = list(map(os.path.abspath, paths))
-            inputs = [x if x == "-" else os.path.abspath(os.path.expanduser(x)) for x in inputs]
+            inputs = list(map(absolute, inputs))
         folders = [Folder(path, settings | {"role": role}) for role, path in enumerate(paths)]
         outputs = Outputs(folders, inputs, suffix, bool(flags.get("top_share")))
         run = Run(outputs, thread_count(flags["n_jobs"]), client, lambda x: say(f"fastlr: {x}"))
         stack.enter_context(scoring(flags))
         stack.enter_context(run.planned(request))
+        if not flags["quiet"] and (account := run.account(request)):
+            say(account)
         if run.done and not flags["quiet"]:
             say(f"{len(run.done):,} of {len(run.shards):,} files are done already")
         yield run

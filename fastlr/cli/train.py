@@ -11,7 +11,7 @@ from fastlr import loading
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
-from fastlr.cli.predict import check_replacement
+from fastlr.cli.predict import check_replacement, with_labels_as_trained
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
 from fastlr.model import storage
@@ -127,6 +127,7 @@ def run_train(flags: Flags) -> None:
 def run_update(flags: Flags) -> None:
     started, earlier = time.perf_counter(), opened_model(flags)
     check_goes_on(earlier)
+    flags = with_labels_as_trained(flags, earlier)
     options = earlier.report.options or Options()
     settings = given(flags) | options.settings() | {"n_jobs": flags["n_jobs"], "solver": "online"}
     plan = make_plan(settings | earlier.targets() | {"encoder": None})

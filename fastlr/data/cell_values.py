@@ -26,6 +26,7 @@ from fastlr.spec.layout import DATE, NUMBER
 DECIMAL_POINT, DECIMAL_COMMA = "decimal point", "decimal comma"
 MONTH_FIRST, DAY_FIRST = "month first", "day first"
 IN_SECONDS = "in seconds"  # durations and times of day, whatever their unit
+AS_WRITTEN = "as written"  # categories among which 3.10 is not 3.1
 DAY = 86_400
 UNITS = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 FRACTIONS = {"millisecond": 10**3, "microsecond": 10**6, "nanosecond": 10**9}
@@ -126,6 +127,13 @@ def hashes_of(array: Any) -> np.ndarray:
     hashes = raw_hashes(strings)
     cells.clear_among(hashes, empty_hashes())
     return hashes
+
+
+def exact_hashes_of(array: Any) -> np.ndarray:
+    """Hash the cells like `hashes_of`, but with the zeros that end a fraction."""
+    import pyarrow.compute as pc
+
+    return hashes_of(pc.replace_substring_regex(array, r"^\s*([-0-9]*\.[-0-9]*0)\s*$", r"\1'"))
 
 
 def _unread(array: Any, numbers: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def _parsed(text: bytes, refusal: Refusal, *, labelled: bool, traced: bool) -> p
         slots=np.empty(64 << (most // 64).bit_length(), np.int32),
         totals=np.zeros(4, np.int64),
     )
-    status, offset = parser.parse(np.frombuffer(text, np.uint8), out, labelled)
+    status, offset = parser.parse(np.frombuffer(text.replace(b"\r", b" "), np.uint8), out, labelled)
     if status != parser.FINE:
         raise refusal(offset, _PROBLEMS[status].format(f"{_field(text, offset)!r:.42}"))
     return out
@@ -69,7 +69,7 @@ def rows_of(text: bytes, refusal: Refusal, *, labelled: bool) -> tuple[Batch, in
 def spellings(text: bytes, buckets: np.ndarray, enough: int) -> list[tuple[str, int]]:
     """Return `namespace^feature` for each bucket, and how many distinct lines of `text` have that,
     up to `enough`."""
-    text = b"\n".join(dict.fromkeys(text.splitlines())) + b"\n"
+    text = b"\n".join(dict.fromkeys(text.split(b"\n"))) + b"\n"
     out = _parsed(text, lambda _, problem: InputError(problem), labelled=False, traced=True)
     entries = np.flatnonzero(np.isin(out.indices[: out.totals[2]], buckets))
     rows = np.searchsorted(out.indptr[: out.totals[0] + 1], entries, "right")

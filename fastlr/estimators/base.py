@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils.metaestimators import available_if
 
 from fastlr.data.corpus import Corpus
 from fastlr.errors import InputError, warn_of
@@ -199,11 +200,19 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         export(self._whole, path)
 
 
+def _has_probabilities(estimator: Classifier) -> bool:
+    """Whether it has them, which depends on any classifier that it wraps."""
+    inner = getattr(estimator, "classifier", None)
+    return inner is None or hasattr(inner, "predict_proba")
+
+
 class Probabilistic(Classifier):
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """A column for each of `classes_`. Rows add up to 1 unless the model is multilabel."""
         return Model.probabilities(*self._scoring(X))
 
+    @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return Model.probabilities(*self._scoring(X), log=True)
 

@@ -266,8 +266,8 @@ def _size(text: str) -> int:
 
 _EMPTY = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"}
 _BLANKS = "".join(map(chr, range(33)))
-_DECORATIONS = set(" \t$%'\u2019\u20ac\xa3\xa5\xa0\u202f".encode())
-_DIGITS = re.compile(rb"\d*")
+_DECORATIONS = set(" \t$%'\u2019\u20ac\xa3\xa5\xa0\u202f")
+_DIGITS = re.compile("[0-9]*")
 _MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
 _IDLE_WORDS = b"t z utc gmt at st nd rd th mon tue wed thu fri sat sun".split()
 _DAY = 86_400
@@ -310,31 +310,33 @@ def _category(cell: str) -> str:
     return "" if cell in _EMPTY else cell
 
 
-def _number(cell: bytes, decimal_mark: str) -> tuple[float, str]:
+def _number(cell: str, decimal_mark: str) -> tuple[float, str]:
     """Parse a number, or NaN. Also returns the decimal mark that it shows, or "?" if both fit."""
     sign, digits, count, run, marks, exponent, at = 1, 0.0, 0, 0, "", 0, 0
-    leads = has_ended = False
+    leads = has_ended = is_open = False
     while at < len(cell):
-        byte, at = chr(cell[at]), at + 1
+        byte, at = cell[at], at + 1
         if "0" <= byte <= "9" and not has_ended:
             digits, count, run = digits * 10 + int(byte), count + 1, run + 1
         elif byte in ".,":
             if len(set(marks)) > 1 or (marks and not (run == 3 and leads)):
                 return math.nan, ""
             leads, marks, run = leads if marks else 0 < run <= 3 and digits > 0, marks + byte, 0
-        elif not count and byte in "-(\x88":  # the last is the second byte of a long minus
-            sign, at = -1, at + (byte == "\x88")
+        elif not count and byte in "-(−":
+            sign, is_open = -1, is_open or byte == "("
+        elif is_open and byte == ")":
+            is_open, has_ended = False, True
         elif count and byte in "eE" and at < len(cell):
-            if not (power := re.fullmatch(rb"([-+]?)(\d{0,3})", cell[at:])):
+            if not (power := re.fullmatch(r"([-+]?)([0-9]{0,3})", cell[at:])):
                 return math.nan, ""
-            exponent, at, leads = int(power[1] + b"0" + power[2]), len(cell), False
-        elif ord(byte) in _DECORATIONS or (byte == ")" and sign < 0) or (byte == "+" and not count):
+            exponent, at, leads = int(power[1] + "0" + power[2]), len(cell), False
+        elif byte in _DECORATIONS or (byte == "+" and not count):
             group = _DIGITS.match(cell, at)
             if count and group and group[0]:
-                has_ended, run = len(group[0]) != 3 or run > 3 or bool(marks), 0
+                has_ended, run = has_ended or len(group[0]) != 3 or run > 3 or bool(marks), 0
         else:
             return math.nan, ""
-    shown, is_decimal = marks[-1:], bool(marks)
+    shown, is_decimal, count = marks[-1:], bool(marks), 0 if is_open else count
     if len(marks) > 1 and len(set(marks)) == 1:
         shown, is_decimal, count = ".,".replace(shown, ""), False, count * (run == 3)
     elif len(marks) == 1 and run == 3 and leads:
@@ -354,11 +356,11 @@ def _settled(usual: str, shown: list[str], spellings: tuple[str, str]) -> str:
 
 def _numbers(cells: list[str], spelling: str | None = None) -> list[float]:
     mark = "," if spelling == _COMMA else "."
-    return [_INFINITE.get(x.strip(_BLANKS).lower()) or _number(x.encode(), mark)[0] for x in cells]
+    return [_INFINITE.get(x.strip(_BLANKS).lower()) or _number(x, mark)[0] for x in cells]
 
 
 def _shown_by_number(cell: str) -> str:
-    return {".": _POINT, ",": _COMMA}.get(shown := _number(cell.encode(), ".")[1], shown)
+    return {".": _POINT, ",": _COMMA}.get(shown := _number(cell, ".")[1], shown)
 
 
 def _date(cell: bytes) -> tuple[list[int], int, bytes] | None:
@@ -518,6 +520,8 @@ def _terms(field: dict[str, Any], cells: list[str]) -> Iterator[list[tuple[int, 
     """The hashes and values of each cell. The first can be crossed with another column's."""
     salts, kind = field["salts"], field["kind"]
     if kind == "category":
+        if field["spelling"] == "as written":  # 3.10 is not 3.1
+            cells = [re.sub(r"^\s*([-0-9]*\.[-0-9]*0)\s*$", r"\1'", cell) for cell in cells]
         for word in map(_category, cells):
             yield [((_hash(word.encode()) if word else 0) ^ salts[""], 1.0)]
         return
@@ -591,6 +595,9 @@ def _as_arrow_has(column: Any, values: list[Any], *, is_typed: bool) -> list[Any
 
 def _nested(value: Any, name: str) -> Any:
     """What a dotted name reaches in nested dicts. A key that has a dot itself comes first."""
+    if isinstance(value, (list, tuple, np.ndarray)):
+        is_map = len(value) and isinstance(value[0], tuple)  # as Arrow gives one
+        value = dict(value if is_map else enumerate(value))
     for spelt in (str, _normal) if isinstance(value, Mapping) else ():
         keys = {spelt(key): inner for key, inner in value.items()}
         for cut in len(name), *(k for k in range(len(name) - 1, 0, -1) if name[k] == "."):
@@ -706,7 +713,7 @@ class _Namespaces:
 
     def rows(self, X: Any) -> Iterator[Row]:
         for row, line in enumerate(text.strip().encode(errors="replace") for text in _texts(X)):
-            if b"|" not in line or len(line.splitlines()) > 1:
+            if b"|" not in line or b"\n" in line:
                 raise ValueError(f"row {row} is not one line in Vowpal Wabbit's format")
             pairs = [pair for space in line.split(b"|")[1:] for pair in self._features(space)]
             buckets, values = np.array(pairs).reshape(-1, 2).T

@@ -45,6 +45,18 @@ def is_predictive(groups: np.ndarray, labels: np.ndarray) -> bool:
     return any(_is_sure(np.log((alike / base + prior) / (total + prior))) for prior in _PRIOR_ROWS)
 
 
+def tells_within(strata: list[np.ndarray], groups: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the groups surely tell the labels among the rows of each stratum, by Pearson's χ²."""
+    total, free, luck = 0.0, 0, np.log(10_000)
+    for rows in strata:
+        kinds, classes = (np.unique(x[rows], return_inverse=True)[1] for x in (groups, labels))
+        np.add.at(seen := np.zeros((kinds.max() + 1, classes.max() + 1)), (kinds, classes), 1)
+        expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / len(rows)
+        total += ((seen - expected) ** 2 / expected).sum()
+        free += kinds.max() * classes.max()
+    return bool(total > free + 2 * np.sqrt(free * luck) + 2 * luck)
+
+
 def mean_differences(
     rows: np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> tuple[np.ndarray, float]:

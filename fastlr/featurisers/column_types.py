@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.data import cell_values
-from fastlr.featurisers.association import Agreement
+from fastlr.featurisers.association import Agreement, tells_within
 from fastlr.parts import columns
 from fastlr.parts.columns import Strings, as_strings
 from fastlr.parts.records import PANDAS_INDEX
@@ -165,11 +165,35 @@ class Column:
         """A hash or a number for each cell, for the kinds that have one."""
         if kind in cell_values.READERS:
             return self.read_as(kind)[0].numbers
-        return self.hashes if kind == CATEGORY else None
+        if kind != CATEGORY:
+            return None
+        return self._exact_hashes if self.twice_spelt else self.hashes
 
     @cached_property
     def hashes(self) -> np.ndarray:
         return cell_values.hashes_of(self.strings)
+
+    @cached_property
+    def _exact_hashes(self) -> np.ndarray:
+        has_points = (Strings.from_arrow(self.strings).utf8 == ord(".")).any()
+        return cell_values.exact_hashes_of(self.strings) if has_points else self.hashes
+
+    @cached_property
+    def twice_spelt(self) -> list[np.ndarray]:
+        """The rows of some numbers that are spelt in two ways, as 3.1 and 3.10 are. Common ones
+        come first."""
+        exact, hashes = self._exact_hashes, self.hashes
+        values, times = np.unique(
+            hashes[np.isin(hashes, hashes[exact != hashes])], return_counts=True
+        )
+        groups = (np.flatnonzero(hashes == x) for x in values[np.argsort(-times)][:FEW_VALUES])
+        return [rows for rows in groups if (exact[rows] != exact[rows[0]]).any()]
+
+    def _has_telling_zeros(self) -> bool:
+        """Whether its numbers are codes, in which the zeros that end a fraction count."""
+        if self._words & _CODE_WORDS:
+            return bool(self.twice_spelt)
+        return tells_within(self.twice_spelt, self._exact_hashes, self.labels)
 
     @cached_property
     def filled(self) -> np.ndarray:
@@ -271,7 +295,7 @@ class Column:
             return IGNORE, "empty"
         if self._is_vector:
             return VECTOR, ""
-        if (self.hashes == self.hashes[0]).all():
+        if (self._exact_hashes == self._exact_hashes[0]).all():
             return IGNORE, "constant"
         if PANDAS_INDEX.fullmatch(self.name):
             return IGNORE, "pandas' index"
@@ -286,6 +310,8 @@ class Column:
         ):
             return VECTOR, ""
         if self._is_readable(NUMBER):
+            if self._has_telling_zeros():
+                return CATEGORY, ""
             numbers = self.read_as(NUMBER)[0].numbers
             known, is_share = numbers[np.isfinite(numbers)], self.percent is not None
             is_whole = len(known) and not is_share and not (known % 1).any()

@@ -1,11 +1,12 @@
 """A sentence encoder on ONNX Runtime: from texts to vectors of length 1.
 
-A batch has texts of one length. Nothing is padded, so no time is lost on padding, and a text's
-vector does not depend on the others.
+A batch has texts of one length, so no time is lost on padding. A text's vector does not depend on
+the others in its batch.
 """
 
 import functools
 import hashlib
+import itertools
 import os
 import re
 import sqlite3
@@ -27,6 +28,8 @@ from fastlr.spec.checks import require
 
 _TOKENS_A_BATCH, _TEXTS_AT_ONCE = 512, 8192
 _CHARACTERS_A_TOKEN = 32  # at most, in any real text; the rest of a long one is not tokenised
+
+WHOLE = "sentence_embedding"  # the output of a graph that has all steps
 
 _opening = threading.Lock()
 
@@ -79,7 +82,11 @@ class _Network:
             str(weights), options, providers=["CPUExecutionProvider"]
         )
         names = [output.name for output in self._session.get_outputs()]
-        self._output = "sentence_embedding" if "sentence_embedding" in names else names[0]
+        self.output = WHOLE if WHOLE in names else names[0]
+        # Such a graph quantises a whole batch by one scale, so each text must run alone.
+        self.mixes_rows = any(
+            "DynamicQuantize" in x for x in encoder_files.graph_of(weights).operators
+        )
         self._json, self._tokenisers = tokeniser.read_text("utf-8"), dict[int, Any]()
 
     def tokeniser(self, most: int) -> Any:
@@ -108,23 +115,29 @@ class _Network:
             for x in self._session.get_inputs()
             if x.name in given
         }
-        out = self._session.run([self._output], inputs)[0].astype(np.float32, copy=False)
+        out = self._session.run([self.output], inputs)[0].astype(np.float32, copy=False)
         out = out if out.ndim == 2 else np.hstack([_pooled(out, name) for name in pooling])
         lengths = np.linalg.norm(out, axis=1, keepdims=True)
         return np.nan_to_num(out / np.where(lengths, lengths, 1)).astype(np.float32)
 
 
 @functools.lru_cache(2)
-def _opened(stamped: tuple[tuple[Path, int, int], ...]) -> tuple[str, Callable[[], _Network]]:
+def _opened(stamped: tuple[tuple[Path, int, int], ...]) -> tuple[list[str], Callable[[], _Network]]:
     paths = [path for path, _, _ in stamped]
-    return encoder_files.checksum(paths), functools.cache(lambda: _Network(*paths[:2]))
+    digests = list(map(encoder_files.digest, paths))
+    # The checksum of a model of format 3 has only the outside weights named like the graph.
+    alike = [k < 2 or x.match(f"{paths[1].name}[._]data*") for k, x in enumerate(paths)]
+    lists = digests, itertools.compress(digests, alike)
+    checksums = [hashlib.sha256(b"".join(each)).hexdigest() for each in lists]
+    return checksums, functools.cache(lambda: _Network(*paths[:2]))
 
 
-def _open(folder: Path, name: str) -> tuple[str, Callable[[], _Network]]:
-    """The checksum, and the network on demand. A process reads unchanged files once."""
+def _open(folder: Path, name: str) -> tuple[list[str], Callable[[], _Network]]:
+    """Return its checksums, and the network on demand. A process reads unchanged files once."""
     weights = encoder_files.weights_in(folder, name)
-    outside = sorted(weights.parent.glob(f"{weights.name}[._]data*"))  # of weights past 2 GB
-    paths = folder / encoder_files.TOKENISER, weights, *outside
+    paths = folder / encoder_files.TOKENISER, weights, *encoder_files.graph_of(weights).files
+    if lacking := [path for path in paths if not path.is_file()]:
+        raise InputError(f"the encoder {name!r} has no {lacking[0].name}; copy its whole folder")
     return _opened(tuple((x, x.stat().st_size, x.stat().st_mtime_ns) for x in paths))
 
 
@@ -192,13 +205,20 @@ class SentenceEncoder:
         elif not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
             raise InputError(f"the encoder's folder {name!r} does not exist; check its path")
         folder = Path(path) if is_local else encoder_files.latest(name)
-        checksum, _ = _open(folder, name)
+        (checksum, _), _ = _open(folder, name)
         try:
             settings = encoder_files.settings_in(folder)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise _cannot_run(name, error) from error
         revision = None if is_local else folder.name
         encoder = SentenceEncoder(Description(name, revision, checksum, **settings))
+        if "logits" in (output := encoder.open().output):
+            raise InputError(
+                f"the encoder {name!r} gives {output}, as a classifier does, and no vectors; take "
+                "a sentence encoder, such as Xenova/all-MiniLM-L6-v2"
+            )
+        if output != WHOLE:
+            encoder_files.check_steps(folder, name)
         size = encoder._run([encoder._tokens("a text")[0]]).shape[1]
         return replace(encoder, description=replace(encoder.description, size=size))
 
@@ -219,8 +239,8 @@ class SentenceEncoder:
             if self.folder not in self._found:
                 encoder_files.check_extra()
                 own, name = self.description, self.folder or self.description.name
-                checksum, network = _open(self._place(), name)
-                if checksum != own.checksum:
+                checksums, network = _open(self._place(), name)
+                if own.checksum not in checksums:
                     revision = f" at revision {own.revision}" * bool(own.revision)
                     raise InputError(
                         f"the encoder {name!r} is another than the model was trained with, by its "
@@ -247,8 +267,11 @@ class SentenceEncoder:
 
     def _run(self, ids: Sequence[Any]) -> np.ndarray:
         network = self.open()
+        batches = [[each] for each in ids] if network.mixes_rows else [ids]
         try:
-            return network.vectors(np.array(ids), self.description.pooling)
+            return np.vstack(
+                [network.vectors(np.array(x), self.description.pooling) for x in batches]
+            )
         except Exception as error:
             raise _cannot_run(self.description.name, error) from error
 

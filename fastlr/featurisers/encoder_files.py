@@ -9,8 +9,9 @@ import importlib.util
 import json
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastlr.errors import InputError, missing_extra
 
@@ -25,16 +26,18 @@ POOLINGS = {
 }  # the two spellings that sentence-transformers has for each
 
 _WEIGHTS = "onnx/model.onnx", "model.onnx"
-_FETCHED = [*(f"{name}*" for name in _WEIGHTS), TOKENISER, "modules.json", "*config*.json"]
+_FETCHED = [*_WEIGHTS, TOKENISER, "modules.json", "*config*.json"]
 _USUAL_TOKENS = 256
 
 
 def check_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
+    if not all(
+        map(importlib.util.find_spec, ("onnx", "onnxruntime", "tokenizers", "huggingface_hub"))
+    ):
         raise missing_extra("an encoder", "encoder")
 
 
-def _snapshot(name: str, **options: Any) -> Path:
+def _snapshot(name: str, files: Sequence[str], revision: str | None) -> Path:
     import huggingface_hub
     from tqdm import tqdm
 
@@ -45,7 +48,9 @@ def _snapshot(name: str, **options: Any) -> Path:
             super().__init__(*arguments, **given | {"leave": False, "disable": not is_seen})
 
     return Path(
-        huggingface_hub.snapshot_download(name, allow_patterns=_FETCHED, tqdm_class=Bar, **options)
+        huggingface_hub.snapshot_download(
+            name, revision=revision, allow_patterns=list(files), tqdm_class=Bar
+        )
     )
 
 
@@ -55,9 +60,18 @@ def _is_offline() -> bool:
     return constants.HF_HUB_OFFLINE
 
 
+def _lacking(folder: Path, name: str) -> list[Path]:
+    return [path for path in graph_of(weights_in(folder, name)).files if not path.is_file()]
+
+
 def _fetched(name: str, revision: str | None, doubt: str) -> Path:
     try:
-        return _snapshot(name, revision=revision)
+        folder = _snapshot(name, _FETCHED, revision)
+        if lacking := [path.relative_to(folder).as_posix() for path in _lacking(folder, name)]:
+            _snapshot(name, lacking, folder.name)
+        return folder
+    except InputError:
+        raise
     except Exception as error:  # the hub's own kinds, and those of its HTTP library
         cause = str(error).strip().partition("\n")[0].rstrip(".")[:200]
         cause = "HF_HUB_OFFLINE is set, and it is not cached" if _is_offline() else cause
@@ -79,8 +93,9 @@ def of_revision(name: str, revision: str) -> Path:
 
     cached = {x: try_to_load_from_cache(name, x, revision=revision) for x in (TOKENISER, *_WEIGHTS)}
     found = [path for path in cached.values() if isinstance(path, str)]
-    if len(found) > 1 and found[0] == cached[TOKENISER]:
-        return Path(found[0]).parent
+    is_begun = len(found) > 1 and found[0] == cached[TOKENISER]
+    if is_begun and not _lacking(folder := Path(found[0]).parent, name):
+        return folder
     if not _is_offline():
         warnings.warn(f"fetching the encoder {name} from Hugging Face, once", stacklevel=2)
     return _fetched(name, revision, "; fetch it with the network on")
@@ -99,21 +114,54 @@ def weights_in(folder: Path, name: str) -> Path:
     return found[0]
 
 
-def checksum(paths: list[Path]) -> str:
-    """The SHA-256 of the files' own."""
-    total = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
+class Graph(NamedTuple):
+    operators: set[str]
+    files: list[Path]  # in which it keeps tensors, as one past 2 GB must
+
+
+def graph_of(weights: Path) -> Graph:
+    return _graph(weights, (status := weights.stat()).st_size, status.st_mtime_ns)
+
+
+@functools.lru_cache(2)
+def _graph(weights: Path, *_stamp: int) -> Graph:
+    import onnx
+
+    try:
+        graph = onnx.load(weights, load_external_data=False).graph
+    except Exception:  # ONNX Runtime says what is wrong with it
+        return Graph(set(), [])
+    tensors = [*graph.initializer, *(x.t for node in graph.node for x in node.attribute)]
+    names = {x.value for each in tensors for x in each.external_data if x.key == "location"}
+    return Graph({node.op_type for node in graph.node}, [weights.parent / x for x in sorted(names)])
+
+
+def digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def check_steps(folder: Path, name: str) -> None:
+    """Refuse an encoder whose vectors take steps after the graph that fastlr does not apply."""
+    modules = {x["type"].rpartition(".")[2]: x["path"] for x in _read(folder, "modules.json")}
+    others = sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"})
+    pooling = _read(folder, f"{modules.get('Pooling', '1_Pooling')}/config.json")
+    if pooling.get("include_prompt") is False and settings_in(folder)["prompt"]:
+        others.append("include_prompt: false")
+    if others:
+        raise InputError(
+            f"the encoder {name!r} has {others[0]}, which fastlr does not apply; export it "
+            "whole, with an output called sentence_embedding, or take another"
+        )
+
+
+def _read(folder: Path, name: str) -> Any:
+    return json.loads(path.read_bytes()) if (path := folder / name).is_file() else {}
 
 
 def settings_in(folder: Path) -> dict[str, Any]:
     """The pooling, length, letter case and prompt that sentence-transformers would use."""
-
-    def read(name: str) -> Any:
-        return json.loads(path.read_bytes()) if (path := folder / name).is_file() else {}
-
+    read = functools.partial(_read, folder)
     paths = [x["path"] for x in read("modules.json") if x["type"].endswith("Pooling")]
     given = read(f"{paths[0] if paths else '1_Pooling'}/config.json")
     pooling = given.get("pooling_mode") or [

@@ -21,7 +21,7 @@ from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
 def _lines(records: Records) -> bytes:
     lines = [records.texts.text(row).strip() for row in range(len(records))]
     for row, line in enumerate(lines):
-        if "|" not in line or "\n" in line or "\r" in line:
+        if "|" not in line or "\n" in line:
             raise InputError(
                 f"row {row} is not one line in Vowpal Wabbit's format, such as '|f a b:2'"
             )
@@ -34,7 +34,8 @@ def _hashed(records: Records) -> Batch:
     text = _lines(records)
 
     def refusal(offset: int, problem: str) -> InputError:
-        return InputError(f"row {len(text[: offset + 1].splitlines()) - 1}: {problem}")
+        row = text.count(b"\n", 0, offset)
+        return InputError(f"row {row}: {problem}")
 
     return vw_lines.rows_of(text, refusal, labelled=False)[0]
 

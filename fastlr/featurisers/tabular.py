@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from fastlr.data import cell_values
-from fastlr.data.cell_values import DECIMAL_POINT, IN_SECONDS, Values
+from fastlr.data.cell_values import AS_WRITTEN, DECIMAL_POINT, IN_SECONDS, Values
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, LocalDataset
 from fastlr.data.packing import packed_rows
@@ -228,13 +228,18 @@ class Encoder(ABC):
 class Categories(Encoder):
     @classmethod
     def field_of(cls, column: Column) -> Field:
-        weight = 1.0 if is_predictive(column.hashes, column.labels) else _DOUBTED_WEIGHT
-        spelling = IN_SECONDS if column.is_duration else None
-        return Field(column.name, CATEGORY, weight, spelling=spelling)
+        spelling = IN_SECONDS if column.is_duration else AS_WRITTEN if column.twice_spelt else None
+        field = Field(column.name, CATEGORY, spelling=spelling)
+        helps = is_predictive(cls(field)._hashes(column.strings), column.labels)
+        return field if helps else replace(field, weight=_DOUBTED_WEIGHT)
+
+    def _hashes(self, array: Any) -> np.ndarray:
+        is_exact = self.field.spelling == AS_WRITTEN
+        return cell_values.exact_hashes_of(array) if is_exact else cell_values.hashes_of(array)
 
     def terms(self, records: Records, notes: Notes) -> list[Term]:
         title, array = self.field.name, self.field.strings(records)
-        hashes, strings = cell_values.hashes_of(array), Strings.from_arrow(array)
+        hashes, strings = self._hashes(array), Strings.from_arrow(array)
 
         def name(row: int) -> str:
             value = strings.text(row).strip()[:_LONGEST_NAME]
@@ -246,7 +251,7 @@ class Categories(Encoder):
 
     def most_values(self, sample: Records, rows: float) -> float:
         """New values are as likely as the sample's single ones (Good 1953)."""
-        _, times = np.unique(cell_values.hashes_of(self.field.strings(sample)), return_counts=True)
+        _, times = np.unique(self._hashes(self.field.strings(sample)), return_counts=True)
         return len(times) + np.count_nonzero(times == 1) * rows / len(sample)
 
 

@@ -34,9 +34,6 @@ _SPACE, _ZERO, _DOT, _COMMA, _PLUS, _MINUS, _COLON, _SLASH, _OPEN, _CLOSE = b" 0
 _A, _E, _Z = b"aez"
 _LOWER_CASE = 0x20
 _FOLDED = np.frombuffer(bytes(range(256)).lower(), np.uint8)
-_DECORATIONS = np.zeros(256, bool)  # blanks, and the bytes of $ % ' ’ € £ ¥ and no-break spaces
-_DECORATIONS[list(" \t$%'\u2019€£¥\xa0\u202f".encode())] = True
-_LONG_MINUS = 0x88  # the second byte of −
 ROWS_A_TILE = 64  # the first-level cache holds them while each column is read
 SMALL_COUNTS, _LONGEST_FETCH = 10_000, 1024
 _LONGEST_EMPTY = 4  # bytes of the words that stand for an empty cell
@@ -51,6 +48,8 @@ def _words(text: str) -> np.ndarray:
     return np.array([int.from_bytes(word.encode()) for word in text.split()])
 
 
+_DECORATIONS = np.array([int.from_bytes(x.encode()) for x in " \t$%'\u2019€£¥\xa0\u202f"])
+_LONG_MINUS = int.from_bytes("−".encode())
 _MONTHS = _words("jan feb mar apr may jun jul aug sep oct nov dec")
 _HALVES = _words("am pm")
 _IDLE_WORDS = _words("t z utc gmt at st nd rd th mon tue wed thu fri sat sun")
@@ -115,14 +114,25 @@ def _scaled(digits: float, exponent: int) -> float:
     return digits * _POWERS[exponent] if exponent >= 0 else digits / _POWERS[-exponent]
 
 
+@helper
+def _place(word: int, among: np.ndarray) -> int:
+    """The place of `word` in `among`, from 1; or 0 if it is absent."""
+    for k in range(len(among)):
+        if among[k] == word:
+            return k + 1
+    return 0
+
+
 @subroutine
 def _number(utf8: np.ndarray, at: int, stop: int, marks_decimals: int) -> tuple[float, int]:
     """Parse a number, or NaN, and its form. `marks_decimals` settles a mark that fits both ways."""
     sign, digits, count, run, marks, last, leads = 1.0, 0.0, 0, 0, 0, 0, False
-    is_mixed, has_ended, exponent = False, False, 0
+    is_mixed, has_ended, is_open, exponent = False, False, False, 0
     while at < stop:
         byte = np.int64(utf8[np.uint64(at)])
         at += 1
+        while byte >= 0xC0 and at < stop and utf8[at] & 0xC0 == 0x80:  # a whole character
+            byte, at = byte << 8 | utf8[at], at + 1
         if _digit(byte) >= 0 and not has_ended:
             digits, count, run = digits * 10 + (byte - _ZERO), count + 1, run + 1
         elif (byte == _DOT) | (byte == _COMMA):
@@ -131,8 +141,9 @@ def _number(utf8: np.ndarray, at: int, stop: int, marks_decimals: int) -> tuple[
             leads = leads if marks else 0 < run <= 3 and digits > 0
             is_mixed, marks, last, run = marks > 0 and byte != last, marks + 1, byte, 0
         elif count == 0 and ((byte == _MINUS) | (byte == _LONG_MINUS) | (byte == _OPEN)):
-            sign = -1.0
-            at += byte == _LONG_MINUS
+            sign, is_open = -1.0, is_open | (byte == _OPEN)
+        elif is_open and byte == _CLOSE:
+            is_open, has_ended = False, True
         elif count and byte | _LOWER_CASE == _E and at < stop:
             is_negative = utf8[at] == _MINUS
             first = at + (is_negative | (utf8[at] == _PLUS))
@@ -141,18 +152,18 @@ def _number(utf8: np.ndarray, at: int, stop: int, marks_decimals: int) -> tuple[
                     return np.nan, PLAIN
                 exponent = exponent * 10 + (utf8[k] - _ZERO)
             exponent, at, leads = -exponent if is_negative else exponent, stop, False
-        elif _DECORATIONS[byte] or (byte == _CLOSE and sign < 0) or (byte == _PLUS and not count):
+        elif _place(byte, _DECORATIONS) or (byte == _PLUS and not count):
             # Within a number, a blank or an apostrophe only parts thousands.
             if count and at < stop and _digit(utf8[at]) >= 0:
                 group = 1
                 while at + group < stop and _digit(utf8[at + group]) >= 0:
                     group += 1
-                has_ended = group != 3 or run > 3 or marks > 0
+                has_ended |= group != 3 or run > 3 or marks > 0
                 run = 0
         else:
             return np.nan, PLAIN
     own = POINT if last == _DOT else COMMA
-    if count == 0 or (marks > 1 and not is_mixed and run != 3):
+    if count == 0 or is_open or (marks > 1 and not is_mixed and run != 3):
         return np.nan, PLAIN
     if marks == 0:
         form, is_decimal = PLAIN, False
@@ -174,15 +185,6 @@ def parse_numbers(
     for row in range(len(out)):
         out[row], form = _number(utf8, indptr[row], indptr[row + 1], marks_decimals)
         forms[form] += 1
-
-
-@helper
-def _place(word: int, among: np.ndarray) -> int:
-    """The place of `word` in `among`, from 1; or 0 if it is absent."""
-    for k in range(len(among)):
-        if among[k] == word:
-            return k + 1
-    return 0
 
 
 @helper

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.parsing import LOWER_CASE, byte_at, encode, read_digits, skip
+from fastlr.kernels.parsing import LOWER_CASE, byte_at, encode, ends_line, read_digits, skip
 from fastlr.kernels.simd import (
     BYTES,
     WIDTH,
@@ -125,10 +125,9 @@ def _copy_until(
 
 @helper
 def _next_line(text: np.ndarray, at: int) -> int:
-    while text[at] != _NEWLINE and text[at] != _RETURN:
+    while text[at] != _NEWLINE:
         at += 1
-    is_pair = text[at] == _RETURN and at + 1 < len(text) and text[at + 1] == _NEWLINE
-    return at + 1 + is_pair
+    return at + 1
 
 
 @helper
@@ -140,15 +139,18 @@ def _cell(
     if delimiter != _SPACE and delimiter != _TAB:
         at = skip(text, at, _SPACE, _SPACE)
     if byte_at(text, at) != quote:
-        return _copy_until(text, at, delimiter, _NEWLINE, _RETURN, out, end)
+        while True:
+            at, end = _copy_until(text, at, delimiter, _NEWLINE, _RETURN, out, end)
+            if byte_at(text, at) != _RETURN or ends_line(text, at):
+                return at, end
+            at, end = at + 1, end + 1  # the CR is copied already
     while True:
         at, end = _copy_until(text, at + 1, quote, quote, quote, out, end)
         if at >= len(text):
             return -1, end
         at, following = at + 1, byte_at(text, at + 1)
         if following != quote:
-            is_closed = (following == delimiter) | (following == _NEWLINE) | (following == _RETURN)
-            return at if is_closed else -1, end
+            return at if following == delimiter or ends_line(text, at) else -1, end
         out[end], end = quote, end + 1
 
 
@@ -407,14 +409,14 @@ def split_objects(text: np.ndarray, keys: Keys, room: Room, out: Scanned) -> int
     """Split JSON Lines, passing over empty lines. Returns the number of rows."""
     at = end = row = 0
     while at < len(text):
-        if text[at] == _NEWLINE or text[at] == _RETURN:
-            at += 1
+        if ends_line(text, at):
+            at = _next_line(text, at)
             continue
         first = skip(text, at, _SPACE, _TAB)
         stop, filled = (
             _object(text, first, keys, room, out, row, end) if text[first] == _OPEN else (-1, 0)
         )
-        is_whole = stop >= 0 and (text[stop] == _NEWLINE or text[stop] == _RETURN)
+        is_whole = stop >= 0 and ends_line(text, stop)
         out.starts[row], out.refused[row], row = at, not is_whole, row + 1
         at, end = (stop, filled) if is_whole else (_next_line(text, at), end)
     return row

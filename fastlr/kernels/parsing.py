@@ -141,13 +141,11 @@ def read_roughly(text: np.ndarray, at: int, end: int) -> float:
 
 @kernel
 def count_lines(text: np.ndarray) -> int:
-    """Count the line breaks: LF, CR LF or CR."""
-    count = np.int64(len(text) > 0 and (text[-1] == _NEWLINE or text[-1] == _RETURN))
-    for start in range(0, len(text) - 1, 1 << 14):
+    count = 0
+    for start in range(0, len(text), 1 << 14):
         some = np.uint16(0)  # narrow, so that a vector holds many
-        for at in range(np.uint64(start), np.uint64(min(start + (1 << 14), len(text) - 1))):
-            is_alone = (text[at] == _RETURN) & (text[at + np.uint64(1)] != _NEWLINE)
-            some = np.uint16(some + ((text[at] == _NEWLINE) | is_alone))
+        for at in range(np.uint64(start), np.uint64(min(start + (1 << 14), len(text)))):
+            some = np.uint16(some + (text[at] == _NEWLINE))
         count += some
     return count
 
@@ -167,8 +165,9 @@ def _next_quote(text: np.ndarray, words: np.ndarray, at: int, quote: int) -> int
 
 
 @helper
-def _is_break(byte: int) -> bool:
-    return (byte == _NEWLINE) | (byte == _RETURN)
+def ends_line(text: np.ndarray, at: int) -> bool:
+    """Whether LF stands here, after any CRs. Any other CR is a character like the rest."""
+    return byte_at(text, skip(text, at, _RETURN, _RETURN)) == _NEWLINE
 
 
 @kernel
@@ -183,26 +182,26 @@ def whole_rows(text: np.ndarray, words: np.ndarray, delimiter: int, quote: int) 
         back = at - 1  # at −1, that is the last line break
         while text[back] == _SPACE and delimiter != _SPACE and delimiter != _TAB:
             back -= 1
-        if not (_is_break(text[back]) or text[back] == delimiter):
+        if not (text[back] == _NEWLINE or text[back] == delimiter):
             at += 1
             continue
         back = at
-        while back > unquoted and not _is_break(text[back - 1]):
+        while back > unquoted and text[back - 1] != _NEWLINE:
             back -= 1
-        if back == 0 or _is_break(text[back - 1]):
+        if back == 0 or text[back - 1] == _NEWLINE:
             row = back
         opening, at = at, _next_quote(text, words, at + 1, quote)
         while at < len(text) and text[at + 1] == quote:
             at = _next_quote(text, words, at + 2, quote)
         if at == len(text):
             return row
-        if _is_break(text[at + 1]) or text[at + 1] == delimiter:
+        if text[at + 1] == delimiter or ends_line(text, at + 1):
             if delimiter == _TAB and count_lines(text[opening:at]):
                 return -1  # these quotes may be stray ones too
             at = unquoted = at + 1
         elif delimiter == _TAB:  # a stray quote, which makes all on its line characters
             at = opening
-            while not _is_break(text[at]):
+            while text[at] != _NEWLINE:
                 at += 1
             unquoted = at
         else:

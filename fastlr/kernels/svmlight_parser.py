@@ -10,7 +10,7 @@ from fastlr.spec.limits import LARGEST_INDEX
 
 FINE, BAD_LABEL, BAD_PAIR, BAD_VALUE, INDEX_TOO_LARGE = range(5)
 
-_NEWLINE, _RETURN, _SPACE, _TAB, _HASH, _COLON, _COMMA = b"\n\r \t#:,"
+_NEWLINE, _SPACE, _TAB, _HASH, _COLON, _COMMA = b"\n \t#:,"
 _Q, _I, _D = b"qid"
 
 
@@ -30,7 +30,7 @@ class Parsed(NamedTuple):
 
 @helper
 def _ends_line(byte: int) -> bool:
-    return (byte == _NEWLINE) | (byte == _RETURN) | (byte == _HASH)
+    return (byte == _NEWLINE) | (byte == _HASH)
 
 
 @helper
@@ -58,16 +58,16 @@ def _is_qid(text: np.ndarray, at: int) -> bool:
 
 @kernel
 def parse(text: np.ndarray, out: Parsed, labelled: bool) -> tuple[int, int, int, int, bool]:
-    """Parse whole lines into `out`. Returns the status, the offset of any field at fault, the
-    numbers of rows and of labels, and whether the indices of every row rise. Unless `labelled`, any
-    word may stand for a row's labels."""
+    """Parse whole lines with no CR into `out`. Returns the status, the offset of any field at
+    fault, the numbers of rows and of labels, and whether the indices of every row rise. Unless
+    `labelled`, any word may stand for a row's labels."""
     at = rows = entries = labels = hard_labels = hard_values = 0
     rising = True
     out.indptr[0] = 0
     while at < len(text):
         at = skip(text, at, _SPACE, _TAB)
         if _ends_line(byte_at(text, at)):
-            while byte_at(text, at) != _NEWLINE and byte_at(text, at) != _RETURN:
+            while byte_at(text, at) != _NEWLINE:
                 at += 1
             at += 1
             continue

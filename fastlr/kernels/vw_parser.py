@@ -14,7 +14,7 @@ from fastlr.runtime.jit import helper, kernel, subroutine
 FINE, NO_BAR, BAD_LABEL, COSTS, BAD_WEIGHT, BASE, BAD_VALUE = range(7)
 LARGEST_VALUE = 1e18  # its square fits float32
 
-_NEWLINE, _RETURN, _SPACE, _TAB, _BAR, _COLON, _COMMA, _QUOTE, _PLUS, _MINUS = b"\n\r \t|:,'+-"
+_NEWLINE, _SPACE, _TAB, _BAR, _COLON, _COMMA, _QUOTE, _PLUS, _MINUS = b"\n \t|:,'+-"
 _NAN, _INF = (int.from_bytes(word) for word in (b"nan", b"inf"))
 _LONGEST_INDEX = 8  # digits
 
@@ -34,13 +34,8 @@ class Parsed(NamedTuple):
 
 
 @helper
-def _ends_line(byte: int) -> bool:
-    return (byte == _NEWLINE) | (byte == _RETURN)
-
-
-@helper
 def _ends_field(byte: int) -> bool:
-    return (byte == _SPACE) | (byte == _TAB) | (byte == _BAR) | _ends_line(byte)
+    return (byte == _SPACE) | (byte == _TAB) | (byte == _BAR) | (byte == _NEWLINE)
 
 
 @subroutine
@@ -70,7 +65,12 @@ def _is_no_number(text: np.ndarray, at: int, end: int) -> bool:
 @subroutine
 def _header(text: np.ndarray, at: int, bar: int, out: Parsed) -> tuple[int, int]:
     """Reads what comes before the first bar. Returns the status and its offset."""
-    row, field = out.totals[0], 0
+    row, field, tab = out.totals[0], 0, at
+    while tab < bar and byte_at(text, tab) != _TAB:
+        tab += 1
+    after = skip(text, tab, _SPACE, _TAB)
+    if _name(text, after, SEED, _NEWLINE)[0] < bar and byte_at(text, after) != _QUOTE:
+        at = after  # Vowpal Wabbit passes over what stands before a tab, such as a row's number
     while at < bar:
         start, end = at, _name(text, at, SEED, _NEWLINE)[0]
         following = skip(text, end, _SPACE, _TAB)
@@ -151,11 +151,11 @@ def _features(text: np.ndarray, at: int, out: Parsed) -> tuple[int, int]:
 
 @kernel
 def parse(text: np.ndarray, out: Parsed, labelled: bool) -> tuple[int, int]:
-    """Parse whole lines into `out`. Returns the status, and the offset of any field at fault."""
+    """Parse whole lines with no CR. Returns the status, and the offset of any field at fault."""
     at = out.indptr[0] = 0
     while at < len(text):
         bar = at = skip(text, at, _SPACE, _TAB)
-        while not (_ends_line(byte_at(text, bar)) or byte_at(text, bar) == _BAR):
+        while byte_at(text, bar) != _NEWLINE and byte_at(text, bar) != _BAR:
             bar += 1
         if byte_at(text, bar) == _BAR:
             row = out.totals[0]

@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -85,9 +85,17 @@ class Strings(NamedTuple):
         return self.utf8[self.indptr[row] : self.indptr[row + 1]].tobytes().decode()
 
 
+def as_dict(value: Any) -> Any:
+    """Turn a map, which Arrow gives as a list of pairs, into a dict. Other values stay."""
+    is_map = isinstance(value, list) and value and isinstance(value[0], tuple)
+    return dict(value) if is_map else value
+
+
 def nested_value(value: Any, name: str) -> Any:
     """The value that a name such as meta.url reaches in nested dicts, or ABSENT. A key that has a
-    dot itself comes first."""
+    dot itself comes first, and a number picks an item of a list."""
+    if isinstance(value := as_dict(value), _LISTS):
+        value = dict(enumerate(value))
     if not isinstance(value, Mapping):
         return ABSENT
     cuts = [len(name), *(k for k in range(len(name) - 1, 0, -1) if name[k] == ".")]
@@ -268,15 +276,34 @@ def _cast(cells: Any) -> Any:
     return pc.if_else(is_whole, whole.cast(pa.large_string()), strings)
 
 
-def _with_times_as_text(kind: Any) -> Any:
+def _with_leaves(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Return the Arrow type with each type in it that is not nested changed."""
     import pyarrow as pa
 
-    if pa.types.is_struct(kind):
-        return pa.struct([x.with_type(_with_times_as_text(x.type)) for x in kind])
+    if not pa.types.is_nested(kind) or pa.types.is_union(kind):
+        return change(kind)
+    fields = [kind.field(k) for k in range(kind.num_fields)]
+    changed = [field.with_type(_with_leaves(field.type, change)) for field in fields]
+    if changed == fields:
+        return kind
     if pa.types.is_map(kind):
-        return pa.map_(*map(_with_times_as_text, (kind.key_type, kind.item_type)))
-    if pa.types.is_nested(kind):
-        return pa.large_list(_with_times_as_text(kind.value_type))
+        return pa.map_(*changed[0].type)
+    return pa.struct(changed) if pa.types.is_struct(kind) else pa.list_(changed[0])
+
+
+def without_views(schema: Any) -> Any:
+    """Return the schema with plain strings for views of them, which Arrow cannot filter."""
+    import pyarrow as pa
+
+    if "_view" not in "".join(map(str, schema.types)):
+        return schema
+    plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+    return pa.schema(_with_leaves(pa.struct(schema), lambda x: plain.get(x, x)), schema.metadata)
+
+
+def _as_text_if_time(kind: Any) -> Any:
+    import pyarrow as pa
+
     plain = kind.value_type if pa.types.is_dictionary(kind) else kind
     return pa.large_string() if pa.types.is_temporal(plain) else kind
 
@@ -287,7 +314,7 @@ def python_values(array: Any) -> list[Any]:
     try:
         return array.to_pylist()
     except (ValueError, OverflowError):
-        return array.cast(_with_times_as_text(array.type)).to_pylist()
+        return array.cast(_with_leaves(array.type, _as_text_if_time)).to_pylist()
 
 
 def as_strings(cells: Any) -> Any:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import difflib
+import json
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.errors import InputError
+from fastlr.parts.columns import as_dict
 
 _MOST_NAMED = 12
 _FLAGS = {"0", "1", "0.0", "1.0", "false", "true"}  # the only spellings that are taken unasked
@@ -45,8 +47,33 @@ def flag_of(value: Any) -> bool | None:
         return _FLAG_WORDS.get(str(value).strip().lower())
 
 
+def _chosen(value: Any) -> list[Any] | None:
+    """Return the labels of an annotation tool's object, or None if this is none: Label Studio's
+    choices, or the keys of spaCy's flags that are set."""
+    if isinstance(value := as_dict(value), list):
+        if not (value and isinstance(value[0], dict)):
+            return None
+        lists = list(map(_chosen, value))
+        return None if None in lists else [label for each in lists for label in each or ()]
+    if not isinstance(value, dict):
+        return None
+    if isinstance(choices := value.get("choices"), list):
+        return choices
+    if isinstance(value.get("value"), dict):
+        return _chosen(value["value"])
+    flags = {key: str(flag).lower() for key, flag in value.items() if flag is not None}
+    are_flags = _FLAGS.issuperset(flags.values())
+    return [key for key, flag in flags.items() if flag_of(flag)] if are_flags else None
+
+
 def listed_labels(value: Any, separator: str | None) -> list[Any] | None:
-    """The items of a cell that is a list or, with a separator, a string; else None."""
+    """Return the labels of a cell that is a list, an annotation tool's object or, with a
+    separator, a string; else None."""
+    if isinstance(value, str) and value.startswith(('{"', '[{"')):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = value if _chosen(parsed := json.loads(value)) is None else parsed
+    if isinstance(value, dict | list) and (chosen := _chosen(value)) is not None:
+        return chosen
     if not (separator and isinstance(value, str)):
         return value if isinstance(value, list) else None
     if (value := value.strip()).startswith("[") and value.endswith("]") and "]" not in value[:-1]:

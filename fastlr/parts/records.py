@@ -86,7 +86,7 @@ def _nested_column(name: str, table: Any, titles: Sequence[Any]) -> list[Any] | 
             cells = table[title]
             cells = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
             found = [columns.nested_value({str(title): cell}, name) for cell in cells]
-            if any(isinstance(cell, Mapping) or columns.is_missing(cell) for cell in cells):
+            if any(not np.isscalar(cell) or columns.is_missing(cell) for cell in cells):
                 return [None if value is columns.ABSENT else value for value in found]
     return None
 

@@ -34,8 +34,12 @@ from fastlr.readers.sniffing.reading import Reading, Wanted
 from fastlr.readers.sniffing.roles import REJECTIONS
 from fastlr.readers.source import Source
 from fastlr.spec.arrays import offsets
+from fastlr.spec.layout import COLUMNAR
 
-_NESTED = "a label must be a string, a number or a list of them; name another --label-column"
+_NESTED = (
+    "a label must be a string, a number, a list of them or an object of 0s and 1s; --label-column "
+    "takes a dotted name such as meta.label or annotations.0.label"
+)
 
 
 class _Unusable(NamedTuple):
@@ -236,10 +240,10 @@ def _as_typed(cells: Cells, as_is: bool) -> Any:
     return array.fill_null(arrow_scalar(passthrough.packed(None))) if array.null_count else array
 
 
-def _count_rejections(cells: Cells) -> int:
+def _are_rejections(cells: Cells) -> np.ndarray:
     words = as_written(cells).labels
     is_rejection = np.array([str(word).lower() in REJECTIONS for word in words.names], bool)
-    return int(np.count_nonzero(is_rejection[words.ids]))
+    return np.bincount(words.rows, is_rejection[words.ids], len(words)) > 0
 
 
 def _with_folders(chunk: Chunk, reading: Reading) -> Chunk:
@@ -326,11 +330,14 @@ def _records(source: Source, reading: Reading, request: Request, chunk: Chunk) -
         return None
     chunk = _with_folders(chunk, reading)
     pairs = zip(request.passthrough, reading.passthrough, strict=True)
-    as_is = request.keeps_types and reading.layout.format == "parquet"
+    as_is = request.keeps_types and reading.layout.format in COLUMNAR
     arrays = {passthrough.key_of(x): _as_typed(chunk.columns[k], as_is) for x, k in pairs}
     arrays |= source.places(chunk.lines()) if request.traced else {}
     if request.verbatim and chunk.verbatim is not None:
         arrays[passthrough.VERBATIM] = chunk.verbatim()
+    for key in request.folder_keys:
+        values = [dict(source.partition).get(key, "")] * len(chunk)
+        arrays[passthrough.key_of(key)] = Strings.of(values).to_arrow()
     if request.added_column is not None and reading.layout.format in ("json", "jsonl"):
         arrays |= _places_of_key(chunk, arrays[passthrough.VERBATIM], request.added_column)
     lie = request.is_passing and not (arrays or any(field.is_list for field in reading.fields))
@@ -358,10 +365,13 @@ def _labelled(part: Records, chunk: Chunk, reading: Reading, name: str) -> Recor
     notes = chunk.notes
     for column in reading.verdicts:
         assert reading.sample is not None
-        notes[
-            f"{name}: the column {reading.sample.listed([column])} marks {{}} rows as rejected or "
-            "ignored, but their labels are taken as true; leave those rows out"
-        ] += _count_rejections(chunk.columns[column])
+        if (rejected := _are_rejections(chunk.columns[column])).any():
+            title = reading.sample.listed([column])
+            note = (
+                f"skipped {{}} rows of {name} that the column {title} marks as rejected or ignored"
+            )
+            notes[note] += int(rejected.sum())
+            part, chunk = part.take(~rejected), chunk.take(np.flatnonzero(~rejected))
     labels, missing = labels_of(chunk, reading)
     part = replace(part, labels=labels)
     if reading.layout.label_separator and not reading.layout.indicators:

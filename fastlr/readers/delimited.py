@@ -7,13 +7,15 @@ import collections
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastlr.readers.source import Source
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
 
 ESCAPE_HINT = "; if a backslash escapes quotes here, use --escapechar '\\'"
+# Python would end a row at such a CR. No decoded text has its stand-in.
+_INNER_CR, _STAND_IN = re.compile(r"\r(?!\r*+\n)"), "\ud800"
 
 
 class Dialect(NamedTuple):
@@ -33,21 +35,25 @@ class Row(NamedTuple):
     problem: str = ""  # why it has no fields, where bad rows are skipped
 
 
-def reader(lines: Iterable[str], dialect: Dialect, *, strict: bool) -> Any:
+def reader(lines: Iterable[str], dialect: Dialect, *, strict: bool) -> Iterator[list[str]]:
     delimiter, quote, escape = dialect
     csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_LINE))
     if escape := escape * (escape != quote):
         # Python would drop an escape that has nothing to escape, as in C:\temp.
         pairs = re.compile(f"{re.escape(escape)}([{re.escape(escape + quote + delimiter)}\r\n])?")
         lines = (pairs.sub(lambda pair: pair[0] if pair[1] else 2 * escape, x) for x in lines)
-    return csv.reader(
-        lines,
+    rows = csv.reader(
+        (_INNER_CR.sub(_STAND_IN, line) if "\r" in line[:-2] else line for line in lines),
         delimiter=delimiter,
         quotechar=quote or None,
         escapechar=escape or None,
         quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
         skipinitialspace=delimiter not in " \t",
         strict=strict,
+    )
+    return (
+        [x.replace(_STAND_IN, "\r") for x in row] if _STAND_IN in "".join(row) else row
+        for row in rows
     )
 
 

@@ -17,7 +17,7 @@ from fastlr.parts.part import Part
 from fastlr.parts.records import BYTES_A_COLUMN, Records
 from fastlr.readers.chunks import ChunkTask, Parsed, TableReader, Task
 from fastlr.readers.collecting import collect
-from fastlr.readers.formats import csv_tsv, jsonl, lines, parquet, svmlight, vw, workbook
+from fastlr.readers.formats import columnar, csv_tsv, jsonl, lines, svmlight, vw, workbook
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import Counts, detect_format
 from fastlr.readers.sniffing.reading import decide
@@ -32,7 +32,8 @@ _TEXT_READERS: dict[str, Callable[[Source, Layout, Request], TableReader]] = {
     "tsv": csv_tsv.open_table,
     "jsonl": jsonl.open_jsonl,
     "json": jsonl.open_json,
-    "parquet": parquet.open_parquet,
+    "parquet": columnar.open_parquet,
+    "arrow": columnar.open_arrow,
     "xlsx": workbook.open_workbook,
     "fasttext": lines.open_fasttext,
     "lines": lines.open_lines,
@@ -57,6 +58,7 @@ class Description:
     header: Sequence[str] | None = None  # the names of a table's columns, if a line has them
     first_line: int = 1  # of its rows
     width: int = 1  # of a table
+    folder_keys: Sequence[str] = ()  # those of the request that are no columns of its own
 
 
 class _Opened(NamedTuple):
@@ -133,7 +135,8 @@ def _changed(opened: _Opened, change: Callable[[Task], Parsed]) -> _Opened:
 def _open_as_class(source: Source, label: str, request: Request, *sizes: int) -> _Opened:
     opened = _open(source, replace(request, labelled=False), *sizes)
     account = f"{opened.description.account}; each file's or folder's name is the label"
-    own = replace(opened.description, account=account, lists=False)
+    layout = replace(opened.description.layout, label_from_path=True, label_separator=None)
+    own = replace(opened.description, layout=layout, account=account, lists=False)
     labelled = functools.partial(_with_label, layout=own.layout, label=label)
     return _changed(opened._replace(description=own), labelled)
 
@@ -210,7 +213,9 @@ def _open_table(source: Source, opened: TableReader, request: Request, part_byte
     description = Description(reading.layout, reading.account, reading.lists)
     if sample is not None:
         header = sample.names if reading.layout.header else None
-        description = replace(description, header=header, width=sample.width)
+        own = set(map(normal, sample.titles[: sample.width]))
+        keys = [key for key in request.folder_keys if normal(key) not in own]
+        description = replace(description, header=header, width=sample.width, folder_keys=keys)
     parse = opened.parse
     return _Opened(
         replace(description, first_line=opened.first_line),
@@ -243,6 +248,10 @@ def _open_like(
             "cannot be copied into one; -o FOLDER/ writes a file for each"
         )
     return file
+
+
+def _is_empty(source: Source) -> bool:
+    return source.is_blank or columnar.has_no_columns(source)
 
 
 def open_files(sources: Sequence[Source], request: Request, part_bytes: int) -> Iterator[File]:
@@ -279,7 +288,7 @@ class Files:
 
     @staticmethod
     def filled(sources: Sequence[Source]) -> Sequence[Source]:
-        return [source for source in sources if not source.is_blank] or sources[:1]
+        return [source for source in sources if not _is_empty(source)] or sources[:1]
 
     def _reading(self, k: int) -> tuple[Request, int, int]:
         """How file k is read. It gets its share of the threads."""

@@ -14,29 +14,34 @@ from pathlib import PurePath
 from urllib.parse import unquote
 
 from fastlr.errors import InputError
-from fastlr.readers.request import Request
+from fastlr.parts.labels import classes_in_words
+from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import is_data_file
-from fastlr.readers.source import PARQUET, ZIP, Pipe, Source
-from fastlr.readers.versioned import current_files
+from fastlr.readers.source import BINARY, Pipe, Source
+from fastlr.readers.versioned import Tables
 from fastlr.runtime.atomic import writing_temporary
 
 # What Spark, Hadoop, Office and file managers leave beside data.
 _BOOKKEEPING = re.compile(
     r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|_temporary|_delta_log|__MACOSX"
-    r"|Thumbs\.db|desktop\.ini|~\$.*|.*\.crc"
+    r"|_spark_metadata|dataset_(infos?|dict)\.json|Thumbs\.db|desktop\.ini|~\$.*|.*\.crc"
 )
-_DATA_NAME = re.compile(r"\.([ct]sv|(nd)?jsonl?|parquet|xlsx|(lib)?svm)(\.\w+)?$", re.IGNORECASE)
+_DATA_NAME = re.compile(
+    r"(?i)\.([ct]sv|(nd)?jsonl?|parquet|arrow|feather|xlsx|(lib)?svm|warc|wet|mbox)(\.\w+)?$"
+)
 _NOTES_NAME = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 _SPLIT = re.compile(r"(?<![a-z])(train|test|dev|val)(?:ing|id|idation)?(?![a-z])")
 # Only known ones, since a class may be called comp.graphics.
 _SUFFIXES = re.compile(
     r"(?<=.)(\.([ct]sv|(nd)?jsonl?|parquet|pq|xlsx|(lib)?svm(light)?|vw|te?xt|ft|fasttext|dat|log|md"
-    r"|lines|train|test|dev|val(id)?|gz|bz2|xz|zstd?|snappy))+$",
+    r"|arrow|feather|lines|train|test|dev|val(id)?|gz|bz2|xz|zstd?|snappy))+$",
     re.IGNORECASE,
 )
 _LONG_FOR_A_TEXT = 1 << 16  # bytes
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-_FILES_LOOKED_AT = 9
+_FILES_LOOKED_AT, _MANY_FILES, _FEW_LINES = 9, 10, 20
+_GREETING = re.compile(r".{,40},$|(From|To|Subject|Date): ")
+_MARGINS = range(50, 101)  # at which the lines of a letter are wrapped
 
 
 def _is_kept(name: str) -> bool:
@@ -52,6 +57,8 @@ def _files_under(folder: str) -> list[str]:
         is_new = (real := os.path.realpath(parent)) not in seen
         seen.add(real)
         folders[:] = sorted(filter(_is_kept, folders)) * is_new
+        if {"state.json", "dataset_info.json"} <= set(names):  # Hugging Face's, beside its caches
+            names = [name for name in names if re.fullmatch(r"data(-.*|set)\.arrow", name)]
         paths += [os.path.join(parent, name) for name in filter(_is_kept, names)] * is_new
     return sorted(paths)
 
@@ -59,7 +66,7 @@ def _files_under(folder: str) -> list[str]:
 def _matches(pattern: str) -> list[str]:
     if pattern == "-" or os.path.exists(pattern):
         return [pattern]
-    pattern = os.path.expanduser(pattern)  # no shell does, within quotes or on Windows
+    pattern = os.path.expanduser(named_class(pattern)[1])  # no shell does so within quotes
     found = sorted(set(glob.glob(pattern, recursive=True)))
     if "**" in pattern:  # it matches a folder and all that is in it
         found = [path for path in found if not os.path.isdir(path)]
@@ -68,6 +75,24 @@ def _matches(pattern: str) -> list[str]:
     if not found:
         raise InputError(f"{pattern}: no such file")
     return found
+
+
+def named_class(pattern: str) -> tuple[str | None, str]:
+    """Split NAME=PATH. A key=value folder, or any other path that exists, stays whole."""
+    name, _, path = pattern.partition("=")
+    is_named = name and path and os.sep not in name and "/" not in name
+    return (
+        (name, path)
+        if is_named and not (os.path.exists(pattern) or glob.glob(pattern))
+        else (None, pattern)
+    )
+
+
+def absolute(pattern: str) -> str:
+    """Spell a pattern for a machine that has another working folder."""
+    name, path = named_class(pattern)
+    path = path if path == "-" else os.path.abspath(os.path.expanduser(path))
+    return path if name is None else f"{name}={path}"
 
 
 def expanded(patterns: Iterable[str]) -> list[str]:
@@ -82,6 +107,11 @@ def fixed_part(pattern: str) -> str:
     parts = PurePath(os.path.expanduser(pattern)).parts
     fixed = PurePath(*itertools.takewhile(lambda part: not glob.has_magic(part), parts))
     return os.path.abspath(fixed if os.path.isdir(fixed) else fixed.parent)
+
+
+def common_folder(patterns: Iterable[str]) -> str:
+    """Return the deepest folder that has all that the patterns can match."""
+    return os.path.join(os.path.commonpath(list(map(fixed_part, patterns))), "")
 
 
 def all_files(patterns: Iterable[str]) -> list[str]:
@@ -130,8 +160,38 @@ def _by_class(folder: str, classes: dict[str, str | None], request: Request) -> 
     return Source(folder, folder, members=members)
 
 
-def _folder(folder: str, request: Request, *, among_folders: bool) -> list[Source]:
-    paths = current_files(_files_under(folder), request)
+def _is_a_letter(path: str, files: int) -> bool:
+    """Whether a plain file, one of so many, looks like one text of several lines."""
+    with open(path, "rb") as file:
+        text = file.read(_LONG_FOR_A_TEXT)
+    lines = [line.strip() for line in text.decode(errors="replace").strip().split("\n")]
+    if len(lines) < 2 or len(text) == _LONG_FOR_A_TEXT:
+        return False
+    widths = list(map(len, lines))
+    is_wrapped = max(widths) in _MARGINS and min(widths[:-1]) > 0.7 * max(widths)
+    has_paragraphs = 10 * lines.count("") > len(lines)
+    is_small_for_a_shard = files >= _MANY_FILES and len(lines) < _FEW_LINES
+    return is_wrapped or has_paragraphs or is_small_for_a_shard or bool(_GREETING.match(lines[0]))
+
+
+def _refuse_letters(folder: str, paths: Sequence[str], request: Request) -> None:
+    """Refuse to score a folder line by line if each file may well be one text."""
+    some = paths[:: max(len(paths) // _FILES_LOOKED_AT, 1)]
+    if any(_file(path).is_compressed for path in some) or not _has_texts(paths, request):
+        return
+    if 2 * sum(_is_a_letter(path, len(paths)) for path in some) > len(some):
+        raise InputError(
+            f"the files of {folder} look like one text each; --format folder reads them so, and "
+            "--format lines reads a text from each line"
+        )
+
+
+def _folder(folder: str, request: Request, tables: Tables, *, among_folders: bool) -> list[Source]:
+    if (sources := tables.whole(folder)) is not None:
+        if not sources:
+            raise InputError(f"the Delta table {folder} has no rows")
+        return sources
+    paths = _files_under(folder)
     paths = [path for path in paths if not _NOTES_NAME.fullmatch(os.path.relpath(path, folder))]
     if not paths:
         raise InputError(f"{folder}: there are no files in this folder")
@@ -148,6 +208,8 @@ def _folder(folder: str, request: Request, *, among_folders: bool) -> list[Sourc
         not is_declared and may_be_texts and _has_texts(paths, request)
     ):
         return [_by_class(folder, classes, request)]
+    if not (is_declared or request.labelled or request.remembered.format == "lines"):
+        _refuse_letters(folder, paths, request)
     if not given.format and any(map(_DATA_NAME.search, paths)):
         others = {p for p in paths if not (_DATA_NAME.search(p) or is_data_file(_file(p), given))}
         _pass_over(sorted(others), "that do not look like data; name them to read them", request)
@@ -162,10 +224,30 @@ def _folder(folder: str, request: Request, *, among_folders: bool) -> list[Sourc
     return list(map(_file, paths))
 
 
-def _one_class(path: str, request: Request) -> list[Source]:
-    """The sources of a file or folder whose name is the label of all its rows."""
+def _class_name(path: str) -> str:
+    return _SUFFIXES.sub("", os.path.basename(os.path.abspath(path)))
+
+
+def class_paths(patterns: Iterable[str]) -> list[tuple[str, str]]:
+    """Return each path with the class that it stands for under `label_from_path`."""
+    named = ((named_class(pattern)[0], expanded([pattern])) for pattern in patterns)
+    return [(path, name or _class_name(path)) for name, paths in named for path in paths]
+
+
+def _doubt_shards(classes: Sequence[str], request: Request) -> None:
+    """Warn of classes such as wiki_00 and wiki_01, which are likely to be shards of one."""
+    stems = {re.sub(r"\d+", "", name) for name in classes}
+    if len(stems) < len(classes) > 2 and stems != {""}:
+        request.notes.doubt(
+            f"each path is a class of its own, so the classes are {classes_in_words(classes)}; "
+            "NAME=PATH, as in good='wiki_*' bad='crawl_*', gives several paths one class"
+        )
+
+
+def _one_class(path: str, label: str, request: Request, tables: Tables) -> list[Source]:
+    """The sources of a file or folder whose rows all have this label."""
     if os.path.isdir(path):
-        sources = _folder(path, replace(request, labelled=False), among_folders=True)
+        sources = _folder(path, replace(request, labelled=False), tables, among_folders=True)
     elif path != "-" and os.path.isfile(path):
         sources = [_file(path)]
     else:
@@ -173,23 +255,37 @@ def _one_class(path: str, request: Request) -> list[Source]:
     texts = sources[0].members
     if texts and not request.given.format and sources[0].size > _LONG_FOR_A_TEXT * len(texts):
         request.notes.doubt(f"took each file of {path} as one text; --format lines takes each line")
-    label = _SUFFIXES.sub("", os.path.basename(os.path.abspath(path)))
     return [replace(source, path_label=label) for source in sources]
 
 
-def sources_of(patterns: Iterable[str], request: Request) -> list[Source]:
-    patterns = list(patterns)
-    paths, sources = expanded(patterns), []
-    paths = current_files(paths, request) if paths[1:] or paths != patterns else paths
+def sources_of(patterns: Sequence[str], request: Request) -> list[Source]:
+    tables, sources = Tables(), []
     if request.given.label_from_path:
-        return [source for path in paths for source in _one_class(path, request)]
-    among_folders = sum(map(os.path.isdir, paths)) > 1
-    for path in paths:
-        if os.path.isdir(path):
-            sources += _folder(path, request, among_folders=among_folders)
-        else:
-            sources.append(_file(path, _stem(path) if len(paths) > 1 else None))
-    return sources
+        pairs = class_paths(patterns)
+        if not request.has_model:
+            _doubt_shards(sorted({label for _, label in pairs}), request)
+        sources = [x for pair in pairs for x in _one_class(*pair, request, tables)]
+    elif named := [x for x in patterns if named_class(x)[0] is not None]:
+        raise InputError(f"{named[0]}: no such file; NAME=PATH needs --label-from-path")
+    else:
+        paths = expanded(patterns)
+        among_folders = sum(map(os.path.isdir, paths)) > 1
+        for path in paths:
+            if os.path.isdir(path):
+                sources += _folder(path, request, tables, among_folders=among_folders)
+            else:
+                sources.append(_file(path, _stem(path) if len(paths) > 1 else None))
+    is_named_outright = len(sources) == 1 and sources[0].path in patterns
+    return sources if is_named_outright else tables.current(sources, request)
+
+
+def folder_keys(patterns: Sequence[str], request: Request) -> list[str]:
+    """List the keys of the key=value folders that lie below what the patterns name."""
+    sources = sources_of(patterns, replace(request, notes=Notes()))
+    if not (keys := dict.fromkeys(key for source in sources for key, _ in source.partition)):
+        return []
+    fixed = dict(_file(os.path.join(common_folder(patterns), "file")).partition)
+    return [key for key in keys if key not in fixed]
 
 
 def _from_pipe(source: Source, stack: contextlib.ExitStack, streams: bool, steady: bool) -> Source:
@@ -199,7 +295,7 @@ def _from_pipe(source: Source, stack: contextlib.ExitStack, streams: bool, stead
     if streams:
         source = replace(source, pipe=Pipe.of(stream, steady=steady))
         source = source.decompressed() if steady and source.is_compressed else source
-        is_binary = source.is_compressed or source.magic.startswith((PARQUET, ZIP))
+        is_binary = source.is_compressed or source.magic.startswith(BINARY)
         assert source.pipe is not None
         if not is_binary and (b"\n" in source.pipe.start or source.pipe.has_ended):
             return source
@@ -214,7 +310,7 @@ def _from_pipe(source: Source, stack: contextlib.ExitStack, streams: bool, stead
 
 @contextlib.contextmanager
 def opened(
-    patterns: Iterable[str], request: Request, *, streams: bool = False, steady: bool = False
+    patterns: Sequence[str], request: Request, *, streams: bool = False, steady: bool = False
 ) -> Iterator[list[Source]]:
     """Open the sources. A pipe is copied to a temporary file, unless it `streams` lines. If
     it is `steady` too, their timing changes nothing."""

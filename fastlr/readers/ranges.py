@@ -45,6 +45,8 @@ class _PlainFile:
     def of(file: File) -> "_PlainFile | None":
         if file.parse is None or file.layout.escapechar or not file.layout.is_utf8:
             return None
+        if file.source.ends_lines_with_cr(file.layout):
+            return None
         with open(file.source.path, "rb") as opened:
             opening = opened.read(OPENING_BYTES)
         rows = Block(opening.removeprefix(BOM_UTF8), 1).from_line(file.description.first_line).text

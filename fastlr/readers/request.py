@@ -65,6 +65,7 @@ class Request:
     has_model: bool = False  # which no guess at the text may mislead
     verbatim: bool = False  # each row goes along too, just as its file has it
     added_column: str | None = None  # that those rows will get at their end
+    folder_keys: Sequence[str] = ()  # of key=value folders, which those rows will get too
     is_passing: bool = False  # no row is kept, so cells may stay where the scanner has found them
 
     def setting(self, name: str) -> Any:

@@ -1,20 +1,15 @@
 """A file, a share of one, or a pipe, as blocks of whole lines in UTF-8."""
 
-import bz2
 import codecs
 import contextlib
-import functools
-import gzip
-import importlib
+import io
 import itertools
-import lzma
 import os
 import queue
 import re
 import sys
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,6 +22,7 @@ from fastlr.errors import BadRow, InputError
 from fastlr.kernels import parsing
 from fastlr.parts import passthrough
 from fastlr.parts.columns import Strings
+from fastlr.readers.compression import Codec, codec_of
 from fastlr.runtime import progress
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
@@ -35,7 +31,9 @@ _PIECE, _PIECES_HELD = 1 << 16, 64
 _LONGEST_START = 1 << 20
 _PATIENCE = 0.2  # seconds after the first line, for more lines to tell the format by
 
-PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # their first bytes
+# The first bytes of the formats that are no text. Arrow has a file format and a stream format.
+PARQUET, ZIP, ARROW = b"PAR1", b"PK\x03\x04", (b"ARROW1\0", b"\xff\xff\xff\xff")
+BINARY = PARQUET, ZIP, *ARROW
 SAMPLED_ROWS = 1000
 _SMALLEST_PIECE = 1 << 12
 
@@ -49,7 +47,9 @@ _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 NOT_UTF8 = (
     "this is not UTF-8; name the file's encoding with --encoding, such as latin-1, cp1252 or utf-16"
 )
-_LINE_BREAK = re.compile(rb"\r\n?|\n")
+_QUOTED = re.compile(rb'"[^"]*+"?')
+# Every parser ends lines at LF. A file that ends them at CR has the two swapped as it is read.
+SWAPPED_BREAKS = bytes.maketrans(b"\r\n", b"\n\r")
 
 
 class Pipe:
@@ -112,61 +112,20 @@ class Pipe:
         return self._take(size, 0)
 
 
-class _Codec(NamedTuple):
-    suffix: str
-    open: Callable[[IO[bytes]], Any]
-    errors: tuple[type[Exception], ...] = ()
-    open_exactly: Callable[[IO[bytes]], Any] | None = None  # gives all that comes before damage
-
-
-def zstandard() -> Any:
-    """The module, which Python has from 3.14 on."""
-    return importlib.import_module(
-        f"{'compression' if sys.version_info >= (3, 14) else 'backports'}.zstd"
-    )
-
-
-def _gzip() -> _Codec:
-    from isal import igzip, isal_zlib
-
-    return _Codec(
-        ".gz", igzip.open, (cast(type[Exception], isal_zlib.error), zlib.error), gzip.open
-    )
-
-
-@functools.cache
-def _zstandard() -> _Codec:
-    zstd = zstandard()
-    any_window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
-    return _Codec(".zst", lambda file: zstd.open(file, options=any_window), (zstd.ZstdError,))
-
-
-_CODECS: dict[bytes, Callable[[], _Codec]] = {
-    rb"\x1f\x8b": _gzip,
-    rb"BZh[1-9]1AY": lambda: _Codec(".bz2", bz2.open),
-    rb"\xfd7zXZ\0": lambda: _Codec(".xz", lzma.open, (lzma.LZMAError,)),
-    rb"\x28\xb5/\xfd|[\x50-\x5f]\x2a\x4d\x18": _zstandard,  # the second is a skippable frame
-}
-
-
 class Block(NamedTuple):
-    text: bytes  # ends with a line break
+    text: bytes  # ends with LF
     first_line: int  # counted from 1 at the start of the source
 
     def from_line(self, line: int) -> "Block":
         """What is left of it from that line on."""
         if line <= self.first_line:
             return self
-        breaks = itertools.islice(_LINE_BREAK.finditer(self.text), line - self.first_line - 1, None)
+        breaks = itertools.islice(re.finditer(b"\n", self.text), line - self.first_line - 1, None)
         return Block(self.text[last.end() :] if (last := next(breaks, None)) else b"", line)
 
     def line_edges(self) -> np.ndarray:
         """Where each line starts, and where the last ends."""
-        text = np.frombuffer(self.text, np.uint8)
-        is_last = text == ord("\n")
-        if b"\r" in self.text:
-            is_last |= (text == ord("\r")) & ~np.append(is_last[1:], False)
-        return np.append(0, np.flatnonzero(is_last) + 1)
+        return np.append(0, np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n")) + 1)
 
     def run(self, edges: np.ndarray, start: int, stop: int) -> "Block":
         """Its lines from `start` up to `stop`, counted from 0, given its `line_edges`."""
@@ -198,8 +157,14 @@ class Head(NamedTuple):
 
 def count_lines(text: bytes) -> int:
     if len(text) < _WORTH_A_KERNEL:
-        return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+        return text.count(b"\n")
     return parsing.count_lines(np.frombuffer(text, np.uint8))
+
+
+def _ends_lines_with_cr(start: bytes) -> bool:
+    """Whether the first line ends in CR alone, and LF occurs only within quotes."""
+    first_line = start[: start.find(b"\n") + 1 or None]
+    return b"\r" in first_line.rstrip(b"\r\n") and b"\n" not in _QUOTED.sub(b"", start)
 
 
 @dataclass(frozen=True)
@@ -214,6 +179,7 @@ class Source:
     label: str | None = None  # of all its texts, where a folder or a file stands for a class
     path_label: str | None = None  # of all its rows, whatever labels they have themselves
     members: tuple["Source", ...] = ()  # of a folder that has a text in each file
+    schema: Any = None  # Arrow's, of a table whose older files may lack some columns
     pipe: Pipe | None = None
     content: bytes | None = None  # all its text, if that is held; see `held`
     skips_bad_rows: bool = False
@@ -251,9 +217,8 @@ class Source:
         return False
 
     @property
-    def _codec(self) -> _Codec | None:
-        magic = self.magic
-        return next((codec() for start, codec in _CODECS.items() if re.match(start, magic)), None)
+    def _codec(self) -> Codec | None:
+        return codec_of(self.magic)
 
     @property
     def is_compressed(self) -> bool:
@@ -271,7 +236,7 @@ class Source:
             return self
         pieces = list(itertools.islice(self._bytes(_SMALL_FILE), _MOST_HELD + 1))
         content = b"".join(pieces)
-        if len(pieces) > _MOST_HELD or content.startswith((PARQUET, ZIP)):
+        if len(pieces) > _MOST_HELD or content.startswith(BINARY):
             self.advance(-self.meter[0])
             return self
         return replace(self, content=content)
@@ -334,7 +299,7 @@ class Source:
         pieces = self._inflated(cast(IO[bytes], self.pipe), self._codec, _PIECE)
         return replace(self, pipe=Pipe(pieces, steady=True))
 
-    def _inflated(self, file: IO[bytes], codec: _Codec, size: int) -> Iterator[bytes]:
+    def _inflated(self, file: IO[bytes], codec: Codec, size: int) -> Iterator[bytes]:
         damage: tuple[type[Exception], ...] = EOFError, OSError, *codec.errors
         try:
             with codec.open(file) as inner:
@@ -378,19 +343,31 @@ class Source:
             line += before.count(b"\n") if isinstance(before, bytes) else 0
             raise self.error(line, f"this is not {encoding}; name the right --encoding") from error
 
-    def chunks(self, layout: Layout, size: int) -> Iterator[bytes]:
-        """Yield the bytes as UTF-8. A chunk may end anywhere, even within a character."""
+    def _utf8(self, layout: Layout, size: int) -> Iterator[bytes]:
         chunks = self._bytes(size)
         if not layout.is_utf8:
             chunks = self._transcoded(chunks, str(layout.encoding))
         yield next(chunks, b"").removeprefix(codecs.BOM_UTF8)
         yield from chunks
 
+    def _start(self, layout: Layout) -> bytes:
+        return next(self.from_the_top._utf8(layout, OPENING_BYTES))[:OPENING_BYTES]
+
+    def ends_lines_with_cr(self, layout: Layout) -> bool:
+        return _ends_lines_with_cr(self._start(layout))
+
+    def chunks(self, layout: Layout, size: int) -> Iterator[bytes]:
+        """Yield the bytes as UTF-8. A chunk may end anywhere, even within a character."""
+        chunks = self._utf8(layout, size)
+        if self.ends_lines_with_cr(layout):
+            return (chunk.translate(SWAPPED_BREAKS) for chunk in chunks)
+        return chunks
+
     def blocks(self, layout: Layout, size: int) -> Iterator[Block]:
         line, waiting = 1, 0
         pending: list[bytes] = []
         for chunk in self.chunks(layout, size):
-            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+            end = chunk.rfind(b"\n") + 1
             if waiting + (chunk.find(b"\n") if end else len(chunk)) > limits.LONGEST_LINE:
                 raise self.error(line, f"longer than the limit of {limits.LONGEST_LINE >> 20} MiB")
             if end:
@@ -402,8 +379,7 @@ class Source:
             pending.append(chunk[end:])
             waiting += len(chunk) - end
         if waiting:
-            text = b"".join(pending)
-            yield Block(text if text.endswith(b"\r") else text + b"\n", line)
+            yield Block(b"".join([*pending, b"\n"]), line)
 
     def not_utf8(self, line: int, error: UnicodeDecodeError) -> InputError:
         """The error for bad bytes in a text that starts on `line`."""
@@ -419,7 +395,7 @@ class Source:
         """The block's lines, each with its line break."""
         errors = "surrogateescape" if self.skips_bad_rows else "strict"
         try:
-            return [line.decode(errors=errors) for line in block.text.splitlines(keepends=True)]
+            return [line.decode(errors=errors) for line in io.BytesIO(block.text)]
         except UnicodeDecodeError:
             self.decoded(block)  # which names the line
             raise
@@ -434,7 +410,8 @@ class Source:
 
     def opening(self, layout: Layout) -> bytes:
         """The first bytes of the whole file."""
-        return next(self.from_the_top.chunks(layout, OPENING_BYTES))[:OPENING_BYTES]
+        start = self._start(layout)
+        return start.translate(SWAPPED_BREAKS) if _ends_lines_with_cr(start) else start
 
     def head(self, layout: Layout, says_enough: Callable[[str], bool]) -> Head:
         """The first lines of the whole file: fewer of them, if the first one `says_enough`."""

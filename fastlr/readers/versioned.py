@@ -2,86 +2,101 @@
 
 import contextlib
 import functools
-import json
-import re
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
-from fastlr.errors import InputError
+from fastlr.errors import InputError, missing_extra
 from fastlr.readers.request import Request
+from fastlr.readers.source import Source
 
-_DELTA_LOG = "_delta_log"
-_OTHERS = {"Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie/hoodie.properties"}
-_ENTRY = re.compile(r"(\d{20})\.(json|checkpoint(\.\d{10}\.\d{10})?\.parquet)")
-_WAY_OUT = "write its rows to plain Parquet first"
-
-
-def _actions(log: Path) -> Iterator[dict[str, Any]]:
-    """Yield the actions of the last checkpoint, and of each commit after it."""
-    entries = [(int(x[1]), path) for path in log.iterdir() if (x := _ENTRY.fullmatch(path.name))]
-    last = max((number for number, path in entries if path.suffix == ".parquet"), default=-1)
-    commits = sorted(x for x in entries if x[0] > last)
-    if [number for number, _ in commits] != list(range(last + 1, last + 1 + len(commits))):
-        raise ValueError("some commits are missing")
-    for number, path in entries:
-        if number == last and path.suffix == ".parquet":
-            import pyarrow.parquet as pq
-
-            for action in "add", "metaData":
-                yield from pq.ParquetFile(path).read([action]).to_pylist()
-    for _, path in commits:
-        yield from map(json.loads, filter(bytes.strip, path.read_bytes().splitlines()))
+_MARKS = {
+    "Delta": "_delta_log/0*",
+    "Iceberg": "metadata/*.metadata.json",
+    "Hudi": ".hoodie/hoodie.properties",
+}
+_WAY_OUT = "write its rows to plain Parquet first, as Spark and DuckDB can"
 
 
-def _live_files(table: Path) -> set[Path] | None:
-    """The files of a Delta table's latest version, or None if its log is empty."""
-    live: dict[Path, Any] = {}
-    settings, is_empty = dict[str, Any](), True
+def _delta_files(folder: Path) -> list[Source]:
+    """List the files of a Delta table's latest version."""
     try:
-        for action in _actions(table / _DELTA_LOG):
-            if added := action.get("add"):
-                live[table / unquote(added["path"])] = added.get("deletionVector")
-            elif removed := action.get("remove"):
-                # A file may come back in the same commit, with other rows marked as deleted.
-                path = table / unquote(removed["path"])
-                if live.get(path) == removed.get("deletionVector"):
-                    live.pop(path, None)
-            settings = dict((action.get("metaData") or {}).get("configuration") or settings)
-            is_empty &= not added
-    except (ValueError, KeyError, AttributeError, TypeError) as error:
-        raise InputError(f"cannot read the log of the Delta table {table}; {_WAY_OUT}") from error
-    if any(live.values()) or settings.get("delta.columnMapping.mode", "none") != "none":
+        import deltalake
+        import pyarrow as pa
+    except ImportError as error:
+        raise missing_extra(f"the Delta table {folder}", "delta") from error
+
+    try:
+        table = deltalake.DeltaTable(folder)
+        files = pa.table(table.get_add_actions(flatten=False)).to_pylist()
+        schema = pa.schema(table.schema().to_arrow())
+        is_mapped = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
+        may_hide_rows = "deletionVectors" in (table.protocol().reader_features or ())
+        hides_rows = may_hide_rows and len(pa.table(table.deletion_vectors()))
+    except Exception as error:  # its kinds have no other base
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InputError(f"cannot read the log of the Delta table {folder} ({cause})") from error
+    if is_mapped or hides_rows:
         raise InputError(
-            f"the Delta table {table} has deletion vectors or column mapping, which fastlr does "
+            f"the Delta table {folder} has deletion vectors or column mapping, which fastlr does "
             f"not read; {_WAY_OUT}"
         )
-    return None if is_empty else set(live)
+    sources = []
+    for file in files:
+        path = os.path.join(folder, unquote(file["path"].removeprefix("file:")))  # or a clone's
+        pairs = (file.get("partition") or {}).items()
+        partition = tuple((key, "" if value is None else str(value)) for key, value in pairs)
+        sources.append(Source(os.path.realpath(path), path, partition=partition, schema=schema))
+    return sorted(sources, key=lambda source: source.path)
 
 
-def current_files(paths: Sequence[str], request: Request) -> list[str]:
-    """The paths, less the files that a Delta table around them has deleted."""
+class Tables:
+    """Finds the versioned table around a path, and reads each table's log once."""
 
-    @functools.cache
-    def live_in(folder: Path) -> set[Path] | None:
+    def __init__(self) -> None:
+        self._around = functools.cache(self._find)
+
+    def _find(self, folder: Path) -> tuple[Path, dict[str, Source]] | None:
+        kinds = []
         with contextlib.suppress(OSError):  # a folder above may be closed to this user
-            if (folder / _DELTA_LOG).is_dir():
-                return _live_files(folder)
-            for name in (name for name, mark in _OTHERS.items() if any(folder.glob(mark))):
-                request.notes.doubt(
-                    f"{folder} is an {name} table, whose deleted and replaced rows are read too; "
-                    f"if it has any, {_WAY_OUT}"
-                )
-        return None if folder == folder.parent else live_in(folder.parent)
+            kinds = [kind for kind, mark in _MARKS.items() if any(folder.glob(mark))]
+        if "Delta" in kinds:
+            return folder, {source.path: source for source in _delta_files(folder)}
+        if kinds:
+            raise InputError(
+                f"{folder} is an {kinds[0]} table, whose files also hold its deleted and replaced "
+                f"rows; {_WAY_OUT}"
+            )
+        return None if folder == folder.parent else self._around(folder.parent)
 
-    def is_live(path: Path) -> bool:
-        live = live_in(path.parent) if path.suffix == ".parquet" and path.is_file() else None
-        return live is None or path in live
+    def whole(self, folder: str) -> list[Source] | None:
+        """Return all the current files, if this folder is a table."""
+        table, files = self._around(own := Path(folder).resolve()) or (None, {})
+        if table != own:
+            return None
+        if missing := [path for path in files if not os.path.isfile(path)]:
+            raise InputError(f"the Delta table {folder} lacks its file {missing[0]}; copy it again")
+        paths = (
+            os.path.join(folder, os.path.relpath(x, own)) if Path(x).is_relative_to(own) else x
+            for x in files
+        )
+        return [
+            replace(x, path=path, name=path) for x, path in zip(files.values(), paths, strict=True)
+        ]
 
-    kept = [path for path in paths if is_live(Path(path).resolve())]
-    if paths and not kept:
-        raise InputError(f"{paths[0]}: its Delta table has deleted all these files")
-    note = "passed over {} files that their Delta table has deleted or replaced"
-    request.notes[note] += len(paths) - len(kept)
-    return kept
+    def current(self, sources: Sequence[Source], request: Request) -> list[Source]:
+        """Drop the files that a table around them has deleted."""
+        kept = []
+        for source in sources:
+            path = Path(source.path).resolve() if source.path.endswith(".parquet") else None
+            if path is None or source.schema or (table := self._around(path.parent)) is None:
+                kept.append(source)
+            elif live := table[1].get(str(path)):
+                kept.append(replace(source, partition=live.partition, schema=live.schema))
+        if sources and not kept:
+            raise InputError(f"{sources[0].name}: its Delta table has deleted all these files")
+        note = "passed over {} files that their Delta table has deleted or replaced"
+        request.notes[note] += len(sources) - len(kept)
+        return kept

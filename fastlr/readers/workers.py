@@ -12,7 +12,7 @@ from fastlr.data.dataset import Dataset
 from fastlr.errors import InputError
 from fastlr.parts.part import Part
 from fastlr.readers.opening import SPLITTABLE, Description, File, open_file, open_files
-from fastlr.readers.paths import sources_of
+from fastlr.readers.paths import absolute, sources_of
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing.detection import Counts
 from fastlr.readers.source import Source
@@ -45,7 +45,8 @@ def _as_worker() -> Iterator[None]:
 
 def _shards(file: File, count: int) -> list[_Shard]:
     source, layout, counts = file.source, file.layout, file.description.counts
-    if layout.format in SPLITTABLE and layout.is_utf8 and not source.is_compressed:
+    is_plain = layout.is_utf8 and not source.is_compressed
+    if layout.format in SPLITTABLE and is_plain and not source.ends_lines_with_cr(layout):
         edges = [os.path.getsize(source.path) * k // count for k in range(count + 1)]
         pairs = itertools.pairwise(edges)
         return [
@@ -110,7 +111,7 @@ def read(
     """The data set, and how its first file was read."""
     if "-" in patterns:
         raise InputError("workers cannot read standard input; give a path that they can see")
-    paths = [os.path.abspath(pattern) for pattern in patterns]
+    paths = list(map(absolute, patterns))
     slots = sum(client.nthreads().values())
     shards, description, doubts = result(submit(client, _plan, None, paths, request, slots))
     request.notes.update(doubts)

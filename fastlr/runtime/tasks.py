@@ -165,12 +165,20 @@ def _start_threads() -> int:
             del os.environ[name]
 
 
+@functools.cache
+def _cores() -> int:
+    """Count the cores that this process may use, within any CPU quota of its container."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
 def thread_count(n_jobs: int | None) -> int:
     """Threads to use, with scikit-learn's reading of a negative `n_jobs`."""
-    cores: int = numba.config.NUMBA_NUM_THREADS
-    if n_jobs is None:
-        return cores
-    return min(n_jobs, cores) if n_jobs > 0 else max(1, cores + 1 + n_jobs)
+    most: int = numba.config.NUMBA_NUM_THREADS
+    if n_jobs is not None and n_jobs > 0:
+        return min(n_jobs, most)
+    return max(1, min(_cores(), most) + 1 + (-1 if n_jobs is None else n_jobs))
 
 
 class Tasks:

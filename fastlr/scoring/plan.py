@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fastlr.errors import InputError
-from fastlr.readers.paths import all_files, fixed_part, sources_of
+from fastlr.readers.paths import all_files, common_folder, fixed_part, sources_of
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.source import Source
 from fastlr.write.files import input_folder_around
@@ -49,8 +49,7 @@ class Outputs:
 
     @property
     def root(self) -> str:
-        """The deepest folder that has all that the inputs can match."""
-        return os.path.join(os.path.commonpath(list(map(fixed_part, self.inputs))), "")
+        return common_folder(self.inputs)
 
     @property
     def are_in_sight(self) -> bool:
@@ -84,14 +83,15 @@ class Outputs:
         self, request: Request, earlier: Sequence[Record], place: _Places
     ) -> dict[str, Shard]:
         """Name each input's output. One that has an output keeps its name."""
-        sources, start = self._sources(request, place), len(self.root)
+        sources, root = self._sources(request, place), self.root
         names = {place(record.source): record.name for record in earlier}
         stamps = {path: list(source.stamp[0]) for path, source in sources.items()}
         digest = hashlib.sha1(json.dumps(sorted(stamps.values())).encode()).hexdigest()
         shards: dict[str, Shard] = {}
         for path, source in sources.items():
             own = os.path.abspath(source.path)
-            name = names.get(path) or own[start:].replace(os.sep, "/") + self.added_suffix
+            below = own.removeprefix(root) if own.startswith(root) else os.path.basename(own)
+            name = names.get(path) or below.replace(os.sep, "/") + self.added_suffix
             if name in shards:
                 both = f"{shards[name].source.name} and {source.name}"
                 raise InputError(f"{both} would both be written to {name}; name another folder")

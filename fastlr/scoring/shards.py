@@ -17,7 +17,9 @@ from typing import BinaryIO, Generic, NamedTuple, TypeVar, cast
 from fastlr.errors import InputError
 from fastlr.inference import Stream, part_bytes
 from fastlr.model.trained import Model
+from fastlr.readers.opening import open_file
 from fastlr.readers.request import Notes, Request
+from fastlr.readers.source import Source
 from fastlr.runtime import progress
 from fastlr.runtime.threads import as_they_end
 from fastlr.scoring.forking import CAN_FORK, in_processes
@@ -133,6 +135,13 @@ def _silently(task: _Task[Result], group: Sequence[Shard]) -> list[_Outcome[Resu
         return task(group)
 
 
+def _account(sources: Sequence[Source], request: Request) -> str:
+    for source in sources:
+        with contextlib.suppress(Exception):
+            return open_file(source, replace(request, notes=Notes()), 1, 1).description.account
+    return ""
+
+
 def _call(_: None, function: Callable[[], Result]) -> Result:
     return function()
 
@@ -169,6 +178,11 @@ class Run:
             yield
             for folder in outputs.folders:
                 self._where_the_files_are(folder.tidy)
+
+    def account(self, request: Request) -> str:
+        """Say how the first shard that is left is read. If it cannot be, its own turn says why."""
+        left = [replace(x.source, meter=[0], peeks=True) for x in self.shards if not x.is_done][:1]
+        return self._where_the_files_are(functools.partial(_account, left, request))
 
     def _in_threads(
         self, task: _Task[Result], shards: Sequence[Shard]

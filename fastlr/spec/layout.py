@@ -11,8 +11,9 @@ from fastlr.spec.checks import require
 
 FORMATS = (
     *("svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines"),
-    *("json", "xlsx", "folder", "vw"),
+    *("json", "xlsx", "folder", "vw", "arrow"),
 )
+COLUMNAR = "parquet", "arrow"
 # These are written only if they are set.
 OPTIONAL_FIELDS = (
     *("escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"),

@@ -1,6 +1,7 @@
 """Writing rows just as their file has them, under its header, and with a score if one is wanted."""
 
 import codecs
+import functools
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,17 +12,20 @@ import numpy as np
 from fastlr.data.spans import Spans, joined
 from fastlr.errors import InputError
 from fastlr.parts import passthrough
-from fastlr.parts.columns import Strings, arrow_array
+from fastlr.parts.columns import Strings, arrow_array, without_views
 from fastlr.parts.part import Part
 from fastlr.readers.chunks import whole
+from fastlr.readers.formats import columnar
 from fastlr.readers.opening import Description
 from fastlr.readers.request import Request
-from fastlr.readers.source import Source
-from fastlr.write.cells import Numbers, as_json, in_a_sheet
+from fastlr.readers.source import ARROW, SWAPPED_BREAKS, Source
+from fastlr.spec.layout import COLUMNAR
+from fastlr.write.cells import Numbers, as_json, in_a_sheet, kept_column
 from fastlr.write.files import format_suffix, write_now
 
 _JSON, _TABLES = ("jsonl", "json"), ("csv", "tsv")
 _FORMATS_OF_SUFFIXES = {".parquet": ("parquet",), ".xlsx": ()}
+_FORMATS_OF_SUFFIXES |= dict.fromkeys([".arrow", ".feather"], ("arrow",))
 _FORMATS_OF_SUFFIXES |= dict.fromkeys([".csv", ".tsv"], (*_TABLES, "lines"))
 _FORMATS_OF_SUFFIXES |= dict.fromkeys([".jsonl", ".ndjson", ".json"], _JSON)
 _NOT_COPIED = {
@@ -32,7 +36,7 @@ _NOT_COPIED = {
 _LINE_ENDS, _BLANKS = np.zeros((2, 256), bool)
 _LINE_ENDS[list(b"\r\n")] = _BLANKS[list(b"\r\n \t")] = True
 _ROW_GROUP_BYTES = 32 << 20
-_WRITTEN_CODECS = {"SNAPPY", "GZIP", "BROTLI", "LZ4", "ZSTD"}
+_CODECS = {"UNCOMPRESSED": "none", **{name: name for name in ("SNAPPY", "GZIP", "BROTLI", "ZSTD")}}
 
 
 class Copier(ABC):
@@ -91,6 +95,7 @@ class _Text(Copier):
         self, source: Source, file: Description, column: str | None, out: BinaryIO
     ) -> None:
         self._layout, self._out, self._column = file.layout, out, column
+        self._keys, self._swaps = file.folder_keys, source.ends_lines_with_cr(file.layout)
         self._encoding = codecs.lookup(self._layout.encoding or "utf-8").name
         mark = source.byte_order_mark if self._encoding.startswith("utf") else b""
         if self._encoding in ("utf-16", "utf-32"):  # these would start each run with a mark
@@ -103,6 +108,7 @@ class _Text(Copier):
         write_now(out, mark + self._in_its_encoding(top))
 
     def _in_its_encoding(self, text: Any) -> Any:
+        text = bytes(text).translate(SWAPPED_BREAKS) if self._swaps else text
         if self._layout.is_utf8:
             return text
         return str(text, "utf-8").encode(self._encoding, "backslashreplace")
@@ -115,21 +121,30 @@ class _Text(Copier):
             header += block.text[: len(block.text) - len(rest)]
             if rest:
                 break
-        if not header or self._column is None:
-            return header
-        delimiter = str(self._layout.delimiter)
-        name = in_a_sheet(Spans.spelling([self._column]), delimiter)
-        return _with_cells(Spans.spelling([header.decode()]), delimiter, name).text.tobytes()
+        delimiter, spans = str(self._layout.delimiter), Spans.spelling([header.decode()])
+        for name in filter(None, [*self._keys, self._column]) if header else ():
+            spans = _with_cells(spans, delimiter, in_a_sheet(Spans.spelling([name]), delimiter))
+        return spans.gathered().utf8.tobytes()
 
     def encoded(self, part: Part, scores: np.ndarray, wanted: np.ndarray) -> Any:
         if not wanted.any():
             return b""
         spans = Spans.of(Strings.from_arrow(passthrough.verbatim(part))).take(wanted)
-        if self._column is not None and self._layout.format in _JSON:
-            places, depths = (x[wanted] for x in passthrough.key_places(part))
-            spans = _with_key(spans, places, depths, self._column, Numbers(scores[wanted]).json())
-        elif self._column is not None:
-            spans = _with_cells(spans, str(self._layout.delimiter), Numbers(scores[wanted]).text())
+        added = {x: kept_column(x, passthrough.kept_cells(part, x)) for x in self._keys}
+        if self._layout.format in _JSON:
+            if self._column is not None:
+                places, depths = (x[wanted] for x in passthrough.key_places(part))
+                values = Numbers(scores[wanted]).json()
+                spans = _with_key(spans, places, depths, self._column, values)
+            for key, column in added.items():
+                ends = _before(spans, _BLANKS).stops - spans.starts - 1
+                spans = _with_key(spans, ends, 0 * ends, key, column.json().take(wanted))
+        else:
+            delimiter = str(self._layout.delimiter)
+            for column in added.values():
+                spans = _with_cells(spans, delimiter, column.csv(delimiter).take(wanted))
+            if self._column is not None:
+                spans = _with_cells(spans, delimiter, Numbers(scores[wanted]).text())
         if self._around:
             spans = joined([self._around[0], spans, self._around[1]], len(spans.starts))
         return spans.gathered().utf8.data
@@ -167,23 +182,44 @@ def _with_field(rows: Any, names: Sequence[str], values: Any) -> Any:
     return pa.StructArray.from_arrays(arrays, fields=fields)
 
 
-class _Parquet(Copier):
-    def __init__(self, source: Source, column: str | None, out: BinaryIO) -> None:
-        import pyarrow.parquet as pq
+def _parquet_writer(file: Any, out: BinaryIO, schema: Any) -> Any:
+    """Open a writer with the settings that `file` was written with."""
+    import pyarrow.parquet as pq
 
-        with pq.ParquetFile(source.path) as file:
-            self._own, metadata = file.schema_arrow, file.metadata
-        self._column = column
-        self._schema = self._scored(self._own.empty_table(), np.zeros(0)).schema
-        leaves = [metadata.schema.column(k) for k in range(metadata.num_columns)]
-        codec = metadata.num_row_groups and leaves and metadata.row_group(0).column(0).compression
-        self._writer = pq.ParquetWriter(
-            out,
-            self._schema,
-            compression=codec if codec in _WRITTEN_CODECS else "none",
-            use_deprecated_int96_timestamps=any(x.physical_type == "INT96" for x in leaves),
-            use_compliant_nested_type=not any(".list.item" in x.path for x in leaves),
-        )
+    metadata, codec = file.metadata, "none"
+    if metadata.num_row_groups and metadata.num_columns:
+        codec = _CODECS.get(metadata.row_group(0).column(0).compression, "LZ4")  # it has 3 names
+    return pq.ParquetWriter(
+        out,
+        schema,
+        compression=codec,
+        use_deprecated_int96_timestamps=bool(columnar.int96_columns(file)),
+        use_compliant_nested_type=not any(".list.item" in leaf.path for leaf in file.schema),
+        write_page_checksum=True,
+    )
+
+
+class _Columnar(Copier):
+    def __init__(
+        self, source: Source, file: Description, column: str | None, out: BinaryIO
+    ) -> None:
+        import pyarrow as pa
+
+        if file.layout.format == "parquet":
+            opened, _ = columnar.parquet_file(source)
+            own, writer = opened.schema_arrow, functools.partial(_parquet_writer, opened)
+        else:
+            own, _ = columnar.arrow_file(source)
+            writer = pa.ipc.new_file if source.magic.startswith(ARROW[0]) else pa.ipc.new_stream
+        self._keys, self._column = file.folder_keys, column
+        if source.schema is None:
+            keys = [pa.field(key, pa.string()) for key in self._keys]
+            self._stored, self._own = without_views(own), pa.schema([*own, *keys], own.metadata)
+        else:  # the files of a Delta table may differ, and all get its latest schema
+            in_folders = dict(source.partition).keys() - self._keys
+            self._stored = None
+            self._own = pa.schema(x for x in source.schema if x.name not in in_folders)
+        self._writer = writer(out, self._scored(self._own.empty_table(), np.zeros(0)).schema)
         self._held: list[Any] = []
         self._size = 0
 
@@ -201,12 +237,17 @@ class _Parquet(Copier):
     def encoded(self, part: Part, scores: np.ndarray, wanted: np.ndarray) -> Any:
         import pyarrow as pa
 
-        if not (rows := passthrough.verbatim(part)).schema.equals(self._own):
+        if self._stored not in (None, (rows := passthrough.verbatim(part)).schema):
             raise InputError(
-                "the Parquet files have different schemas, so their rows cannot be copied into "
+                "the files have different schemas, so their rows cannot be copied into "
                 "one; -o FOLDER/ writes a file for each"
             )
-        columns = rows.filter(arrow_array(wanted)).columns
+        rows, count = rows.filter(mask := arrow_array(wanted)), int(wanted.sum())
+        found = dict(zip(rows.schema.names, rows.columns, strict=True))
+        for key in self._keys:
+            values = passthrough.kept_cells(part, key).filter(mask)
+            found[key] = values if count and values[0].as_py() else pa.nulls(count)
+        columns = [found.get(name, pa.nulls(count)) for name in self._own.names]
         return self._scored(pa.Table.from_arrays(columns, schema=self._own), scores[wanted])
 
     def _write_group(self) -> None:
@@ -232,7 +273,7 @@ def check(source: Source, file: Description, request: Request, paths: Sequence[s
     """Refuse rows that cannot be copied, and `paths` that promise another format than they have."""
     if (kind := str(file.layout.format)) in _NOT_COPIED:
         raise InputError(f"{source.name} {_NOT_COPIED[kind]}")
-    has_columns = kind in (*_JSON, *_TABLES, "parquet")
+    has_columns = kind in (*_JSON, *_TABLES, *COLUMNAR)
     if request.added_column is not None and not (has_columns or source.is_blank):
         raise InputError(
             f"{source.name} reads as {kind}, which has no columns, so --score-column does not "
@@ -251,6 +292,6 @@ def check(source: Source, file: Description, request: Request, paths: Sequence[s
 
 def copier(source: Source, file: Description, request: Request, out: BinaryIO) -> Copier:
     check(source, file, request, [])
-    if file.layout.format == "parquet":
-        return _Parquet(source, request.added_column, out)
+    if file.layout.format in COLUMNAR:
+        return _Columnar(source, file, request.added_column, out)
     return _Text(source, file, request.added_column, out)

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from fastlr.errors import InputError
+from fastlr.readers.compression import zstandard
 from fastlr.readers.paths import all_files, expanded
-from fastlr.readers.source import zstandard
 from fastlr.runtime.atomic import is_stream, locked, replacing
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")

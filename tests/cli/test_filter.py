@@ -22,7 +22,8 @@ import pytest
 import fastlr
 from fastlr.model.quantiles import Ranks
 from fastlr.model.scorers.flat import Flat
-from fastlr.readers.source import Source, zstandard
+from fastlr.readers.compression import zstandard
+from fastlr.readers.source import Source
 
 CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zst": zstandard()}
 CAKE = "filter", "model", "--class", "cake"

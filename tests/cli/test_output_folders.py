@@ -7,7 +7,9 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import deltalake
 import files
+import pyarrow as pa
 import pytest
 
 import fastlr
@@ -104,12 +106,11 @@ def test_a_glob_that_matches_a_second_folder(command, is_quoted):
 
 
 def test_a_delta_table_that_is_rewritten(command):
-    for version, name in enumerate(["a.parquet", "b.parquet"]):
-        files.write(f"in/{name}", files.rows())
-        actions = [{"add": {"path": name}}, {"remove": {"path": "a.parquet"}}][: version + 1]
-        files.put(f"in/_delta_log/{version:020}.json", "\n".join(map(json.dumps, actions)))
+    for _ in range(2):
+        deltalake.write_deltalake("in", pa.Table.from_pylist(files.rows()), mode="overwrite")
+        (live,) = deltalake.DeltaTable("in").file_uris()
         assert command(*FILTER, "in").status == 0
-        assert sorted(os.listdir("out")) == [".fastlr-journal", name]
+        assert sorted(os.listdir("out")) == [".fastlr-journal", Path(live).name]
 
 
 class Steps:

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastlr import LogisticRegression
-from fastlr.readers.source import zstandard
+from fastlr.readers.compression import zstandard
 from fastlr.write.results import Output
 
 

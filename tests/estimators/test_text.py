@@ -9,6 +9,7 @@ import reference
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
+import fastlr
 from fastlr import LogisticRegression, Perceptron, TextClassifier, TextVectorizer
 from fastlr.features import ClassFrequencies, LexiconFeatures
 
@@ -202,3 +203,9 @@ def test_class_frequencies():
         .score(TEXTS, LABELS)
         > 0.9
     )
+
+
+def test_a_wrapped_perceptron_claims_no_probabilities():
+    for wrapper in fastlr.TextClassifier, fastlr.TableClassifier:
+        assert hasattr(wrapper(), "predict_proba")
+        assert not hasattr(wrapper(classifier=fastlr.Perceptron()), "predict_proba")

@@ -6,7 +6,6 @@ import json
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import files
 import numpy as np
@@ -63,7 +62,7 @@ def test_the_tag_of_vowpal_wabbit(command):
     [
         ("% about, it\n" * 80 + "@relation r\n@attribute a real\n@data\n1,2\n", "is ARFF"),
         ("1 cost:0.5 1:2\n-1 cost:2 2:1\n", "SVM-light's cost:"),
-        (b"ARROW1\0\0\xff", "is an Arrow or Feather file"),
+        (b"FEA1\0\0\xff", "Feather's first format"),
         (
             gzip.compress(b"rows.csv".ljust(257, b"\0") + b"ustar\x0000", mtime=0),
             "is a tar archive",
@@ -121,35 +120,6 @@ def test_years_of_two_digits_that_come_out_far_ahead(command):
 def test_a_guessed_text_beside_many_columns_is_doubted(command):
     rows = files.rows(text="name", **{f"c{k}": lambda k: k / 7 for k in range(6)})
     assert "warning: rows.csv: took only 'name'" in trained(command, write("rows.csv", rows))
-
-
-def commit(number, *actions):
-    put(f"table/_delta_log/{number:020}.json", "\n".join(map(json.dumps, actions)))
-
-
-def test_a_delta_table_gives_its_live_files(command):
-    for name, count in ("old", 10), ("day=a b/new", 20), ("more", 40), ("never committed", 80):
-        write(f"table/{name}.parquet", files.rows(count=count))
-    commit(0, {"add": {"path": "old.parquet"}})
-    commit(1, {"remove": {"path": "old.parquet"}}, {"add": {"path": "day=a%20b/new.parquet"}})
-    for path in "table", "table/**/*.parquet":
-        said = trained(command, path)
-        assert "20 rows" in said
-        assert "passed over 3 files that their Delta table" in said
-    Path("table/_delta_log/00000000000000000000.json").unlink()
-    assert "log of the Delta table" in command("train", "table", "-o", "m").err
-    checkpoint = pa.Table.from_pylist([{"add": {"path": "more.parquet"}, "metaData": None}])
-    pq.write_table(checkpoint, f"table/_delta_log/{1:020}.checkpoint.parquet")
-    assert "40 rows" in trained(command, "table")
-    commit(2, {"add": {"path": "more.parquet", "deletionVector": {"cardinality": 3}}})
-    assert "deletion vectors" in command("train", "table", "-o", "m").err
-    assert "10 rows" in trained(command, "table/old.parquet")
-
-
-def test_an_iceberg_table_is_warned_of(command):
-    write("table/data/1.parquet", files.rows())
-    put("table/metadata/v1.metadata.json", "{}")
-    assert "is an Iceberg table" in trained(command, "table/data")
 
 
 @pytest.mark.parametrize("saved", [b"<v></v>", b"<v>0</v>"])

@@ -57,7 +57,8 @@ def test_a_stand_in_for_the_text_is_named(action, kind, train, command):
 def test_one_column_is_still_the_text_and_a_new_label_column_is_named(train, command):
     train(write("train.csv", rows("kind", "body")))
     result = command("predict", "m", write("a.jsonl", [{"word": "rye"}, {"word": "icing"}]))
-    assert ([row["label"] for row in result.rows], result.err) == (["bread", "cake"], "")
+    assert [row["label"] for row in result.rows] == ["bread", "cake"]
+    assert result.err == "read as jsonl: the text is 'word' (by content)\n"
     result = command("predict", "m", write("a.jsonl", [{"kind": "bread"}, {"kind": "cake"}]))
     assert result.status == 1 and "only the one that had the label" in result.err
     said = command("evaluate", "m", write("b.csv", rows("topic", "body"))).err
@@ -178,7 +179,7 @@ def test_scores_are_named_and_half_stars_are_not(train):
 @pytest.mark.parametrize("kind", FORMATS)
 def test_rejected_rows_are_counted(kind, train):
     data = rows(count=1100, answer=lambda k: "reject" if k > 1089 else "accept")
-    assert "'answer' marks 10 rows as rejected" in train(write("data", data, kind))[0]
+    assert "skipped 10 rows of data that the column 'answer'" in train(write("data", data, kind))[0]
     assert "warning" not in train("data", "--label-column", "answer")[0]
 
 

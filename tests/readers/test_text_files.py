@@ -174,7 +174,7 @@ def test_rows_with_no_label_are_counted(read):
         ('{\n"data": [{"label": "a", "text": "b"}]}', "inside an object"),
         ('{"label": {"0": "a"}, "text": {"0": "b c"}}', "orient='records'"),
         ("GOOD a film\nBAD no film\n" * 9, "a label, a space"),
-        ('{"label": "a", "text": "b"}\n{"label": {"x": 1}, "text": "b"}', "line 2: a label must"),
+        ('{"label": "a", "text": "b"}\n{"label": {"x": 7}, "text": "b"}', "line 2: a label must"),
         ('{"label": "a", "text": "b"}\n\n{"label": "a", "text": ["b"]}', "line 3: the text is not"),
         pytest.param("a,b\n" + "," * 3_000_000, "line 2: .*1,000,000 fields", id="commas"),
     ],

@@ -216,3 +216,26 @@ def test_a_list_of_ids_is_no_vector_in_a_batch_of_one(suffix, command, either_pa
 def test_a_large_code_is_the_same_beside_a_fraction():
     model = fitted(np.where(Y, 1e10, 7.0), "category")
     assert answers(model, [1e10, 0.5])[0] == answers(model, [1e10]) > 0.9
+
+
+@pytest.mark.parametrize("cells", [("3.1", "3.10", "3.9"), ("250", "250.0"), ("3.1", "3.10")])
+def test_categories_that_differ_in_their_last_zeros(cells, tmp_path):
+    column = {"a": [cells[k % len(cells)] for k in range(200)]}
+    labels = [cell == cells[0] for cell in column["a"]]
+    TableClassifier(None, LogisticRegression(30)).fit(column, labels).save(tmp_path / "m")
+    for model in (loaded := fastlr.load(tmp_path / "m")), exported(loaded, tmp_path / "served"):
+        assert list(model.predict(column)) == labels
+
+
+def test_zeros_that_tell_nothing_leave_a_column_numbers():
+    cells = [f"{round(x, 1):.{1 + k % 2}f}" for k, x in enumerate(LEVELS)]
+    assert fitted(cells).columns_ == {"a": "number"}
+
+
+def test_a_symbol_before_a_number_is_no_minus():
+    cells = ["∼5", "√2", "∆7", "(5", "-5)", "(5)3", "−5", "(5)", "€ 1’234", "($5.5)"]
+    wanted = [np.nan] * 6 + [-5, -5, 1234, -5.5]
+    found = cell_values.numbers_of(as_strings(cells))
+    assert found.unread == 6
+    for numbers in found.numbers, standalone._numbers(cells):
+        np.testing.assert_array_equal(numbers, wanted)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from encoders import SPELLED, WORDS, rows, write_encoder
 from sklearn.base import clone
@@ -219,7 +220,7 @@ def test_a_loaded_model_fetches_its_revision_and_says_so(command, monkeypatch):
     write_encoder(snapshot := Path("0123abcd").resolve())
     asked = []
     monkeypatch.setattr(
-        encoder_files, "_snapshot", lambda name, revision: asked.append(revision) or snapshot
+        encoder_files, "_snapshot", lambda name, _, revision: asked.append(revision) or snapshot
     )
     monkeypatch.setattr(encoder_files, "latest", encoder_files.latest.__wrapped__)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
@@ -229,6 +230,54 @@ def test_a_loaded_model_fetches_its_revision_and_says_so(command, monkeypatch):
         model.predict(["a"])
     model.predict(["b"])
     assert asked[before:] == ["0123abcd"]
+
+
+def test_a_quantised_encoder_gives_a_text_one_vector_in_any_batch(tmp_path):
+    write_encoder(tmp_path, quantises=True)
+    encoder, texts = SentenceEncoder.named(str(tmp_path)), rows(30)[0]
+    alone = [encoder.encode([text])[0][0] for text in texts]
+    np.testing.assert_array_equal(encoder.encode(texts)[0], alone)
+
+
+def test_outside_weights_are_fetched_and_checked_under_any_name(tmp_path, monkeypatch):
+    write_encoder(hub := tmp_path / "hub")
+    graph, outside = hub / "onnx/model.onnx", "onnx/tensors.bin"
+    onnx.save(onnx.load(graph), graph, save_as_external_data=True, location="tensors.bin")
+    shutil.copytree(hub, cache := tmp_path / "0123abcd")
+    (cache / outside).unlink()  # as a download that was cut leaves it
+
+    def snapshot(name, files, revision):
+        if outside in files:
+            shutil.copy(hub / outside, cache / outside)
+        return cache
+
+    monkeypatch.setattr(encoder_files, "_snapshot", snapshot)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda _, x, **k: str(cache / x))
+    with pytest.warns(UserWarning, match="fetching"):
+        encoder = SentenceEncoder.named(str(encoder_files.of_revision("a/b", cache.name)))
+    (cache / outside).write_bytes((hub / outside).read_bytes() + b"\0")
+    with pytest.raises(InputError, match="checksum"):
+        SentenceEncoder(encoder.description).open()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"modules": [{"type": "sentence_transformers.models.Dense", "path": "2"}]}, "Dense"),
+        ({"output": "logits"}, "as a classifier does"),
+        (
+            {
+                "pooling": {"include_prompt": False},
+                "config_sentence_transformers": {"prompts": {"a": "b"}, "default_prompt_name": "a"},
+            },
+            "include_prompt",
+        ),
+    ],
+)
+def test_steps_that_are_not_applied_are_refused(settings, message, tmp_path):
+    write_encoder(tmp_path, **settings)
+    with pytest.raises(InputError, match=message):
+        SentenceEncoder.named(str(tmp_path))
 
 
 def test_the_core_imports_nothing_of_the_extra():

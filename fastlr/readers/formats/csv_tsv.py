@@ -17,7 +17,7 @@ from fastlr.readers.chunks import Chunk, ChunkTask, TableReader
 from fastlr.readers.delimited import ESCAPE_HINT, Dialect, Row
 from fastlr.readers.formats import lines
 from fastlr.readers.request import Notes, Request
-from fastlr.readers.sniffing.detection import filled_fields, find_shape
+from fastlr.readers.sniffing.detection import check_plain_lines, filled_fields, find_shape
 from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.source import NOT_UTF8, Block, Source, count_lines
 from fastlr.spec.layout import Layout
@@ -37,6 +37,7 @@ def wanted_cells(
     assert reading.sample is not None
     width, header = reading.sample.width, list(reading.sample.names or ())
     columns, named = reading.columns, named_width(reading)
+    is_header_no_row = header[1:] or (header and reading.labels)  # one word may well be a text
     for line, _, fields, problem in rows:
         if problem or (source.skips_bad_rows and any(map(source.is_garbled, fields))):
             notes.skip(source, source.error(line, problem or NOT_UTF8))
@@ -60,7 +61,11 @@ def wanted_cells(
                     f"{{}} rows of {source.name} lack their last cells, which count as empty"
                 ] += 1
             fields += [""] * (width - len(fields))
-        if header and fields[0].lstrip("\ufeff") == header[0] and fields[1:] == header[1:]:
+        if (
+            is_header_no_row
+            and fields[0].lstrip("\ufeff") == header[0]
+            and fields[1:] == header[1:]
+        ):
             continue  # where files were joined
         if named < len(fields) and filled_fields(fields[named:]):
             notes["ignored what {} rows have in the unnamed columns of " + source.name] += 1
@@ -125,7 +130,8 @@ class _Parser:
         refused, found = np.flatnonzero(scanned.refused), {}
         if self.reading.sample.width > 1:  # then an empty line is no row
             firsts = np.frombuffer(block.text, np.uint8)[scanned.starts[refused]]
-            refused = refused[~np.isin(firsts, list(b"\r\n"))]
+            sizes = np.diff(scanned.starts, append=len(block.text))[refused]
+            refused = refused[(sizes > 2) | ~np.isin(firsts, list(b"\r\n"))]
         starts, stops = (
             scanned.starts[refused],
             np.append(scanned.starts, len(block.text))[refused + 1],
@@ -200,7 +206,8 @@ class _Parser:
 def _tasks(
     source: Source, request: Request, reading: Reading, blocks: Iterator[Block]
 ) -> Iterator[ChunkTask]:
-    parser = _Parser(source, reading, Dialect.of(reading.layout), request.added_column is not None)
+    adds_columns = request.added_column is not None or bool(request.folder_keys)
+    parser = _Parser(source, reading, Dialect.of(reading.layout), adds_columns)
     for block in blocks:
         while block.text:
             size = whole_rows(block.text, parser.dialect) if len(block.text) >= chunks.SMALL else 0
@@ -219,6 +226,7 @@ def _tasks(
 
 def open_table(source: Source, layout: Layout, request: Request) -> TableReader:
     if (found := find_shape(source, layout, request)) is None:
+        check_plain_lines(source, request)
         return lines.open_lines(source, layout, request)
     layout, (sample, first_line) = found
     tasks = functools.partial(_tasks, source, request)

@@ -43,6 +43,7 @@ _NO_OBJECT = (
     "and --format json reads an array of them"
 )
 _PLAIN_KINDS = {str: fields.STRING, int: fields.INTEGER, bool: fields.BOOLEAN}
+_IN_A_LIST = re.compile(r"\.\d+(\.|$)")  # a name that the scanner cannot follow
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
@@ -193,7 +194,10 @@ def _scanned(source: Source, reading: Reading, keys: fields.Keys, block: Block) 
 
 
 def _chunk(source: Source, reading: Reading, keys: fields.Keys, block: Block) -> Chunk:
-    chunk = _scanned(source, reading, keys, block) if len(block.text) >= chunks.SMALL else None
+    scans = len(block.text) >= chunks.SMALL and not any(
+        map(_IN_A_LIST.search, wanted_keys(reading))
+    )
+    chunk = _scanned(source, reading, keys, block) if scans else None
     return _by_python(source, reading, [block]).within(block) if chunk is None else chunk
 
 

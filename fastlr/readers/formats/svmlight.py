@@ -96,7 +96,7 @@ class _Parser:
         return replace(batch, n_features=end)
 
     def batch(self, dtype: Any, traced: bool, verbatim: bool) -> Batch:
-        text = np.frombuffer(self._block.text, np.uint8)
+        text = np.frombuffer(self._block.text.replace(b"\r", b" "), np.uint8)
         # Upper bounds; the pages that stay untouched cost nothing.
         rows, pairs = len(text) // 2 + 1, np.count_nonzero(text == ord(":"))
         out = parser.Parsed(
@@ -148,7 +148,7 @@ def described(source: Source, layout: Layout) -> tuple[Layout, Counts | None]:
 
 
 def _has_plain_labels(source: Source, layout: Layout) -> bool:
-    rows = (line.partition(b"#")[0].split() for line in source.opening(layout).splitlines())
+    rows = (line.partition(b"#")[0].split() for line in source.opening(layout).split(b"\n"))
     return any(b":" not in fields[0] for fields in rows if fields)
 
 

@@ -46,7 +46,7 @@ def tasks(source: Source, request: Request, blocks: Iterable[Block]) -> Iterator
         notes[f"{{}} values in {source.name} are no numbers, and were taken as words"] += words
         if not (request.traced or request.passthrough or request.verbatim):
             return batch
-        lines = enumerate(block.text.splitlines(), block.first_line)
+        lines = enumerate(block.text.split(b"\n"), block.first_line)
         heads = {number: line.partition(b"|")[0] for number, line in lines if b"|" in line}
         arrays = source.places(list(heads)) if request.traced else {}
         arrays |= {passthrough.VERBATIM: block.verbatim(list(heads))} if request.verbatim else {}

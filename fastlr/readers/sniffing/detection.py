@@ -17,7 +17,7 @@ from fastlr.readers.delimited import Dialect, Row
 from fastlr.readers.request import Notes, Request
 from fastlr.readers.sniffing import roles
 from fastlr.readers.sniffing.sample import Sample, is_prose, repeats, rows_to_look_at
-from fastlr.readers.source import PARQUET, ZIP, Block, Head, Source, count_lines
+from fastlr.readers.source import ARROW, PARQUET, ZIP, Block, Head, Source, count_lines
 from fastlr.spec import limits
 from fastlr.spec.layout import Layout
 
@@ -28,13 +28,25 @@ _COUNTS = re.compile(
 
 _SAVE_AGAIN = "which fastlr does not read; save its rows as Parquet or CSV"
 _OTHER_FORMATS = {
-    rb"ARROW1\0|FEA1\0|\xff{4}": f"an Arrow or Feather file, {_SAVE_AGAIN}",
+    rb"FEA1\0": f"in Feather's first format, {_SAVE_AGAIN}",
     rb"ORC[\0-\x1f]": f"an ORC file, {_SAVE_AGAIN}",
     rb"Obj\x01": f"an Avro file, {_SAVE_AGAIN}",
     rb"SQLite format 3\0": f"an SQLite database, {_SAVE_AGAIN}",
     rb"\x80[\x02-\x05][\x95c}\]]": f"a pickle, {_SAVE_AGAIN}",
     rb"\x93NUMPY|\x89HDF": f"a file of arrays, {_SAVE_AGAIN}",
     rb"PAR1\x15|PK\x03\x04": "a compressed Parquet file or workbook; decompress it",
+    rb"ARROW1\0|\xff{4}": "a compressed Arrow file; decompress it",
+    rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18": "compressed with LZ4; decompress it, as lz4 -d does",
+    rb"\xff\x06\0\0sNaPpY|\x1f\x9d|\x5d\0\0|LZIP\x01|\x89LZO": "compressed in a way that fastlr "
+    "does not read; decompress it, or use gzip, bzip2, xz or Zstandard",
+    rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive; unpack it, and name its file or folder",
+    rb"%PDF-|\{\\rtf": "a PDF or RTF document; save its text as a plain file",
+    rb"\s*WARC/[\d.]+\r?\n": "a web archive (WARC or WET); write each page's text as JSON Lines "
+    "first, as warcio or datatrove can",
+    rb"From \S+ [^\n]*\d{4}[^\n]*\n[\w-]+: ": "an mbox of e-mails; write each message's text as "
+    "JSON Lines first, as Python's mailbox module can",
+    rb"(?i)\s*<(!doctype html|html[\s>]|\?xml )": "an HTML or XML page, such as a failed download "
+    "leaves; fetch it again, or use --format lines if each line is a text",
     rb".{257}ustar[\0 ]{1,2}[\x000]": "a tar archive; unpack it, and name its file or folder",
     rb"version https://git-lfs": "only a pointer to its data; fetch that with git lfs pull",
 }
@@ -52,11 +64,12 @@ _LABEL_ALONE = re.compile(r"\s*+[-+]?[.\d][-+.\deE]*+\s*+")
 _BEFORE_A_BAR = r"(?:[-+.\deE:,]++[ \t]++){1,3}[^\s|,]*+[ \t]*+\|"  # a label, a weight and a tag
 # A namespace that is set off from the label; only features with values; or a named one among them.
 _VOWPAL_WABBIT = re.compile(
-    r"([-+.\deE:,]++ ++|shared ++){1,3}[^\s|,]*+\|[^\s|]++ ++\S"
+    r"(\d++\t)?([-+.\deE:,]++ ++|shared ++){1,3}[^\s|,]*+\|[^\s|]++ ++\S"
     rf"|[-+.\deE:, \t]*+('[^\s|]*+)?\|\S*+( ++[^\s:]*+:{_DECIMAL})++\s*+($|\|)"
     rf"|(?:{_BEFORE_A_BAR}|[ \t]*+\|).*?\s[^\s\d:|][^\s:|]*+:{_DECIMAL}(?![^\s|])"
 )
 _MAYBE_VOWPAL_WABBIT = re.compile(_BEFORE_A_BAR)
+_STRUCTURED_NAME = re.compile(r"(?i)(\.(?:(?:nd)?jsonl?|parquet|arrow|feather|xlsx))(\.\w+)?$")
 _MOST_COMMENTS, _LINES_LOOKED_AT, _ENOUGH_JSON = 5, 50, 4000
 
 DELIMITERS = "\t;|,"  # on a tie the first wins, being the rarer inside a text
@@ -117,7 +130,8 @@ def _first_lines(opening: bytes) -> list[str]:
     """The first filled lines. A long comment above them is cut short."""
     if opening.startswith(b'{"'):  # which saves a small shard of JSON a twentieth of its time
         opening = opening[:_ENOUGH_JSON]
-    lines = [line[:2000] for line in opening.decode(errors="replace").splitlines() if line.strip()]
+    lines = opening.decode(errors="replace").split("\n")
+    lines = [line[:2000].rstrip("\r") for line in lines if line.strip()]
     comments = len(list(itertools.takewhile(lambda x: x.lstrip().startswith(("%", "#")), lines)))
     return (lines[: min(comments, _MOST_COMMENTS)] + lines[comments:])[:_LINES_LOOKED_AT]
 
@@ -152,7 +166,7 @@ def _recognised(source: Source, layout: Layout, head: list[str]) -> str | None:
 
 def is_data_file(source: Source, layout: Layout) -> bool:
     """Whether its content shows a data format. CSV cannot be told from a text in this way."""
-    if source.magic.startswith(PARQUET):
+    if source.magic.startswith((PARQUET, *ARROW)):
         return True
     try:
         head = _first_lines(source.opening(layout))
@@ -188,6 +202,8 @@ def _refuse_other_formats(source: Source) -> None:
 def detect_format(source: Source, layout: Layout, request: Request) -> str:
     if source.magic.startswith(PARQUET):
         return "parquet"
+    if source.magic.startswith(ARROW):
+        return "arrow"
     if source.magic.startswith(ZIP):
         return "xlsx"
     if source.magic.startswith(b"\xd0\xcf\x11\xe0"):
@@ -349,6 +365,15 @@ def _delimiter(source: Source, head: list[str], dialect: Dialect, request: Reque
             "name the --delimiter or the --format. For a file for each class, use --format lines"
         )
     return found or ("," if ".csv" in source.name.lower() else "\t")
+
+
+def check_plain_lines(source: Source, request: Request) -> None:
+    """Refuse to take a file for a text on each line if its name promises something else."""
+    if (promised := _STRUCTURED_NAME.search(source.name)) and not request.given.format:
+        raise InputError(
+            f"{source.name} has no rows in the format that {promised[1]} stands for; fetch or "
+            "write it again, or use --format lines if each line is a text"
+        )
 
 
 def grid_of(

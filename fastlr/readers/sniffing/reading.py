@@ -1,12 +1,14 @@
 """The one step that decides which of a table's columns are read, and gives its reasons. Their kinds
 are found later, on a sample of all rows."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fastlr.errors import InputError
-from fastlr.parts.columns import normal
+from fastlr.parts.columns import as_dict, normal
 from fastlr.parts.labels import indicator_length, listed_labels
 from fastlr.parts.records import is_vector
 from fastlr.readers.request import Request
@@ -17,6 +19,8 @@ from fastlr.spec.layout import FILLED_SINCE, IGNORE, TEXT, Layout
 
 Kinds = tuple[tuple[str, str | None], ...]
 
+_REPEAT = re.compile(r"(.+)\.\d+")
+
 
 class Wanted(NamedTuple):
     name: str  # as in training
@@ -26,6 +30,27 @@ class Wanted(NamedTuple):
 
 def _wants_table(request: Request) -> bool:
     return bool(request.given.all_columns or request.given.columns or request.remembered.columns)
+
+
+def _with_repeats(sample: Sample, request: Request) -> Sample:
+    """Tell apart the columns of one name, as pandas does. A tool such as Jira writes as many as its
+    fullest row needs, so those that only training had are empty."""
+    labels = {normal(name) for layout in request.layouts for name in layout.label_columns}
+    names = [x for x in sample.names or () if x.strip() and normal(x) not in labels]
+    repeated = {
+        x for x, times in Counter(names).items() if times > 1 and not roles.has_a_label_name(x)
+    }
+    sample, trained = (
+        replace(sample, repeated=frozenset(repeated)),
+        dict(request.remembered.columns or ()),
+    )
+    further = [x for x in trained if (found := _REPEAT.fullmatch(x)) and found[1] in trained]
+    lacking = [(name, "") for name in further if sample.find(name) is None]
+    if lacking:
+        request.notes.doubt(
+            f"{sample.file} has no column {lacking[0][0]!r}, so that counts as empty"
+        )
+    return replace(sample, partition=(*sample.partition, *lacking))
 
 
 def first_kinds(sample: Sample, labels: Sequence[int], given: Layout) -> Kinds:
@@ -45,7 +70,9 @@ def first_kinds(sample: Sample, labels: Sequence[int], given: Layout) -> Kinds:
     titles = [sample.titles[k] for k in (*labels, sample.weights, *kinds) if k is not None]
     outer = {normal(title.partition(".")[0]) for title in titles if "." in title}
     for k in sample.in_use:
-        if normal(sample.titles[k]) in outer and any(type(x) is dict for x in sample.values(k)):
+        if normal(sample.titles[k]) in outer and any(
+            type(x) in (dict, list) for x in sample.values(k)
+        ):
             kinds.setdefault(k, IGNORE)
     columns = sorted({*sample.in_use, *sample.folders, *kinds} - {*labels, sample.weights})
     return tuple((str(sample.reference(k)), kinds.get(k, rest)) for k in columns)
@@ -138,6 +165,14 @@ def _indicators(sample: Sample, column: int, layout: Layout, request: Request) -
     return length
 
 
+def _are_lists(values: Sequence[object]) -> bool:
+    """Whether these labels are multilabel. Objects that each choose one class are not."""
+    cells = list(map(as_dict, values))
+    if any(isinstance(x, list) and not (x and isinstance(x[0], dict)) for x in cells):
+        return True
+    return any(len(found) != 1 for x in cells if (found := listed_labels(x, None)) is not None)
+
+
 def _label_words(sample: Sample, labels: Role) -> str:
     several = "labels are the 0/1 columns" if labels.columns[1:] else "label is column"
     return f"the {several} {sample.listed(labels.columns)}"
@@ -154,11 +189,9 @@ def _of_text(
     roles.doubt_texts(sample, texts, unused, request)
     layout = replace(layout, text_columns=tuple(map(sample.reference, texts.columns)))
     reading = Reading(layout, (), texts.columns, passthrough, sample=sample)
-    if request.given.label_from_path:
+    if not request.labelled:
         text = f"the text is {sample.listed(texts.columns)} ({texts.reason})"
         return replace(reading, reasons=text)
-    if not request.labelled:
-        return reading
     reasons = [
         f"{_label_words(sample, labels)}, the text {sample.listed(texts.columns)} "
         f"({' and '.join(dict.fromkeys([labels.reason, texts.reason]))})"
@@ -166,7 +199,7 @@ def _of_text(
     reasons += ["no header"] * (sample.names is None)
     if unused:
         reasons.append(f"not used: {sample.listed(unused, ', ')} (--all-columns takes them all)")
-    verdicts = roles.verdict_columns(sample, unused)
+    verdicts = roles.verdict_columns(sample, unused, request)
     return replace(reading, verdicts=verdicts, reasons="; ".join(reasons))
 
 
@@ -212,6 +245,7 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
         sample = replace(sample, weights=weights)
         layout = replace(layout, weight_column=sample.reference(weights))
     is_table = _wants_table(request)
+    sample = _with_repeats(sample, request) if is_table and layout.header else sample
     labels, texts = (
         (Role(), Role()) if is_table and not request.labelled else roles.choose(sample, request)
     )
@@ -228,6 +262,7 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
     if not request.labelled:
         return reading
 
+    roles.refuse_ids(sample, labels)
     roles.doubt_labels(sample, labels, request)
     first, several = labels.columns[0], len(labels.columns) > 1
     floats = [
@@ -242,6 +277,6 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
         reading,
         layout=layout,
         labels=labels.columns,
-        lists=lists or several or sample.has_lists(first),
+        lists=lists or several or _are_lists(sample.values(first)),
         whole_numbers=all(map(float.is_integer, floats)),
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fastlr.parts.columns import normal
-from fastlr.parts.labels import flag_of
+from fastlr.parts.labels import flag_of, listed_labels
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing.sample import Sample, filled, is_number, is_prose, repeats
 from fastlr.spec.layout import Column, Layout
@@ -25,7 +25,9 @@ _KNOWN = {name + end for name in f"{_LABEL_NAMES} {_TEXT_NAMES}".split() for end
 REJECTIONS = frozenset({"reject", "rejected", "ignore", "ignored", "discard", "discarded"})
 
 _APPROVALS = frozenset({"accept", "accepted", "approve", "approved"})
-_VERDICT_NAMES = {"answer", "verdict", "status", "decision"}
+_VERDICT_NAME = re.compile("^answer$|verdict|annotat|label")
+_LABEL_OPTIONS = "--label-column, or give a file or folder for each class with --label-from-path"
+_FEWEST_IDS, _NEARLY_ALL = 20, 0.9
 _WRITTEN_LIST = re.compile(r"\[[^,]*+,.*\]", re.DOTALL)
 _LONGER = 2  # times the text's length
 _MOST_CHOICES, _MANY_UNUSED = 50, 5
@@ -169,7 +171,7 @@ def choose(sample: Sample, request: Request) -> tuple[Role, Role]:
         labels = _guess_label(sample, texts.columns)
         labels = labels if len(labels.columns) == 1 else Role()
     if request.labelled and (not labels.columns or set(labels.columns) & set(texts.columns)):
-        raise sample.refusal("cannot tell which column is the label", "--label-column")
+        raise sample.refusal("cannot tell which column is the label", _LABEL_OPTIONS)
     if not texts.columns:
         guessed = _guess_texts(sample, [k for k in in_use if k not in labels.columns])
         texts = Role(reason=SEVERAL) if guessed[1:] else Role(guessed)
@@ -283,6 +285,17 @@ def doubt_texts(sample: Sample, texts: Role, unused: Sequence[int], request: Req
         doubt(f"took {sample.listed(texts.columns)} as the text; --text-column settles it")
 
 
+def refuse_ids(sample: Sample, labels: Role) -> None:
+    """Refuse a guessed label that differs in nearly every row."""
+    if labels.reason != GUESSED or sample.has_lists(column := labels.columns[0]):
+        return
+    cells, words = filled(sample.cells(column)), normal(sample.titles[column]).split()
+    fewest = 2 if {"id", "uuid", "url"}.intersection(words) else _FEWEST_IDS
+    if len(cells) >= fewest and len(set(cells)) > _NEARLY_ALL * len(cells):
+        problem = f"{sample.listed([column])} differs in nearly every row, so it is no label"
+        raise sample.refusal(problem, _LABEL_OPTIONS)
+
+
 def doubt_labels(sample: Sample, labels: Role, request: Request) -> None:
     def doubt(message: str) -> None:
         request.notes.doubt(f"{sample.file}: {message}")
@@ -292,7 +305,8 @@ def doubt_labels(sample: Sample, labels: Role, request: Request) -> None:
             f"took {sample.listed(labels.columns)} as the label, not the folders' "
             f"{sample.listed(sample.folders, ' or ')}; --label-column settles it"
         )
-    cells = filled([x for x in sample.values(labels.columns[0]) if isinstance(x, str)])
+    values = sample.values(labels.columns[0])
+    cells = filled([x for x in values if isinstance(x, str) and listed_labels(x, None) is None])
     if not request.setting("label_separator") and (found := _likely_list(set(cells))):
         doubt(
             f"labels such as {found[0]!r:.40} look like lists, but each is taken as one class; "
@@ -300,14 +314,19 @@ def doubt_labels(sample: Sample, labels: Role, request: Request) -> None:
         )
 
 
-def verdict_columns(sample: Sample, unused: Sequence[int]) -> list[int]:
+def verdict_columns(sample: Sample, unused: Sequence[int], request: Request) -> list[int]:
     """The columns in which an annotation tool says whether a row's label was accepted."""
-    if sample.is_costly:
-        unused = [k for k in unused if normal(sample.titles[k]) in _VERDICT_NAMES]
 
     def has_verdicts(column: int) -> bool:
         values = sample.values(column)
         words = {value.strip().lower()[:20] for value in values if isinstance(value, str)} - {""}
         return bool(words) and words <= REJECTIONS | _APPROVALS
 
-    return list(filter(has_verdicts, unused))
+    names = {k: normal(sample.titles[k]) for k in unused}
+    for k in (k for k in unused if names[k].endswith(("status", "decision"))):
+        if not _VERDICT_NAME.search(names[k]) and has_verdicts(k):
+            request.notes.doubt(
+                f"{sample.file}: rows are learnt whatever {sample.listed([k])} says; if it rejects "
+                "their labels, call it 'verdict', and those rows are skipped"
+            )
+    return [k for k in unused if _VERDICT_NAME.search(names[k]) and has_verdicts(k)]

@@ -1,6 +1,7 @@
 """The first rows of a table, column by column, and what a column looks like."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -58,9 +59,9 @@ class Sample:
     width: int
     fetch: Callable[[int], Sequence[Any]]
     partition: tuple[tuple[str, str], ...] = ()
-    is_costly: bool = False  # a column is read only when it is looked at
     hint: str = ""  # where else the columns may be
     weights: int | None = None  # the column of sample weights, which takes no other role
+    repeated: frozenset[str] = frozenset()  # names whose repeats are called NAME.1, NAME.2, …
     _fetched: dict[int, Sequence[Any]] = field(default_factory=dict)
 
     def values(self, column: int) -> Sequence[Any]:
@@ -79,7 +80,11 @@ class Sample:
     @cached_property
     def titles(self) -> list[str]:
         """The name of each column, or "" if it has none."""
-        own = [""] * self.width if self.names is None else self.names
+        own, seen = [""] * self.width if self.names is None else list(self.names), Counter[str]()
+        for column, name in enumerate(own):
+            if name in self.repeated:
+                own[column] = f"{name.strip()}.{seen[name]}" if seen[name] else name
+                seen[name] += 1
         return [*own, *(key for key, _ in self.partition)]
 
     @cached_property
