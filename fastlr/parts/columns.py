@@ -280,6 +280,8 @@ def _with_leaves(kind: Any, change: Callable[[Any], Any]) -> Any:
     """Return the Arrow type with each type in it that is not nested changed."""
     import pyarrow as pa
 
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, change(kind.value_type), kind.ordered)
     if not pa.types.is_nested(kind) or pa.types.is_union(kind):
         return change(kind)
     fields = [kind.field(k) for k in range(kind.num_fields)]
@@ -304,8 +306,7 @@ def without_views(schema: Any) -> Any:
 def _as_text_if_time(kind: Any) -> Any:
     import pyarrow as pa
 
-    plain = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return pa.large_string() if pa.types.is_temporal(plain) else kind
+    return pa.large_string() if pa.types.is_temporal(kind) else kind
 
 
 def python_values(array: Any) -> list[Any]:

@@ -35,6 +35,10 @@ _NOT_COPIED = {
 }
 _LINE_ENDS, _BLANKS = np.zeros((2, 256), bool)
 _LINE_ENDS[list(b"\r\n")] = _BLANKS[list(b"\r\n \t")] = True
+_UNLIKE = (
+    "the files have different {}, so their rows cannot be copied into one; -o FOLDER/ writes a "
+    "file for each"
+)
 _ROW_GROUP_BYTES = 32 << 20
 _CODECS = {"UNCOMPRESSED": "none", **{name: name for name in ("SNAPPY", "GZIP", "BROTLI", "ZSTD")}}
 
@@ -238,24 +242,26 @@ class _Columnar(Copier):
         import pyarrow as pa
 
         if self._stored not in (None, (rows := passthrough.verbatim(part)).schema):
-            raise InputError(
-                "the files have different schemas, so their rows cannot be copied into "
-                "one; -o FOLDER/ writes a file for each"
-            )
+            raise InputError(_UNLIKE.format("schemas"))
         rows, count = rows.filter(mask := arrow_array(wanted)), int(wanted.sum())
-        found = dict(zip(rows.schema.names, rows.columns, strict=True))
+        names, columns = [*rows.schema.names, *self._keys], list(rows.columns)
         for key in self._keys:
             values = passthrough.kept_cells(part, key).filter(mask)
-            found[key] = values if count and values[0].as_py() else pa.nulls(count)
-        columns = [found.get(name, pa.nulls(count)) for name in self._own.names]
+            columns.append(values if count and values[0].as_py() else pa.nulls(count))
+        if self._stored is None:
+            found = dict(zip(map(str.lower, names), columns, strict=True))
+            columns = [found.get(x.name.lower(), pa.nulls(count, x.type)) for x in self._own]
         return self._scored(pa.Table.from_arrays(columns, schema=self._own), scores[wanted])
 
     def _write_group(self) -> None:
         import pyarrow as pa
 
-        if self._held:
-            self._writer.write_table(pa.concat_tables(self._held))
-        self._held, self._size = [], 0
+        held, self._held, self._size = self._held, [], 0
+        try:
+            if held:
+                self._writer.write_table(pa.concat_tables(held))
+        except pa.ArrowInvalid as error:  # an Arrow file has one set of them for each column
+            raise InputError(_UNLIKE.format("categories")) from error
 
     def write(self, run: Any) -> None:
         self._held += [run] * bool(len(run))

@@ -15,8 +15,10 @@ from fastlr.readers.sniffing.reading import Reading
 from fastlr.readers.source import Block, Source
 from fastlr.spec.layout import Layout
 
-BREAKS = st.sampled_from(["\n", "\r\n"])
-CELLS = st.lists(st.sampled_from(["a", " ", "é", "1", "中", "x" * 62]), max_size=4).map("".join)
+BREAKS = st.sampled_from(["\n", "\r\n", "\r\r\n"])
+CELLS = st.lists(st.sampled_from(["a", " ", "é", "\r", "1", "中", "x" * 62]), max_size=4).map(
+    "".join
+)
 
 
 SAMPLED = 30  # clean rows, from which the reader guesses

@@ -137,6 +137,8 @@ def test_views_of_strings_are_copied(copied):
     view = pa.string_view()
     nested = pa.struct({"a": pa.list_(view), "b": pa.map_(view, view)})
     table = TABLE.cast(pa.schema({"label": view, "text": view}))
+    feather.write_feather(table.set_column(0, "label", table[0].dictionary_encode()), "a.arrow")
+    assert read("a.arrow") == PAIRS
     table = table.append_column("more", pa.array([{"a": ["x"], "b": [("k", "v")]}] * 40, nested))
     pq.write_table(table, "a.parquet")
     assert pq.read_table(copied("a.parquet", "b.parquet")) == pq.read_table("a.parquet")

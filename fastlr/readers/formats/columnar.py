@@ -86,7 +86,8 @@ class _Columns:
         self._source, self.titles = source, schema.names
         self._places = {name: _Place((name,)) for name in self.titles}
         later = [x for x in source.schema or () if x.name not in dict(source.partition)]
-        added = {x.name: _Place(()) for x in later if x.name not in self._places}
+        own = set(map(str.lower, self.titles))
+        added = {x.name: _Place(()) for x in later if x.name.lower() not in own}
         for name in request.nested_names(self.titles):
             if found := list(_places(schema, name)):
                 added[name] = min(found, key=lambda x: (".".join(x.path) != name, len(x.path)))

@@ -45,8 +45,8 @@ _OTHER_FORMATS = {
     "first, as warcio or datatrove can",
     rb"From \S+ [^\n]*\d{4}[^\n]*\n[\w-]+: ": "an mbox of e-mails; write each message's text as "
     "JSON Lines first, as Python's mailbox module can",
-    rb"(?i)\s*<(!doctype html|html[\s>]|\?xml )": "an HTML or XML page, such as a failed download "
-    "leaves; fetch it again, or use --format lines if each line is a text",
+    rb"(?i)\s*<(!doctype html|html[\s>]|\?xml |\w[^>\n]*>\s*\n\s*<)": "an HTML or XML page, "
+    "such as a failed download leaves; fetch it again, or use --format lines for a text a line",
     rb".{257}ustar[\0 ]{1,2}[\x000]": "a tar archive; unpack it, and name its file or folder",
     rb"version https://git-lfs": "only a pointer to its data; fetch that with git lfs pull",
 }
@@ -180,6 +180,8 @@ def _table_or_not(source: Source, head: list[str], request: Request) -> str:
     is_named = ".arff" in source.name.lower() and not statements
     if is_named or (statements[:1] == ["@relation"] and "@attribute" in statements):
         raise InputError(f"{source.name} is ARFF, which fastlr does not read; save it as CSV")
+    if ".json" in source.name.lower() and head[0].startswith(("[[", '["')):
+        return "json"  # whose reader says that each row must be an object
     if request.given.delimiter or request.remembered.delimiter == "|":
         return "csv"
     is_like_training = request.remembered.delimiter == "\t" and "\t" in head[0]
