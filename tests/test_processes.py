@@ -211,7 +211,23 @@ def test_the_limit_of_a_parent_control_group_counts(tmp_path, monkeypatch):
     assert memory._machine_limit.__wrapped__() == 4000 / 2
 
 
-def test_threads_stay_within_a_cpu_quota(monkeypatch):
-    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
-    monkeypatch.setattr(tasks, "_cores", tasks._cores.__wrapped__)
-    assert tasks.thread_count(None) == tasks.thread_count(-1) == 1
+@pytest.mark.parametrize(
+    ("contents", "cores"),
+    [
+        ({"own": "0::/a", "cpu.max": "50000 100000", "a/cpu.max": "max 100000"}, 1),
+        (
+            {"own": "4:cpu,cpuacct:/", "cpu/cpu.cfs_quota_us": "25", "cpu/cpu.cfs_period_us": "10"},
+            3,
+        ),
+        ({"own": "4:cpu:/", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "10"}, 64),
+    ],
+)
+def test_threads_stay_within_a_cpu_quota(contents, cores, tmp_path, monkeypatch):
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr(tasks, "cpu_quota", memory.cpu_quota.__wrapped__)
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 64)
+    assert tasks.thread_count(None) == tasks.thread_count(-1) == cores

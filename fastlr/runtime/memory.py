@@ -1,4 +1,4 @@
-"""How much memory this process may count on, and how it keeps to that."""
+"""How much memory and CPU time this process may count on, and how it keeps to that."""
 
 import contextlib
 import ctypes
@@ -11,19 +11,33 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup versions 2 and 1
+# By controller. Version 2 of control groups has only the one with no name.
+_MEMORY_FILES = {"": ["memory.max"], "memory": ["memory.limit_in_bytes"]}
+_CPU_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _LEAST_DEFAULT = 1 << 28
 
 
-def _group_limits() -> Iterator[int]:
-    """The memory limits of this control group and those above it, which psutil does not read."""
+def _group_limits(files: dict[str, list[str]]) -> Iterator[list[int]]:
+    """Yield the numbers in these files, for this control group and each above it."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
-        _, controller, name = line.split(":", 2)
+        _, controllers, name = line.split(":", 2)
         group = PurePosixPath(name.lstrip("/"))
-        for folder in (group, *group.parents) if controller in _LIMIT_FILES else ():
-            with contextlib.suppress(OSError, ValueError):  # no limit is "max", or no file
-                yield int((_GROUPS / controller / folder / _LIMIT_FILES[controller]).read_text())
+        for controller in files.keys() & controllers.split(","):
+            for folder in group, *group.parents:
+                with contextlib.suppress(OSError, ValueError):  # no limit is "max", or no file
+                    texts = [
+                        (_GROUPS / controller / folder / x).read_text() for x in files[controller]
+                    ]
+                    yield list(map(int, " ".join(texts).split()))
+
+
+@functools.cache
+def cpu_quota() -> int:
+    """Return the most cores that a container may keep busy. joblib counts them alike, but is slow
+    to import."""
+    quotas = (-(-time // period) for time, period in _group_limits(_CPU_FILES) if time > 0)
+    return min(quotas, default=sys.maxsize)
 
 
 @functools.cache
@@ -32,7 +46,7 @@ def _machine_limit() -> int:
     that one run gets the budget of the next."""
     memory = psutil.virtual_memory()
     free = max(1 << memory.available.bit_length() - 1, _LEAST_DEFAULT)
-    return min(free, min([memory.total, *_group_limits()]) // 2)
+    return min(free, min([memory.total, *(x for (x,) in _group_limits(_MEMORY_FILES))]) // 2)
 
 
 def default_memory() -> int:

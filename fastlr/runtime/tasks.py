@@ -20,6 +20,7 @@ from numba import extending, prange
 from numba.core import cgutils, types
 
 from fastlr.runtime.jit import BARE, Function, Helper, helper, kernel, parallel
+from fastlr.runtime.memory import cpu_quota
 
 intrinsic: Any = extending.intrinsic  # its annotation counts the typing context as an argument
 
@@ -165,20 +166,12 @@ def _start_threads() -> int:
             del os.environ[name]
 
 
-@functools.cache
-def _cores() -> int:
-    """Count the cores that this process may use, within any CPU quota of its container."""
-    import joblib
-
-    return int(joblib.cpu_count())
-
-
 def thread_count(n_jobs: int | None) -> int:
     """Threads to use, with scikit-learn's reading of a negative `n_jobs`."""
     most: int = numba.config.NUMBA_NUM_THREADS
     if n_jobs is not None and n_jobs > 0:
         return min(n_jobs, most)
-    return max(1, min(_cores(), most) + 1 + (-1 if n_jobs is None else n_jobs))
+    return max(1, min(cpu_quota(), most) + 1 + (-1 if n_jobs is None else n_jobs))
 
 
 class Tasks:
