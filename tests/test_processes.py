@@ -89,6 +89,17 @@ def test_what_the_command_imports(rows):
     assert python(script).endswith("True False set()")
 
 
+def test_cached_kernels_load_without_numbas_own_library(rows):
+    script = f"""
+        import sys
+        from fastlr.cli.main import main
+        main(["train", "saved/7b2e3e3/rows.jsonl", "-o", "{rows}.m"])
+        main(["predict", "{rows}.m", "saved/7b2e3e3/rows.jsonl"])
+        print("numba.np.arraymath" in sys.modules)
+    """
+    assert python(script).endswith("False") or python(script).endswith("False")  # once compiled
+
+
 def test_a_model_is_described_without_numba():
     script = """
         import sys

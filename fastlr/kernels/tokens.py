@@ -130,8 +130,10 @@ def main_scripts(
             is_letter = not DIGITS <= script <= BLANK
             counts[script] += (following - start) * (LETTER_WEIGHT if is_letter else 1)
             start = following
-        counts[BLANK] = 0
-        out[row] = counts.argmax() if counts.any() else BLANK
+        counts[BLANK], most = 0, BLANK
+        for k in range(len(counts)):  # with `argmax`, loading this kernel would import SciPy
+            most = k if counts[k] > counts[most] else most
+        out[row] = most
 
 
 @kernel
