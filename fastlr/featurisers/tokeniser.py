@@ -277,10 +277,11 @@ class Spelled(NamedTuple):
 
     def merged(self, other: "Spelled") -> "Spelled":
         is_same, is_better = self.names == other.names, other.votes > self.votes
-        ours = self.holders * (is_same | ~is_better)[:, None]
-        both = np.sort(np.hstack([ours, other.holders * (is_same | is_better)[:, None]]))
+        holders = np.where((is_better & ~is_same)[:, None], other.holders, self.holders)
+        short = np.flatnonzero(is_same & ~self.holders.all(axis=1) & other.holders.any(axis=1))
+        both = np.sort(np.hstack([self.holders[short], other.holders[short]]))
         both[:, 1:] *= both[:, 1:] != both[:, :-1]
-        holders = np.sort(both)[:, ours.shape[1] :]
+        holders[short] = np.sort(both)[:, holders.shape[1] :]
         votes = np.where(is_same, self.votes + other.votes, np.maximum(self.votes, other.votes))
         return Spelled(np.where(is_better, other.names, self.names), votes, holders)
 

@@ -4,6 +4,7 @@ Left as it is, such a column differs from the intercept by less than the solvers
 intercept is not penalised and takes up the shift, so the problem stays the same.
 """
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,11 +17,15 @@ LARGE = 1e3
 _FAR = 30  # times the distance from a column's middle to its ends
 # The online solver sees no correlation with the intercept, so a much nearer column hinders it.
 _FAR_FOR_ONE_PASS, _FEWEST_ROWS = 2, 30
+_ROWS_LOOKED_AT = 8
 
 
-def _in_first_row(batch: Batch, least: float) -> np.ndarray:
-    first = slice(*batch.indptr[:2])
-    return batch.indices[first][np.abs(batch.values[first]) > least]
+def _in_first_rows(batch: Batch, least: float) -> np.ndarray:
+    """Find the features that each of the first rows has. One that is ever 0 is not far from it."""
+    first = slice(batch.indptr[0], batch.indptr[rows := min(len(batch), _ROWS_LOOKED_AT)])
+    large = batch.indices[first][np.abs(batch.values[first]) > least]
+    features, times = np.unique(large, return_counts=True)
+    return features[times >= rows]
 
 
 def _entries(batch: Batch, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +52,7 @@ class Centres(NamedTuple):
     def of(data: Dataset[Batch], dtype: np.dtype, *, is_online: bool) -> "Centres | None":
         is_strict = not is_online or data.size()[0] < _FEWEST_ROWS
         least, far = (LARGE, _FAR) if is_strict else (0, _FAR_FOR_ONE_PASS)
-        features = np.unique(np.concatenate(list(data.each(_in_first_row, least))))
+        features = functools.reduce(np.intersect1d, data.each(_in_first_rows, least))
         if not len(features):
             return None
         high, minus_low = np.max(list(data.each(_ends, features)), axis=0)
