@@ -81,11 +81,9 @@ def named_class(pattern: str) -> tuple[str | None, str]:
     """Split NAME=PATH. A key=value folder, or any other path that exists, stays whole."""
     name, _, path = pattern.partition("=")
     is_named = name and path and os.sep not in name and "/" not in name
-    return (
-        (name, path)
-        if is_named and not (os.path.exists(pattern) or glob.glob(pattern))
-        else (None, pattern)
-    )
+    if is_named and not (os.path.exists(pattern) or glob.glob(pattern)):
+        return name, path
+    return None, pattern
 
 
 def absolute(pattern: str) -> str:
@@ -167,8 +165,9 @@ def _is_a_letter(path: str, files: int) -> bool:
     lines = [line.strip() for line in text.decode(errors="replace").strip().split("\n")]
     if len(lines) < 2 or len(text) == _LONG_FOR_A_TEXT:
         return False
-    widths = list(map(len, lines))
-    is_wrapped = max(widths) in _MARGINS and min(widths[:-1]) > 0.7 * max(widths)
+    margin = max(map(len, lines))
+    are_full = (len(a) + len(b.partition(" ")[0]) >= margin for a, b in itertools.pairwise(lines))
+    is_wrapped = len(lines) > 2 and margin in _MARGINS and all(are_full)
     has_paragraphs = 10 * lines.count("") > len(lines)
     is_small_for_a_shard = files >= _MANY_FILES and len(lines) < _FEW_LINES
     return is_wrapped or has_paragraphs or is_small_for_a_shard or bool(_GREETING.match(lines[0]))

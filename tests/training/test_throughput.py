@@ -132,7 +132,7 @@ def test_files_are_read_side_by_side_and_fail_in_their_turn():
 def test_the_default_budget_leaves_room(monkeypatch, free, limit, budget):
     machine = SimpleNamespace(total=32 << 30, available=free << 30)
     monkeypatch.setattr("psutil.virtual_memory", lambda: machine)
-    monkeypatch.setattr(memory, "_group_limits", lambda: [limit << 30])
+    monkeypatch.setattr(memory, "_group_limits", lambda _: [[limit << 30]])
     assert memory._machine_limit.__wrapped__() == budget << 30
 
 
