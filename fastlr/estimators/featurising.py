@@ -107,8 +107,8 @@ class Featurising(Probabilistic):
         records = numbered(records) if for_folds else records
         if groups is not None:
             records = with_groups(records, as_groups(groups, len(records)))
-        if weights is not None and weights.any() and not weights.all():
-            records = records.take(weights > 0)  # or their words would enter the vocabulary
+        if weights is not None and weights.any():
+            records = records.without_zero_weights()  # or their words would enter the vocabulary
         data = in_memory(records.runs(), self._threads())
         corpus = Corpus(data, classes, multilabel, has_groups=groups is not None)
         return corpus, encoded(featuriser), is_matrix

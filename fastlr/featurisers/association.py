@@ -45,31 +45,36 @@ def is_predictive(groups: np.ndarray, labels: np.ndarray) -> bool:
     return any(_is_sure(np.log((alike / base + prior) / (total + prior))) for prior in _PRIOR_ROWS)
 
 
+def _by_luck(free: int, odds: float) -> float:
+    """Return how far above its mean a χ² gets once in `odds` times (Laurent and Massart 2000)."""
+    return float(2 * np.sqrt(free * np.log(odds)) + 2 * np.log(odds))
+
+
 def tells_within(strata: list[np.ndarray], groups: np.ndarray, labels: np.ndarray) -> bool:
     """Whether the groups surely tell the labels among the rows of each stratum, by Pearson's χ²."""
-    total, free, luck = 0.0, 0, np.log(10_000)
+    total, free = 0.0, 0
     for rows in strata:
         kinds, classes = (np.unique(x[rows], return_inverse=True)[1] for x in (groups, labels))
         np.add.at(seen := np.zeros((kinds.max() + 1, classes.max() + 1)), (kinds, classes), 1)
         expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / len(rows)
         total += ((seen - expected) ** 2 / expected).sum()
         free += kinds.max() * classes.max()
-    return bool(total > free + 2 * np.sqrt(free * luck) + 2 * luck)
+    return bool(total > free + _by_luck(free, 10_000))
 
 
 def mean_differences(
     rows: np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """How far each column's χ² for its means by class is above chance; and how far the luckiest of
-    so many columns of noise may get (Laurent and Massart 2000)."""
+    so many columns of noise may get."""
     means = sums.sum(axis=1) / (total := max(rows.sum(), 1))
     between = ((sums - np.outer(means, rows)) ** 2 / np.maximum(rows, 1)).sum(axis=1)
-    free, luck = max(int(np.count_nonzero(rows)) - 1, 0), np.log(10 * len(sums))
+    free = max(int(np.count_nonzero(rows)) - 1, 0)
     variances = squares / total - means**2
     excess = np.divide(
         between, variances, out=np.full(len(sums), float(free)), where=variances > 1e-9
     )
-    return excess - free, 2 * np.sqrt(free * luck) + 2 * luck
+    return excess - free, _by_luck(free, 10 * len(sums))
 
 
 class Agreement(NamedTuple):

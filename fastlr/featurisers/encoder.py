@@ -218,7 +218,7 @@ class SentenceEncoder:
                 "a sentence encoder, such as Xenova/all-MiniLM-L6-v2"
             )
         if output != WHOLE:
-            encoder_files.check_steps(folder, name)
+            encoder_files.check_steps(folder, name, settings["prompt"])
         size = encoder._run([encoder._tokens("a text")[0]]).shape[1]
         return replace(encoder, description=replace(encoder.description, size=size))
 

@@ -141,12 +141,11 @@ def digest(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def check_steps(folder: Path, name: str) -> None:
+def check_steps(folder: Path, name: str, prompt: str) -> None:
     """Refuse an encoder whose vectors take steps after the graph that fastlr does not apply."""
-    modules = {x["type"].rpartition(".")[2]: x["path"] for x in _read(folder, "modules.json")}
-    others = sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"})
-    pooling = _read(folder, f"{modules.get('Pooling', '1_Pooling')}/config.json")
-    if pooling.get("include_prompt") is False and settings_in(folder)["prompt"]:
+    modules = {x["type"].rpartition(".")[2] for x in _read(folder, "modules.json")}
+    others = sorted(modules - {"Transformer", "Pooling", "Normalize"})
+    if prompt and _pooling(folder)[0].get("include_prompt") is False:
         others.append("include_prompt: false")
     if others:
         raise InputError(
@@ -159,17 +158,22 @@ def _read(folder: Path, name: str) -> Any:
     return json.loads(path.read_bytes()) if (path := folder / name).is_file() else {}
 
 
+def _pooling(folder: Path) -> tuple[dict[str, Any], bool]:
+    """Return the settings of the pooling, and whether it is listed as a module."""
+    paths = [x["path"] for x in _read(folder, "modules.json") if x["type"].endswith("Pooling")]
+    return _read(folder, f"{paths[0] if paths else '1_Pooling'}/config.json"), bool(paths)
+
+
 def settings_in(folder: Path) -> dict[str, Any]:
     """The pooling, length, letter case and prompt that sentence-transformers would use."""
     read = functools.partial(_read, folder)
-    paths = [x["path"] for x in read("modules.json") if x["type"].endswith("Pooling")]
-    given = read(f"{paths[0] if paths else '1_Pooling'}/config.json")
+    given, is_listed = _pooling(folder)
     pooling = given.get("pooling_mode") or [
         name for name, key in POOLINGS.items() if given.get(f"pooling_mode_{key}")
     ]
     own, prompts = read("sentence_bert_config.json"), read("config_sentence_transformers.json")
     limits = (
-        own.get("max_seq_length") or (None if paths else _USUAL_TOKENS),
+        own.get("max_seq_length") or (None if is_listed else _USUAL_TOKENS),
         read("tokenizer_config.json").get("model_max_length"),
         read("config.json").get("max_position_embeddings"),
     )

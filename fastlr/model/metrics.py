@@ -216,8 +216,9 @@ class Evaluation:
 
     def add(self, batch: Batch, *, numbered: bool = False) -> None:
         """Score a batch and count it. If `numbered`, its label ids are the model's classes."""
-        batch = batch if batch.row_weights.all() else batch.take(batch.row_weights > 0)
-        for part, found in self.model.shortlists(batch, _RANKS, self._threads):
+        for part, found in self.model.shortlists(
+            batch.without_zero_weights(), _RANKS, self._threads
+        ):
             labels = part.known_labels if numbered else self._numbered(part)
             scored = Scored.of(self.model, labels, part.row_weights, found, self._threads)
             self.add_scored(scored, self.model.may_answer(part))

@@ -100,6 +100,10 @@ class Part(ABC):
     def row_weights(self) -> np.ndarray:
         return read_only(np.ones(len(self)) if self.sample_weight is None else self.sample_weight)
 
+    def without_zero_weights(self) -> Self:
+        weights = self.sample_weight
+        return self if weights is None or weights.all() else self.take(weights > 0)
+
     @property
     def row_keys(self) -> np.ndarray:
         """`keys`, or else a hash of each row's number."""

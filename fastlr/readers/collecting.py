@@ -355,8 +355,7 @@ def _records(source: Source, reading: Reading, request: Request, chunk: Chunk) -
     weights = None if reading.weights is None else _weights(chunk, reading)
     part = Records(columns=Columns(arrays), sample_weight=weights)
     part = _labelled(part, chunk, reading, name) if reading.labels else part
-    if part.sample_weight is not None and not part.sample_weight.all():
-        part = part.take(part.sample_weight > 0)  # or their words would enter the vocabulary
+    part = part.without_zero_weights()  # or their words would enter the vocabulary
     part = replace(part, keys=None)  # they come from `first_row`, which is not known yet
     return part if len(part) else None
 

@@ -132,9 +132,13 @@ def _pass_over(paths: Sequence[str], why: str, request: Request) -> None:
         request.notes[f"passed over {{}} files, such as {paths[0]}, {why}"] += len(paths)
 
 
+def _some_of(paths: Sequence[str]) -> Sequence[str]:
+    return paths[:: max(len(paths) // _FILES_LOOKED_AT, 1)]
+
+
 def _has_texts(paths: Sequence[str], request: Request) -> bool:
     """Whether most of these files are plain texts, and not data files."""
-    some = paths[:: max(len(paths) // _FILES_LOOKED_AT, 1)]
+    some = _some_of(paths)
     data = [p for p in some if _DATA_NAME.search(p) or is_data_file(_file(p), request.given)]
     return 2 * len(data) < len(some)
 
@@ -175,7 +179,7 @@ def _is_a_letter(path: str, files: int) -> bool:
 
 def _refuse_letters(folder: str, paths: Sequence[str], request: Request) -> None:
     """Refuse to score a folder line by line if each file may well be one text."""
-    some = paths[:: max(len(paths) // _FILES_LOOKED_AT, 1)]
+    some = _some_of(paths)
     if any(_file(path).is_compressed for path in some) or not _has_texts(paths, request):
         return
     if 2 * sum(_is_a_letter(path, len(paths)) for path in some) > len(some):

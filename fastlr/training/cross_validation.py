@@ -232,7 +232,7 @@ def _class_totals(part: Part, classes: int) -> tuple[np.ndarray]:
 def _evaluated(totals: list[float], model: Model, rows: Batch) -> tuple[Evaluation, np.ndarray]:
     """With the `totals` of all rows, every fold reports on the same class. Also returns the numbers
     of the rows that are right."""
-    rows = rows if rows.row_weights.all() else rows.take(rows.row_weights > 0)
+    rows = rows.without_zero_weights()
     evaluation = Evaluation(model.with_report(class_totals=totals), keeps_rows=True)
     evaluation.add(rows, numbered=True)
     return evaluation, rows.row_keys[evaluation.outcomes().right]

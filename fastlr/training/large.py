@@ -122,7 +122,7 @@ def fit_large(
             totals = unweighted.totals.class_totals
             rows = weighted(rows, class_factors(given, examples.classes, totals))
         room = Room(sample.data.threads, sample.data.memory)
-        held_out = HeldOut.of(rows.take(rows.row_weights > 0), scorer, decision, True, room)
+        held_out = HeldOut.of(rows.without_zero_weights(), scorer, decision, True, room)
         del others, learner, scorer
         give_back_freed()
 

@@ -249,7 +249,7 @@ class OnlineState:
     def scored(self, rows: Batch) -> HeldOut | None:
         """Score rows that have been added, but not learnt."""
         rows = self._with_class_weights(rows)
-        if not len(rows := rows.take(rows.row_weights > 0)):
+        if not len(rows := rows.without_zero_weights()):
             return None
         scores = self.posterior.scores(self._features(rows), self._columns, self.threads)
         judged = scores, rows.known_labels, rows.row_weights, rows.row_keys

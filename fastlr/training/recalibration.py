@@ -45,7 +45,7 @@ def _numbered(
 ) -> Iterator[Batch]:
     matcher, unknown, rows = Matcher(model.classes.tolist()), Counter[Any](), 0
     for batch in batches:
-        batch = batch if batch.row_weights.all() else batch.take(batch.row_weights > 0)
+        batch = batch.without_zero_weights()
         if batch.scripts is not None:
             scripts += np.bincount(batch.scripts, minlength=len(scripts))
         labels, numbers = batch.known_labels, np.arange(rows, rows := rows + len(batch))
