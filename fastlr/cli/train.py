@@ -11,7 +11,6 @@ from fastlr import loading
 from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
-from fastlr.cli.predict import check_replacement, with_labels_as_trained
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
 from fastlr.model import storage
@@ -125,15 +124,17 @@ def run_train(flags: Flags) -> None:
 
 @_claiming
 def run_update(flags: Flags) -> None:
+    from fastlr.cli import predict  # train starts sooner without
+
     started, earlier = time.perf_counter(), opened_model(flags)
     check_goes_on(earlier)
-    flags = with_labels_as_trained(flags, earlier)
+    flags = predict.with_labels_as_trained(flags, earlier)
     options = earlier.report.options or Options()
     settings = given(flags) | options.settings() | {"n_jobs": flags["n_jobs"], "solver": "online"}
     plan = make_plan(settings | earlier.targets() | {"encoder": None})
     with training(flags, plan, earlier=earlier) as (loaded, _, callbacks):
         model, flaw = loading.update(earlier, loaded, plan, callbacks)
-    check_replacement(flags, flaw)
+    predict.check_replacement(flags, flaw)
     known = set(map(label_text, earlier.labels))
     new = [repr(x) for x in map(label_text, model.labels) if x not in known]
     more = f" and {len(new) - _MOST_NAMED:,} more" * (len(new) > _MOST_NAMED)

@@ -167,22 +167,26 @@ class Column:
             return self.read_as(kind)[0].numbers
         if kind != CATEGORY:
             return None
-        return self._exact_hashes if self.twice_spelt else self.hashes
+        return self.exact_hashes if self.twice_spelt else self.hashes
 
     @cached_property
     def hashes(self) -> np.ndarray:
         return cell_values.hashes_of(self.strings)
 
     @cached_property
-    def _exact_hashes(self) -> np.ndarray:
-        has_points = (Strings.from_arrow(self.strings).utf8 == ord(".")).any()
-        return cell_values.exact_hashes_of(self.strings) if has_points else self.hashes
+    def exact_hashes(self) -> np.ndarray:
+        """Like `hashes`, from which they can differ only where a cell ends in a zero or a blank."""
+        (indptr, utf8), hashes = Strings.from_arrow(self.strings), self.hashes.copy()
+        if (utf8 == ord(".")).any():
+            rows = np.flatnonzero(utf8[indptr[1:] - 1] <= ord("0"))
+            hashes[rows] = cell_values.exact_hashes_of(self.strings.take(columns.arrow_array(rows)))
+        return hashes
 
     @cached_property
     def twice_spelt(self) -> list[np.ndarray]:
         """The rows of some numbers that are spelt in two ways, as 3.1 and 3.10 are. Common ones
         come first."""
-        exact, hashes = self._exact_hashes, self.hashes
+        exact, hashes = self.exact_hashes, self.hashes
         values, times = np.unique(
             hashes[np.isin(hashes, hashes[exact != hashes])], return_counts=True
         )
@@ -193,7 +197,7 @@ class Column:
         """Whether its numbers are codes, in which the zeros that end a fraction count."""
         if self._words & _CODE_WORDS:
             return bool(self.twice_spelt)
-        return tells_within(self.twice_spelt, self._exact_hashes, self.labels)
+        return tells_within(self.twice_spelt, self.exact_hashes, self.labels)
 
     @cached_property
     def filled(self) -> np.ndarray:
@@ -295,7 +299,7 @@ class Column:
             return IGNORE, "empty"
         if self._is_vector:
             return VECTOR, ""
-        if (self._exact_hashes == self._exact_hashes[0]).all():
+        if (self.hashes == self.hashes[0]).all() and not self.twice_spelt:
             return IGNORE, "constant"
         if PANDAS_INDEX.fullmatch(self.name):
             return IGNORE, "pandas' index"

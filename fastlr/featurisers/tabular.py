@@ -229,9 +229,9 @@ class Categories(Encoder):
     @classmethod
     def field_of(cls, column: Column) -> Field:
         spelling = IN_SECONDS if column.is_duration else AS_WRITTEN if column.twice_spelt else None
-        field = Field(column.name, CATEGORY, spelling=spelling)
-        helps = is_predictive(cls(field)._hashes(column.strings), column.labels)
-        return field if helps else replace(field, weight=_DOUBTED_WEIGHT)
+        hashes = column.exact_hashes if spelling == AS_WRITTEN else column.hashes
+        weight = 1.0 if is_predictive(hashes, column.labels) else _DOUBTED_WEIGHT
+        return Field(column.name, CATEGORY, weight, spelling=spelling)
 
     def _hashes(self, array: Any) -> np.ndarray:
         is_exact = self.field.spelling == AS_WRITTEN

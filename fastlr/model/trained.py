@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,11 +148,15 @@ class Model:
         is_open = len(self.classes) == 2 and self.decision.positive is None
         return is_open and shares is not None and abs(shares[0] - shares[1]) < _EQUAL
 
+    @cached_property
+    def _known_scripts(self) -> np.ndarray:
+        return np.array([x in (self.schema.scripts or ()) for x in SCRIPTS])
+
     def are_familiar(self, batch: Batch) -> np.ndarray:
         """Return which rows are like some of the training rows."""
         if batch.scripts is None:
             return np.ones(len(batch), bool)
-        return np.array([x in (self.schema.scripts or ()) for x in SCRIPTS])[batch.scripts]
+        return self._known_scripts[batch.scripts]
 
     def may_answer(self, batch: Batch) -> np.ndarray:
         """Return which rows may get an answer. A threshold means nothing for unfamiliar ones."""

@@ -359,9 +359,11 @@ class Source:
     def chunks(self, layout: Layout, size: int) -> Iterator[bytes]:
         """Yield the bytes as UTF-8. A chunk may end anywhere, even within a character."""
         chunks = self._utf8(layout, size)
-        if self.ends_lines_with_cr(layout):
-            return (chunk.translate(SWAPPED_BREAKS) for chunk in chunks)
-        return chunks
+        first = next(chunks)
+        may_swap = size < OPENING_BYTES or b"\r" in first  # or a second read would find no CR
+        swaps = may_swap and self.ends_lines_with_cr(layout)
+        chunks = itertools.chain([first], chunks)
+        return (chunk.translate(SWAPPED_BREAKS) for chunk in chunks) if swaps else chunks
 
     def blocks(self, layout: Layout, size: int) -> Iterator[Block]:
         line, waiting = 1, 0

@@ -135,10 +135,10 @@ def _silently(task: _Task[Result], group: Sequence[Shard]) -> list[_Outcome[Resu
         return task(group)
 
 
-def _account(sources: Sequence[Source], request: Request) -> str:
-    for source in sources:
-        with contextlib.suppress(Exception):
-            return open_file(source, replace(request, notes=Notes()), 1, 1).description.account
+def _account(source: Source, request: Request) -> str:
+    source = replace(source, meter=[0], peeks=True)
+    with contextlib.suppress(Exception):
+        return open_file(source, replace(request, notes=Notes()), 1, 1).description.account
     return ""
 
 
@@ -181,8 +181,9 @@ class Run:
 
     def account(self, request: Request) -> str:
         """Say how the first shard that is left is read. If it cannot be, its own turn says why."""
-        left = [replace(x.source, meter=[0], peeks=True) for x in self.shards if not x.is_done][:1]
-        return self._where_the_files_are(functools.partial(_account, left, request))
+        if (first := next((x for x in self.shards if not x.is_done), None)) is None:
+            return ""
+        return self._where_the_files_are(functools.partial(_account, first.source, request))
 
     def _in_threads(
         self, task: _Task[Result], shards: Sequence[Shard]

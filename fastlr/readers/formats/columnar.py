@@ -169,22 +169,31 @@ def int96_columns(file: "pq.ParquetFile") -> list[str]:
     return [leaf.path for leaf in file.schema if leaf.physical_type == "INT96"]
 
 
-def parquet_file(source: Source) -> tuple["pq.ParquetFile", str]:
-    """Open the file, and return the unit of its INT96 times too. Nanoseconds reach only from 1677
-    to 2262, so they are taken only where some times need them and all fit."""
+@functools.lru_cache(64)  # the reader asks, and then each copier
+def _unit_of(path: str, name: str, *_stamp: int) -> str:
+    """Find the unit for a file's INT96 times. Nanoseconds reach only from 1677 to 2262, so they are
+    taken only where some times need them and all fit."""
     import pyarrow as pa
 
-    if not (times := int96_columns(coarse := _opened(source, "us"))):
-        return coarse, "us"
-    fine, has_nanoseconds = _opened(source, "ns"), False
+    source, has_nanoseconds = Source(path, name), False
+    coarse, fine = _opened(source, "us"), _opened(source, "ns")
+    times = int96_columns(coarse)
     with _named_errors(source):
         batches = (file.iter_batches(columns=times, use_threads=False) for file in (coarse, fine))
         for rounded, exact in zip(*batches, strict=True):
             try:
                 has_nanoseconds |= rounded.cast(exact.schema) != exact
             except pa.ArrowInvalid:
-                return coarse, "us"
-    return (fine, "ns") if has_nanoseconds else (coarse, "us")
+                return "us"
+    return "ns" if has_nanoseconds else "us"
+
+
+def parquet_file(source: Source) -> tuple["pq.ParquetFile", str]:
+    """Open the file, and return the unit of its INT96 times too."""
+    file = _opened(source, "us")
+    if int96_columns(file) and _unit_of(source.path, source.name, *source.stamp[0]) == "ns":
+        return _opened(source, "ns"), "ns"
+    return file, "us"
 
 
 def has_no_columns(source: Source) -> bool:
