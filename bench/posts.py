@@ -13,6 +13,7 @@ from pathlib import Path
 
 CLONE = Path(os.environ.get("FASTLR_POSTS", "no-clone"))
 ADULT, KINDS = SETS = "reddit-adult", "reddit-kinds"
+VOTES = "reddit-votes"
 TEST_ROWS = 100_000
 
 csv.field_size_limit(1 << 30)
@@ -33,9 +34,15 @@ def _shuffled_posts():
             if post.get("over_18") in ("True", "False"):
                 text = f"{post['title']} {post['selftext']}".strip()
                 label = "adult" if post["over_18"] == "True" else "safe"
-                found.append((post["id"], label, _kind(post), text))
+                found.append((post["id"], label, _kind(post), text, _share(post)))
     random.Random(0).shuffle(found)
     return found
+
+
+def _share(post):
+    """Of the votes that were for it."""
+    ups, downs = (max(int(post[key]), 0) for key in ("ups", "downs"))
+    return ups / (ups + downs or 1)
 
 
 def _kind(post):
@@ -49,10 +56,10 @@ def _kind(post):
 
 def _write(posts, adult, kinds):
     with open(kinds, "w", encoding="utf-8", newline="") as out:
-        by_kind = sorted((post[2:] for post in posts), key=lambda row: row[0])
+        by_kind = sorted((post[2:4] for post in posts), key=lambda row: row[0])
         csv.writer(out).writerows([("label", "text"), *by_kind])
     with open(partial := adult.with_suffix(".partial"), "w", encoding="utf-8") as out:
-        for key, label, _, text in posts:
+        for key, label, _, text, _ in posts:
             print(
                 json.dumps({"id": key, "label": label, "text": text}, ensure_ascii=False), file=out
             )
@@ -72,6 +79,18 @@ def file(name, split, folder):
         _write(posts[:TEST_ROWS], *paths["test"].values())
         _write(posts[TEST_ROWS:], *paths["train"].values())
     return paths[split][name]
+
+
+def votes(split, folder):
+    """JSON Lines in which each post's label is its share of the votes."""
+    if not (folder / f"{VOTES}-train.jsonl").exists():
+        posts = _shuffled_posts()
+        for own, rows in {"test": posts[:TEST_ROWS], "train": posts[TEST_ROWS:]}.items():
+            with open(partial := folder / "votes.partial", "w", encoding="utf-8") as out:
+                for *_, text, share in rows:
+                    print(json.dumps({"label": share, "text": text}, ensure_ascii=False), file=out)
+            partial.rename(folder / f"{VOTES}-{own}.jsonl")
+    return folder / f"{VOTES}-{split}.jsonl"
 
 
 def texts(path):

@@ -8,8 +8,9 @@ from fastlr.errors import DataWarning
 if TYPE_CHECKING:
     from fastlr.estimators.functions import audit, cross_validate, evaluate, fit_files, load
     from fastlr.estimators.linear import LogisticRegression, Perceptron
-    from fastlr.estimators.table import TableClassifier
-    from fastlr.estimators.text import TextClassifier
+    from fastlr.estimators.regressor import MatrixRegressor
+    from fastlr.estimators.table import TableClassifier, TableRegressor
+    from fastlr.estimators.text import TextClassifier, TextRegressor
     from fastlr.estimators.vectorizer import TextVectorizer
     from fastlr.readers.svmlight_matrix import load_svmlight
 
@@ -18,9 +19,12 @@ __version__ = "0.4.0"
 __all__ = [
     "DataWarning",
     "LogisticRegression",
+    "MatrixRegressor",
     "Perceptron",
     "TableClassifier",
+    "TableRegressor",
     "TextClassifier",
+    "TextRegressor",
     "TextVectorizer",
     "audit",
     "cross_validate",
@@ -33,9 +37,12 @@ __all__ = [
 # Imported on first use, so that `import fastlr` and `fastlr --help` load nothing heavy.
 _HOMES = {
     "LogisticRegression": "estimators.linear",
+    "MatrixRegressor": "estimators.regressor",
     "Perceptron": "estimators.linear",
     "TableClassifier": "estimators.table",
+    "TableRegressor": "estimators.table",
     "TextClassifier": "estimators.text",
+    "TextRegressor": "estimators.text",
     "TextVectorizer": "estimators.vectorizer",
     "audit": "estimators.functions",
     "cross_validate": "estimators.functions",

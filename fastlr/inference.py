@@ -42,6 +42,7 @@ def part_bytes(model: Model) -> int:
 def remembered_layout(model: Model, given: Layout) -> Layout:
     """How the model's training files were read. One of data frames or of a matrix has no layout."""
     remembered = (model.schema.layout or Layout()).with_kinds(model.featuriser.kinds)
+    remembered = replace(remembered, graded=model.is_graded)
     is_matrix = not model.featuriser.makes_features and given.format is None
     return replace(remembered, format="svmlight") if is_matrix else remembered
 

@@ -17,6 +17,7 @@ from fastlr.data.dataset import (
     plain_part_bytes,
     reading_threads,
 )
+from fastlr.data.grades import graded_corpus, with_grades
 from fastlr.data.sampling import ReadBlock, Seekable, from_the_start, is_large
 from fastlr.errors import InputError, warn_of
 from fastlr.featurisers.featuriser import Featuriser, Matrix
@@ -25,6 +26,7 @@ from fastlr.featurisers.ngrams import Ngrams
 from fastlr.inference import check_content, remembered_layout
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
+from fastlr.parts.labels import are_grades
 from fastlr.readers.formats import svmlight
 from fastlr.readers.opening import Description, Files
 from fastlr.readers.paths import opened
@@ -219,15 +221,24 @@ class TrainingSet(NamedTuple):
     layout: Layout
 
 
-def _corpus(loaded: Loaded, *, lists: bool, is_update: bool = False) -> Corpus:
-    hint = svmlight.WEIGHTED_LABELS * (loaded.layout.format == "svmlight")
-    corpus = number_classes(
-        loaded.data, lists=lists, hint=hint, is_sample=loaded.scale > 1, is_update=is_update
-    )
+def _corpus(loaded: Loaded, given: Layout, earlier: Model | None = None) -> Corpus:
+    """Number the classes, or scale the grades. `earlier` is a model that goes on to learn them."""
+    counts, layout = loaded.data.label_counts(), loaded.layout
+    lists = earlier.decision.multilabel if earlier else loaded.description.lists
+    is_open = given.graded is None and not (lists or counts.has_several)
+    if layout.graded or given.graded or (is_open and are_grades(counts.names)):
+        # Only a table's reader knows grades, and only if it is told or its first rows show them.
+        data = loaded.data if layout.graded else loaded.data.store(with_grades)
+        known = earlier.decision.grade_range if earlier else None
+        corpus = graded_corpus(data, given.grade_range, known, loaded.rest)
+    else:
+        hint = svmlight.WEIGHTED_LABELS * (layout.format == "svmlight")
+        facts = {"is_sample": loaded.scale > 1, "is_update": earlier is not None}
+        corpus = number_classes(loaded.data, counts, lists=lists, hint=hint, **facts)
+        corpus = replace(corpus, rest=loaded.rest)
     if (in_order := loaded.in_order) is not None:
-        corpus = replace(corpus, whole=lambda: _corpus(in_order(), lists=lists))
-    has_groups = loaded.layout.group_column is not None
-    return replace(corpus, rest=loaded.rest, scale=loaded.scale, has_groups=has_groups)
+        corpus = replace(corpus, whole=lambda: _corpus(in_order(), given, earlier))
+    return replace(corpus, scale=loaded.scale, has_groups=layout.group_column is not None)
 
 
 def _shifted(batch: Batch, base: int, n_features: int) -> Batch:
@@ -248,7 +259,9 @@ def _all_shifted(rest: Iterable[ReadBlock], base: int, n_features: int) -> Itera
 
 def training_set(loaded: Loaded, plan: Plan) -> TrainingSet:
     layout, description = loaded.layout, loaded.description
-    corpus = _corpus(loaded, lists=description.lists)
+    corpus = _corpus(loaded, plan.layout)
+    graded = None if corpus.grade_range is None else True
+    layout = replace(layout, graded=graded, grade_range=plan.layout.grade_range)
     plan = replace(plan, is_from_files=True, layout=layout)
     if plan.encoder and not layout.is_text:
         raise InputError(f"an encoder needs texts, and these rows are {layout.content}")
@@ -286,7 +299,7 @@ def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> tu
     how the result is worse, if it is."""
 
     def learn(loaded: Loaded) -> tuple[Model, str]:
-        corpus = _corpus(loaded, lists=model.decision.multilabel, is_update=True)
+        corpus = _corpus(loaded, remembered_layout(model, plan.layout), model)
         featuriser, width = model.featuriser, model.scorer.n_features
         if isinstance(featuriser, Namespaces):
             featuriser = replace(featuriser, first_lines=loaded.description.first_lines)

@@ -69,7 +69,10 @@ def test_a_new_model_works_through_both_front_ends(command, monkeypatch):
 
 def test_a_new_featuriser_is_chosen_saved_and_explained(command):
     parts = in_memory([Records.of(TEXTS, Labels.of(LABELS))], 1)
-    corpus, letters = number_classes(parts, lists=False), find_kind(Featuriser, "letters")()
+    corpus, letters = (
+        number_classes(parts, parts.label_counts(), lists=False),
+        find_kind(Featuriser, "letters")(),
+    )
     storage.save(train(corpus, letters, make_plan({}), Callbacks()), "m")
     assert command("info", "m", "--json").json["vectorizer"] == {"alphabet": "abcdef"}
     assert command("evaluate", "m", "rows", "--json").json["accuracy"] == 1

@@ -76,7 +76,8 @@ def _real(rng: np.random.Generator) -> None:
     texts, labels = zip(*(rows[k] for k in rng.permutation(len(rows))), strict=True)
     split, started = len(rows) * 4 // 5, time.perf_counter()
     data = in_memory([Records.of(texts[:split], Labels.of(labels[:split]))], thread_count(None))
-    model = train(number_classes(data, lists=False), Ngrams(), make_plan({}), Callbacks())
+    corpus = number_classes(data, data.label_counts(), lists=False)
+    model = train(corpus, Ngrams(), make_plan({}), Callbacks())
     seconds = time.perf_counter() - started
     predicted = model.classes[model.best(model.featuriser.transform(Records.of(texts[split:])))]
     print(f"Python's standard library: {split:,} docstrings from {len(model.classes)} packages")

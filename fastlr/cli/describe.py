@@ -42,7 +42,8 @@ def _facts(model: Model) -> dict[str, Any]:
     return {
         "model": "logistic regression" if decision.probabilistic else "perceptron",
         "rows": report.rows,
-        "classes": model.labels,
+        "classes": None if model.is_graded else model.labels,
+        **({"grade_range": list(ends)} if (ends := decision.grade_range) else {}),
         "multilabel": decision.multilabel,
         **model.scorer.facts(),
         "features": model.scorer.n_features,
@@ -58,6 +59,7 @@ def _facts(model: Model) -> dict[str, Any]:
         **promised,
         "positive": None if decision.positive is None else model.labels[decision.positive],
         **({"held_out": report.held_out.named(model.labels)} if report.held_out else {}),
+        **({"held_out": vars(report.held_out_grades)} if report.held_out_grades else {}),
         **({"budget": vars(report.budget)} if report.budget else {}),
         "calibration": calibration
         if model.featuriser.makes_features or decision.scale != 1
@@ -109,7 +111,8 @@ def readable(explanation: Explanation, top: int, model: Model) -> str:
         others = "" if model.decision.independent else " and the other classes' scores"
         rows += [[f"{odds - score:+.3f}", f"(calibration{others})"], [f"{odds:+.3f}", "= log odds"]]
     sure = "" if probability is None else f" (probability {probability:.3f})"
-    return f"{printable(label_text(label))}{sure}\n{table(rows, '><')}"
+    heading = f"grade {label:.4g}" if model.is_graded else printable(label_text(label)) + sure
+    return f"{heading}\n{table(rows, '><')}"
 
 
 def _commonest(model: Model) -> list[int]:
@@ -134,6 +137,8 @@ def _explain_row(model: Model, text: str, top: int, number: int | None, as_json:
     explanation = explain(model, row, None if number is None else model.classes.tolist()[number])
     as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()
     as_dict["log_odds"] = explanation.log_odds
+    if model.is_graded:
+        as_dict["grade"] = explanation.label
     print(json.dumps(as_dict, default=str) if as_json else readable(explanation, top, model))
 
 

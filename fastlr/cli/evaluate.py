@@ -1,8 +1,10 @@
 """`fastlr evaluate` and `calibrate`, which run a model over labelled files."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from fastlr.cli.console import say
 from fastlr.cli.describe import opened_model
@@ -11,20 +13,22 @@ from fastlr.cli.predict import (
     check_replacement,
     layout_of,
     load_model,
+    refuse_for_grades,
     scoring,
     stream_of,
     with_labels_as_trained,
 )
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
-from fastlr.inference import request_for, streaming_from
+from fastlr.inference import Result, request_for, streaming_from
 from fastlr.model import storage
-from fastlr.model.comparison import compared
+from fastlr.model.comparison import compared, compared_grades
+from fastlr.model.grade_metrics import grade_quality, graded_rows
 from fastlr.model.metrics import Evaluation, evaluation_of, warn_of_unknown
 from fastlr.model.trained import Model
+from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher, classes_in_words
 from fastlr.readers.paths import opened
-from fastlr.readers.request import Request
 from fastlr.readers.source import Source
 from fastlr.runtime.tasks import thread_count
 from fastlr.spec.plan import make_plan
@@ -34,6 +38,8 @@ from fastlr.write.files import check_output, claimed
 def _rival(flags: Flags, model: Model) -> Model:
     """The model of --against. It shares --encoder, if it has the same one."""
     other = storage.load(flags["against"])
+    if model.is_graded != other.is_graded:
+        raise InputError("one of the two models gives grades, and the other classes")
     if max(map(Matcher(model.labels).place, other.labels)) < 0:
         raise InputError(
             f"the two models have no class in common: {flags['model']} has "
@@ -48,23 +54,41 @@ def _rival(flags: Flags, model: Model) -> Model:
     return other
 
 
-def _count(
-    evaluation: Evaluation, sources: Sequence[Source], request: Request, flags: Flags
-) -> None:
-    threads = thread_count(flags["n_jobs"])
-    with streaming_from(evaluation.model, sources, request, threads) as stream:
-        for part in stream.each(evaluation.of_batch):
-            evaluation.merge(part)
-    if not evaluation.rows:
+def _each(
+    model: Model, work: Callable[[Batch], Result], sources: Sequence[Source], flags: Flags
+) -> Iterator[Result]:
+    request, is_empty = request_for(model, layout_of(flags)), True
+    with streaming_from(model, sources, request, thread_count(flags["n_jobs"])) as stream:
+        for result in stream.each(work):
+            is_empty = False
+            yield result
+    if is_empty:
         raise InputError(f"{flags['data'][0]}: there are no labelled rows to evaluate")
 
 
-def _comparison(ours: Evaluation, theirs: Evaluation, name: str) -> dict[str, Any]:
-    if ours.rows != theirs.rows:
+def _check_rows(ours: int, theirs: int) -> None:
+    if ours != theirs:
         raise InputError(
-            f"the two models read {ours.rows:,} and {theirs.rows:,} labelled rows from this data; "
+            f"the two models read {ours:,} and {theirs:,} labelled rows from this data; "
             "name the --label-column for both"
         )
+
+
+def _grade_report(model: Model, flags: Flags) -> dict[str, object]:
+    refuse_for_grades(flags, "--positive", "--min-probability", "--plot")
+    models = [model, _rival(flags, model)] if flags["against"] else [model]
+    with scoring(flags), opened(flags["data"], request_for(model, layout_of(flags))) as sources:
+        each = (_each(x, functools.partial(graded_rows, x), sources, flags) for x in models)
+        rows = [np.hstack(list(parts)) for parts in each]
+    report, *others = (vars(grade_quality(*own)) for own in rows)
+    for other in others:
+        _check_rows(report["rows"], other["rows"])
+        report["against"] = other | compared_grades(*rows)
+    return report
+
+
+def _comparison(ours: Evaluation, theirs: Evaluation, name: str) -> dict[str, Any]:
+    _check_rows(ours.rows, theirs.rows)
     warn_of_unknown(theirs.unknown, name)
     report = theirs.report()
     own = {key: report[key] for key in ("accuracy", "log_loss", "positive")}
@@ -83,6 +107,9 @@ def run_evaluate(flags: Flags) -> None:
     against, least = flags["against"], flags["min_probability"]
     model, theirs = load_model(flags), None
     flags = with_labels_as_trained(flags, model)
+    if model.is_graded:
+        show(_grade_report(model, flags), (), flags, multilabel=False)
+        return
     ours = evaluation_of(model, least, flags["positive"], "--positive", keeps_rows=bool(against))
     if against:
         rival = _rival(flags, model)
@@ -94,11 +121,13 @@ def run_evaluate(flags: Flags) -> None:
 
         check_output(flags["plot"], [flags["model"], *filter(None, [against]), *flags["data"]])
         plot.check_name(flags["plot"])
-    request_of = functools.partial(request_for, given=layout_of(flags))
-    with scoring(flags), opened(flags["data"], request := request_of(model)) as sources:
-        _count(ours, sources, request, flags)
-        if theirs:
-            _count(theirs, sources, request_of(theirs.model), flags)
+    with (
+        scoring(flags),
+        opened(flags["data"], request_for(model, layout_of(flags))) as sources,
+    ):
+        for each in filter(None, [ours, theirs]):
+            for part in _each(each.model, each.of_batch, sources, flags):
+                each.merge(part)
     ours.warn(has_own_threshold=least is None)
     report = ours.report() | ({"against": _comparison(ours, theirs, against)} if theirs else {})
     if flags["plot"]:  # first, since a closed pipe ends the command

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -23,6 +24,14 @@ from fastlr.write.folder import Tally
 _SHARE_ERROR = 0.01
 
 
+def _of_grades(flags: Flags, job: Filter) -> Filter:
+    predict.refuse_for_grades(flags, "--class", "--min-probability")
+    if ((least := flags["min_grade"]) is None) == (flags["top_share"] is None):
+        raise InputError("this model gives grades; give either --min-grade or --top-share")
+    require(math.isfinite(least or 0), "--min-grade", least, "a number")
+    return replace(job, least=least or 0)
+
+
 def _job(flags: Flags) -> Filter:
     least, share, column = flags["min_probability"], flags["top_share"], flags["score_column"]
     if least is not None and share is not None:
@@ -34,11 +43,15 @@ def _job(flags: Flags) -> Filter:
     )
     model = predict.load_model(flags)
     model.decision.require_probabilities()
+    wishes = {"labelled": False, "verbatim": True, "added_column": column}
+    request = request_for(model, predict.layout_of(flags), **wishes)
+    if model.is_graded:
+        return _of_grades(flags, Filter(model, request, [1], invert=flags["invert"]))
+    if flags["min_grade"] is not None:
+        raise InputError("--min-grade needs a graded model; this one takes --min-probability")
     classes = sorted({class_number(model.labels, x, "--class") for x in flags["classes"]})
     if not classes and model.decision.positive is None:
         raise InputError(f"name the class to keep with --class: {classes_in_words(model.labels)}")
-    wishes = {"labelled": False, "verbatim": True, "added_column": column}
-    request = request_for(model, predict.layout_of(flags), **wishes)
     job = Filter(model, request, classes or [model.decision.positive or 0], invert=flags["invert"])
     if least is None and share is None:
         return job.with_models_threshold()
@@ -56,7 +69,7 @@ def _check_paths(flags: Flags, paths: Sequence[str]) -> None:
         if path == "-" or not (os.path.isfile(path) or os.path.isdir(path)):
             raise InputError(
                 "--top-share reads the rows twice, so it needs files and not a pipe; "
-                "--min-probability works on a pipe"
+                "--min-probability and --min-grade work on a pipe"
             )
 
 
@@ -70,8 +83,9 @@ def _report(flags: Flags, job: Filter, tallies: Sequence[Tally]) -> None:
         print(json.dumps({"rows": rows, "passed": passed, "threshold": threshold}))
     elif not flags["quiet"]:
         others = f"; the other {rows - passed:,} were copied" if job.invert else ""
+        noun = "grade" if job.model.is_graded else "score"
         say(
-            f"{passed:,} of {rows:,} rows passed ({passed / max(rows, 1):.1%}), from a score of "
+            f"{passed:,} of {rows:,} rows passed ({passed / max(rows, 1):.1%}), from a {noun} of "
             f"{threshold:.6g}{others}"
         )
 

@@ -132,6 +132,7 @@ def predict(**flags: Any) -> None:
     type=float,
     help="The least score. [default: the model's threshold for its positive class, or 0.5]",
 )
+@option("--min-grade", metavar="G", type=float, help="For a graded model, the least grade.")
 @option("--top-share", metavar="S", type=float, help="Instead, pass this share of the rows: 0.1.")
 @option("--invert", is_flag=True, help="Copy the rows that do not pass.")
 @options.rows_to("--rejected", unset=None, help="Write the other rows there.")

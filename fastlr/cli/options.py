@@ -250,6 +250,18 @@ targets = _together(
 training = _together(
     reading,
     label_from_path,
+    option(
+        "--graded/--no-graded",
+        default=None,
+        help="Learn the labels as numbers on a scale, such as ratings, and not as classes. "
+        "[default: if there are over 20 numbers, and some are neither whole nor halves]",
+    ),
+    option(
+        "--grade-range",
+        metavar="LOW HIGH",
+        type=(float, float),
+        help="The ends of that scale. [default: the least and the greatest label]",
+    ),
     _on("--all-columns", "Learn from every column but the label, each as a kind found by rule."),
     option(
         "--column",
@@ -288,6 +300,7 @@ GROUPS = {
     "Reading the data": "--format --label-column --text-column --label-separator --label-from-path "
     "--no-header --delimiter --quotechar --escapechar --sheet --encoding --index-base "
     "--skip-bad-rows",
+    "Graded labels": "--graded --grade-range",
     "Columns of a table": "--all-columns --column --weight-column --group-column",
     "What to aim for": "--positive --target-precision --target-recall --class-weight --max-size",
     "Features of texts": "--encoder --ngrams --char-ngrams --weighting --min-df --drop-handles "

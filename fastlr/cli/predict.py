@@ -41,6 +41,12 @@ def load_model(flags: Flags) -> Model:
     return model.with_beam(flags["beam"])
 
 
+def refuse_for_grades(flags: Flags, *names: str) -> None:
+    for flag in click.get_current_context().command.params:
+        if flag.opts[-1] in names and flags[str(flag.name)] not in (None, ()):
+            raise InputError(f"{flag.opts[-1]} needs classes, and {flags['model']} gives grades")
+
+
 def check_replacement(flags: Flags, flaw: str) -> None:
     """Refuse to write a flawed model over the one that it came from. Elsewhere, warn of it."""
     path = flags["output"]
@@ -143,6 +149,8 @@ def check_all_done(run: Run) -> None:
 
 def run_predict(flags: Flags) -> None:
     model = load_model(flags).with_min_probability(flags["min_probability"])
+    if model.is_graded:
+        refuse_for_grades(flags, "--top", "--probability-of", "--min-probability")
     path, kept = flags["output"], tuple(dict.fromkeys(flags["keep"]))
     if (wanted := flags["probability_of"]) is not None:
         model.decision.require_probabilities()

@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fastlr.cli.console import strict, table
 from fastlr.cli.options import Flags
 from fastlr.errors import printable
@@ -18,6 +20,14 @@ MOST_CLASSES_SHOWN = 100
 
 _FEW_CLASSES, _RARE = 10, 0.5  # a class is rare with this much of an even share
 _SIGNIFICANT = 0.05
+_FEWEST_STEPS, _FEWEST_MISTAKES, _MOSTLY = 4, 50, 0.7
+_GRADE_METRICS = {
+    "mean absolute error": "mean_absolute_error",
+    "that of the median alone": "baseline_error",
+    "root mean squared error": "root_mean_squared_error",
+    "R2": "r2",
+    "Spearman": "spearman",
+}
 
 
 def _range(ends: list[float]) -> str:
@@ -34,6 +44,12 @@ def _abstention(point: Coverage) -> str:
 
 def estimate(model: Model) -> str | None:
     """The held-out estimate, in one line."""
+    if grades := model.report.held_out_grades:
+        ranks = "" if grades.spearman is None else f"Spearman {grades.spearman:.3f}, "
+        return (
+            f"{ranks}mean absolute error {grades.mean_absolute_error:.4g} on {grades.rows:,} rows, "
+            f"against {grades.baseline_error:.4g} for the median alone"
+        )
     if (quality := model.report.held_out) is None:
         return None
     name, share, more = "accuracy", quality.accuracy, ""
@@ -85,12 +101,27 @@ def positive_estimate(model: Model) -> str | None:
     )
 
 
+def _graded_hint(model: Model) -> str | None:
+    """Suggest --graded if the labels are numbers, and most mistakes are a step up or down."""
+    quality = model.report.held_out
+    if not quality or len(model.classes) < _FEWEST_STEPS:
+        return None
+    if not all(label_text(x).lstrip("-").replace(".", "", 1).isdecimal() for x in model.labels):
+        return None
+    ranks = np.array(model.labels, float).argsort().argsort()
+    near = sum(rows for a, b, rows in quality.most_confused if abs(ranks[a] - ranks[b]) == 1)
+    if near <= max(_MOSTLY * (1 - quality.accuracy) * quality.rows, _FEWEST_MISTAKES):
+        return None
+    return "most mistakes are one step off; if the labels are scores, --graded learns their order"
+
+
 def estimates(model: Model) -> list[str]:
     """The lines that say how good a model is."""
     held_out, cost = estimate(model), budget_cost(model)
     lines = (
         held_out and f"held out: {held_out}",
         positive_estimate(model),
+        _graded_hint(model),
         cost and f"budget: {cost}",
     )
     return list(filter(None, lines))
@@ -103,6 +134,9 @@ def budget_cost(model: Model) -> str | None:
     size, name = size_in_words(budget.max_size), "accuracy"
     if budget.accuracy is None or budget.accuracy_without is None:
         return f"{size}; too few rows were held out to tell what that costs"
+    if model.is_graded:
+        both = f"{budget.accuracy:.3f}, against {budget.accuracy_without:.3f} with no budget"
+        return f"{size} leaves a held-out Spearman of {both}"
     name = "precision at 1" if model.decision.multilabel else name
     cost = 100 * (budget.accuracy_without - budget.accuracy)
     return (
@@ -142,6 +176,12 @@ def _folds(folds: list[dict[str, Any]], shares: dict[str, str]) -> str:
     return table([["fold", "rows", *shares], *lines], "<>" + ">" * len(shares))
 
 
+def _verdict(is_better: bool, *, is_clear: bool) -> str:
+    if not is_clear:
+        return "these rows cannot tell them apart"
+    return "this model is better" if is_better else "this model is worse"
+
+
 def _comparison(report: dict[str, Any], name: str) -> str:
     """Lay out both models' metrics, with a verdict for each."""
     other = report["against"]
@@ -153,7 +193,6 @@ def _comparison(report: dict[str, Any], name: str) -> str:
             continue
         (low, high), is_loss = other[f"{prefix}difference_interval"], key == "log_loss"
         is_clear = other["p_value"] < _SIGNIFICANT if key == "accuracy" else low * high > 0
-        verdict = "this model is " + ("better" if (difference > 0) != is_loss else "worse")
         form = ".4f" if is_loss else ".2%"
         lines.append(
             [
@@ -161,7 +200,7 @@ def _comparison(report: dict[str, Any], name: str) -> str:
                 f"{ours[key]:{form}}",
                 f"{theirs[key]:{form}}",
                 f"{difference:+{form}} ({low:+{form}} to {high:+{form}})",
-                verdict if is_clear else "these rows cannot tell them apart",
+                _verdict((difference > 0) != is_loss, is_clear=is_clear),
             ]
         )
     return table(lines, "<>><<")
@@ -225,8 +264,29 @@ def _readable(report: dict[str, Any], labels: Sequence[Any], flags: Flags, multi
     return "\n\n".join(sections)
 
 
+def _of_grades(report: dict[str, Any], flags: Flags) -> str:
+    """Lay out the metrics, beside those of any other model and of any folds."""
+    columns = {f"fold {k}": fold for k, fold in enumerate(report.get("folds", ()), 1)}
+    columns = {"all folds": report, **columns} if columns else {"this model": report}
+    if other := report.get("against"):
+        columns[flags["against"]] = other
+    lines = [["", *columns], ["rows", *(f"{x['rows']:,}" for x in columns.values())]]
+    for title, key in _GRADE_METRICS.items():
+        lines.append(
+            [title, *("-" if x[key] is None else f"{x[key]:.4f}" for x in columns.values())]
+        )
+    text = table(lines if len(columns) > 1 else lines[1:], "<" + ">" * len(columns))
+    if not other:
+        return text
+    difference, (low, high) = other["difference"], other["difference_interval"]
+    ends, verdict = f"{low:+.4f} to {high:+.4f}", _verdict(difference < 0, is_clear=low * high > 0)
+    return f"{text}\n\nthe mean error differs by {difference:+.4f} (95% interval {ends}): {verdict}"
+
+
 def show(report: dict[str, Any], labels: Sequence[Any], flags: Flags, *, multilabel: bool) -> None:
     if flags["as_json"]:
         print(printable(json.dumps(strict(report), default=str)))
+    elif "spearman" in report:
+        print(_of_grades(report, flags))
     else:
         print(_readable(report, labels, flags, multilabel))

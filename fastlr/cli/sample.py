@@ -50,6 +50,8 @@ _GOODS = (
 _CLOSINGS = ",,, Please help., What can I do?, Thanks., Call me back., Can you check?, I am upset."
 _MIXED, _MISFILED = 0.12, 0.02  # shares that also raise another matter, and that have a wrong team
 _FILES = {"tickets": (6000, 0), "test": (3000, 0), "later": (3000, 1), "latest": (3000, 1)}
+_FILES |= {"urgency": (3000, 0), "urgency-test": (1000, 0)}
+_ALARMING = {"Urgent": 1.5, "upset": 1, "again": 0.8, "Call me": 0.6, "today": 0.4, "charge": 0.7}
 
 
 def _ticket(rng: random.Random, is_later: int) -> tuple[str, str]:
@@ -75,12 +77,21 @@ def _ticket(rng: random.Random, is_later: int) -> tuple[str, str]:
     return any_team() if rng.random() < _MISFILED else team, text
 
 
+def _urgency(rng: random.Random, team: str, text: str) -> tuple[int, str]:
+    """Replace a ticket's team by a score from 0 to 5, as a rater might give."""
+    score = sum(x for word, x in _ALARMING.items() if word in text) + 2 * (team == "fraud")
+    return min(round(score + 1.5 * rng.random()), 5), text
+
+
 def write(folder: str) -> None:
     contents = {}
     for seed, (name, (rows, is_later)) in enumerate(_FILES.items()):
         rng, table = random.Random(seed), csv.writer(text := io.StringIO(), lineterminator="\n")
         table.writerow(["id", "label", "text"])
-        table.writerows([seed * 10_000 + k + 1, *_ticket(rng, is_later)] for k in range(rows))
+        for number in range(1, rows + 1):
+            ticket = _ticket(rng, is_later)
+            row = _urgency(rng, *ticket) if "urgency" in name else ticket
+            table.writerow([seed * 10_000 + number, *row])
         contents[Path(folder, f"{name}.csv")] = text.getvalue().encode()
     for path, content in contents.items():
         if path.exists() and path.read_bytes() != content:
@@ -89,4 +100,4 @@ def write(folder: str) -> None:
     for path, content in contents.items():
         with replacing(path) as file:
             file.write(content)
-    say(f"wrote {', '.join(path.as_posix() for path in contents)}")
+    say(f"wrote {', '.join(path.name for path in contents)} in {folder}")

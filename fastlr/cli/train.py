@@ -46,10 +46,11 @@ def _outcome(model: Model) -> str:
             f"{trees} of {nodes:,} nodes, C={report.C:g}, tau={tree['tau']:g}, "
             f"each node within {report.pruned_gap:.1e} of its optimum"
         )
-    return (
-        f"{report.rows:,} rows, {len(model.classes):,} classes, "
-        f"{model.scorer.n_features:,} features; {fit}"
+    ends = model.decision.grade_range
+    labels = (
+        f"grades from {ends[0]:g} to {ends[1]:g}" if ends else f"{len(model.classes):,} classes"
     )
+    return f"{report.rows:,} rows, {labels}, {model.scorer.n_features:,} features; {fit}"
 
 
 def _choices(model: Model) -> str:

@@ -14,9 +14,10 @@ from fastlr.data.dataset import Dataset, LocalDataset, OnDisk, in_memory
 from fastlr.data.sampling import ReadBlock, is_large
 from fastlr.data.survey import LabelCounts, is_drawn, power_of_two_share, sample_share
 from fastlr.errors import DataWarning, InputError
-from fastlr.parts.labels import Matcher, composed, label_text
+from fastlr.parts.labels import Matcher, are_grades, composed, fractions_among, label_text
 from fastlr.parts.part import P, Part
 from fastlr.spec import limits
+from fastlr.spec.layout import Range
 
 if TYPE_CHECKING:  # it imports Numba, which describing a model must not
     from fastlr.data.copies import Copies
@@ -44,6 +45,7 @@ class Corpus:
     has_groups: bool = field(default=False, kw_only=True)  # see `groups.groups_of`
     groups: float = field(default=np.inf, kw_only=True)  # of rows with one key, if they are few
     unchecked: LabelCounts | None = field(default=None, kw_only=True)  # of the sample, for warnings
+    grade_range: Range | None = field(default=None, kw_only=True)  # see `data.grades`
 
     @property
     def binary(self) -> bool:
@@ -186,15 +188,11 @@ def _warn_of_lookalikes(names: Sequence[str]) -> None:
 
 
 def _warn_of_scores(names: Sequence[Any]) -> None:
-    try:
-        odd = [name for name in names if float(name) * 2 % 1 > 0]
-    except ValueError:
-        return
-    if len(odd) >= _FEWEST_SCORES:
+    if len(odd := fractions_among(names)) >= _FEWEST_SCORES and not are_grades(names):
         listed = ", ".join(map(label_text, odd[:3]))
         warnings.warn(
             f"the labels look like scores ({listed}, …), but each of the {len(names):,} is taken "
-            "as a class; round them, or name another --label-column",
+            "as a class; --graded learns them as numbers",
             DataWarning,
             stacklevel=2,
         )
@@ -254,6 +252,7 @@ def _classes(names: list[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 def number_classes(
     data: Dataset[Any],
+    counts: LabelCounts,
     *,
     lists: bool,
     hint: str = "",
@@ -265,7 +264,7 @@ def number_classes(
     The corpus is multilabel if the labels came as `lists`, or any row has several. `hint` is added
     to the error for rows that all lack a label.
     """
-    names, rows, unlabelled, has_several = counts = data.label_counts()
+    names, rows, unlabelled, has_several = counts
     multilabel = lists or has_several
     if not names:
         raise InputError(

@@ -58,6 +58,8 @@ class Spill(Generic[P]):
             "counts": (labels.per_row, rows),
             "ids": (labels.ids_in(self._names), offsets(labels.per_row)[rows]),
         }
+        if part.grades is not None:
+            arrays["grades"] = part.grades, rows
         if isinstance(part, Batch):
             arrays["lengths"] = np.diff(part.indptr), rows
             arrays["indices"] = part.indices, part.indptr[rows]
@@ -138,6 +140,7 @@ class Spill(Generic[P]):
             self._template,
             keys=(keys := self._array("keys", pieces)),
             labels=Labels(self._array("ids", pieces), list(self._names), counts),
+            grades=self._array("grades", pieces) if "grades" in self._types else None,
             sample_weight=self._array("sample_weight", pieces) if self._is_weighted else None,
         )
         if bare and isinstance(part, Batch):

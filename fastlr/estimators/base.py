@@ -1,4 +1,4 @@
-"""What the classifiers share: a fitted `Model`, shown as scikit-learn's attributes."""
+"""What the estimators share: a fitted `Model`, shown as scikit-learn's attributes."""
 
 import copy
 import os
@@ -33,7 +33,7 @@ def print_progress(stage: str, epoch: Epoch) -> None:
     print(f"{stage}: loss {epoch.loss:.6f}{gap}, {epoch.seconds:.3f} s", file=sys.stderr)
 
 
-class Classifier(ClassifierMixin, PicklesPlainly):
+class Estimator(PicklesPlainly):
     _model: Model
     # Between calls of an online `partial_fit`. `_model` then has all but the features.
     _online: Incremental | None = None
@@ -102,22 +102,7 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         raise NotImplementedError
 
     def _with_labels(self, rows: Batch, y: Any, sample_weight: Any = None) -> Batch:
-        """The rows with the labels of y, which keep their names."""
-        if not len(rows):
-            raise InputError("there are no labelled rows")
-        (labels, names, _), is_matrix = text_target(y, len(rows))
-        layout = self._fitted.schema.layout
-        if is_matrix and layout and len(layout.label_columns) == len(names):
-            names = np.array(layout.label_columns)
-        if (
-            weights := as_sample_weight(sample_weight, len(rows))
-        ) is not None and not weights.any():
-            raise InputError(NO_WEIGHT)
-        return replace(rows, labels=replace(labels, names=names.tolist()), sample_weight=weights)
-
-    @property
-    def classes_(self) -> np.ndarray:
-        return self._fitted.classes
+        raise NotImplementedError
 
     @property
     def history_(self) -> list[EpochRecord]:
@@ -137,20 +122,52 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         return report.pruned_gap or report.gap
 
     @property
-    def threshold_(self) -> float | None:
-        """The probability from which the positive class is given, or else any answer; or None."""
-        return self._fitted.decision.min_probability
-
-    @property
     def held_out_(self) -> dict[str, Any]:
         """The metrics of `fastlr evaluate` on the training rows that were held out."""
         model = self._fitted
+        if grades := model.report.held_out_grades:
+            return dict(vars(grades))
         if model.report.held_out is None:
             raise AttributeError(
                 "no rows were held out, so there is no held_out_; fit with C='auto' holds some "
                 "out, and fastlr.cross_validate measures any model"
             )
         return copy.deepcopy(model.report.held_out).named(model.labels)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which `fastlr.load` and the command read."""
+        storage.save(self._whole, path)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder that predicts with NumPy alone or, if `path` ends in .onnx, that file."""
+        from fastlr.export import export
+
+        export(self._whole, path)
+
+
+class Classifier(ClassifierMixin, Estimator):
+    def _with_labels(self, rows: Batch, y: Any, sample_weight: Any = None) -> Batch:
+        """The rows with the labels of y, which keep their names."""
+        if not len(rows):
+            raise InputError("there are no labelled rows")
+        (labels, names, _), is_matrix = text_target(y, len(rows))
+        layout = self._fitted.schema.layout
+        if is_matrix and layout and len(layout.label_columns) == len(names):
+            names = np.array(layout.label_columns)
+        if (
+            weights := as_sample_weight(sample_weight, len(rows))
+        ) is not None and not weights.any():
+            raise InputError(NO_WEIGHT)
+        return replace(rows, labels=replace(labels, names=names.tolist()), sample_weight=weights)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._fitted.classes
+
+    @property
+    def threshold_(self) -> float | None:
+        """The probability from which the positive class is given, or else any answer; or None."""
+        return self._fitted.decision.min_probability
 
     def predict(self, X: Any, min_probability: float | None = None) -> Any:
         """Labels or, for multilabel, each row's labels in the form that y had. A label that is
@@ -188,16 +205,6 @@ class Classifier(ClassifierMixin, PicklesPlainly):
         if scores.shape[1] == 2 and not model.decision.multilabel:
             return scores[:, 1] - scores[:, 0]
         return scores[:, 0] if model.decision.binary else scores
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which `fastlr.load` and the command read."""
-        storage.save(self._whole, path)
-
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write a folder that predicts with NumPy alone or, if `path` ends in .onnx, that file."""
-        from fastlr.export import export
-
-        export(self._whole, path)
 
 
 def _has_probabilities(estimator: Classifier) -> bool:

@@ -1,18 +1,19 @@
-"""The base of `TextClassifier` and `TableClassifier`, which make their own features."""
+"""The bases of the estimators of texts and tables, which make their own features."""
 
 import itertools
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastlr.data.corpus import Corpus
-from fastlr.data.dataset import in_memory
+from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.groups import with_groups
 from fastlr.errors import DataWarning, InputError
-from fastlr.estimators.base import Probabilistic
+from fastlr.estimators.base import Estimator, Probabilistic
 from fastlr.estimators.inputs import as_groups, as_list, as_sample_weight, text_target
 from fastlr.estimators.label_lists import LabelLists
 from fastlr.estimators.linear import Linear, LogisticRegression
@@ -34,7 +35,13 @@ from fastlr.training.pipeline import train
 from fastlr.training.recalibration import recalibrated
 
 
-class Featurising(Probabilistic):
+class Target(NamedTuple):
+    fields: dict[str, Any]  # for the rows
+    corpus: Callable[[Dataset[Any]], Corpus]  # of those rows
+    is_matrix: bool = False  # whether y has a 0 or 1 for each label
+
+
+class Featurising(Estimator):
     classifier: Linear | None
     target_precision: float | None = None  # for pickles of the first release
     max_size: int | str | None = None
@@ -65,11 +72,6 @@ class Featurising(Probabilistic):
                 params[name] = stand_in
         return super().set_params(**params)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
     def _callbacks(self) -> Callbacks:
         return Callbacks() if self.classifier is None else self.classifier._callbacks()
 
@@ -86,6 +88,9 @@ class Featurising(Probabilistic):
         """`_training_rows` for `partial_fit`, whose batches must all have one form."""
         return self._training_rows(X)
 
+    def _target(self, y: Any, rows: int, *, is_batch: bool) -> Target:
+        raise NotImplementedError
+
     def _labelled(
         self,
         X: Any,
@@ -101,17 +106,17 @@ class Featurising(Probabilistic):
         records, featuriser = self._batch_rows(X) if is_batch else self._training_rows(X)
         if not len(records):
             raise InputError("there are no rows to train on")
-        (labels, classes, multilabel), is_matrix = text_target(y, len(records))
+        target = self._target(y, len(records), is_batch=is_batch)
         weights = as_sample_weight(sample_weight, len(records))
-        records = replace(records, labels=labels, sample_weight=weights)
+        records = replace(records, sample_weight=weights, **target.fields)
         records = numbered(records) if for_folds else records
         if groups is not None:
             records = with_groups(records, as_groups(groups, len(records)))
         if weights is not None and weights.any():
             records = records.without_zero_weights()  # or their words would enter the vocabulary
-        data = in_memory(records.runs(), self._threads())
-        corpus = Corpus(data, classes, multilabel, has_groups=groups is not None)
-        return corpus, encoded(featuriser), is_matrix
+        corpus = target.corpus(in_memory(records.runs(), self._threads()))
+        corpus = replace(corpus, has_groups=groups is not None)
+        return corpus, encoded(featuriser), target.is_matrix
 
     def _corpus(
         self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
@@ -119,7 +124,7 @@ class Featurising(Probabilistic):
         return self._labelled(X, y, sample_weight, for_folds=for_folds)[:2]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train on X. y has each row's label or, for multilabel, its list of labels or 0/1 row.
+        """Train on X. y has each row's grade or label, or its list of labels or 0/1 row.
         Rows with one value in `groups`, such as a customer's, stay on one side of every split."""
         plan = self._plan()
         corpus, featuriser, is_matrix = self._labelled(X, y, sample_weight, groups=groups)
@@ -138,11 +143,10 @@ class Featurising(Probabilistic):
             raise InputError("max_size leaves out what partial_fit needs; fit takes it")
         plan = make_plan(given | {"solver": "online"}).with_text_defaults()
         corpus, featuriser, is_matrix = self._labelled(X, y, sample_weight, is_batch=True)
-        if is_matrix and hasattr(self, "_model") and len(corpus.classes) != len(self.classes_):
-            raise InputError(
-                f"y has {len(corpus.classes)} columns, but the model {len(self.classes_)} labels"
-            )
-        if classes is not None and not is_matrix:
+        known = len(self._model.classes) if hasattr(self, "_model") else len(corpus.classes)
+        if is_matrix and len(corpus.classes) != known:
+            raise InputError(f"y has {len(corpus.classes)} columns, but the model {known} labels")
+        if classes is not None and not (is_matrix or corpus.grade_range):
             corpus = corpus.with_classes(as_list(classes, "label"))
         return self._learn_online(corpus, featuriser, plan, indicator_labels=is_matrix or None)
 
@@ -163,6 +167,23 @@ class Featurising(Probabilistic):
         threads, model = self._threads(), self._model_for(records := self._records(X))
         batch = featurise(model.featuriser, records, threads)
         return model, familiarity.marked(batch, records, model), threads
+
+    def top_features(self, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
+        """For each class, the (feature, weight) pairs that speak most for it, strongest first. A
+        graded model has the two classes "lower" and "upper"."""
+        require(is_count(n), "n", n, "a positive integer")
+        return explain.top_features(self._whole, n)
+
+
+class FeaturisingClassifier(Featurising, Probabilistic):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _target(self, y: Any, rows: int, *, is_batch: bool) -> Target:
+        target, is_matrix = text_target(y, rows)
+        return Target({"labels": target.labels}, lambda data: Corpus(data, *target[1:]), is_matrix)
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
         labels = model.classes[ids].tolist()
@@ -190,8 +211,3 @@ class Featurising(Probabilistic):
             strict=True,
         )
         return float(np.average([set(a) == set(b) for a, b in pairs], weights=weights))
-
-    def top_features(self, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
-        """For each class, the (feature, weight) pairs that speak most for it, strongest first."""
-        require(is_count(n), "n", n, "a positive integer")
-        return explain.top_features(self._whole, n)

@@ -14,16 +14,19 @@ from fastlr import loading
 from fastlr.data.corpus import Corpus
 from fastlr.data.groups import with_groups
 from fastlr.errors import InputError
-from fastlr.estimators.base import Classifier
+from fastlr.estimators.base import Estimator
 from fastlr.estimators.featurising import Featurising
 from fastlr.estimators.inputs import as_groups
 from fastlr.estimators.linear import Linear, LogisticRegression, Perceptron
-from fastlr.estimators.table import TableClassifier
-from fastlr.estimators.text import TextClassifier
+from fastlr.estimators.regressor import MatrixRegressor, Regressor
+from fastlr.estimators.table import OfTables, TableClassifier, TableRegressor
+from fastlr.estimators.text import OfTexts, TextClassifier, TextRegressor
 from fastlr.estimators.vectorizer import TextVectorizer
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model import storage
+from fastlr.model.grade_metrics import grade_quality, graded_rows
 from fastlr.model.metrics import evaluation_of
+from fastlr.model.trained import Model
 from fastlr.parts.part import P
 from fastlr.spec.checks import require
 from fastlr.spec.layout import Layout
@@ -45,6 +48,17 @@ def _linear(report: TrainingReport) -> Linear:
     return kind(**{name: value for name, value in settings.items() if name in parameters})
 
 
+def _estimator(model: Model, **settings: Any) -> Estimator:
+    """Make the estimator for a model, with those `settings` that it takes."""
+    graded, featuriser = model.is_graded, model.featuriser
+    kind: type[Estimator] = TextRegressor if graded else TextClassifier
+    if featuriser.kinds:
+        kind = TableRegressor if graded else TableClassifier
+    elif not featuriser.makes_features:
+        kind = MatrixRegressor
+    return kind(**{name: settings[name] for name in settings.keys() & kind._get_param_names()})
+
+
 def load(path: Path, encoder: Path | None = None) -> Any:
     """The estimator that `save` or `fastlr train` wrote to `path`. `encoder` is the folder where
     its sentence encoder now lies."""
@@ -54,21 +68,21 @@ def load(path: Path, encoder: Path | None = None) -> Any:
             own.open()
         encoder = own.folder or own.description.name
     report, linear = model.report, _linear(model.report)
-    if not model.featuriser.makes_features:
+    if not (model.featuriser.makes_features or model.is_graded):
         return linear._adopt(model)
-    classifier = None if report.options == Options(C="auto") else linear
+    is_usual = report.options == Options(C="auto") and model.featuriser.makes_features
+    classifier = None if is_usual else linear
     settings: dict[str, Any] = {**model.targets(), "classifier": classifier, "encoder": encoder}
     settings["max_size"] = report.budget.max_size if report.budget else None
-    if kinds := model.featuriser.kinds:
-        return TableClassifier(kinds, **settings)._adopt(model)
-    recipe = model.featuriser.without_encoder.settings()
-    vectorizer = TextVectorizer(**recipe) if report.given_recipe else None
-    return TextClassifier(vectorizer, **settings)._adopt(model)
+    settings |= {"columns": model.featuriser.kinds, "grade_range": model.decision.grade_range}
+    if report.given_recipe and not model.featuriser.kinds:
+        settings["vectorizer"] = TextVectorizer(**model.featuriser.without_encoder.settings())
+    return _estimator(model, **settings)._adopt(model)
 
 
 def fit_files(
     paths: Path | Sequence[Path],
-    estimator: Classifier | None = None,
+    estimator: Estimator | None = None,
     *,
     memory: int | str | None = None,
     checkpoint: Path | None = None,
@@ -78,44 +92,49 @@ def fit_files(
     """Train on files of any size, as `fastlr train` does, and return the fitted estimator.
 
     `paths` may hold globs and folders. `estimator` supplies the options and is not changed; for
-    text files the result is a `TextClassifier`, and for tables a `TableClassifier`. `memory`, such
-    as "512M", bounds the data held at once. `checkpoint` is a folder to resume from. `client` is a
-    Dask `Client` or a scheduler's address. `layout` takes format, label_column, text_columns,
-    label_separator, header, delimiter, quotechar, escapechar, sheet, encoding, index_base,
-    all_columns, columns, weight_column, group_column, label_from_path and skip_bad_rows.
+    text files the result is a `TextClassifier`, for tables a `TableClassifier`, and for graded
+    labels a regressor. `memory`, such as "512M", bounds the data held at once. `checkpoint` is a
+    folder to resume from. `client` is a Dask `Client` or a scheduler's address. `layout` takes
+    format, label_column, text_columns, label_separator, header, delimiter, quotechar, escapechar,
+    sheet, encoding, index_base, all_columns, columns, weight_column, group_column, label_from_path,
+    skip_bad_rows, graded and grade_range.
     """
     copy = None if estimator is None else clone(_checked(estimator))
     patterns = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     require(bool(patterns), "paths", paths, "at least one file")
-    outer = copy if isinstance(copy, Featurising) else TextClassifier(classifier=copy)
+    outer: Estimator = copy if isinstance(copy, Featurising) else TextClassifier(classifier=copy)
     reading = {name: x for name, x in vars(Layout(**layout)).items() if x is not None}
-    given: dict[str, Any] = {"all_columns": False} if isinstance(copy, TextClassifier) else {}
+    given: dict[str, Any] = {"all_columns": False} if isinstance(copy, OfTexts) else {}
+    given |= {"graded": False} if copy is outer else {}  # unless it is a regressor
     given = {**given, **outer._given(), **reading, "memory": memory}
     plan = make_plan(given)
+    if copy is outer and plan.layout.graded != isinstance(copy, Regressor):
+        raise InputError("graded labels need a regressor, and classes a classifier")
     with loading.load_files(patterns, plan, client) as loaded:
         is_matrix, is_table = loaded.layout.format == "svmlight", bool(loaded.layout.columns)
-        if copy is outer and (is_matrix or is_table != isinstance(copy, TableClassifier)):
+        takes = isinstance(copy, MatrixRegressor), isinstance(copy, OfTables)
+        if copy is outer and (is_matrix, is_table) != takes:
             content = "read as a table" if is_table else loaded.layout.content
             raise InputError(
                 f"{patterns[0]} is {content}, which a {type(copy).__name__} cannot read"
             )
         callbacks = replace(outer._callbacks(), checkpoint=checkpoint)
         model = loading.train(loaded, plan, callbacks)
-    if is_matrix:
+    if is_matrix and not model.is_graded:
         return (copy or _linear(model.report))._finish_fit(model)
-    if is_table and copy is not outer:
-        outer = TableClassifier(layout.get("columns"), copy)
+    if copy is not outer:
+        outer = _estimator(model, classifier=copy, **reading | {"columns": layout.get("columns")})
     return outer._finish_fit(model)
 
 
-def _checked(estimator: Any) -> Classifier:
-    is_ours = isinstance(estimator, Classifier)
-    require(is_ours, "estimator", estimator, "one of fastlr's classifiers")
+def _checked(estimator: Any) -> Estimator:
+    is_ours = isinstance(estimator, Estimator)
+    require(is_ours, "estimator", estimator, "one of fastlr's classifiers or regressors")
     return estimator
 
 
 def evaluate(
-    estimator: Classifier,
+    estimator: Estimator,
     X: Any,
     y: Any,
     min_probability: float | None = None,
@@ -129,6 +148,14 @@ def evaluate(
     metrics. It warns if the rows break the model's promise.
     """
     model, rows, threads = _checked(estimator)._scoring(X)
+    if model.is_graded:
+        if min_probability is not None or positive is not None:
+            raise InputError(
+                "min_probability and positive need classes, and this model gives grades"
+            )
+        return vars(
+            grade_quality(*graded_rows(model, estimator._with_labels(rows, y, sample_weight)))
+        )
     evaluation = evaluation_of(model, min_probability, positive, "positive", threads=threads)
     evaluation.add(estimator._with_labels(rows, y, sample_weight))
     evaluation.warn(has_own_threshold=min_probability is None)
@@ -140,7 +167,7 @@ def _with_groups(part: P, numbers: np.ndarray) -> P:
 
 
 def _rows_for_folds(
-    estimator: Classifier, X: Any, y: Any, sample_weight: Any, groups: Any
+    estimator: Estimator, X: Any, y: Any, sample_weight: Any, groups: Any
 ) -> tuple[Corpus, Featuriser]:
     corpus, featuriser = estimator._corpus(X, y, sample_weight, for_folds=True)
     if groups is None:
@@ -151,7 +178,7 @@ def _rows_for_folds(
 
 
 def cross_validate(
-    estimator: Classifier,
+    estimator: Estimator,
     X: Any,
     y: Any,
     folds: int = Scheme.folds,
@@ -171,7 +198,7 @@ def cross_validate(
 
 
 def audit(
-    estimator: Classifier,
+    estimator: Estimator,
     X: Any,
     y: Any,
     top: int = 100,

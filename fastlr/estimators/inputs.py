@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_array, column_or_1d
 
 from fastlr.data.corpus import check_class_count, one_spelling, sort_classes
+from fastlr.data.grades import grade_of
 from fastlr.data.validation import validated
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.batch import Batch
@@ -139,6 +140,16 @@ def as_list(values: Any, noun: str) -> list[Any]:
         if hasattr(values, method):
             return getattr(values, method)()
     return values if isinstance(values, list) else list(values)
+
+
+def as_grades(y: Any, rows: int) -> np.ndarray:
+    if y is None:
+        raise InputError("this regressor requires y to be passed, but the target y is None")
+    y = column_or_1d(y, warn=True) if isinstance(y, np.ndarray) else y
+    grades = np.array(list(map(grade_of, as_list(y, "grade"))), float)
+    if len(grades) != rows or not rows:
+        raise InputError(f"inconsistent numbers of samples: {rows} rows and {len(grades)} grades")
+    return grades
 
 
 def as_groups(groups: Any, rows: int) -> np.ndarray:

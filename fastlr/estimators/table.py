@@ -1,4 +1,4 @@
-"""`TableClassifier`: from the columns of a table to a model that explains itself."""
+"""`TableClassifier` and `TableRegressor`: from a table to a model that explains itself."""
 
 import os
 from collections.abc import Mapping
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastlr.errors import InputError, warn_of
-from fastlr.estimators.featurising import Featurising
+from fastlr.estimators.featurising import Featurising, FeaturisingClassifier
 from fastlr.estimators.linear import Linear
+from fastlr.estimators.regressor import Regressor
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.featurisers.table import TableUnion
 from fastlr.model import explain
@@ -23,43 +24,12 @@ from fastlr.parts.records import (
     table_records,
 )
 from fastlr.spec.checks import require
-from fastlr.spec.layout import FILLED_SINCE, TEXT, VECTOR
+from fastlr.spec.layout import FILLED_SINCE, TEXT, VECTOR, Range
 from fastlr.spec.plan import make_plan
 
 
-class TableClassifier(Featurising):
-    """`TextClassifier` for a data frame or a list of dicts, whose columns are matched by name.
-
-    `columns` maps a name to "text", "category", "number", "date", "vector" or "ignore". The others
-    get a kind by rule, and `columns_` holds them all. `classifier` fixes the training options; give
-    it `C="auto"` to keep the search.
-
-    With `target_precision`, `predict` gives None below a probability that is chosen on held-out
-    rows so that, with 95% confidence, the other answers are right at least that often.
-    With `positive`, the class that you are looking for, that target is for this class alone, which
-    is given from a threshold on; `target_recall` sets that threshold to find a share of its rows.
-    With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
-    With `encoder`, the Hugging Face name or the folder of a sentence encoder with ONNX weights, it
-    learns from each text's vector too. That needs fewer labels, and is hundreds of times slower.
-    """
-
-    def __init__(
-        self,
-        columns: Mapping[str, Any] | None = None,
-        classifier: Linear | None = None,
-        target_precision: float | None = None,
-        max_size: int | str | None = None,
-        encoder: str | os.PathLike[str] | None = None,
-        positive: Any = None,
-        target_recall: float | None = None,
-    ) -> None:
-        self.columns = columns
-        self.classifier = classifier
-        self.target_precision = target_precision
-        self.max_size = max_size
-        self.encoder = encoder
-        self.positive = positive
-        self.target_recall = target_recall
+class OfTables(Featurising):
+    columns: Mapping[str, Any] | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -128,3 +98,56 @@ class TableClassifier(Featurising):
         if len(records := (row_records if is_one else table_records)(row, self.columns_)) != 1:
             raise InputError(f"explain takes one row, not {len(records):,}")
         return explain.explain(self._model_for(records), records, label)
+
+
+class TableClassifier(OfTables, FeaturisingClassifier):
+    """`TextClassifier` for a data frame or a list of dicts, whose columns are matched by name.
+
+    `columns` maps a name to "text", "category", "number", "date", "vector" or "ignore". The others
+    get a kind by rule, and `columns_` holds them all. `classifier` fixes the training options; give
+    it `C="auto"` to keep the search.
+
+    With `target_precision`, `predict` gives None below a probability that is chosen on held-out
+    rows so that, with 95% confidence, the other answers are right at least that often.
+    With `positive`, the class that you are looking for, that target is for this class alone, which
+    is given from a threshold on; `target_recall` sets that threshold to find a share of its rows.
+    With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
+    With `encoder`, the Hugging Face name or the folder of a sentence encoder with ONNX weights, it
+    learns from each text's vector too. That needs fewer labels, and is hundreds of times slower.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Any] | None = None,
+        classifier: Linear | None = None,
+        target_precision: float | None = None,
+        max_size: int | str | None = None,
+        encoder: str | os.PathLike[str] | None = None,
+        positive: Any = None,
+        target_recall: float | None = None,
+    ) -> None:
+        self.columns = columns
+        self.classifier = classifier
+        self.target_precision = target_precision
+        self.max_size = max_size
+        self.encoder = encoder
+        self.positive = positive
+        self.target_recall = target_recall
+
+
+class TableRegressor(OfTables, Regressor):
+    """`TextRegressor` for a data frame or a list of dicts. It has `TableClassifier`'s `columns`."""
+
+    def __init__(
+        self,
+        columns: Mapping[str, str | None] | None = None,
+        classifier: Linear | None = None,
+        max_size: int | str | None = None,
+        encoder: str | os.PathLike[str] | None = None,
+        grade_range: Range | None = None,
+    ) -> None:
+        self.columns = columns
+        self.classifier = classifier
+        self.max_size = max_size
+        self.encoder = encoder
+        self.grade_range = grade_range

@@ -13,7 +13,7 @@ from fastlr.model.trained import Model
 from fastlr.runtime.atomic import replacing
 
 try:
-    from onnx import TensorProto, helper, numpy_helper
+    from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 except ImportError as error:
     raise missing_extra("ONNX", "onnx") from error
 
@@ -127,19 +127,27 @@ def _label(graph: _Graph, scores: str, model: Model) -> Any:
     )
 
 
-def write(model: Model, path: Path) -> None:
-    decision, graph, classes = model.decision, _Graph(), len(model.classes)
-    outputs, shares = _scores(graph, model.flat), []
-    scores = _by_class(graph, outputs, decision)
+def _results(graph: _Graph, model: Model) -> list[ValueInfoProto]:
+    decision, outputs, shares = model.decision, _scores(graph, model.flat), []
+    if decision.grade_range:
+        low, high = (np.array(x, "f4") for x in decision.grade_range)
+        share = graph(
+            "Reshape", graph("Sigmoid", _logits(graph, outputs, decision)), np.array([-1], "i8")
+        )
+        graph("Add", graph("Mul", share, np.array(high - low)), low, name="grade")
+        return [helper.make_tensor_value_info("grade", TensorProto.FLOAT, ["rows"])]
+    scores, shape = _by_class(graph, outputs, decision), ("rows", len(model.classes))
     if decision.probabilistic:
         logits = _by_class(graph, _logits(graph, outputs, decision), decision)
         graph("Sigmoid" if decision.independent else "Softmax", logits, name="probabilities")
         scores = logits if decision.adjusts else scores
-        shares.append(
-            helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["rows", classes])
-        )
+        shares.append(helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, shape))
+    return [_label(graph, scores, model), *shares]
+
+
+def write(model: Model, path: Path) -> None:
+    decision, results = model.decision, _results(graph := _Graph(), model)
     X = helper.make_tensor_value_info("X", TensorProto.FLOAT, ["rows", model.scorer.n_features])
-    results = [_label(graph, scores, model), *shares]
     proto = helper.make_model(
         helper.make_graph(graph.nodes, "fastlr", [X], results, graph.constants),
         producer_name="fastlr",

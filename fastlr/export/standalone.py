@@ -5,6 +5,8 @@
     model.classes_
     model.predict(X), model.predict_proba(X), model.predict_top_k(X, k)
 
+A graded model has only `predict`, which gives grades.
+
 X is what the model was trained on: texts; a table, a dict of columns or a list of dicts; or a dense
 or sparse matrix. This file is the same for every model. One model can serve many threads.
 """
@@ -874,6 +876,8 @@ class Model:
         decision = self._decision
         if not decision["probabilistic"]:
             raise ValueError("a perceptron has no probabilities")
+        if decision["grade_range"]:
+            raise ValueError("a graded model has no probabilities; predict gives its grades")
         if decision["binary"] or decision["multilabel"]:
             return np.exp(_log_sigmoid(logits))
         shares = np.exp(logits - logits.max())
@@ -901,7 +905,12 @@ class Model:
         """Labels; for multilabel, lists of them, or a 0/1 matrix if X is a matrix. A label less
         likely than `min_probability`, or the model's own threshold, is None or left out. With a
         positive class, that is the probability from which this class is given. Under any
-        threshold above 0, a text that is like none in training gets no label."""
+        threshold above 0, a text that is like none in training gets no label. A graded model gives
+        its grades."""
+        if self._decision["grade_range"]:
+            low, high = self._decision["grade_range"]
+            logits = np.array([z[1] for _, z in self._shortlists(X, 1)], float)
+            return low + (high - low) * np.exp(_log_sigmoid(logits))
         if min_probability is not None and not 0 <= min_probability <= 1:
             raise ValueError(f"min_probability must be between 0 and 1, not {min_probability!r}")
         least = self._decision["min_probability"] if min_probability is None else min_probability

@@ -121,14 +121,22 @@ def sigmoid(z: Lanes) -> Lanes:
 
 @helper
 def log_sigmoid(z: Lanes) -> Lanes:
-    """ln σ(z). The cross-entropy of a row with margin m is −log_sigmoid(m)."""
+    """ln σ(z)."""
     return minimum(z, 0) - log1p(exp(-abs(z)))
 
 
 @helper
 def binary_entropy(p: Lanes) -> Lanes:
-    small = minimum(p, 1 - p)
+    small = maximum(minimum(p, 1 - p), 0)
     return (1 - small) * log1p(small / (1 - small)) - small * log(small)
+
+
+@helper
+def logistic_loss(margin: Lanes, doubt: float) -> Lanes:
+    """The cross-entropy of a label that gives a share `doubt` to its other side, less the label's
+    own entropy. So a perfect answer costs 0, for a grade too."""
+    loss = -log_sigmoid(margin)
+    return loss + margin * doubt - binary_entropy(like(margin, doubt)) if doubt else loss
 
 
 @helper

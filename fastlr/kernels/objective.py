@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.loss import binary_entropy, exp, log, log_sigmoid, sigmoid, softmax
+from fastlr.kernels.loss import binary_entropy, exp, log, logistic_loss, sigmoid, softmax
 from fastlr.kernels.rows import (
     Targets,
     add_at,
@@ -24,6 +24,7 @@ from fastlr.kernels.rows import (
     feature,
     row_ahead,
     row_cost,
+    row_doubt,
     score,
     value,
     window_ahead,
@@ -44,7 +45,7 @@ class Point(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Sums over rows, with a leading axis of chunks. A row's group is its class or its side."""
+    """Sums over rows, with a leading axis of chunks. Groups are classes, or signs of yᵢ·αᵢ."""
 
     fun: np.ndarray  # (blocks,) lanes
     entropy: np.ndarray  # Σ cᵢ·entropy(αᵢ)
@@ -56,7 +57,7 @@ class Sums(NamedTuple):
 def logistic(
     task: int, rows: Rows, targets: Targets, chunks: np.ndarray, point: Point, sums: Sums
 ) -> None:
-    """loss = −ln σ(yᵢ·z), and αᵢ = σ(−yᵢ·z)."""
+    """loss = logistic_loss(yᵢ·z, doubt), and αᵢ = σ(−yᵢ·z) − doubt."""
     side, task = divmod(task, len(point.weights) * (len(chunks) - 1))
     chunk, block = divmod(task, len(point.weights))
     weights, duals, neg_grad = point.weights[block], point.duals[block], sums.neg_grad[chunk, block]
@@ -66,25 +67,27 @@ def logistic(
         cost = row_cost(targets, i)
         if cost == 0:
             continue
-        positive = mask_of(zero, targets.bits[block, i])
+        positive, doubt = mask_of(zero, targets.bits[block, i]), row_doubt(targets.doubts, i)
         if side == 0:
             ahead = window_ahead(rows, i, weights)
             z = score(rows, i, weights, zero, ahead)
             add_nothing(rows, weights, after_dot(rows, i, ahead))
             margin = where(positive, z, -z)
-            loss -= log_sigmoid(margin) * cost
+            loss += logistic_loss(margin, doubt) * cost
         if side < point.split:
             continue
-        dual = like(zero, load(duals, i)) if len(duals) else sigmoid(-margin)
-        dual *= where(positive, shrink_positive, shrink_negative)
-        mass = dual * cost
-        signed = where(positive, mass, -mass)
+        dual = like(zero, load(duals, i)) if len(duals) else sigmoid(-margin) - doubt
+        pulls_up = where(positive, dual, -dual) > 0
+        dual *= where(pulls_up, shrink_positive, shrink_negative)
+        signed = where(positive, dual, -dual) * cost
         if len(neg_grad):
             add_row(rows, i, neg_grad, signed, signed, window_ahead(rows, i, neg_grad))
-        positives += where(positive, mass, 0)
-        negatives += where(positive, 0, mass)
+        positives += where(pulls_up, signed, 0)
+        negatives -= where(pulls_up, 0, signed)
         if point.with_entropy:
-            entropy += binary_entropy(dual) * cost
+            entropy += binary_entropy(dual + doubt) * cost
+            if doubt:
+                entropy -= binary_entropy(like(zero, doubt)) * cost
     if side == 0:
         store(sums.fun[chunk], block, loss)
     if side == point.split:

@@ -1,7 +1,7 @@
 """Online logistic regression by a diagonal Laplace approximation (Chapelle and Li 2011).
 
 Each weight wⱼ has a precision hⱼ: that of the prior, plus the curvature of the rows so far. For a
-row with a label y of 0 or 1 and a sample weight s,
+row with a label y from 0 to 1 and a sample weight s,
 
     z = w·x      v = Σ xⱼ² / hⱼ      a = z + s·v·(y − σ(a))
     wⱼ += s·(y − σ(a)) · xⱼ / hⱼ      hⱼ += s·σ(a)·(1 − σ(a)) · xⱼ²
@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.loss import log, log_sigmoid, sigmoid
-from fastlr.kernels.rows import add_at, feature, value
+from fastlr.kernels.loss import log, logistic_loss, sigmoid
+from fastlr.kernels.rows import add_at, feature, row_doubt, value
 from fastlr.kernels.simd import (
     Lanes,
     any_lane,
@@ -54,29 +54,34 @@ class Posterior(NamedTuple):
 class Targets(NamedTuple):
     bits: np.ndarray  # (blocks, rows): bit k is set if the row belongs to the class in lane k
     sample_weight: np.ndarray
+    doubts: np.ndarray
 
 
 @helper
-def _wrong_after(margin: Lanes, stiffness: Lanes, close: float) -> Lanes:
-    """σ(t), the wrong side's probability after the step, where t + margin + stiffness·σ(t) = 0.
+def _dual_after(margin: Lanes, doubt: float, stiffness: Lanes, close: float) -> Lanes:
+    """σ(t) − doubt, where t + margin + stiffness·(σ(t) − doubt) = 0. σ(t) is the wrong side's
+    probability after the step.
 
     The left side is convex below 0 and concave above, so Newton's method converges as long as no
     step crosses 0. On the convex side it gains only 1 a step, so a stiff row starts near its root.
     """
     logit = -margin
-    if any_lane(stiffness > _STIFF):
+    if any_lane(stiffness > _STIFF) and not doubt:
         above_root = log(2 * (abs(margin) + _FAR) / maximum(stiffness, 1))
         logit = where(above_root < 0, minimum(logit, above_root), logit)
     p = sigmoid(logit)
     for _ in range(_MOST_NEWTON_STEPS):
         slope = p * (1 - p)
-        step = (-stiffness * p - logit - margin) / (1 + stiffness * slope)
+        step = (stiffness * (doubt - p) - logit - margin) / (1 + stiffness * slope)
         if not any_lane(abs(step) > close):
-            return p + slope * step
+            dual = p + slope * step - doubt
+            if doubt:  # that difference has few digits left in a stiff row
+                dual = where(stiffness > 1, -(logit + step + margin) / stiffness, dual)
+            return dual
         moved = logit + step
         logit = where(moved * logit < 0, 0, moved)
         p = sigmoid(logit)
-    return p
+    return p - doubt
 
 
 @helper
@@ -127,13 +132,14 @@ def learn(
         own_ratio = 1 / (load(table, 2 * intercept + 1) + _intercept_prior(posterior, v, norm))
         v += own_ratio
         positive, s = mask_of(zero, targets.bits[block, i]), targets.sample_weight[i]
-        margin = where(positive, z, -z)
-        wrong = _wrong_after(margin, minimum(v * s, _STIFFEST), close)
-        length = minimum(wrong * s, (abs(margin) + _FAR) / v)
-        step, curve = where(positive, length, -length), length * (1 - length / s)
+        margin, doubt = where(positive, z, -z), row_doubt(targets.doubts, i)
+        dual = _dual_after(margin, doubt, minimum(v * s, _STIFFEST), close)
+        length = minimum(dual * s, (abs(margin) + _FAR) / v)
+        wrong = maximum(length + doubt * s, 0)  # times s
+        step, curve = where(positive, length, -length), wrong * (1 - wrong / s)
         for k in range(start, stop):
             x = like(zero, value(rows, k))
             _move(table, feature(rows, k), step * load(ratios, k - start), curve * (x * x))
         _move(table, intercept, step * own_ratio, curve)
-        loss -= log_sigmoid(margin) * s
+        loss += logistic_loss(margin, doubt) * s
     add_at(losses, block, loss)

@@ -36,6 +36,7 @@ _HALF_STRIDE, _WINDOW = STRIDE // 2, 64
 class Targets(NamedTuple):
     bits: np.ndarray  # (blocks, rows): bit k is set if the row belongs to the class in lane k
     sample_weight: np.ndarray  # sᵢ
+    doubts: np.ndarray  # see `Part.doubts`
     C: float
 
 
@@ -62,6 +63,11 @@ def value(rows: Rows, k: int) -> float:
 def row_cost(targets: Targets, i: int) -> float:
     """cᵢ = C·sᵢ."""
     return targets.C * targets.sample_weight[i]
+
+
+@helper
+def row_doubt(doubts: np.ndarray, i: int) -> float:
+    return doubts[i] if len(doubts) else np.float32(0)
 
 
 @helper
@@ -106,6 +112,8 @@ def look_ahead(
 def prefetch_targets(targets: Targets, block: int, i: int) -> None:
     prefetch(targets.sample_weight, i)
     prefetch(targets.bits[block], i)
+    if len(targets.doubts):
+        prefetch(targets.doubts, i)
 
 
 @helper

@@ -1,9 +1,9 @@
 """Dual coordinate ascent for  Σ cᵢ·loss(xᵢ·w + b) + ½‖w‖²  (Shalev-Shwartz and Zhang 2013).
 
 Row i keeps a dual variable αᵢ for each class: at the optimum, the probability that the model gives
-to the wrong side. Throughout, w = Σ cᵢ·yᵢ·αᵢ·xᵢ. A step maximises the dual objective over one
-row's variables by Newton's method on their logarithms, so there is no step size. Under softmax, a
-row's duals are a distribution over the classes.
+to the wrong side, less what a graded label gives it. Throughout, w = Σ cᵢ·yᵢ·αᵢ·xᵢ. A step
+maximises the dual objective over one row's variables by Newton's method on their logarithms, so
+there is no step size. Under softmax, a row's duals are a distribution over the classes.
 """
 
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from fastlr.kernels.rows import (
     prefetch_targets,
     row_ahead,
     row_cost,
+    row_doubt,
     score,
 )
 from fastlr.kernels.simd import (
@@ -117,13 +118,19 @@ def approach_dual(
 
 
 @helper
-def rough_terms(dual: Lanes, wrong: Lanes, margin: Lanes) -> tuple[Lanes, Lanes]:
+def _rough_divergence(p: Lanes, q: Lanes) -> Lanes:
+    return (p - q) * (p - q) / ((p + q) * (1 - 0.5 * (p + q)) + TINY)
+
+
+@helper
+def rough_terms(dual: Lanes, wrong: Lanes, margin: Lanes, doubt: float) -> tuple[Lanes, Lanes]:
     """A row's terms of the objective and of the gap, near enough and with no logarithm. `wrong` is
     σ(−margin)."""
-    both, small = dual + wrong, minimum(wrong, 1 - wrong)
+    small = minimum(wrong, 1 - wrong)
     loss = small * (1 + 0.77 * small) - minimum(margin, 0)
-    divergence = (dual - wrong) * (dual - wrong) / (both * (1 - 0.5 * both) + TINY)
-    return loss + 0.5 * dual * margin, divergence
+    if doubt:
+        loss = _rough_divergence(like(wrong, doubt), wrong)
+    return loss + 0.5 * dual * margin, _rough_divergence(dual + doubt, wrong)
 
 
 @helper
@@ -151,25 +158,28 @@ def _visit(
         prefetch(duals, far)
         prefetch(state.norms, far)
         i = order[position]
-        cost, old = row_cost(targets, i), load(duals, i)
+        cost, doubt, old = row_cost(targets, i), row_doubt(targets.doubts, i), load(duals, i)
         positive = mask_of(zero, targets.bits[block, i])
         z = score(rows, i, weights, zero, ahead)
         margin, ahead = where(positive, z, -z), after_dot(rows, i, ahead)
         wrong = sigmoid(-margin)
-        row_objective, row_gap = rough_terms(old, wrong, margin)
+        row_objective, row_gap = rough_terms(old, wrong, margin, doubt)
         objective += row_objective * cost
         gap += row_gap * cost
         scaled_gap = lane_max(row_gap * gap_scale) * cost
         if scaled_gap >= effort.worth_a_step:
             stiffness = cost * (state.norms[i] + state.intercept_norm)
-            p, rest = approach_dual(old, wrong, -margin, margin, stiffness)
-            new = p + p * (1 - p) * rest  # to first order, which leaves the margin exact
+            p, rest = approach_dual(old + doubt, wrong, -margin, margin, stiffness)
+            new = p + p * (1 - p) * rest - doubt  # to first order, which leaves the margin exact
             store(duals, i, new)
             step = where(positive, new - old, old - new) * (cost * shards)
             add_row(rows, i, weights, step, step * state.intercept_norm, ahead)
             mass = (like(gap, new) - old) * cost
             masses += mass
             positives += where(positive, mass, 0)
+            if doubt:  # a dual below 0 counts for the other side
+                crossed = (like(gap, minimum(old, 0)) - minimum(new, 0)) * cost
+                masses, positives = masses + 2 * crossed, positives + crossed
         else:
             add_nothing(rows, weights, ahead)
         if len(row_gaps):
@@ -207,7 +217,7 @@ def rebuild(
     """w += Σ cᵢ·yᵢ·αᵢ·xᵢ."""
     for i in range(len(rows.indptr) - 1):
         mass = load(duals[block], i) * row_cost(targets, i)
-        if any_lane(mass > 0):
+        if any_lane(abs(mass) > 0):
             step = where(mask_of(mass, targets.bits[block, i]), mass, -mass)
             add_features(rows, i, weights[block], step, row_ahead(rows, i + 1, weights[block]))
 

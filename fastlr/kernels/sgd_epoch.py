@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.kernels.loss import log_sigmoid, sigmoid, softmax
+from fastlr.kernels.loss import logistic_loss, sigmoid, softmax
 from fastlr.kernels.rows import (
     Ahead,
     Targets,
@@ -22,6 +22,7 @@ from fastlr.kernels.rows import (
     look_ahead,
     prefetch_targets,
     row_cost,
+    row_doubt,
 )
 from fastlr.kernels.simd import (
     Lanes,
@@ -151,7 +152,8 @@ def _residuals(loss: int, z: np.ndarray, targets: Targets, i: int, blocks: range
     if loss == PERCEPTRON:
         miss, value = where(margin > 0, 0 * score, 1), maximum(-margin, 0)
     else:
-        miss, value = sigmoid(-margin), -log_sigmoid(margin)
+        doubt = row_doubt(targets.doubts, i)
+        miss, value = sigmoid(-margin) - doubt, logistic_loss(margin, doubt)
     store(z, 0, where(positive, miss, -miss))
     return value
 

@@ -233,7 +233,7 @@ def _visit(node: Node, bits: np.ndarray, block: BlockState, count: int, mean_sha
         z += centre + imbalance * reach
         margin, dual = where(positive, z, -z), minimum(abs(beta) * (1 / cost), 1)
         wrong = sigmoid(-margin)
-        row_objective, row_gap = rough_terms(dual, wrong, margin)
+        row_objective, row_gap = rough_terms(dual, wrong, margin, 0.0)
         objective += row_objective * cost
         gap += row_gap * cost
         share = lane_max(row_gap * gap_scale) * cost

@@ -35,6 +35,13 @@ def _of_means(values: list[np.ndarray], weights: list[np.ndarray]) -> Difference
     return difference, [difference - reach, difference + reach]
 
 
+def compared_grades(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float | list[float]]:
+    """Compare the mean absolute errors of two results of `graded_rows`."""
+    both = ours, theirs
+    difference, ends = _of_means([np.abs(x[0] - x[1]) for x in both], [x[2] for x in both])
+    return {"difference": difference, "difference_interval": ends}
+
+
 def compared(ours: Outcomes, theirs: Outcomes) -> dict[str, float | list[float] | None]:
     """Return the differences in `against` of `evaluate --json`. One that does not apply is None."""
     both, weights = (ours, theirs), ours.weights

@@ -65,6 +65,7 @@ class Decision:
     # For several classes: (width, slope, far slope). A class's logit falls by the first slope for
     # so far behind the best class's, and from there on by the second.
     tail: tuple[float, float, float] | None = None
+    grade_range: tuple[float, float] | None = None  # the grades at a probability of 0 and of 1
 
     def __post_init__(self) -> None:
         sound = 0 < self.threshold < 1 and self.scale > 0 and math.isfinite(self.scale + self.shift)
@@ -73,6 +74,8 @@ class Decision:
         sound &= self.offsets is None or math.isfinite(sum(self.offsets))
         sound &= self.tail is None or (min(self.tail) > 0 and math.isfinite(sum(self.tail)))
         sound &= self.positive is None or (self.positive >= 0 and not self.multilabel)
+        low, high = self.grade_range or (0, 1)
+        sound &= 0 < high - low < math.inf
         if not sound or (self.softmax if self.multilabel else self.of_logarithms):
             raise InputError("bad decision")
 

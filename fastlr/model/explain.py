@@ -15,7 +15,8 @@ INTERCEPT, ENCODER = "(intercept)", "(encoder)"
 
 
 class Explanation(NamedTuple):
-    """`contributions`, the intercept among them and the largest first, add up to `score`."""
+    """`contributions`, the intercept among them and the largest first, add up to `score`. For a
+    graded model, `label` is the grade, and `probability` its place on the scale, from 0 to 1."""
 
     label: Any
     score: float
@@ -57,6 +58,7 @@ def explain(model: Model, row: Records, label: Any = None) -> Explanation:
     labels, decision = model.classes.tolist(), model.decision
     if label is not None and label not in labels:
         raise InputError(f"{label!r} is not among the model's classes")
+    label = labels[1] if model.is_graded else label
     batch, notes = model.featuriser.transform_noting(row)
     warn_of(notes)
     scores = model.class_scores(batch)
@@ -74,4 +76,5 @@ def explain(model: Model, row: Records, label: Any = None) -> Explanation:
     contributions = [pair for pair in pairs if pair[1]]
     contributions.append((INTERCEPT, sign * rest))
     contributions.sort(key=lambda pair: -abs(pair[1]))
-    return Explanation(labels[chosen], float(scores[0, chosen]), sure, contributions)
+    answer = float(model.grades(batch)[0]) if model.is_graded else labels[chosen]
+    return Explanation(answer, float(scores[0, chosen]), sure, contributions)

@@ -147,6 +147,7 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
         of_logarithms=scorer.gives_logarithms and decision.multilabel,
     )
     check(classes.shape == (2 if decision.binary else scorer.outputs,) and len(classes), "classes")
+    check(decision.grade_range is None or decision.binary, "grade_range")
     check((decision.positive or 0) < len(classes), "positive")
     check(decision.offsets is None or len(decision.offsets) == len(classes), "offsets")
     names = metadata["names"]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlr.data.grades import on_scale
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.decision import Decision
@@ -65,6 +66,18 @@ class Model:
                 "intercept_, warm_start and partial_fit need; multi_class 'ovr' has one"
             )
         return self.scorer
+
+    @property
+    def is_graded(self) -> bool:
+        return self.decision.grade_range is not None
+
+    def on_scale(self, probabilities: np.ndarray) -> np.ndarray:
+        """Convert probabilities to grades, if the model is graded."""
+        ends = self.decision.grade_range
+        return probabilities if ends is None else on_scale(probabilities, ends)
+
+    def grades(self, batch: Batch, threads: int = 1) -> np.ndarray:
+        return self.on_scale(self.probabilities(batch, threads)[:, 1])
 
     def with_beam(self, beam: int | None) -> "Model":
         """A copy with this beam, if it is a tree and `beam` is not None."""
@@ -140,6 +153,10 @@ class Model:
 
     def with_report(self, **facts: Any) -> "Model":
         return replace(self, report=replace(self.report, **facts))
+
+    def with_estimate_of(self, other: "Model") -> "Model":
+        names = "held_out", "held_out_grades", "promise"
+        return self.with_report(**{name: getattr(other.report, name) for name in names})
 
     @property
     def has_equal_classes(self) -> bool:

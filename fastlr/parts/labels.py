@@ -5,7 +5,7 @@ import contextlib
 import difflib
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from fastlr.errors import InputError
 from fastlr.parts.columns import as_dict
 
-_MOST_NAMED = 12
+_MOST_NAMED, _MOST_SCORES = 12, 20
 _FLAGS = {"0", "1", "0.0", "1.0", "false", "true"}  # the only spellings that are taken unasked
 _FLAG_WORDS = {
     **dict.fromkeys(["false", "no", "n", "f"], False),
@@ -45,6 +45,24 @@ def flag_of(value: Any) -> bool | None:
         return {0.0: False, 1.0: True}.get(float(str(value)))
     except ValueError:
         return _FLAG_WORDS.get(str(value).strip().lower())
+
+
+def fractions_among(names: Collection[object]) -> list[float]:
+    """Return the labels that are neither whole nor half numbers, if all labels are numbers."""
+    try:
+        numbers = [float(str(name)) for name in names]
+    except ValueError:
+        return []
+    return [x for x in numbers if x * 2 % 1 > 0]
+
+
+def are_grades(names: Collection[object]) -> bool:
+    """Whether these distinct labels are taken as grades unasked."""
+    return len(names) > _MOST_SCORES and bool(fractions_among(names))
+
+
+def not_a_grade(label: str) -> str:
+    return f"the label {label!r:.40} is not a number, as a grade must be"
 
 
 def _chosen(value: Any) -> list[Any] | None:
@@ -105,6 +123,10 @@ class Labels:
         places: dict[Any, int] = {}
         ids = [places.setdefault(name, len(places)) for name in names]
         return Labels(np.array(ids, np.int32), list(places))
+
+    @staticmethod
+    def alike(rows: int, name: str) -> "Labels":
+        return Labels(np.zeros(rows, np.int32), [name])
 
     @staticmethod
     def of_numbers(values: np.ndarray, counts: np.ndarray) -> "Labels":

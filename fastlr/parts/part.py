@@ -14,7 +14,7 @@ from fastlr.spec.arrays import read_only
 
 # The fields that have one number for each row, and the properties that give them with defaults.
 NUMBERS = {"keys": "row_keys", "sample_weight": "row_weights"}
-_METADATA = "columns", "labels", *NUMBERS
+_METADATA = "columns", "labels", "grades", *NUMBERS
 _BYTES_A_ROW = 24  # about what its label and its numbers take
 
 
@@ -31,6 +31,7 @@ def keys_of(numbers: np.ndarray) -> np.ndarray:
 class Part(ABC):
     columns: Columns | None = None
     labels: Labels | None = None
+    grades: np.ndarray | None = None  # in training, from 0 to 1; see `data.grades`
     sample_weight: np.ndarray | None = None
     keys: np.ndarray | None = None  # a uint32 that looks random, to hold rows out by
     first_row: int = 0
@@ -58,6 +59,8 @@ class Part(ABC):
         }
         if parts[0].labels is not None:
             joined["labels"] = Labels.concatenate([part.labels for part in parts])
+        if parts[0].grades is not None:
+            joined["grades"] = np.concatenate([part.grades for part in parts])
         if parts[0].columns is not None:
             joined["columns"] = Columns.concatenate([part.columns for part in parts])
         return joined
@@ -99,6 +102,27 @@ class Part(ABC):
     @cached_property
     def row_weights(self) -> np.ndarray:
         return read_only(np.ones(len(self)) if self.sample_weight is None else self.sample_weight)
+
+    def sides(self, first: int, blocks: int, width: int) -> np.ndarray:
+        """The `Labels.bits` for a kernel. A grade is positive above one half."""
+        if self.grades is None:
+            return self.known_labels.bits(first, blocks, width)
+        return (self.grades > 0.5).astype(np.uint16)[None]
+
+    @cached_property
+    def doubts(self) -> np.ndarray:
+        """The share that each grade gives to the other of its `sides`. Classes have none."""
+        grades = np.zeros(0) if self.grades is None else self.grades
+        return np.minimum(grades, 1 - grades).clip(min=0).astype(np.float32)
+
+    def class_totals(self, classes: int) -> np.ndarray:
+        """The sample weight of each class. A grade shares its row's between the two."""
+        labels, weights = self.known_labels, self.sample_weight
+        if self.grades is not None:
+            upper = float(np.einsum("i,i", self.row_weights, self.grades.clip(0, 1)))
+            return np.array([self.row_weights.sum() - upper, upper])
+        weights = None if weights is None else weights[labels.rows]
+        return np.bincount(labels.ids, weights, classes).astype(float)
 
     def without_zero_weights(self) -> Self:
         weights = self.sample_weight

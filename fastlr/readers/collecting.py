@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data import spans
-from fastlr.data.cell_values import numbers_of, without_units
+from fastlr.data.cell_values import hashes_of, numbers_of, without_units
+from fastlr.data.grades import HALVES
 from fastlr.errors import BadRow, InputError
 from fastlr.parts import passthrough
 from fastlr.parts.columns import (
@@ -25,7 +26,7 @@ from fastlr.parts.columns import (
     int32s,
     python_values,
 )
-from fastlr.parts.labels import Labels, flag_of, label_text, listed_labels
+from fastlr.parts.labels import Labels, flag_of, label_text, listed_labels, not_a_grade
 from fastlr.parts.records import TEXT_COLUMN, Records
 from fastlr.readers import scanning
 from fastlr.readers.chunks import Cells, Chunk, ChunkTask, Parsed, Refusal
@@ -267,17 +268,33 @@ def _field(chunk: Chunk, field: Wanted) -> Any:
         raise chunk.refusal(row, problem) from error
 
 
-def _weights(chunk: Chunk, reading: Reading) -> np.ndarray:
-    """Parse the sample weights, in the spelling of the file's first rows."""
-    assert reading.sample is not None and reading.weights is not None
-    first = as_strings(list(reading.sample.values(reading.weights)))
-    cells = without_units(as_strings(chunk.columns[reading.weights]))
+def _numbers(chunk: Chunk, reading: Reading, column: int, noun: str) -> np.ndarray:
+    """Parse a column in the spelling of the file's first rows."""
+    assert reading.sample is not None
+    first = as_strings(list(reading.sample.values(column)))
+    cells = without_units(as_strings(chunk.columns[column]))
     found = numbers_of(cells, numbers_of(first).spelling_in_training())
-    if (bad := ~(found.numbers >= 0) | np.isinf(found.numbers)).any():
-        cell = cells[row := int(bad.argmax())].as_py()
-        raise chunk.refusal(row, f"the weight {cell!r:.40} is not a number of 0 or more")
-    chunk.notes["took the comma of {} weights to part thousands, as in 1,234"] += found.doubtful
+    chunk.notes[f"took the comma of {{}} {noun} to part thousands, as in 1,234"] += found.doubtful
     return found.numbers
+
+
+def _weights(chunk: Chunk, reading: Reading, column: int) -> np.ndarray:
+    weights = _numbers(chunk, reading, column, "weights")
+    if (bad := ~(weights >= 0) | np.isinf(weights)).any():
+        cell = as_strings(chunk.columns[column])[row := int(bad.argmax())].as_py()
+        raise chunk.refusal(row, f"the weight {cell!r:.40} is not a number of 0 or more")
+    return weights
+
+
+def _grades(chunk: Chunk, reading: Reading) -> np.ndarray:
+    """Parse graded labels. An empty cell gives NaN."""
+    grades = _numbers(chunk, reading, reading.labels[0], "labels")
+    if (bad := ~np.isfinite(grades)).any():
+        cells = as_strings(chunk.columns[reading.labels[0]])
+        if (bad := bad & (hashes_of(cells) != 0)).any():
+            problem = not_a_grade(cells[row := int(bad.argmax())].as_py())
+            raise chunk.refusal(row, f"{problem}; --skip-bad-rows leaves such rows out")
+    return grades
 
 
 def _places_of_key(chunk: Chunk, objects: Any, name: str) -> dict[str, Any]:
@@ -352,7 +369,7 @@ def _records(source: Source, reading: Reading, request: Request, chunk: Chunk) -
             [chunk.columns[k] for k in reading.texts], chunk.refusal
         )
         notes[f"{{}} rows of {name} have no text, and were read as empty"] += absent
-    weights = None if reading.weights is None else _weights(chunk, reading)
+    weights = None if reading.weights is None else _weights(chunk, reading, reading.weights)
     part = Records(columns=Columns(arrays), sample_weight=weights)
     part = _labelled(part, chunk, reading, name) if reading.labels else part
     part = part.without_zero_weights()  # or their words would enter the vocabulary
@@ -371,7 +388,11 @@ def _labelled(part: Records, chunk: Chunk, reading: Reading, name: str) -> Recor
             )
             notes[note] += int(rejected.sum())
             part, chunk = part.take(~rejected), chunk.take(np.flatnonzero(~rejected))
-    labels, missing = labels_of(chunk, reading)
+    if reading.layout.graded:
+        part = replace(part, grades=(grades := _grades(chunk, reading)))
+        labels, missing = Labels.alike(len(part), HALVES[0]), np.isnan(grades)
+    else:
+        labels, missing = labels_of(chunk, reading)
     part = replace(part, labels=labels)
     if reading.layout.label_separator and not reading.layout.indicators:
         empty = int(np.count_nonzero(labels.per_row == 0))

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from fastlr.data.groups import grouped_by
 from fastlr.errors import InputError
 from fastlr.parts.columns import normal
@@ -114,9 +112,7 @@ def _with_label(task: Task, layout: Layout, label: str) -> Parsed:
     part, notes, _ = task()
     if layout.format in _WITH_BLANK_LINES and isinstance(part, Records):
         part = replace(part.take(~part.are_blank), keys=None)
-    return Parsed(
-        part and replace(part, labels=Labels(np.zeros(len(part), np.int32), [label])), notes
-    )
+    return Parsed(part and replace(part, labels=Labels.alike(len(part), label)), notes)
 
 
 def _with_groups(task: Task, column: str) -> Parsed:

@@ -35,7 +35,7 @@ class Filter(Job):
     model: Model
     request: Request
     classes: Sequence[int]
-    least: float = 0.0  # score
+    least: float = 0.0  # score: a probability, or a grade
     invert: bool = False
     positive_below: float | None = None  # a row must also be less likely to be the positive class
     is_ranked: bool = False
@@ -56,15 +56,16 @@ class Filter(Job):
         return 1 - (self.positive_below or 0) if is_the_rest else self.least
 
     def _scores(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's score, and whether it passes."""
+        """Return each row's probability, and whether it passes."""
         if self.positive_below is None:
             (scores,) = self.model.probabilities_of(batch, [self.classes])
-            passes = scores >= self.least
+            passes = self.model.on_scale(scores) >= self.least
         else:
             groups = self.classes, [self.model.decision.positive or 0]
             scores, positive = self.model.probabilities_of(batch, groups)
             passes = (scores >= self.least) & (positive < self.positive_below)
-        return scores, passes & (self.model.are_familiar(batch) | (not self.threshold))
+        passes_all = self.threshold <= self.model.on_scale(np.zeros(1))
+        return scores, passes & (self.model.are_familiar(batch) | passes_all)
 
     def _signed_scores(self, batch: Batch) -> np.ndarray:
         """Return the scores, with a minus on those of unfamiliar rows, which rank last."""
@@ -76,7 +77,7 @@ class Filter(Job):
         def summaries(file: BinaryIO) -> Iterator[Ranks]:
             for scores in stream.each(self._signed_scores):
                 file.write(scores.data)
-                yield Ranks.of(scores.clip(min=0))
+                yield Ranks.of(self.model.on_scale(scores.clip(min=0)))
 
         with open(scratch, "wb") as file:
             file.write(stream.stamps)
@@ -90,7 +91,7 @@ class Filter(Job):
             for part in stream.parts():
                 if len(scores := np.frombuffer(file.read(8 * len(part)))) < len(part):
                     raise stream.source.changed()
-                yield part, np.abs(scores), scores.clip(min=0) >= self.least
+                yield part, np.abs(scores), self.model.on_scale(scores.clip(min=0)) >= self.least
         if stamps != stream.stamps:
             raise stream.source.changed()
 
@@ -105,6 +106,7 @@ class Filter(Job):
                 part: Part, scores: np.ndarray, passes: np.ndarray
             ) -> tuple[np.ndarray, list[object]]:
                 sides = zip(copiers, (passes != self.invert, passes == self.invert), strict=False)
+                scores = self.model.on_scale(scores)
                 return passes, [each.encoded(part, scores, wanted) for each, wanted in sides]
 
             if self.is_ranked:

@@ -48,13 +48,19 @@ class Predictions(Job):
     def _has_lists(self) -> bool:
         return not self._ranks or bool(self.top and not is_flat(self.path))
 
-    @cached_property
-    def output(self) -> Output:
+    @property
+    def _names(self) -> list[str]:
+        if self.model.is_graded:
+            return ["grade", "score"][: 1 + self.scores]
         nouns = _NOUNS[: 2 + self.scores]
         ends = [f"_{rank + 1}" * bool(rank) for rank in range(self._ranks)]
         names = [noun + end for end in ends for noun, _ in nouns]
         names += [plural for _, plural in nouns] * self._has_lists
-        names += ["probability_of"] * (self.probability_of is not None)
+        return names + ["probability_of"] * (self.probability_of is not None)
+
+    @cached_property
+    def output(self) -> Output:
+        names = self._names
         return Output(self.path, [*kept_names(self.request.passthrough, names), *names])
 
     def _answers(self, ids: np.ndarray, p: np.ndarray, scores: np.ndarray) -> list[cells.Column]:
@@ -74,6 +80,11 @@ class Predictions(Job):
 
     def _own_columns(self, rows: Batch) -> Iterator[cells.Column]:
         model, least = self.model, self.model.decision.abstains_below
+        if model.is_graded:
+            yield cells.Numbers(model.grades(rows))
+            if self.scores:
+                yield cells.Numbers(model.class_scores(rows)[:, 1])
+            return
         indptr, ids, p, scores = self._found(rows, ranked=False)
         padded = np.append(ids, -1), np.append(p, np.nan), np.append(scores, np.nan)
         for rank in range(self._ranks):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.data.dataset import InMemory
+from fastlr.data.grades import entropy
 from fastlr.kernels import dense, scoring
 from fastlr.kernels.simd import WIDTH, aligned_zeros
 from fastlr.parts.batch import Batch
@@ -99,13 +100,14 @@ class Iterate(NamedTuple):
 
 
 class Objective:
-    """The objective on dense arrays. `y` is 0 or 1, and has the shape of the scores."""
+    """The objective on dense arrays. `y` is from 0 to 1, and has the shape of the scores."""
 
     def __init__(self, batch: Batch, y: np.ndarray, options: Options, threads: int) -> None:
         self.y, self.costs = y, batch.row_weights * options.cost
         self._design, self._has_intercept = Design(batch, threads), options.fit_intercept
         self._penalty = np.full(batch.n_features + 1, options.l2)
         self._penalty[-1] = 0
+        self._entropy = 0.0 if batch.grades is None else (entropy(batch.doubts) * self.costs).sum()
 
     def at(self, weights: np.ndarray, scores: np.ndarray | None = None) -> Iterate:
         scores = self._design.times(weights) if scores is None else scores
@@ -120,7 +122,7 @@ class Objective:
             own = (scores * self.y).sum(axis=1, keepdims=True)
         loss = np.einsum("pki,i->p", np.log(total) + (top - own), self.costs)
         penalty = np.einsum("pkj,pkj,j->p", weights, weights, self._penalty) / 2
-        return Iterate(weights, scores, shares / total, loss + penalty)
+        return Iterate(weights, scores, shares / total, loss - self._entropy + penalty)
 
     def descent(self, at: Iterate) -> np.ndarray:
         descent = self._design.sums((self.y - at.p) * self.costs) - self._penalty * at.weights
@@ -197,8 +199,9 @@ class DenseNewton(Newton):
         super().__init__(problem, start)
         ((_, batch),) = problem.local_data.parts()
         wave, (blocks, lanes) = problem.wave, np.nonzero(problem.live)
-        bits = batch.known_labels.bits(wave.first, wave.blocks, wave.width)
+        bits = batch.sides(wave.first, wave.blocks, wave.width)
         y = (bits[blocks] >> lanes[:, None] & 1).astype(np.float64)
+        y = y if batch.grades is None else np.abs(y - batch.doubts)
         y = y[None] if wave.softmax else y[:, None]
         self._function = Objective(batch, y, problem.options, problem.data.threads)
         self._lanes = blocks, lanes
@@ -244,7 +247,9 @@ class DenseNewton(Newton):
             groups = np.flatnonzero(problem.live)[:, None]
             self.dual_sums[groups, *self._lanes] = np.einsum("pgi,pki->gk", y, misses * (1 - y))
         else:
-            self.dual_sums[:, *self._lanes] = np.einsum("gpki,pki->gp", [1 - y, y], misses)
+            self.dual_sums[:, *self._lanes] = np.einsum(
+                "gpki,pki->gp", [y < at.p, y > at.p], misses
+            )
         loss = self._prove(problem.live).fun
         np.copyto(self.objective, problem.objective(loss, self.weights), where=problem.live)
         self.done |= self._is_close

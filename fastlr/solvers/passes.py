@@ -45,8 +45,8 @@ class Expansion(NamedTuple):
 
 def targets(batch: Batch, wave: Wave, cost: float) -> Targets:
     layout = wave.first, wave.blocks, wave.width
-    bits = batch.remember("bits", layout, lambda: batch.known_labels.bits(*layout))
-    return Targets(bits, batch.row_weights, cost)
+    bits = batch.remember("bits", layout, lambda: batch.sides(*layout))
+    return Targets(bits, batch.row_weights, batch.doubts, cost)
 
 
 def scratch(wave: Wave, tasks: int, dtype: Any = np.float64) -> np.ndarray:

@@ -24,6 +24,7 @@ class Summary(NamedTuple):
     weighted_norms: float
     class_totals: np.ndarray  # Σ sᵢ over each class
     class_complements: np.ndarray  # rows of positive weight outside each class
+    softness: float  # Σ sᵢ·yᵢ·(1 − yᵢ) over grades
 
     @property
     def mean_norm(self) -> float:
@@ -43,10 +44,9 @@ def summarise(batch: Batch, classes: int, threads: int) -> Summary:
         float(np.einsum("i,i", lengths, lengths)) / 2,
         float(s.sum()),
         float(np.einsum("i,i", s, row_norms(batch, threads))),
-        counts * 1.0
-        if batch.sample_weight is None
-        else np.bincount(labels.ids, label_weights, classes),
+        batch.class_totals(classes),
         (len(batch) if batch.sample_weight is None else np.count_nonzero(s)) - counts,
+        0.0 if batch.grades is None else float((s * batch.doubts * (1 - batch.doubts)).sum()),
     )
 
 

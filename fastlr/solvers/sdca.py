@@ -243,6 +243,11 @@ class Sdca(Solver):
         problem, wave, summary = self.problem, self.problem.wave, self.problem.summary
         inside = summary.class_totals[wave.first :][: wave.count]
         smaller = wave.spread(np.minimum(inside, summary.total_weight - inside))
+        if summary.softness:  # grades vary by only this share of what two classes would
+            smaller *= max(
+                1 - summary.softness * summary.total_weight / summary.class_totals.prod(),
+                _LEAST_GAP,
+            )
         guess = _FIRST_OBJECTIVE * problem.options.cost * smaller
         objective = np.where(np.isfinite(self.objective), self.objective, guess)
         expected = np.where(self.done, 0, self.lagging_gaps[0] * _EXPECTED_FALL)

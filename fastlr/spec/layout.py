@@ -1,13 +1,14 @@
 """How to read a file. What the user leaves as None is found in the file, and a model keeps it."""
 
 import codecs
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlr.errors import InputError
 from fastlr.spec import limits
-from fastlr.spec.checks import require
+from fastlr.spec.checks import is_number, require
 
 FORMATS = (
     *("svmlight", "csv", "tsv", "jsonl", "parquet", "fasttext", "lines"),
@@ -17,10 +18,11 @@ COLUMNAR = "parquet", "arrow"
 # These are written only if they are set.
 OPTIONAL_FIELDS = (
     *("escapechar", "sheet", "indicators", "all_columns", "columns", "weight_column"),
-    *("label_from_path", "skip_bad_rows", "group_column"),
+    *("label_from_path", "skip_bad_rows", "group_column", "graded", "grade_range"),
 )
 
 Column = str | int  # a name, or a number from 1
+Range = tuple[float, float]  # the ends of a scale of grades
 
 _CONTENTS = {"svmlight": "svmlight data", "vw": "Vowpal Wabbit's format"}
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
@@ -58,8 +60,18 @@ class Layout:
     label_from_path: bool | None = None  # each file or folder that is named is a class
     skip_bad_rows: bool | None = None  # a model does not keep it
     group_column: str | None = None  # rows with one value of it stay on one side of every split
+    graded: bool | None = None  # whether the labels are numbers on a scale, and not classes
+    grade_range: Range | None = None
 
     def __post_init__(self) -> None:
+        if self.grade_range is not None:
+            ends = tuple(self.grade_range) if isinstance(self.grade_range, Iterable) else ()
+            rise = len(ends) == 2 and all(map(is_number, ends)) and 0 < ends[1] - ends[0] < math.inf
+            require(rise, "grade_range", self.grade_range, "two numbers, the lower one first")
+            if self.graded is False:
+                raise InputError("a grade range needs graded labels, so leave out --no-graded")
+            object.__setattr__(self, "grade_range", tuple(map(float, ends)))
+            object.__setattr__(self, "graded", True)
         columns = self.text_columns
         columns = (columns,) if isinstance(columns, str | int) else tuple(columns)
         object.__setattr__(self, "text_columns", columns)

@@ -59,6 +59,22 @@ class Plan:
         """How this user gives a setting, for a message."""
         return flag if self.is_command else parameter
 
+    def check_graded(self) -> None:
+        """Refuse the settings that only classes have."""
+        options, measure = self.options, self.target and self.target.measure
+        settings = {
+            self.setting(f"--target-{measure}", f"target_{measure}"): measure,
+            self.setting("--positive", "positive"): self.positive is not None,
+            self.setting("--class-weight", "class_weight"): options.class_weight,
+            "a label tree": options.is_tree,
+            "the perceptron": options.perceptron,
+        }
+        if name := next((name for name, is_set in settings.items() if is_set), None):
+            mend = "; leave it out, or take the labels as classes with --no-graded"
+            raise InputError(
+                f"{name} needs classes, and these labels are grades{self.setting(mend, '')}"
+            )
+
     def with_text_defaults(self) -> "Plan":
         is_set = "C" in self.named or self.options.perceptron
         options = self.options if is_set else replace(self.options, C="auto")
@@ -164,7 +180,7 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         )
     is_open = "multi_class" not in settings and not (options.is_tree or options.beyond_trees)
     tree = {"C": "auto", **settings, "multi_class": "tree", "random_state": options.random_state}
-    return Plan(
+    plan = Plan(
         options=options,
         layout=Layout(**settings_of(Layout, given)),
         recipe=Recipe(**recipe) if recipe else None,
@@ -177,3 +193,6 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         target=_target(given, options),
         is_command=given.get("is_command", False),
     )
+    if plan.layout.graded:
+        plan.check_graded()
+    return plan

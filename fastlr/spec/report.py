@@ -147,6 +147,18 @@ class Quality:
 
 
 @dataclass(frozen=True)
+class GradeQuality:
+    """A graded model's metrics on some rows. The fields are the keys of `evaluate --json`."""
+
+    rows: int
+    mean_absolute_error: float
+    root_mean_squared_error: float
+    r2: float | None  # None if all labels are equal
+    spearman: float | None  # or all predictions
+    baseline_error: float  # the mean absolute error of always giving the median
+
+
+@dataclass(frozen=True)
 class Promise:
     """What a model's threshold was chosen for."""
 
@@ -171,7 +183,7 @@ class Budget:
     """The size that the model's file had to fit, and what that cost on the held-out rows."""
 
     max_size: int
-    accuracy: float | None = None  # for multilabel, the precision at 1
+    accuracy: float | None = None  # for multilabel, the precision at 1; for grades, Spearman's
     accuracy_without: float | None = None  # of the model that has no budget
 
 
@@ -208,6 +220,7 @@ class TrainingReport:
     pruned_gap: float | None = None
     history: list[EpochRecord] = field(default_factory=list)
     held_out: Quality | None = None
+    held_out_grades: GradeQuality | None = None
     promise: Promise | None = None
     budget: Budget | None = None
     tuned_rows: int | None = None  # that an online model had when its C was chosen
@@ -217,6 +230,14 @@ class TrainingReport:
     def epochs(self) -> int:
         """The number of epochs. For a tree, it is the most that any node took."""
         return self.history[-1]["epoch"] if self.history else 0
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.held_out or self.held_out_grades)
+
+    def unjudged(self) -> "TrainingReport":
+        """Return it without the held-out estimate."""
+        return replace(self, held_out=None, held_out_grades=None)
 
     def with_epoch(self, loss: float, seconds: float) -> "TrainingReport":
         """With one more entry in its history, which keeps the last ones: a stream has no end."""
@@ -245,6 +266,7 @@ def to_about(schema: InputSchema, report: TrainingReport) -> dict[str, Any]:
         "layout": schema.layout and schema.layout.to_json(),
         "options": report.options and report.options.to_json(),
         "held_out": report.held_out and report.held_out.to_json(),
+        "held_out_grades": report.held_out_grades and vars(report.held_out_grades),
         "promise": report.promise and report.promise.to_json(),
         "budget": report.budget and vars(report.budget),
         "history": [{k: v for k, v in e.items() if k != "seconds"} for e in report.history],

@@ -266,6 +266,8 @@ def with_estimate(model: Model, held_out: HeldOut | None, plan: Plan) -> Model:
         return model if target is None else _with_threshold(model, none, target, 0)
     if plan.is_for_a_fold and target is None:
         return model
+    if model.is_graded:
+        return model.with_report(held_out_grades=held_out.grade_quality(model))
     scored, keys = without_class_weights(held_out.scored(model), model, plan), held_out.keys
     if target is not None:
         candidates = _candidates(scored, keys, model.decision, len(model.classes))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.data.corpus import Corpus
+from fastlr.data.grades import as_typed
 from fastlr.errors import InputError
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.metrics import LEAST_LIKELY, Scored
@@ -56,6 +57,13 @@ def _of_several(scored: Scored, log_p: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return belief, truth ^ changed, np.where(changed, other, own).sum(axis=1)
 
 
+def _far_grades(top: int, model: Model, batch: Batch) -> list[_Doubt]:
+    shares = model.probabilities(batch)[:, 1]
+    belief = -np.abs(shares - batch.grades)
+    rows = belief.argsort(kind="stable")[:top].tolist()
+    return [_Doubt(float(belief[k]), int(batch.row_keys[k]), [], float(shares[k])) for k in rows]
+
+
 def _doubts(top: int, model: Model, batch: Batch) -> list[_Doubt]:
     doubts: list[_Doubt] = []
     for part, found in model.shortlists(batch, 2):
@@ -93,9 +101,8 @@ def find_suspects(
     assigned = assign_folds(corpus, featuriser, scheme, plan.options.random_state)
     plan = replace(plan, target=None)
     doubts: list[_Doubt] = []
-    for model, parts in each_fold(
-        corpus, featuriser, assigned, plan, callbacks, functools.partial(_doubts, top)
-    ):
+    measure = functools.partial(_far_grades if corpus.grade_range else _doubts, top)
+    for model, parts in each_fold(corpus, featuriser, assigned, plan, callbacks, measure):
         names, texts = model.labels, model.featuriser.text_columns
         for part in parts:
             doubts = heapq.nsmallest(top, doubts + part)
@@ -115,12 +122,12 @@ def find_suspects(
 
     def suspect(doubt: _Doubt) -> Suspect:
         row = rows[doubt.number]
-        finding = {
-            "label": named(sorted(row.known_labels.ids.tolist())),
-            "suggested": named(doubt.suggested),
-            "probability": doubt.probability,
-            "text": text_of(row),
-        }
-        return Suspect(doubt.number, finding, row)
+        if (ends := corpus.grade_range) and row.grades is not None:
+            label, suggested = as_typed(row.grades[0], ends), as_typed(doubt.probability, ends)
+            finding = {"label": label, "suggested": suggested}
+        else:
+            label, suggested = named(sorted(row.known_labels.ids.tolist())), named(doubt.suggested)
+            finding = {"label": label, "suggested": suggested, "probability": doubt.probability}
+        return Suspect(doubt.number, {**finding, "text": text_of(row)}, row)
 
     return list(map(suspect, doubts))

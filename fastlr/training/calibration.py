@@ -7,13 +7,16 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from fastlr.data.grades import entropy
 from fastlr.model.decision import Decision
 from fastlr.model.evidence import worth_of_a_row
+from fastlr.model.grade_metrics import grade_quality
 from fastlr.model.metrics import Scored
 from fastlr.model.scorers.scorer import Shortlist
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
+from fastlr.spec.report import GradeQuality
 from fastlr.training import calibration_curves as curves
 from fastlr.training.calibration_curves import Derivatives, Histogram, Shares
 
@@ -50,13 +53,15 @@ class HeldOut:
     _: KW_ONLY
     ids: np.ndarray | None = None  # the class in each column; None is every class, in order
     offsets: np.ndarray | None = None  # to add to the calibrated logits of `scores`
+    grades: np.ndarray | None = None  # from 0 to 1; they stand in for the labels
 
     @classmethod
     def of(
         cls, rows: Batch, scorer: Any, decision: Decision, calibrates: bool, room: Room
     ) -> "HeldOut":
         scores = scorer.scores(rows, room.threads)
-        return cls(decision, calibrates, scores, rows.known_labels, rows.row_weights, rows.row_keys)
+        facts = rows.known_labels, rows.row_weights, rows.row_keys
+        return cls(decision, calibrates, scores, *facts, grades=rows.grades)
 
     @staticmethod
     def concatenate(parts: Sequence["HeldOut"]) -> "HeldOut":
@@ -81,6 +86,12 @@ class HeldOut:
         return 2 * self._truth.view(np.int8) - 1
 
     @cached_property
+    def _doubts(self) -> np.ndarray:
+        """The share of each grade that is not on the side of its `_truth`."""
+        assert self.grades is not None
+        return np.abs(self._truth - self.grades[:, None].clip(0, 1))
+
+    @cached_property
     def _weights(self) -> np.ndarray:
         """The sample weights, scaled to a mean of 1."""
         return self.sample_weight / self.sample_weight.mean()
@@ -103,6 +114,9 @@ class HeldOut:
         z = z * scale + (shift if self.offsets is None else shift + self.offsets)
         if link.independent:
             log_p = link.probabilities(z * self._signs, log=True, overwrite=True)
+            if self.grades is not None:  # a perfect answer costs 0, as in the solvers
+                extra = entropy(self._doubts) - self._doubts * z * self._signs
+                return log_p, (log_p + extra)[:, 0]
             return log_p, log_p.sum(axis=1)
         log_p = link.probabilities(z, log=True, overwrite=True)
         return log_p, log_p[self._truth]
@@ -121,7 +135,8 @@ class HeldOut:
             slope = np.einsum("i,i", means - z[self._truth], weights)
             spread = total(p, z, z) - np.einsum("i,i,i", means, means, weights)
             return loss, np.array([slope, 0]), np.diag([spread, 1.0])
-        residual, curvature = (p - 1) * self._signs, p * (1 - p)
+        wanted = 1 if self.grades is None else 1 - self._doubts
+        residual, curvature = (p - wanted) * self._signs, p * (1 - p)
         mixed = total(curvature, z) * shifts
         hessian = np.array([[total(curvature, z, z), mixed], [mixed, total(curvature)]])
         return loss, np.array([total(residual, z), total(residual) * shifts]), hessian
@@ -129,7 +144,7 @@ class HeldOut:
     @cached_property
     def _platt(self) -> tuple[np.ndarray, float]:
         """The (scale, shift) of temperature or Platt scaling, and its summed loss."""
-        return self._scaling(shifts=self.decision.multilabel)
+        return self._scaling(shifts=self.decision.multilabel or self.grades is not None)
 
     def _scaling(self, *, shifts: bool) -> tuple[np.ndarray, float]:
         return curves.minimum(partial(self._derivatives, shifts), _UNCALIBRATED, _LEAST)
@@ -204,6 +219,9 @@ class HeldOut:
         they move a class only for a clear gain."""
         if not (self.decision.probabilistic or self.decision.multilabel):
             return self.decision
+        if self.grades is not None:
+            scale, shift = self._platt[0].tolist()
+            return replace(self.decision, scale=scale, shift=shift)
         if self.decision.binary:
             return self._of_two_classes(are_new=are_new)
         decision = self._with_slopes()
@@ -217,6 +235,12 @@ class HeldOut:
     def scored(self, model: Model) -> Scored:
         found = model.adjusted(Shortlist(model.by_class(self.scores)))
         return Scored.of(model, self.labels, self.sample_weight, found)
+
+    def grade_quality(self, model: Model) -> GradeQuality:
+        assert self.grades is not None
+        shares = model.decision.probabilities(model.decision.adjusted(model.by_class(self.scores)))
+        predicted, true = model.on_scale(shares[:, 1]), model.on_scale(self.grades)
+        return grade_quality(predicted, true, self.sample_weight)
 
     def calibrate(self, model: Model, *, are_new: bool = False) -> Model:
         if not self.calibrates:

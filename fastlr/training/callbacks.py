@@ -52,7 +52,7 @@ class Callbacks:
 
 def _digest(batch: Batch) -> str:
     labels, digest = batch.known_labels, hashlib.sha256()
-    for array in *batch.rows, batch.row_weights, labels.ids, labels.per_row:
+    for array in *batch.rows, batch.row_weights, labels.ids, labels.per_row, batch.doubts:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 

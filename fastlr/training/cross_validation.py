@@ -20,6 +20,7 @@ from fastlr.errors import DataWarning, InputError
 from fastlr.featurisers.featuriser import Featuriser
 from fastlr.model.evidence import worth_of_a_row
 from fastlr.model.familiarity import marked
+from fastlr.model.grade_metrics import grade_quality, graded_rows
 from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts import passthrough
@@ -225,8 +226,7 @@ def each_fold(
 
 
 def _class_totals(part: Part, classes: int) -> tuple[np.ndarray]:
-    labels = part.known_labels
-    return (np.bincount(labels.ids, part.row_weights[labels.rows], classes),)
+    return (part.class_totals(classes),)
 
 
 def _evaluated(totals: list[float], model: Model, rows: Batch) -> tuple[Evaluation, np.ndarray]:
@@ -244,6 +244,12 @@ def cross_validate(
     assigned = assign_folds(corpus, featuriser, scheme, plan.options.random_state)
     if assigned.obstacle:
         raise InputError(f"{assigned.obstacle}, so no fold can be kept apart from the others")
+    if corpus.grade_range is not None:
+        graded = partial(graded_rows, scaled=True)
+        each = each_fold(corpus, featuriser, assigned, plan, callbacks, graded)
+        rows = [np.hstack(list(parts)) for _, parts in each]
+        folds = [vars(grade_quality(*own)) for own in rows]
+        return {**vars(grade_quality(*np.hstack(rows))), "folds": folds}
     totals = corpus.data.total(_class_totals, len(corpus.classes))[0].tolist()
     is_right, total, reports = np.zeros(len(assigned.of_row), bool), None, list[dict[str, Any]]()
     measure = partial(_evaluated, totals)

@@ -38,7 +38,8 @@ class Examples(Corpus):
     @staticmethod
     def of(corpus: Corpus, data: Dataset[Batch], featuriser: Featuriser) -> "Examples":
         shape = featuriser.n_features, featuriser.dtype
-        return Examples(data, corpus.classes, corpus.multilabel, *shape, groups=corpus.groups)
+        labels = corpus.classes, corpus.multilabel
+        return Examples(data, *labels, *shape, groups=corpus.groups, grade_range=corpus.grade_range)
 
     def _summary_of(self, data: Dataset[Batch]) -> Summary:
         return Summary(*data.total(summarise, len(self.classes), data.threads))
@@ -81,7 +82,8 @@ class Examples(Corpus):
         if options.multi_class == "multinomial" and self.multilabel:
             raise InputError("multi_class='multinomial' needs one label a row; 'ovr' takes several")
         softmax = options.multi_class == "multinomial" and not self.binary
-        return Decision(self.multilabel, softmax, not options.perceptron, binary=self.binary)
+        decision = Decision(self.multilabel, softmax, not options.perceptron, binary=self.binary)
+        return replace(decision, grade_range=self.grade_range)
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

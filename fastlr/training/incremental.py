@@ -82,7 +82,7 @@ class Incremental:
     def __init__(self, state: OnlineState, like: Model, early: Early | None = None) -> None:
         self._state, self.early, self._examples = state, early, Thinned()
         self._recent, self._has_warned = list[Any](), False  # the labels since the last look
-        self.like = replace(like, state={}).with_report(held_out=None)  # all but its features hold
+        self.like = replace(like, state={}, report=like.report.unjudged())  # but for its features
 
     @staticmethod
     def of(model: Model, plan: Plan, early: Early | None = None) -> "Incremental":
@@ -119,7 +119,9 @@ class Incremental:
         if base is None:
             model = train(corpus, featuriser, whole, callbacks)
         else:
-            model, _ = update(base.with_report(held_out=None), corpus, whole, callbacks)
+            model, _ = update(
+                replace(base, report=base.report.unjudged()), corpus, whole, callbacks
+            )
         early = None
         if sample_share(*corpus.size) == 1:  # the caller may write the next batch into these arrays
             early = Early(copy.deepcopy(_named(corpus)), model.report.rows or 0, base)
@@ -141,7 +143,7 @@ class Incremental:
         return later
 
     def _watch_the_order(self, corpus: Corpus) -> None:
-        if self._has_warned or corpus.multilabel:
+        if self._has_warned or corpus.multilabel or corpus.grade_range:
             return
         self._recent += [part.known_labels for part in _named(corpus)]
         if sum(map(len, self._recent)) < _ROWS_A_LOOK:
@@ -172,7 +174,7 @@ class Incremental:
         whole = replace(parts[0].concatenate(parts), keys=None)
         classes, _, places = with_more_classes(self._state.classes, whole.labels.names)
         whole = replace(whole, labels=whole.labels.renumbered(places, len(classes)))
-        corpus = Corpus(in_memory(whole.runs(), corpus.data.threads), classes, corpus.multilabel)
+        corpus = replace(corpus, data=in_memory(whole.runs(), corpus.data.threads), classes=classes)
         later = self._trained(corpus, featuriser, plan, callbacks, self.early.base)
         last = later.like.report.history[-1]
         history = self.like.report.with_epoch(last["loss"], last["seconds"]).history

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fastlr.data.corpus import Corpus, with_all_classes
 from fastlr.data.dataset import store_final
+from fastlr.data.grades import on_full_scale, rescaled
 from fastlr.data.packing import row_norms
 from fastlr.featurisers.featuriser import Featuriser, Notes
 from fastlr.kernels.simd import NARROW, WIDTH
@@ -90,6 +91,7 @@ def _stored(sample: Corpus, featuriser: Featuriser, one_pass: OnePass) -> Exampl
     stored = store_final(one_pass.all_batches(), data.memory, data.threads, room, expected)
     corpus = with_all_classes(stored, sample)
     check_flat_limit(len(corpus.classes))
+    corpus = on_full_scale(corpus, sample.grade_range) if sample.grade_range else corpus
     like = summarise(some, len(sample.classes), 1)
     return replace(Examples.of(corpus, corpus.data, featuriser), is_packed=True, like=like)
 
@@ -118,6 +120,8 @@ def fit_large(
             more = examples.totals.total_weight / others.totals.total_weight
             scorer = learner.refit(replace(options, C=C * more), callbacks.progress)
         rows = examples.numbered(sample.named(one_pass.held_out))
+        if sample.grade_range and examples.grade_range:
+            rows = rescaled(rows, sample.grade_range, examples.grade_range)
         if (given := options.class_weight) is not None:
             totals = unweighted.totals.class_totals
             rows = weighted(rows, class_factors(given, examples.classes, totals))

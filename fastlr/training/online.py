@@ -63,7 +63,7 @@ def lacking_classes(state: OnlineState, counts: LabelCounts, names: Sequence[Any
 
 
 def _flaw(corpus: Corpus, state: OnlineState, *, is_update: bool) -> str:
-    if not (is_update or corpus.scale == math.inf):
+    if corpus.grade_range or not (is_update or corpus.scale == math.inf):
         return ""
     if not (names := lacking_classes(state, corpus.data.label_counts(), corpus.classes.tolist())):
         return ""
@@ -123,6 +123,7 @@ def learn_online(corpus: Corpus, state: OnlineState, report: TrainingReport, say
         state.learn(state.numbered(batch), np.arange(len(batch)), rng)
 
     state.warn_of_room()
+    state.warn_of_grades()
     give_back_freed()
     model = state.model(None if plan.is_partial else plan.most_weights(state.outputs))
     model = replace(model, report=state.report(report, started))

@@ -32,6 +32,7 @@ from fastlr.runtime.tasks import thread_count
 from fastlr.spec import limits
 from fastlr.spec.arrays import Rows
 from fastlr.spec.checks import size_in_words
+from fastlr.spec.layout import Range
 from fastlr.spec.options import Options
 from fastlr.spec.plan import Plan
 from fastlr.spec.report import TrainingReport
@@ -43,6 +44,7 @@ from fastlr.training.posterior import Posterior, Weights, base_rates
 
 _USUAL_MEMORY = 2 << 30
 _WEIGHTS_SHARE = 1 / 2  # of the budget
+_NEAR = 0.05  # of the scale; a grade that is no further outside is not worth a warning
 
 
 class _Vocabulary(NamedTuple):
@@ -102,6 +104,8 @@ class OnlineState:
         self._names: dict[int, str] = {}  # of buckets, from the model that it goes on from
         self._named_rows = 0  # that it had; among few, rare words are spelt too
         self.ignores_case = False  # in labels, when they are matched to the classes
+        self.grade_range: Range | None = None
+        self._far_grades = 0
 
     @property
     def binary(self) -> bool:
@@ -198,9 +202,9 @@ class OnlineState:
     def add(self, counts: Batch) -> None:
         """Count these rows, before any of them is learnt."""
         self.rows += len(counts)
-        labels = counts.known_labels
-        weights = counts.row_weights[labels.rows]
-        self.class_totals += np.bincount(labels.ids, weights, len(self.classes))
+        self.class_totals += counts.class_totals(len(self.classes))
+        if counts.grades is not None:
+            self._far_grades += int(np.count_nonzero(np.abs(counts.grades - 0.5) > 0.5 + _NEAR))
         self._weight += counts.row_weights.sum()
         if self._options.fit_intercept:
             totals = self.class_totals * self._class_factors()
@@ -253,7 +257,7 @@ class OnlineState:
             return None
         scores = self.posterior.scores(self._features(rows), self._columns, self.threads)
         judged = scores, rows.known_labels, rows.row_weights, rows.row_keys
-        return HeldOut(self._decision, self.plan.text_defaults, *judged)
+        return HeldOut(self._decision, self.plan.text_defaults, *judged, grades=rows.grades)
 
     def aligned(self, held_out: HeldOut, rows: Batch) -> HeldOut:
         """Move the scores that an earlier state gave these rows to the mean that they have now.
@@ -275,9 +279,17 @@ class OnlineState:
     def warn_of_room(self) -> None:
         """Warn if some features got no weights."""
 
+    def warn_of_grades(self) -> None:
+        low, high = self.grade_range or (0, 1)
+        note = (
+            f"{{}} labels lie outside the model's scale of {low:g} to {high:g}, and were learnt as "
+            f"its ends; train with {self.plan.setting('--grade-range', 'grade_range')} to widen it"
+        )
+        warn_of({note: self._far_grades})
+
     @property
     def _decision(self) -> Decision:
-        return Decision(self.multilabel, binary=self.binary)
+        return Decision(self.multilabel, binary=self.binary, grade_range=self.grade_range)
 
     def _uncentred(self, flat: Flat, buckets: np.ndarray, sign: int = 1) -> Flat:
         """Convert weights of these buckets to those for the rows as they come, or with −1 back."""
@@ -312,7 +324,9 @@ class OnlineState:
     @staticmethod
     def new(corpus: Corpus, featuriser: Featuriser, plan: Plan) -> "OnlineState":
         kind = OnlineState if featuriser.is_rounded else GrowingState
-        return kind(featuriser, corpus.classes, corpus.multilabel, plan)
+        state = kind(featuriser, corpus.classes, corpus.multilabel, plan)
+        state.grade_range = corpus.grade_range
+        return state
 
     @staticmethod
     def of(model: Model, plan: Plan) -> "OnlineState":
@@ -323,6 +337,7 @@ class OnlineState:
             featuriser = Matrix(model.flat.n_features, model.flat.dtype)
         kind = OnlineState if featuriser.is_rounded else GrowingState
         state = kind(featuriser, model.classes, model.decision.multilabel, plan)
+        state.grade_range = model.decision.grade_range
         try:
             state._restore(model)
         except (KeyError, ValueError, IndexError) as error:

@@ -45,7 +45,7 @@ from fastlr.training.search import (
 )
 from fastlr.training.shrinking import Fits, Fitted, shrunk
 from fastlr.training.splits import with_keys, with_whole_chains
-from fastlr.training.updating import learnt_before, lost_skill, quality_on
+from fastlr.training.updating import grades_learnt_before, learnt_before, lost_skill, quality_on
 
 _NAMES = 20_000
 _SMALL_UPDATE, _ROWS_TO_JUDGE = 0.02, 10_000  # the first is a share of the earlier rows
@@ -77,6 +77,9 @@ def _train(
             "solver 'online' has no checkpoint, as it has no epochs; the other solvers have one, "
             "and fastlr update goes on from a model"
         )
+
+    if corpus.grade_range is not None:
+        plan.check_graded()
 
     corpus, plan = _sampled(corpus, featuriser, plan)
     if plan.positive is not None and not plan.is_partial:  # a stream must not fail at its end
@@ -190,7 +193,7 @@ def without_early_choices(model: Model) -> Model:
         return model
     if (report.rows or 0) < 2 * tuned:
         return model
-    decision = model.decision if report.held_out else model.decision.uncalibrated
+    decision = model.decision if report.is_judged else model.decision.uncalibrated
     return replace(model, decision=decision).with_report(C=_USUAL_ONLINE_C, tuned_rows=None)
 
 
@@ -206,6 +209,8 @@ def _repeats_earlier_rows(model: Model, corpus: Corpus) -> str:
     rows = model.featuriser.adapted(some, Counter()).transform(some)
     if not model.featuriser.makes_features:
         rows = to_features(some, 0, model.scorer.n_features)
+    if model.is_graded:
+        return grades_learnt_before(model, [rows])
     return learnt_before(model, quality_on(model, [rows]), _MOST_FLATTERY)
 
 
@@ -215,13 +220,13 @@ def update(model: Model, corpus: Corpus, plan: Plan, callbacks: Callbacks) -> tu
     model = without_early_choices(model)
     plan = plan.with_text_defaults() if model.featuriser.makes_features else plan
     corpus, plan = _sampled(corpus, model.featuriser, with_earlier_threshold(plan, model))
-    if model.report.held_out and (repeats := _repeats_earlier_rows(model, corpus)):
+    if model.report.is_judged and (repeats := _repeats_earlier_rows(model, corpus)):
         plan = replace(plan, is_judged=False)
         warn_of(
             {f"{repeats}, so there is no held-out estimate, and no promise": not plan.is_partial}
         )
     report, rows = (
-        replace(model.report, held_out=None, promise=None),
+        replace(model.report.unjudged(), promise=None),
         corpus.size[0] * corpus.likely_scale,
     )
     has_outgrown = rows >= _OUTGROWN * (report.rows or 0) and not model.featuriser.is_rounded
@@ -257,9 +262,9 @@ def _online(
     model = replace(model, state={}) if plan.options.max_weights else model
     if earlier is not None and len(model.classes) == len(earlier.classes):
         as_before = replace(model, decision=earlier.decision)
-        held, promise = earlier.report.held_out, earlier.report.promise
+        promise = earlier.report.promise
         if _is_small_update(earlier, model):
-            return as_before.with_report(held_out=held, promise=promise), flaw
+            return as_before.with_estimate_of(earlier), flaw
         if held_out is None:  # the threshold stays, but no rows back it
             return as_before.with_report(promise=promise and replace(promise, best=0.0)), flaw
     share = share_to_show(plan, corpus) if corpus.scale < np.inf else 0  # a pipe comes only once

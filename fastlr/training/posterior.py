@@ -149,8 +149,9 @@ class Posterior:
         wave, losses = self.wave, self.wave.spread(0.0)
         if not len(order := order[batch.row_weights[order] > 0]):
             return 0.0
-        bits = batch.known_labels.bits(wave.first, wave.blocks, wave.width)
-        targets = online_step.Targets(bits.take(order, axis=1), batch.row_weights[order])
+        bits = batch.sides(wave.first, wave.blocks, wave.width).take(order, axis=1)
+        doubts = batch.doubts if batch.grades is None else batch.doubts[order]
+        targets = online_step.Targets(bits, batch.row_weights[order], doubts)
         rows = _in_order(batch, order, self.dtype)
         room = aligned_zeros((wave.blocks, np.diff(rows.indptr).max() + 1, wave.width), self.dtype)
         table = as_lanes(self._table.reshape(wave.blocks, -1, wave.width))

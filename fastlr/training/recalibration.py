@@ -9,6 +9,7 @@ import numpy as np
 
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import gather
+from fastlr.data.grades import Scale
 from fastlr.errors import InputError
 from fastlr.model.decision import Decision
 from fastlr.model.familiarity import with_scripts
@@ -27,13 +28,13 @@ from fastlr.training.learners.learner import learner_for
 from fastlr.training.search import MOST_SCORES
 from fastlr.training.shrinking import with_names_that_fit
 from fastlr.training.splits import grouped
-from fastlr.training.updating import learnt_before, quality_on, warn_of_shares
+from fastlr.training.updating import grades_learnt_before, learnt_before, quality_on, warn_of_shares
 
 _FEWEST_ROWS = 50
 
 
 def _uncalibrated(model: Model) -> Model:
-    kept = "multilabel", "softmax", "binary", "of_logarithms"
+    kept = "multilabel", "softmax", "binary", "of_logarithms", "grade_range"
     decision = Decision(**{name: getattr(model.decision, name) for name in kept})
     scorer: Any = model.scorer
     scorer = replace(scorer, tau=0.0) if hasattr(scorer, "tau") else scorer
@@ -46,6 +47,8 @@ def _numbered(
     matcher, unknown, rows = Matcher(model.classes.tolist()), Counter[Any](), 0
     for batch in batches:
         batch = batch.without_zero_weights()
+        if ends := model.decision.grade_range:
+            batch = Scale(ends, sum(ends) / 2, is_given=False).named(batch)
         if batch.scripts is not None:
             scripts += np.bincount(batch.scripts, minlength=len(scripts))
         labels, numbers = batch.known_labels, np.arange(rows, rows := rows + len(batch))
@@ -71,6 +74,8 @@ def recalibrated(model: Model, batches: Iterable[Batch], plan: Plan) -> tuple[Mo
         with_earlier_threshold(plan, model), options=replace(plan.options, class_weight=None)
     )
     model.decision.require_probabilities()
+    if model.is_graded:
+        plan.check_graded()
     plain = _uncalibrated(model)
     with_positive(plain, plan)  # a class that it lacks is refused before the rows are read
     kind = learner_for(model.report.options or plan.options).held_out
@@ -91,7 +96,7 @@ def recalibrated(model: Model, batches: Iterable[Batch], plan: Plan) -> tuple[Mo
 
     known = every = scored(data.each(lambda batch: batch))
     labels = np.concatenate(list(data.bare.each(lambda batch: batch.known_labels.ids)))
-    if not corpus.multilabel and len(np.unique(labels[labels >= 0])) < 2:
+    if not (corpus.multilabel or model.is_graded) and len(np.unique(labels[labels >= 0])) < 2:
         raise InputError("these rows have only one class; calibrate on a fair sample of new rows")
     if not corpus.multilabel and (labels < 0).any():  # these count as mistakes, and have no score
         known = scored(data.each(lambda batch: batch.take(batch.known_labels.ids >= 0)))
@@ -100,10 +105,11 @@ def recalibrated(model: Model, batches: Iterable[Batch], plan: Plan) -> tuple[Mo
     if budget := model.report.budget:
         plan = replace(plan, max_size=budget.max_size, layout=model.schema.layout or plan.layout)
         later = with_names_that_fit(later, len(later.names), plan)
-    before = quality_on(model, data.each(lambda batch: batch), numbered=True)
-    if before is not None:
-        warn_of_shares(model, before)
-    if flaw := learnt_before(model, before):
+    flaw = grades_learnt_before(model, data.each(lambda batch: batch))
+    if not model.is_graded and (now := quality_on(model, data.each(lambda x: x), numbered=True)):
+        warn_of_shares(model, now)
+        flaw = learnt_before(model, now)
+    if flaw:
         flaw += (
             ". The model would be too sure of itself, so calibrate on rows that it has not learnt"
         )

@@ -156,6 +156,8 @@ def _size(model: Model, plan: Plan) -> int:
 def _accuracy(model: Model, held_out: HeldOut | None, plan: Plan) -> float | None:
     if held_out is None:
         return None
+    if model.is_graded:
+        return held_out.grade_quality(model).spearman
     scored = without_class_weights(held_out.scored(held_out.calibrate(model)), model, plan)
     best = scored.found.scores.argmax(axis=1)
     return float(np.average(scored.truth()[0][np.arange(len(best)), best], weights=scored.weights))
@@ -273,9 +275,9 @@ def shrunk(
     like = judged(like, small, plan)
 
     def dressed(model: Model) -> Model:
-        report = replace(model.report, held_out=like.report.held_out, promise=like.report.promise)
         model = small.calibrate(model) if small else model
-        return replace(model, decision=like.decision, report=replace(report, budget=budget))
+        model = replace(model, decision=like.decision).with_estimate_of(like)
+        return model.with_report(budget=budget)
 
     with stage("shrinking"):
         model, _ = search.within(whole, setting, dressed, surely=True)

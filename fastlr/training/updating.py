@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fastlr.errors import DataWarning
+from fastlr.model.grade_metrics import grade_quality, graded_rows
 from fastlr.model.metrics import Evaluation
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
@@ -14,6 +15,7 @@ from fastlr.spec.report import Quality
 
 _SURE = 2.5  # standard errors
 _OF_THE_MISTAKES = 0.5  # rows with so much fewer look learnt
+_OF_THE_ERROR = 0.8  # and graded rows with so much of the usual error
 _RARE, _GROWN = 0.5, 2  # of an even share; times a class's share in training
 _SOME_SKILL, _LOST_SKILL = 0.1, 0.2  # of the loss that guessing has; of the earlier skill
 _FEWEST_FOR_SKILL = 50  # rows
@@ -57,6 +59,21 @@ def learnt_before(model: Model, now: Quality | None, most_points: float = 1.0) -
     return (
         f"these rows look like the training rows, or near-copies of them: {1 - wrong:.1%} are "
         f"right, against {1 - usual:.1%} of the held-out ones"
+    )
+
+
+def grades_learnt_before(model: Model, batches: Iterable[Batch]) -> str:
+    """As `learnt_before`, for a graded model and rows that are scaled for training."""
+    if (then := model.report.held_out_grades) is None:
+        return ""
+    now = grade_quality(*np.hstack([graded_rows(model, x, scaled=True) for x in batches]))
+    usual, error = then.mean_absolute_error, now.mean_absolute_error
+    chance = then.root_mean_squared_error * math.sqrt(1 / then.rows + 1 / now.rows)
+    if error >= min(usual - _SURE * chance, _OF_THE_ERROR * usual):
+        return ""
+    return (
+        "these rows look like the training rows, or near-copies of them: their mean error is "
+        f"{error:.3g}, against {usual:.3g} for the held-out ones"
     )
 
 

@@ -35,6 +35,7 @@ def records():
     return dataclasses.replace(
         plain,
         columns=Columns({**plain.columns.arrays, **typed}),
+        grades=np.arange(ROWS) / 9,
         sample_weight=np.arange(ROWS) / 7,
         keys=np.arange(ROWS, dtype=np.uint32) * 3,
     )
@@ -45,6 +46,7 @@ def assert_rows(part, expected):
     assert part.columns.arrays["id"].to_pylist() == list(map(str, expected))
     assert part.columns.arrays["score"].to_pylist() == [k / 2 if k % 5 else None for k in expected]
     assert part.sample_weight.tolist() == [k / 7 for k in expected]
+    assert part.grades.tolist() == [k / 9 for k in expected]
     assert part.keys.tolist() == [3 * k for k in expected]
     assert part.labels.per_row.tolist() == [k % 3 for k in expected]
     names = [part.labels.names[k] for k in part.labels.ids]
@@ -62,7 +64,7 @@ def part(request):
 def test_these_tests_know_every_field(part):
     fields = {field.name for field in dataclasses.fields(Part)}
     assert fields == part.metadata().keys()
-    assert fields == {"columns", "labels", "sample_weight", "keys", "first_row"}
+    assert fields == {"columns", "labels", "grades", "sample_weight", "keys", "first_row"}
 
 
 def test_runs_masks_and_joins(part):

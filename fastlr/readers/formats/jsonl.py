@@ -120,8 +120,9 @@ def _kinds(reading: Reading, column: int) -> int:
     """The kinds of value that the scanner takes for a column, by its first rows."""
     assert reading.sample is not None
     found = set(map(type, reading.sample.values(column))) - {type(None)}
-    is_typed = column in (*reading.labels, *reading.texts, *reading.passthrough, *reading.verdicts)
-    if found and found <= {int, Decimal} and not is_typed:  # cells and weights become strings
+    labels = () if reading.layout.graded else reading.labels
+    is_typed = column in (*labels, *reading.texts, *reading.passthrough, *reading.verdicts)
+    if found and found <= {int, Decimal} and not is_typed:  # the others become strings
         return fields.NULL | fields.INTEGER | fields.FRACTION
     kind = _PLAIN_KINDS.get(found.pop(), fields.RAW) if len(found) == 1 else fields.RAW
     return fields.NULL | kind

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from fastlr.errors import InputError
 from fastlr.parts.columns import as_dict, normal
-from fastlr.parts.labels import indicator_length, listed_labels
+from fastlr.parts.labels import are_grades, indicator_length, listed_labels
 from fastlr.parts.records import is_vector
 from fastlr.readers.request import Request
 from fastlr.readers.sniffing import roles
 from fastlr.readers.sniffing.roles import Role
-from fastlr.readers.sniffing.sample import Sample
+from fastlr.readers.sniffing.sample import Sample, filled
 from fastlr.spec.layout import FILLED_SINCE, IGNORE, TEXT, Layout
 
 Kinds = tuple[tuple[str, str | None], ...]
@@ -173,6 +173,16 @@ def _are_lists(values: Sequence[object]) -> bool:
     return any(len(found) != 1 for x in cells if (found := listed_labels(x, None)) is not None)
 
 
+def _are_graded(sample: Sample, labels: Role, layout: Layout, request: Request) -> bool:
+    if (known := request.setting("graded")) is not None:
+        if known and labels.columns[1:]:
+            raise InputError("a grade is one number, so give --label-column once")
+        return bool(known)
+    mark = "," if layout.delimiter == ";" else "."  # as spreadsheets write decimals beside that
+    cells = {cell.replace(mark, ".") for cell in filled(sample.cells(labels.columns[0]))}
+    return not layout.label_separator and are_grades(cells)
+
+
 def _label_words(sample: Sample, labels: Role) -> str:
     several = "labels are the 0/1 columns" if labels.columns[1:] else "label is column"
     return f"the {several} {sample.listed(labels.columns)}"
@@ -262,7 +272,8 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
     if not request.labelled:
         return reading
 
-    roles.refuse_ids(sample, labels)
+    if not (graded := _are_graded(sample, labels, layout, request)):
+        roles.refuse_ids(sample, labels)
     roles.doubt_labels(sample, labels, request)
     first, several = labels.columns[0], len(labels.columns) > 1
     floats = [
@@ -271,6 +282,7 @@ def decide(sample: Sample | None, layout: Layout, request: Request) -> Reading:
     layout = replace(
         reading.layout,
         label_column=tuple(map(sample.reference, labels.columns)),
+        graded=graded,
         indicators=None if several else _indicators(sample, first, layout, request),
     )
     return replace(
