@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 export FASTLR_PECOS_PYTHON ?= $(abspath $(VENV))/pecos/bin/python
 
-.PHONY: run test lint check-kernels check-arm check-windows fuzz bench bench-quick bench-tune bench-compare clean
+.PHONY: run test lint check-kernels check-arm check-windows fuzz data bench bench-quick bench-tune bench-compare clean
 
 run: $(VENV)/.has-package
 	$(BIN)/fastlr demo
@@ -29,6 +29,9 @@ check-arm check-windows: check-%: $(VENV)/.has-test
 
 fuzz: $(VENV)/.has-test
 	$(CHECKED) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n auto tests/kernels/*_fuzz.py
+
+data: $(VENV)/.has-test
+	$(BIN)/python bench/data_folder.py "$(or $(FASTLR_DATA),$(error set FASTLR_DATA to the folder to build))" $(ONLY)
 
 bench: $(VENV)/.has-bench $(VENV)/.has-pecos
 	$(BIN)/pytest -q bench --benchmark-autosave --benchmark-quiet $(ONLY)

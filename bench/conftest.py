@@ -6,6 +6,7 @@ import compileall
 import statistics
 
 import pytest
+import workloads
 from timing import Timed, best_time
 
 import fastlr
@@ -24,13 +25,14 @@ class Race:
         self.seconds = self._benchmark.stats.stats.min
         return self._result
 
-    def against(self, measure, target, peer, run, equal):
+    def against(self, measure, target, peer, run, equal, published=None):
         """`run` is the peer's function, or its `Timed` result. `target` is the speed-up wanted.
-        `equal(our result, its result)` must hold. Returns its result."""
+        `equal(our result, its result)` must hold. `published` is the ratio in the docs.
+        Returns its result."""
         seconds, result = run if isinstance(run, Timed) else best_time(run)
         assert equal(self._result, result), f"fastlr and {peer} did not end at equal quality"
         text = f"{self.seconds:.3g} s against {seconds:.3g} s for {peer}"
-        self.note(measure, text, seconds / self.seconds, target)
+        self.note(measure, text, seconds / self.seconds, target, published)
         return result
 
     def lost(self, measure, peer, timed, figures):
@@ -39,9 +41,14 @@ class Race:
         self.note(f"{measure}, lost", f"{times}; {figures}")
         pytest.xfail(figures)
 
-    def note(self, measure, text, ratio=None, target=None):
+    def note(self, measure, text, ratio=None, target=None, published=None):
         self._benchmark.extra_info[measure] = {"figures": text, "ratio": ratio}
-        _rows[measure, target].append((self._name, text, ratio))
+        name = self._name
+        if any(name == x or name.startswith(f"{x}-") for x in workloads.STAND_INS):
+            name, published = f"{name} (generated stand-in)", None
+        elif "rcv1-shaped" in name:
+            name += " (generated)"
+        _rows[measure, target].append((name, text, ratio, published))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,15 +62,19 @@ def race(benchmark, request):
     return Race(benchmark, request.node.name.partition("[")[2].rstrip("]"))
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_terminal_summary(terminalreporter, config):
+    """A quick run has only some of the rows that a target is for, so it shows no targets."""
+    is_quick = config.option.markexpr == "quick"
     for (measure, target), rows in _rows.items():
-        ratios = [ratio for _, _, ratio in rows if ratio is not None]
+        ratios = [ratio for _, _, ratio, _ in rows if ratio is not None]
         if ratios:
             mean = statistics.geometric_mean(ratios)
             measure += f": geometric mean {mean:.2f}x"
-            if target:
+            if target and not is_quick:
                 met = mean >= target and min(ratios) >= min(target, 1) * (target >= 1)
                 measure += f", target {target:.3g}x, {'met' if met else 'MISSED'}"
         terminalreporter.section(measure, "-")
-        for name, text, ratio in rows:
-            terminalreporter.line(f"{name:36}{f'{ratio:.2f}x' if ratio else '':>9}  {text}")
+        for name, text, ratio, published in rows:
+            measured = f"{ratio:.2f}x" if ratio else ""
+            beside = f"(published {published:g}x)" if published else ""
+            terminalreporter.line(f"{name:36}{measured:>9} {beside:18} {text}")

@@ -20,21 +20,32 @@ csv.field_size_limit(1 << 30)
 
 
 def _git(*arguments):
+    if not CLONE.is_dir():
+        raise FileNotFoundError("FASTLR_POSTS does not name a clone of the posts")
     return subprocess.check_output(["git", "-C", CLONE, *arguments]).decode(errors="replace")
+
+
+def forums():
+    return [Path(name).stem for name in _git("ls-tree", "--name-only", "HEAD", "data/").split()]
+
+
+def of_forum(name):
+    """Return its posts, or none if a partial clone lacks its file."""
+    try:
+        table = _git("show", f"HEAD:data/{name}.csv").replace("\0", "")
+    except subprocess.CalledProcessError:
+        return []
+    rows = csv.DictReader(io.StringIO(table, newline=""))
+    return [post for post in rows if post.get("over_18") in ("True", "False")]
 
 
 def _shuffled_posts():
     found = []
-    for name in _git("ls-tree", "--name-only", "HEAD", "data/").split():
-        try:
-            table = _git("show", f"HEAD:{name}").replace("\0", "")
-        except subprocess.CalledProcessError:  # a partial clone may lack its largest files
-            continue
-        for post in csv.DictReader(io.StringIO(table, newline="")):
-            if post.get("over_18") in ("True", "False"):
-                text = f"{post['title']} {post['selftext']}".strip()
-                label = "adult" if post["over_18"] == "True" else "safe"
-                found.append((post["id"], label, _kind(post), text, _share(post)))
+    for name in forums():
+        for post in of_forum(name):
+            text = f"{post['title']} {post['selftext']}".strip()
+            label = "adult" if post["over_18"] == "True" else "safe"
+            found.append((post["id"], label, _kind(post), text, _share(post)))
     random.Random(0).shuffle(found)
     return found
 

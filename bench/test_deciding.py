@@ -13,9 +13,9 @@ from timing import best_time
 from workloads import text_file, texts
 
 import fastlr
+from fastlr import train
 from fastlr.cli.main import main
 from fastlr.data import corpus
-from fastlr.training import pipeline
 
 _SERVE = """
 import json, sys, time
@@ -57,8 +57,8 @@ def test_the_cost_of_copies_and_the_estimate(race, name, tmp_path, monkeypatch):
     race.ours(lambda: run(*arguments), rounds=1)
     main([*map(str, arguments), "-q"])
     for what, module, step in [
-        ("finding copies", corpus, "_copies_in"),
-        ("the held-out estimate", pipeline, "with_estimate"),
+        ("finding duplicates", corpus, "_duplicates_in"),
+        ("the held-out estimate", train, "with_estimate"),
     ]:
         monkeypatch.setattr(module, step, partial(timed, what, getattr(module, step)))
     main([*map(str, arguments), "-q"])

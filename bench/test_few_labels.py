@@ -9,7 +9,7 @@ from workloads import texts
 
 import fastlr
 from fastlr.errors import InputError
-from fastlr.featurisers.encoder import Cache, SentenceEncoder
+from fastlr.featurise.encoder import Cache, SentenceEncoder
 
 MINILM, DRAWS = "Xenova/all-MiniLM-L6-v2", 5
 # By set and rows a class.

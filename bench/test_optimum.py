@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import peers
+import published
 import pytest
 import tuning
 from peers import Setting
@@ -47,7 +48,10 @@ def test_time_to_optimum(race, task, group, target):
 
     timed, setting = fastest_peer(replace(task, dtype="float64"))
     race.ours(task.fastlr, rounds=3)
-    race.against(f"time to optimum, {group}", target, setting, timed, equal)
+    column = "in float32" if task.dtype == "float32" else "ratio"
+    row = published.name_of(task.workload), f"{task.C:g}"
+    figure = published.ratio("Time to the optimum", column, *row) if "classes" in group else None
+    race.against(f"time to optimum, {group}", target, setting, timed, equal, figure)
 
 
 FOR_TWO_CORES = [*map(Task, [*BINARY, "20news"]), Task("20news", softmax=True)]

@@ -4,6 +4,7 @@ import csv
 import json
 import time
 
+import published
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.json
@@ -16,7 +17,7 @@ from timing import best_time
 from workloads import case, matrix, texts
 
 from fastlr import TextVectorizer, load_svmlight, loading
-from fastlr.spec.plan import make_plan
+from fastlr.settings.plan import make_plan
 
 
 @pytest.mark.parametrize("name", [case(name, quick=True) for name in ("imdb", "a9a")])
@@ -30,6 +31,7 @@ def test_svmlight(race, name, tmp_path):
         "load_svmlight_file",
         lambda: load_svmlight_file(path),
         lambda ours, theirs: (ours[0] != theirs[0]).nnz == 0 and (ours[1] == theirs[1]).all(),
+        published.ratio("Reading and starting", "result", "reading svmlight (imdb, a9a)"),
     )
 
 
@@ -47,6 +49,9 @@ def test_text_to_counts(race, name):
         "HashingVectorizer",
         lambda: peer.transform(documents),
         lambda ours, theirs: ours.sum() >= theirs.sum(),  # it drops punctuation and single letters
+        published.ratio(
+            "Reading and starting", "result", "text to counts (imdb, 20news, reddit100)"
+        ),
     )
 
 

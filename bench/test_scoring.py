@@ -21,7 +21,7 @@ from test_text import fasttext_settings
 from timing import best_time
 from workloads import SCRATCH, text_file, texts
 
-from fastlr.readers.compression import zstandard
+from fastlr.read.compression import zstandard
 
 SCORED_BYTES, SHARDS = 500e6, 2000
 FLAGS = {ADULT: ("--memory", "2G"), "imdb": (), "languages": ("--max-size", "2M")}

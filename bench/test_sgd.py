@@ -4,6 +4,7 @@ import functools
 import tracemalloc
 
 import numpy as np
+import published
 import pytest
 from problems import Task
 from scipy.special import expit
@@ -63,12 +64,14 @@ def test_five_epochs(race, task):
     )
     binary = task.workload in BINARY
     measure, target = ("5 SGD epochs, two classes", 3) if binary else ("5 SGD epochs, many", 8)
+    column = "ratio" if task.dtype == "float32" else "in float64"
     race.against(
         measure,
         target,
         "SGDClassifier",
         lambda: (peer.fit(X, y).coef_, peer.intercept_),
         no_worse(race, task, "SGDClassifier"),
+        published.ratio("Five epochs of SGD", column, published.name_of(task.workload)),
     )
     if binary:
         passes = race.seconds / EPOCHS / best_time(lambda: X @ ours.coef_[0], 10).seconds

@@ -4,6 +4,7 @@ import importlib.util
 
 import fasttext_peer
 import processes
+import published
 import pytest
 import tuning
 from sklearn.pipeline import make_pipeline
@@ -44,7 +45,8 @@ def race_fasttext(race, name, accuracy):
     peer = f"fastText, {epochs} epochs at {rate}{', memory cleared' * cleared}"
     peer += f"; accuracy {accuracy:.2%} against {theirs:.2%}"
     equal = accuracy >= theirs - fasttext_peer.SAME_ACCURACY
-    race.against(f"fastlr train on {name}", TARGETS[name], peer, timed, lambda *results: equal)
+    figure = published.ratio("Text with no options", "ratio", name)
+    race.against(f"fastlr train on {name}", TARGETS[name], peer, timed, lambda *_: equal, figure)
 
 
 @pytest.mark.parametrize("name", [case(name, quick=name == "imdb") for name in FLOORS])

@@ -21,6 +21,7 @@ SCRATCH = Path(os.environ.get("FASTLR_BENCH_CACHE", Path(tempfile.gettempdir()) 
 BINARY = ["imdb", "imdb-bigrams", "nsmc-chars", "rcv1-shaped"]
 MANY = ["20news", "banking77", "reddit100"]
 QUICK = ["imdb", "imdb-bigrams", "20news", "banking77"]
+STAND_INS = set()  # the real sets that are missing, and for which generated data has run
 
 tfidf = functools.partial(TfidfVectorizer, sublinear_tf=True)
 # name: (text set, vectoriser, the (rows, columns, nonzeros a row, classes) of its stand-in)
@@ -91,6 +92,7 @@ def generated(rows, columns, per_row, classes=2, seed=0):
 
 
 def stand_in(name, *shape):
+    STAND_INS.add(name)
     warnings.warn(f"{name} is not under FASTLR_DATA: running on generated data", stacklevel=2)
     return generated(*shape)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fastlr.estimators.table import TableClassifier, TableRegressor
     from fastlr.estimators.text import TextClassifier, TextRegressor
     from fastlr.estimators.vectorizer import TextVectorizer
-    from fastlr.readers.svmlight_matrix import load_svmlight
+    from fastlr.read.svmlight_matrix import load_svmlight
 
 __version__ = "0.4.0"
 
@@ -49,7 +49,7 @@ _HOMES = {
     "evaluate": "estimators.functions",
     "fit_files": "estimators.functions",
     "load": "estimators.functions",
-    "load_svmlight": "readers.svmlight_matrix",
+    "load_svmlight": "read.svmlight_matrix",
 }
 
 

@@ -3,7 +3,7 @@ shows what came from the input."""
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 CONTROL = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
 _UNPRINTABLE = re.compile(f"{CONTROL}|[\ud800-\udfff]")
@@ -31,7 +31,8 @@ class DataWarning(UserWarning):
 
 
 def printable(value: object) -> str:
-    """Text with control characters escaped as in JSON, so that a terminal does not obey them."""
+    """Return text with control characters escaped as in JSON, so that a terminal does not obey
+    them."""
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", str(value))
 
 
@@ -48,3 +49,10 @@ def warn_of(notes: Mapping[str, int]) -> None:
         messages[_MOST_WARNINGS:] = [f"there are {len(more):,} more warnings like those"]
     for message in messages:
         warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def some_of(names: Sequence[str], most: int, joint: str = ", ") -> str:
+    """List the names, or the first of them and how many more there are."""
+    if len(names) <= most:
+        return joint.join(names)
+    return f"{', '.join(names[:most])} and {len(names) - most:,} more"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-from fastlr.data.corpus import Corpus, number_classes
+from fastlr.data.corpus import Corpus, keyed_by_number, number_classes
 from fastlr.data.dataset import (
     Dataset,
     OnDisk,
@@ -20,28 +20,31 @@ from fastlr.data.dataset import (
 from fastlr.data.grades import graded_corpus, with_grades
 from fastlr.data.sampling import ReadBlock, Seekable, from_the_start, is_large
 from fastlr.errors import InputError, warn_of
-from fastlr.featurisers.featuriser import Featuriser, Matrix
-from fastlr.featurisers.namespaces import Namespaces
-from fastlr.featurisers.ngrams import Ngrams
-from fastlr.inference import check_content, remembered_layout
+from fastlr.featurise.encoded import Encoded
+from fastlr.featurise.encoder import Cache, SentenceEncoder
+from fastlr.featurise.featuriser import Featuriser, Matrix
+from fastlr.featurise.namespaces import Namespaces
+from fastlr.featurise.ngrams import Ngrams
+from fastlr.featurise.table import TableUnion
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import are_grades
-from fastlr.readers.formats import svmlight
-from fastlr.readers.opening import Description, Files
-from fastlr.readers.paths import opened
-from fastlr.readers.ranges import PlainFiles, ReadInOrder
-from fastlr.readers.request import Notes, Request
-from fastlr.readers.source import Source
+from fastlr.predict.stream import check_content, remembered_layout
+from fastlr.read.formats import svmlight
+from fastlr.read.opening import Description, Files
+from fastlr.read.paths import opened
+from fastlr.read.ranges import PlainFiles, ReadInOrder
+from fastlr.read.request import Notes, Request
+from fastlr.read.source import Source
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.tasks import thread_count
-from fastlr.spec import limits
-from fastlr.spec.layout import Layout
-from fastlr.spec.plan import Plan
-from fastlr.training import pipeline
+from fastlr.settings import limits
+from fastlr.settings.layout import Layout
+from fastlr.settings.plan import Plan
+from fastlr.train import train
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.cross_validation import numbered
+from fastlr.update.more_rows import update
 
 Result = TypeVar("Result")
 
@@ -63,7 +66,7 @@ class Loaded:
 
 
 def _streams(plan: Plan, *, for_folds: bool) -> bool:
-    """Whether rows are learnt as they come, so that none has to be kept."""
+    """Return whether rows are learnt as they come, so that none has to be kept."""
     return plan.options.is_online and not (plan.options.shuffle or for_folds)
 
 
@@ -75,7 +78,7 @@ def _in_order(
     memory, threads = plan.memory or default_memory(), thread_count(plan.options.n_jobs)
     sizes = plain_part_bytes(memory), reading_threads(memory, threads), held_bytes(memory) // 2
     files = Files(sources, request, *sizes)
-    parts = map(numbered, files) if for_folds else iter(files)
+    parts = map(keyed_by_number, files) if for_folds else iter(files)
     if _streams(plan, for_folds=for_folds):
         sample, rest, scale = from_the_start(parts)
         data = in_memory(sample, threads, memory)
@@ -137,7 +140,8 @@ def load_files(
     traced: bool = False,
     earlier: Model | None = None,
 ) -> Iterator[Loaded]:
-    """`earlier` is a model that goes on to learn these rows."""
+    """Read the training files, or a sample of them. `earlier` is a model that goes on to learn
+    them."""
     request = Request(plan.layout, passthrough=passthrough, memory=plan.memory, traced=traced)
     if earlier is not None:
         remembered = remembered_layout(earlier, plan.layout)
@@ -145,7 +149,8 @@ def load_files(
         groups = plan.layout.group_column or remembered.group_column
         given = replace(plan.layout, weight_column=weights, group_column=groups)
         request = replace(request, given=given, remembered=remembered, updates=True, has_model=True)
-        request = replace(request, unfilled=earlier.featuriser.without_encoder.unfilled)
+        if isinstance(table := earlier.featuriser.without_encoder, TableUnion):
+            request = replace(request, unfilled=table.unfilled)
     if (column := request.given.group_column) is not None:
         request = replace(request, passthrough=tuple(dict.fromkeys([*passthrough, column])))
     if plan.options.is_online and client is not None:
@@ -156,7 +161,7 @@ def load_files(
     with contextlib.ExitStack() as stack:
         if client is not None:
             from fastlr.data.cluster import connected
-            from fastlr.readers import workers
+            from fastlr.read import workers
 
             if plan.memory:
                 request.notes.doubt(
@@ -165,7 +170,9 @@ def load_files(
             loaded = Loaded(
                 *workers.read(stack.enter_context(connected(client)), patterns, request)
             )
-            loaded = replace(loaded, data=loaded.data.store(numbered)) if for_folds else loaded
+            loaded = (
+                replace(loaded, data=loaded.data.store(keyed_by_number)) if for_folds else loaded
+            )
         else:
             streams = _streams(plan, for_folds=for_folds)
             sources = stack.enter_context(opened(patterns, request, streams=streams, steady=True))
@@ -178,8 +185,8 @@ def load_files(
 
 
 def _from_svmlight(data: Dataset[Batch], given: int | None) -> tuple[Dataset[Batch], int, int]:
-    """The rows with their indices counted from 0, the number of features, and the file's first
-    index."""
+    """Return the rows with their indices counted from 0, the number of features, and the file's
+    first index."""
     extent = svmlight.Extent.over(data.each(svmlight.Extent.of))
     base, _ = extent.index_base(None if extent.has_zero else given)  # loses no value
     n_features = extent.n_features(base)
@@ -192,8 +199,6 @@ def _from_svmlight(data: Dataset[Batch], given: int | None) -> tuple[Dataset[Bat
 
 def _featuriser_of(loaded: Loaded) -> Featuriser:
     if loaded.layout.columns:
-        from fastlr.featurisers.table import TableUnion  # other inputs start sooner
-
         return TableUnion(loaded.layout.columns)
     if loaded.layout.is_text:
         return Ngrams()
@@ -204,16 +209,13 @@ def encoder_of(plan: Plan) -> Callable[[Featuriser], Featuriser]:
     """Open the plan's encoder, if it has one. The result adds it to a featuriser."""
     if plan.encoder is None:
         return lambda featuriser: featuriser
-    from fastlr.featurisers.encoded import Encoded
-    from fastlr.featurisers.encoder import Cache, SentenceEncoder
-
     threads = thread_count(plan.options.n_jobs)
     encoder = replace(SentenceEncoder.named(plan.encoder), threads=threads)
     return lambda featuriser: Encoded(featuriser, replace(encoder, cache=Cache()))
 
 
 class TrainingSet(NamedTuple):
-    """What `pipeline.train` takes, and the layout for its model to remember."""
+    """What `train.train` takes, and the layout for its model to remember."""
 
     corpus: Corpus
     featuriser: Featuriser
@@ -232,7 +234,7 @@ def _corpus(loaded: Loaded, given: Layout, earlier: Model | None = None) -> Corp
         known = earlier.decision.grade_range if earlier else None
         corpus = graded_corpus(data, given.grade_range, known, loaded.rest)
     else:
-        hint = svmlight.WEIGHTED_LABELS * (layout.format == "svmlight")
+        hint = svmlight.WEIGHTED_LABELS if layout.format == "svmlight" else ""
         facts = {"is_sample": loaded.scale > 1, "is_update": earlier is not None}
         corpus = number_classes(loaded.data, counts, lists=lists, hint=hint, **facts)
         corpus = replace(corpus, rest=loaded.rest)
@@ -285,16 +287,18 @@ def _with_whole_rows(learn: Callable[[Loaded], Result], loaded: Loaded) -> Resul
     return result
 
 
-def train(loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
+def train_on(loaded: Loaded, plan: Plan, callbacks: Callbacks) -> Model:
     def learn(loaded: Loaded) -> Model:
         corpus, featuriser, own, layout = training_set(loaded, plan)
-        model = pipeline.train(corpus, featuriser, own, callbacks)
+        model = train(corpus, featuriser, own, callbacks)
         return model.with_schema(layout=layout.with_kinds(model.featuriser.kinds))
 
     return _with_whole_rows(learn, loaded)
 
 
-def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> tuple[Model, str]:
+def update_with(
+    model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks
+) -> tuple[Model, str]:
     """Go on from an online model, with the rows that `load_files` has read for it. Also returns
     how the result is worse, if it is."""
 
@@ -309,7 +313,7 @@ def update(model: Model, loaded: Loaded, plan: Plan, callbacks: Callbacks) -> tu
             warn_of({svmlight.BASE_IN_DOUBT: int(in_doubt)})
             data = corpus.data.view(_shifted, base, extent.n_features(base))
             corpus = replace(corpus, data=data, rest=_all_shifted(corpus.rest, base, width))
-        return pipeline.update(
+        return update(
             replace(model, featuriser=featuriser),
             corpus,
             replace(plan, is_from_files=True),

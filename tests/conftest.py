@@ -42,7 +42,7 @@ def real_file():
 @pytest.fixture(params=["python", "scanner"])
 def either_parser(request, monkeypatch):
     """Small blocks would never reach a scanner."""
-    monkeypatch.setattr("fastlr.readers.chunks.SMALL", 1 << 40 if request.param == "python" else 0)
+    monkeypatch.setattr("fastlr.read.chunks.SMALL", 1 << 40 if request.param == "python" else 0)
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def large(monkeypatch):
     """A few thousand rows are then large data."""
     limits = {"SMALL_ROWS": 4000, "SMALL_BYTES": 1 << 17, "SAMPLED_ROWS": 2000}
     for name, limit in (limits | {"SAMPLED_BYTES": 1 << 20, "SAMPLED_PIECE": 1 << 10}).items():
-        monkeypatch.setattr(f"fastlr.spec.limits.{name}", limit)
+        monkeypatch.setattr(f"fastlr.settings.limits.{name}", limit)
     monkeypatch.setattr("fastlr.data.dataset._SMALLEST_BLOCK", 1 << 15)
     monkeypatch.setattr("fastlr.data.dataset._PIECE_BYTES_A_COLUMN", 1 << 8)
     monkeypatch.setattr("fastlr.training.large.PACKED_FEATURES", 1 << 18)

@@ -11,10 +11,10 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastlr.readers.opening import Files
-from fastlr.readers.paths import opened
-from fastlr.readers.request import Request
-from fastlr.spec.layout import Layout
+from fastlr.read.opening import Files
+from fastlr.read.paths import opened
+from fastlr.read.request import Request
+from fastlr.settings.layout import Layout
 
 FORMATS = "csv", "tsv", "jsonl", "json", "parquet", "xlsx"
 TYPED = "jsonl", "json", "parquet"

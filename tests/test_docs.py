@@ -15,7 +15,7 @@ import pytest
 import fastlr
 from fastlr.cli.main import cli
 from fastlr.cli.options import GROUPS
-from fastlr.readers.compression import zstandard
+from fastlr.read.compression import zstandard
 
 ROOT = Path(__file__).parents[1]
 PAGES = {p.name: p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -116,6 +116,14 @@ def test_every_parameter_is_described():
             assert re.search(rf"[`(* ]{parameter}[`=,)]", PAGES["library.md"]), (name, parameter)
 
 
+def test_help_describes_every_parameter():
+    public = [getattr(fastlr, name) for name in set(fastlr.__all__) - {"DataWarning"}]
+    public += [getattr(fastlr.features, name) for name in fastlr.features.__all__]
+    for kind in filter(inspect.isclass, public):
+        described = re.findall(r"^(\w+) : \S", inspect.getdoc(kind), re.MULTILINE)
+        assert described == list(inspect.signature(kind).parameters), kind
+
+
 def test_every_flag_is_described():
     text = PAGES["command.md"] + PAGES["inputs.md"]
     for name, command in cli.commands.items():
@@ -135,6 +143,12 @@ def test_help_has_headings_and_whole_sentences(command):
         "--help",
         *(x.opts[-1] for x in flags),
     }
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = [x.as_posix() + "/" * x.is_dir() for x in (ROOT / "fastlr").rglob("*")]
+    for name in re.findall(r"`([a-z][\w/]*(?:\.py|/))`", PAGES["architecture.md"]):
+        assert (ROOT / name).exists() or any(x.endswith(f"/{name}") for x in paths), name
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))

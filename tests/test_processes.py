@@ -104,7 +104,7 @@ def test_a_model_is_described_without_numba():
     script = """
         import sys
         sys.modules.update(numba=None, pyarrow=None, sklearn=None)
-        import fastlr.parts.batch, fastlr.parts.records, fastlr.spec.plan
+        import fastlr.parts.batch, fastlr.parts.records, fastlr.settings.plan
         from fastlr.cli.main import main
         main(["explain", "saved/v1-text.fastlr"])
         main(["info", "saved/v1-text.fastlr", "--json"])
@@ -154,11 +154,14 @@ def test_ctrl_c(rows):
 
 def test_the_cache_is_keyed_on_all_that_kernels_import():
     package = Path(fastlr.__file__).parent
-    keyed = {package / name for name in jit._COMPILED_IN}
-    for source in package.glob("kernels/**/*.py"):
-        for module in re.findall(r"^from fastlr\.(\S+)", source.read_text("utf-8"), re.MULTILINE):
-            path = package.joinpath(*module.split(".")).with_suffix(".py")
-            assert keyed & {path, *path.parents}, source
+    keyed = jit._sources(package)
+    for source in package.rglob("*.py"):
+        text = source.read_text("utf-8")
+        if re.search(r"^@(kernel|helper|subroutine|Tasks|intrinsic)$", text, re.MULTILINE):
+            imported = re.findall(r"^from fastlr\.(\S+)", text, re.MULTILINE)
+            paths = [package.joinpath(*x.split(".")).with_suffix(".py") for x in imported]
+            paths = [x for x in paths if x.exists() and x.name != "errors.py"]
+            assert all(path.read_bytes() in keyed for path in [source, *paths]), source
 
 
 def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
@@ -168,10 +171,10 @@ def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
     )
     script = """
         import numpy as np
-        from fastlr.kernels import dense
+        from fastlr.solve.dense_kernel import lane_dots
         out = np.zeros(1)
-        dense.lane_dots(np.full((1, 1), 2.0), np.full((1, 1), 3.0), np.arange(1), 1, out)
-        print(out[0], len(dense.lane_dots.stats.cache_hits))
+        lane_dots(np.full((1, 1), 2.0), np.full((1, 1), 3.0), np.arange(1), 1, out)
+        print(out[0], len(lane_dots.stats.cache_hits))
     """
 
     def run(folder="cache"):
@@ -189,7 +192,7 @@ def test_the_cache_is_never_stale_and_never_fatal(tmp_path):
         callee.read_text("utf-8").replace(".get(_name, _name)", '.get(_name, "add")'), "utf-8"
     )
     assert run() == "5.0 0"
-    for blocked in tmp_path / "file", package / "kernels" / "__pycache__":
+    for blocked in tmp_path / "file", package / "solve" / "__pycache__":
         blocked.touch()  # a file where a folder should be stops even root
     assert run("file") == "5.0 0"
 

@@ -11,7 +11,7 @@ from fastlr.errors import printable
 from fastlr.runtime import progress
 
 
-def strict(value: Any) -> Any:
+def strict(value: object) -> Any:
     """Replace NaN and infinity, which JSON lacks."""
     if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
@@ -22,7 +22,7 @@ def strict(value: Any) -> Any:
     return value
 
 
-def say(message: Any) -> None:
+def say(message: object) -> None:
     """Print to standard error. If that is closed, the work goes on."""
     if sys.stderr is None:
         return

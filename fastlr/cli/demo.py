@@ -13,15 +13,16 @@ from fastlr.cli.describe import readable
 from fastlr.data.corpus import Corpus, number_classes
 from fastlr.data.dataset import in_memory
 from fastlr.data.validation import validated
-from fastlr.featurisers.featuriser import Matrix
-from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurise.featuriser import Matrix
+from fastlr.featurise.ngrams import Ngrams
+from fastlr.model.answers import best_classes
 from fastlr.model.explain import explain
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
-from fastlr.spec.plan import make_plan
+from fastlr.settings.plan import make_plan
+from fastlr.train import train
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.pipeline import train
 
 _ROWS, _COLUMNS, _WORDS_A_ROW = 125_000, 50_000, 60
 _PACKAGES = "asyncio email http importlib logging multiprocessing unittest urllib xml"
@@ -46,7 +47,9 @@ def _generated(rng: np.random.Generator) -> None:
         model = train(corpus, Matrix(_COLUMNS, np.float32), make_plan({}), Callbacks())
         seconds = time.perf_counter() - started
     epochs = model.report.epochs
-    accuracy = np.mean(model.best(validated(testing, threads, training=False)) == y[split:])
+    accuracy = np.mean(
+        best_classes(model, validated(testing, threads, training=False)) == y[split:]
+    )
     print(f"A generated corpus: {split:,} rows, {_COLUMNS:,} features, 2 classes")
     print(f"  {epochs} epochs in {seconds:.2f} s: {split * epochs / seconds:,.0f} rows a second")
     print(f"  proven to be within {model.report.gap:.1e} of the optimum")
@@ -54,7 +57,7 @@ def _generated(rng: np.random.Generator) -> None:
 
 
 def _docstrings() -> dict[str, str]:
-    """Each docstring's package. The files are parsed, not imported."""
+    """Return each docstring's package. The files are parsed, not imported."""
     found = {}
     for package in _PACKAGES.split():
         for path in sorted(Path(sysconfig.get_path("stdlib"), package).rglob("*.py")):
@@ -79,7 +82,9 @@ def _real(rng: np.random.Generator) -> None:
     corpus = number_classes(data, data.label_counts(), lists=False)
     model = train(corpus, Ngrams(), make_plan({}), Callbacks())
     seconds = time.perf_counter() - started
-    predicted = model.classes[model.best(model.featuriser.transform(Records.of(texts[split:])))]
+    predicted = model.classes[
+        best_classes(model, model.featuriser.transform(Records.of(texts[split:])))
+    ]
     print(f"Python's standard library: {split:,} docstrings from {len(model.classes)} packages")
     print(f"  chose its features and C={model.report.C:g}, and trained, in {seconds:.1f} s")
     print(f"  held-out accuracy {np.mean(predicted == labels[split:]):.1%}\n")

@@ -11,11 +11,19 @@ import numpy as np
 from fastlr.cli.console import strict, table
 from fastlr.cli.options import Flags
 from fastlr.cli.reports import MOST_CLASSES_SHOWN, budget_cost, estimate, positive_estimate
-from fastlr.errors import DataWarning, printable
+from fastlr.errors import DataWarning, InputError, printable
+from fastlr.featurise.encoded import Encoded
+from fastlr.featurise.featuriser import Featuriser
+from fastlr.featurise.ngrams import Ngrams
+from fastlr.featurise.table import TableUnion
 from fastlr.model import storage
 from fastlr.model.explain import Explanation, explain, top_features
+from fastlr.model.scorer import Scorer
 from fastlr.model.trained import Model
+from fastlr.model.tree import Tree
 from fastlr.parts.labels import class_number, label_text, plain_label
+from fastlr.parts.records import Records, row_records
+from fastlr.settings.layout import IGNORE
 
 _MOST_CLASSES_NAMED = 12
 _CURVES = "bend", "tail", "offsets"
@@ -23,7 +31,8 @@ _LEAST_STEP = 0.0005  # that shows in three decimals
 
 
 def opened_model(flags: Flags, *, encodes: bool = True) -> Model:
-    """The command's MODEL. What is wrong with its encoder is said before any row is read."""
+    """Load the model that the command names as MODEL. What is wrong with its encoder is said before
+    any row is read."""
     model = storage.load(flags["model"]).with_encoder_in(flags["encoder"])
     is_needed = (encodes or flags["encoder"]) and not flags.get("scheduler")
     if is_needed and model.featuriser.encoder:
@@ -31,7 +40,32 @@ def opened_model(flags: Flags, *, encodes: bool = True) -> Model:
     return model
 
 
-def _facts(model: Model) -> dict[str, Any]:
+def _feature_facts(featuriser: Featuriser) -> dict[str, object]:
+    base = featuriser.without_encoder
+    facts: dict[str, object] = {"vectorizer": base.settings() if isinstance(base, Ngrams) else None}
+    if isinstance(base, TableUnion):
+        weights = {x.name: x.weight for x in base.fields if x.kind != IGNORE}
+        facts |= {"columns": base.kinds, "column_weights": weights}
+        facts["pair_weight"] = base.hashed.pair_weight
+    if isinstance(featuriser, Encoded):
+        weights = {x.field.name: x.weight for x in featuriser.embeddings}
+        own = {"weights": weights} if base.kinds else {"weight": featuriser.embeddings[0].weight}
+        facts["encoder"] = featuriser.encoder.description.to_json() | own
+    return facts
+
+
+def _tree_facts(tree: Scorer) -> dict[str, object] | None:
+    if not isinstance(tree, Tree):
+        return None
+    return {
+        "trees": tree.trees,
+        "levels": tree.shape.levels[1:],
+        "beam": tree.beam,
+        "tau": tree.tau,
+    }
+
+
+def _facts(model: Model) -> dict[str, object]:
     report, decision, layout = model.report, model.decision, model.schema.layout
     calibration: dict[str, Any] = {"scale": decision.scale, "shift": decision.shift}
     calibration |= {key: list(x) for key in _CURVES if (x := getattr(decision, key))}
@@ -45,7 +79,7 @@ def _facts(model: Model) -> dict[str, Any]:
         "classes": None if model.is_graded else model.labels,
         **({"grade_range": list(ends)} if (ends := decision.grade_range) else {}),
         "multilabel": decision.multilabel,
-        **model.scorer.facts(),
+        "tree": _tree_facts(model.scorer),
         "features": model.scorer.n_features,
         "nonzero_weights": model.scorer.nonzeros,
         "C": report.C,
@@ -64,13 +98,13 @@ def _facts(model: Model) -> dict[str, Any]:
         "calibration": calibration
         if model.featuriser.makes_features or decision.scale != 1
         else None,
-        **model.featuriser.facts(),
+        **_feature_facts(model.featuriser),
         "input": layout and layout.to_json(),
         "options": report.options and report.options.to_json(),
     }
 
 
-def _in_words(value: Any) -> str:
+def _in_words(value: object) -> str:
     if isinstance(value, dict):
         shown = {key: item for key, item in value.items() if item not in (None, [], "")}
         return ", ".join(
@@ -116,13 +150,28 @@ def readable(explanation: Explanation, top: int, model: Model) -> str:
 
 
 def _commonest(model: Model) -> list[int]:
-    """The classes with the most rows, as far as the model knows, in that order."""
+    """Return the classes with the most rows, as far as the model knows, in that order."""
     rows = np.zeros(len(model.classes))
-    if (known := model.scorer.class_rows) is not None:
-        rows = known
+    if isinstance(model.scorer, Tree):
+        rows = model.scorer.label_rows
     elif quality := model.report.held_out:
         rows[quality.per_class.classes] = quality.per_class.rows
     return np.argsort(-rows.astype(float), kind="stable")[:MOST_CLASSES_SHOWN].tolist()
+
+
+def _typed_row(featuriser: Featuriser, text: str) -> Records:
+    """Parse one row as a user types it on the command line."""
+    if not featuriser.makes_features:
+        raise InputError("this model was not trained on text; leave the text out")
+    if (kinds := featuriser.kinds) is None:
+        return Records.of([text])
+    try:
+        row = dict(**json.loads(text))
+    except (ValueError, TypeError) as error:
+        some = [name for name, kind in kinds.items() if kind != IGNORE][:3]
+        example = json.dumps(dict.fromkeys(some, "…"), ensure_ascii=False)
+        raise InputError(f"this model takes a table; give a row as JSON: {example}") from error
+    return row_records(row, kinds)
 
 
 def _explain_row(model: Model, text: str, top: int, number: int | None, as_json: bool) -> None:
@@ -133,7 +182,7 @@ def _explain_row(model: Model, text: str, top: int, number: int | None, as_json:
             DataWarning,
             stacklevel=1,
         )
-    row = model.featuriser.typed_row(sys.stdin.read() if text == "-" else text)
+    row = _typed_row(model.featuriser, sys.stdin.read() if text == "-" else text)
     explanation = explain(model, row, None if number is None else model.classes.tolist()[number])
     as_dict = explanation._replace(label=plain_label(explanation.label))._asdict()
     as_dict["log_odds"] = explanation.log_odds

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,23 +19,23 @@ from fastlr.cli.predict import (
 )
 from fastlr.cli.reports import estimates, show
 from fastlr.errors import InputError
-from fastlr.inference import Result, request_for, streaming_from
+from fastlr.metrics.classes import Evaluation, evaluation_of, warn_of_unknown
+from fastlr.metrics.comparison import compared, compared_grades
+from fastlr.metrics.grades import grade_quality, graded_rows
 from fastlr.model import storage
-from fastlr.model.comparison import compared, compared_grades
-from fastlr.model.grade_metrics import grade_quality, graded_rows
-from fastlr.model.metrics import Evaluation, evaluation_of, warn_of_unknown
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher, classes_in_words
-from fastlr.readers.paths import opened
-from fastlr.readers.source import Source
+from fastlr.predict.stream import Result, request_for, streaming_from
+from fastlr.read.paths import opened
+from fastlr.read.source import Source
 from fastlr.runtime.tasks import thread_count
-from fastlr.spec.plan import make_plan
+from fastlr.settings.plan import make_plan
 from fastlr.write.files import check_output, claimed
 
 
 def _rival(flags: Flags, model: Model) -> Model:
-    """The model of --against. It shares --encoder, if it has the same one."""
+    """Load the model of --against. It shares --encoder, if it has the same one."""
     other = storage.load(flags["against"])
     if model.is_graded != other.is_graded:
         raise InputError("one of the two models gives grades, and the other classes")
@@ -87,7 +86,7 @@ def _grade_report(model: Model, flags: Flags) -> dict[str, object]:
     return report
 
 
-def _comparison(ours: Evaluation, theirs: Evaluation, name: str) -> dict[str, Any]:
+def _comparison(ours: Evaluation, theirs: Evaluation, name: str) -> dict[str, object]:
     _check_rows(ours.rows, theirs.rows)
     warn_of_unknown(theirs.unknown, name)
     report = theirs.report()
@@ -145,7 +144,7 @@ def run_calibrate(flags: Flags) -> None:
 
 
 def _recalibrated(flags: Flags) -> tuple[Model, str]:
-    from fastlr.training.recalibration import recalibrated  # evaluate starts sooner without
+    from fastlr.update.recalibration import recalibrated  # evaluate starts sooner without
 
     flags = with_labels_as_trained(flags, model := opened_model(flags))
     settings, names = model.targets(), ("target_precision", "target_recall")

@@ -13,11 +13,12 @@ from fastlr.cli import predict
 from fastlr.cli.console import say
 from fastlr.cli.options import Flags
 from fastlr.errors import DataWarning, InputError
-from fastlr.inference import Stream, request_for
 from fastlr.parts.labels import class_number, classes_in_words
-from fastlr.readers.paths import expanded, folder_keys
-from fastlr.scoring.filtering import Filter, into_files, into_folders
-from fastlr.spec.checks import is_probability, require
+from fastlr.predict.filtering import Filter, into_files, into_folders
+from fastlr.predict.stream import Stream, request_for
+from fastlr.read.paths import folder_keys
+from fastlr.read.patterns import expanded
+from fastlr.settings.checks import is_probability, require
 from fastlr.write.files import is_folder
 from fastlr.write.folder import Tally
 

@@ -26,7 +26,7 @@ class _Command(click.Command):
         return super().parse_args(context, arguments)
 
     def get_short_help_str(self, limit: int = 0) -> str:
-        """Its whole first paragraph, which click would cut to one line."""
+        """Return the command's whole first paragraph, which click would cut to one line."""
         return " ".join((self.help or "").partition("\n\n")[0].split())
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
@@ -273,7 +273,7 @@ def demo(output: str | None) -> None:
     run()
 
 
-def _fail(message: Any, status: int = 1) -> None:
+def _fail(message: object, status: int = 1) -> None:
     say(f"fastlr: {message}")
     sys.exit(status)
 
@@ -304,7 +304,7 @@ def main(arguments: list[str] | None = None) -> None:
         _fail("out of memory; set --memory lower, or --max-weights")
 
 
-def _end(number: int, frame: Any) -> None:
+def _end(number: int, frame: object) -> None:
     """Exit by an exception, so that partial and temporary files are removed on the way out."""
     sys.exit(128 + number)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from fastlr.spec.layout import FORMATS, KINDS
-from fastlr.spec.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
+from fastlr.settings.layout import FORMATS, KINDS
+from fastlr.settings.options import MULTI_CLASS, SCHEDULES, SOLVERS, WEIGHTINGS, Options
 
 Command = Callable[..., Any]
 option = click.option
@@ -45,7 +45,8 @@ _RESULTS = "Write .csv, .tsv, .parquet or else JSON Lines; .gz, .bz2, .xz or .zs
 
 
 def rows_to(*names: str, help: str, unset: str | None = "-") -> Callable[[Command], Command]:
-    """An option that says where rows go. `-` is standard output, whatever the user calls that."""
+    """Make an option that says where rows go. `-` is standard output, whatever the user calls
+    that."""
 
     def named(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
         return unset if path is None else "-" if path in _STANDARD_OUTPUT else path
@@ -85,14 +86,16 @@ def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], 
     return apply
 
 
-def _number_or_auto(context: Any, parameter: Any, value: str | None) -> float | str | None:
+def _number_or_auto(
+    context: click.Context, parameter: click.Parameter, value: str | None
+) -> float | str | None:
     try:
         return value and ("auto" if value.lower() == "auto" else float(value))
     except ValueError:
         raise click.BadParameter(f"{value!r} is neither a number nor auto") from None
 
 
-def _class_weight(context: Any, parameter: Any, value: str | None) -> Any:
+def _class_weight(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
     if value is None or value.lower() == "balanced":
         return value and "balanced"
     try:
@@ -102,14 +105,18 @@ def _class_weight(context: Any, parameter: Any, value: str | None) -> Any:
         raise click.BadParameter("expected balanced, or pairs such as spam=5,ham=1") from None
 
 
-def _sizes(context: Any, parameter: Any, value: str | None) -> tuple[int, int] | None:
+def _sizes(
+    context: click.Context, parameter: click.Parameter, value: str | None
+) -> tuple[int, int] | None:
     try:
         return None if value is None else (int(value.split("-")[0]), int(value.split("-")[-1]))
     except ValueError:
         raise click.BadParameter("expected sizes such as 2-5") from None
 
 
-def _kinds(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, str] | None:
+def _kinds(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str] | None:
     pairs = [value.rpartition("=") for value in values]
     if not all(name and kind.strip() for name, _, kind in pairs):
         raise click.BadParameter(f"expected NAME=KIND, with a kind among {', '.join(KINDS)}")
@@ -290,7 +297,7 @@ folds = option("--folds", metavar="K", type=int, default=5, show_default=True, h
 
 
 def given(flags: Flags) -> dict[str, Any]:
-    """The flags that were set, as `make_plan` takes them."""
+    """Return the flags that were set, as `make_plan` takes them."""
     settings = {name: value for name, value in flags.items() if value is not None}
     return {**settings, "perceptron": settings.get("solver") == "perceptron", "is_command": True}
 

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from fastlr.errors import InputError, missing_extra, printable
-from fastlr.model.curves import Points
-from fastlr.model.metrics import Evaluation
+from fastlr.metrics.classes import Evaluation
+from fastlr.metrics.curves import Points
 from fastlr.parts.labels import label_text
 from fastlr.runtime.atomic import replacing
 
@@ -30,16 +31,17 @@ def check_name(path: str) -> None:
         raise InputError(f"{path}: the plot's name must end in .png, .svg or .pdf")
 
 
-def _short(label: Any) -> str:
+def _short(label: object) -> str:
     text = printable(label_text(label))
     return text if len(text) <= 24 else text[:23] + "…"
 
 
-def _confusions(axes: Any, evaluation: Evaluation) -> None:
+def _confusions(axes: Axes, evaluation: Evaluation) -> None:
     classes = evaluation.model.classes.tolist()
     trouble = np.zeros(len(classes))
     for (true, predicted), rows in evaluation.confusions.items():
-        trouble[[true, predicted]] += rows * (true != predicted)
+        if true != predicted:
+            trouble[[true, predicted]] += rows
     shown = np.sort(np.argsort(-trouble, kind="stable")[:_MOST_CLASSES]).tolist()
     counts = np.array(
         [[evaluation.confusions[true, predicted] for predicted in shown] for true in shown]
@@ -73,7 +75,7 @@ def _label_scores(axes: Any, evaluation: Evaluation) -> None:
     axes.set(title="The commonest labels", xlabel="F1", xlim=(0, 1))
 
 
-def _reliability(axes: Any, evaluation: Evaluation) -> None:
+def _reliability(axes: Axes, evaluation: Evaluation) -> None:
     count, confidence, right = evaluation.bins[:, evaluation.bins[0] > 0]
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.plot(confidence / count, right / count, lw=1)
@@ -85,7 +87,7 @@ def _reliability(axes: Any, evaluation: Evaluation) -> None:
     )
 
 
-def _roc(axes: Any, points: Points) -> None:
+def _roc(axes: Axes, points: Points) -> None:
     order = points.false_alarms.argsort()
     found = np.append(0, points.shares[order].cumsum())
     axes.plot([0, 1], [0, 1], ":", color="grey")
@@ -94,7 +96,7 @@ def _roc(axes: Any, points: Points) -> None:
     axes.set(title=f"ROC{area}", xlabel="false positive rate", ylabel="true positive rate")
 
 
-def _precision(axes: Any, points: Points) -> None:
+def _precision(axes: Axes, points: Points) -> None:
     """Draw the mean precision over the classes at each recall."""
     if (average := points.average_precision) is not None:
         classes, places = np.unique(points.classes), 2 * points.classes + points.recall
@@ -121,11 +123,16 @@ def _coverage(axes: Any, evaluation: Evaluation) -> None:
     )
 
 
-def _training(axes: Any, evaluation: Evaluation) -> None:
+def _training(axes: Axes, evaluation: Evaluation) -> None:
     history = evaluation.model.report.history
-    axes.plot([epoch["epoch"] for epoch in history], [epoch["loss"] for epoch in history], ".-")
+    epochs = [entry["epoch"] for entry in history]
+    axes.plot(epochs, [entry["loss"] for entry in history], ".-", label="training objective")
+    if any("validation_loss" in entry for entry in history):
+        held_out = [entry.get("validation_loss", np.nan) for entry in history]
+        axes.plot(epochs, held_out, ".-", label="held-out log loss")
+    axes.legend()
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(title="Training", xlabel="epoch", ylabel="mean objective")
+    axes.set(title="Training", xlabel="epoch", ylabel="mean over the rows")
 
 
 def draw(evaluation: Evaluation, path: str) -> None:

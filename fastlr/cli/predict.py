@@ -13,19 +13,21 @@ from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
 from fastlr.errors import InputError, warn_of
-from fastlr.inference import Stream, request_for, streaming
 from fastlr.model.trained import Model
+from fastlr.model.tree import Tree
 from fastlr.parts.labels import class_number, label_text
-from fastlr.readers.paths import absolute, class_paths
-from fastlr.readers.request import Request
+from fastlr.predict.outputs import Outputs
+from fastlr.predict.predictions import Predictions
+from fastlr.predict.shards import Run
+from fastlr.predict.stream import Stream, request_for, streaming
+from fastlr.read.paths import class_paths
+from fastlr.read.patterns import absolute
+from fastlr.read.request import Request
 from fastlr.runtime import progress
 from fastlr.runtime.memory import reuse_freed
 from fastlr.runtime.tasks import thread_count
-from fastlr.scoring.plan import Outputs
-from fastlr.scoring.predictions import Predictions
-from fastlr.scoring.shards import Run
-from fastlr.spec.layout import Layout
-from fastlr.spec.plan import settings_of
+from fastlr.settings.layout import Layout
+from fastlr.settings.plan import settings_of
 from fastlr.write.files import check_results, claimed, is_folder
 from fastlr.write.folder import Folder
 from fastlr.write.results import is_parquet
@@ -36,7 +38,7 @@ _NOT_SETTINGS = {*_PLACES, "n_jobs", "quiet", "as_json", "skip_bad_rows"}
 
 def load_model(flags: Flags) -> Model:
     model = opened_model(flags)
-    if flags["beam"] and model.scorer.with_beam(flags["beam"]) is None:
+    if flags["beam"] and not isinstance(model.scorer, Tree):
         raise InputError(f"{flags['model']} is no label tree, so --beam does not apply")
     return model.with_beam(flags["beam"])
 
@@ -99,7 +101,8 @@ def claimed_results(flags: Flags, path: str) -> Iterator[None]:
 
 
 def _settings(flags: Flags) -> dict[str, object]:
-    """The command, the model and the flags that were set, but for those that change no output."""
+    """Return the command, the model and the flags that were set, but for those that change no
+    output."""
     command = click.get_current_context().command
     with open(flags["model"], "rb") as file:
         own: dict[str, object] = {"model": hashlib.file_digest(file, "sha1").hexdigest()}

@@ -11,10 +11,10 @@ import numpy as np
 from fastlr.cli.console import strict, table
 from fastlr.cli.options import Flags
 from fastlr.errors import printable
+from fastlr.model.report import Coverage, interval
 from fastlr.model.trained import Model
 from fastlr.parts.labels import label_text
-from fastlr.spec.checks import size_in_words
-from fastlr.spec.report import Coverage, interval
+from fastlr.settings.checks import size_in_words
 
 MOST_CLASSES_SHOWN = 100
 
@@ -43,7 +43,7 @@ def _abstention(point: Coverage) -> str:
 
 
 def estimate(model: Model) -> str | None:
-    """The held-out estimate, in one line."""
+    """Return the held-out estimate, in one line."""
     if grades := model.report.held_out_grades:
         ranks = "" if grades.spearman is None else f"Spearman {grades.spearman:.3f}, "
         return (
@@ -72,15 +72,16 @@ def _positive(found: dict[str, Any]) -> str:
     return f"{found['class']!r}{least}: {', '.join(shares)}"
 
 
-def _rare(report: dict[str, Any], labels: Sequence[Any]) -> str | None:
-    """How the rarest class does, if the classes are few and skewed. Accuracy would hide it."""
+def _rare(report: dict[str, Any], labels: Sequence[object]) -> str | None:
+    """Return how the rarest class does, if the classes are few and skewed. Accuracy would hide
+    it."""
     if len(labels) > _FEW_CLASSES or report["positive"]:
         return None
     known = [row for row in report["per_class"] if row["rows"] and row["label"] in labels]
     rarest = min(known, key=lambda row: row["share"], default=None)
     if rarest is None or (share := rarest["share"]) > _RARE / len(labels):
         return None
-    before = ", without abstaining," * bool(report["abstention"])
+    before = ", without abstaining," if report["abstention"] else ""
     return (
         f"{rarest['label']!r} is rare ({share:.1%} of the rows), and has{before} precision "
         f"{rarest['precision']:.1%} and recall {rarest['recall']:.1%}; if it is the class that "
@@ -89,7 +90,7 @@ def _rare(report: dict[str, Any], labels: Sequence[Any]) -> str | None:
 
 
 def positive_estimate(model: Model) -> str | None:
-    """The held-out precision and recall of the positive class, or else of a rare one."""
+    """Return the held-out precision and recall of the positive class, or else of a rare one."""
     if (quality := model.report.held_out) is None or model.decision.multilabel:
         return None
     if quality.positive:
@@ -116,7 +117,7 @@ def _graded_hint(model: Model) -> str | None:
 
 
 def estimates(model: Model) -> list[str]:
-    """The lines that say how good a model is."""
+    """Return the lines that say how good a model is."""
     held_out, cost = estimate(model), budget_cost(model)
     lines = (
         held_out and f"held out: {held_out}",
@@ -128,7 +129,7 @@ def estimates(model: Model) -> list[str]:
 
 
 def budget_cost(model: Model) -> str | None:
-    """What `max_size` has cost, in one line."""
+    """Return what `max_size` has cost, in one line."""
     if (budget := model.report.budget) is None:
         return None
     size, name = size_in_words(budget.max_size), "accuracy"
@@ -145,7 +146,7 @@ def budget_cost(model: Model) -> str | None:
     )
 
 
-def _areas_of(label: Any) -> str:
+def _areas_of(label: object) -> str:
     return "mean over the classes" if label is None else f"of {label!r}"
 
 
@@ -206,7 +207,9 @@ def _comparison(report: dict[str, Any], name: str) -> str:
     return table(lines, "<>><<")
 
 
-def _readable(report: dict[str, Any], labels: Sequence[Any], flags: Flags, multilabel: bool) -> str:
+def _readable(
+    report: dict[str, Any], labels: Sequence[object], flags: Flags, multilabel: bool
+) -> str:
     shares = {"exact match" if multilabel else "accuracy": "accuracy", "macro-F1": "macro_f1"}
     if multilabel:
         shares.update({"micro-F1": "micro_f1", "precision at 1": "precision_at_1"})
@@ -283,7 +286,9 @@ def _of_grades(report: dict[str, Any], flags: Flags) -> str:
     return f"{text}\n\nthe mean error differs by {difference:+.4f} (95% interval {ends}): {verdict}"
 
 
-def show(report: dict[str, Any], labels: Sequence[Any], flags: Flags, *, multilabel: bool) -> None:
+def show(
+    report: dict[str, Any], labels: Sequence[object], flags: Flags, *, multilabel: bool
+) -> None:
     if flags["as_json"]:
         print(printable(json.dumps(strict(report), default=str)))
     elif "spearman" in report:

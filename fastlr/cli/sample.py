@@ -68,7 +68,9 @@ def _ticket(rng: random.Random, is_later: int) -> tuple[str, str]:
     _, things, troubles = _TEAMS[team]
     if is_later and team == "billing" and rng.random() < _NEW_SHARE:
         things, troubles = _NEW_THINGS, _NEW_TROUBLES
-    matters = [(things, troubles), *[_TEAMS[any_team()][1:]] * (rng.random() < _MIXED)]
+    matters, other = [(things, troubles)], _TEAMS[any_team()][1:]
+    if rng.random() < _MIXED:
+        matters.append(other)
     sentences = [f"My {one_of(thing)} {one_of(trouble)}." for thing, trouble in matters]
     sentences.append(
         f"I bought a {one_of(_GOODS)} {one_of(_DAYS)}, no. {rng.random() * 1e5:05.0f}."
@@ -79,7 +81,7 @@ def _ticket(rng: random.Random, is_later: int) -> tuple[str, str]:
 
 def _urgency(rng: random.Random, team: str, text: str) -> tuple[int, str]:
     """Replace a ticket's team by a score from 0 to 5, as a rater might give."""
-    score = sum(x for word, x in _ALARMING.items() if word in text) + 2 * (team == "fraud")
+    score = sum(x for word, x in _ALARMING.items() if word in text) + (2 if team == "fraud" else 0)
     return min(round(score + 1.5 * rng.random()), 5), text
 
 

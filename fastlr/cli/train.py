@@ -12,20 +12,22 @@ from fastlr.cli.console import announce_compilation, progress_bar, say
 from fastlr.cli.describe import opened_model
 from fastlr.cli.options import Flags, given
 from fastlr.cli.reports import estimates, show
-from fastlr.errors import InputError
+from fastlr.errors import InputError, some_of
+from fastlr.featurise.ngrams import Ngrams
+from fastlr.folds import audit, cross_validation
+from fastlr.folds.cross_validation import Scheme
 from fastlr.model import storage
 from fastlr.model.trained import Model
+from fastlr.model.tree import Tree
+from fastlr.online.state import check_goes_on
 from fastlr.parts import passthrough
 from fastlr.parts.labels import label_text, plain_label
 from fastlr.parts.part import Part
 from fastlr.runtime.memory import reuse_freed, share_one_heap
-from fastlr.spec.options import Options
-from fastlr.spec.plan import Plan, make_plan, settings_of
-from fastlr.spec.recipe import Recipe
-from fastlr.training import audit, cross_validation
+from fastlr.settings.options import Options
+from fastlr.settings.plan import Plan, make_plan, settings_of
+from fastlr.settings.recipe import Recipe
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.cross_validation import Scheme
-from fastlr.training.online_state import check_goes_on
 from fastlr.write import results
 from fastlr.write.cells import Kept, kept_column
 from fastlr.write.files import check_results, claimed
@@ -35,15 +37,14 @@ _MOST_NAMED = 10
 
 def _outcome(model: Model) -> str:
     report = model.report
-    gap, pruned = report.pruned_gap or report.gap, " after pruning" * bool(report.pruned_gap)
+    gap, pruned = report.pruned_gap or report.gap, " after pruning" if report.pruned_gap else ""
     proof = "" if math.isnan(gap) else f", within {gap:.1e} of the optimum{pruned}"
     passes = "one pass" if "online" in report.solvers else f"{report.epochs} epochs"
     fit = f"C={report.C:g}, {passes}{proof}"
-    if tree := model.scorer.facts()["tree"]:
-        trees = "a label tree" if tree["trees"] == 1 else f"{tree['trees']} label trees"
-        nodes = 1 + sum(tree["levels"][:-1])
+    if isinstance(tree := model.scorer, Tree):
+        trees = "a label tree" if tree.trees == 1 else f"{tree.trees} label trees"
         fit = (
-            f"{trees} of {nodes:,} nodes, C={report.C:g}, tau={tree['tau']:g}, "
+            f"{trees} of {tree.shape.nodes:,} nodes, C={report.C:g}, tau={tree.tau:g}, "
             f"each node within {report.pruned_gap:.1e} of its optimum"
         )
     ends = model.decision.grade_range
@@ -53,12 +54,24 @@ def _outcome(model: Model) -> str:
     return f"{report.rows:,} rows, {labels}, {model.scorer.n_features:,} features; {fit}"
 
 
+def _recipe(ngrams: Ngrams) -> str:
+    sizes, weighting = ngrams.recipe.char_ngrams, ngrams.recipe.weighting
+    characters = f"character {sizes[0]}-{sizes[1]}-grams" if sizes else "no character n-grams"
+    return (
+        f"word 1-{ngrams.recipe.ngrams}-grams (--ngrams), {characters} (--char-ngrams), "
+        f"{weighting} weighting (--weighting)"
+    )
+
+
 def _choices(model: Model) -> str:
-    """What the user left open, and the flags that set it."""
+    """Return what the user left open, and the flags that set it."""
     report = model.report
-    choices = [] if report.given_recipe else [model.featuriser.account()]
-    choices += [f"C={report.C:g} (-C)"] * bool(report.options and report.options.C == "auto")
-    return ", ".join(filter(None, choices))
+    choices = []
+    if isinstance(text := model.featuriser.without_encoder, Ngrams) and not report.given_recipe:
+        choices.append(_recipe(text))
+    if report.options and report.options.C == "auto":
+        choices.append(f"C={report.C:g} (-C)")
+    return ", ".join(choices)
 
 
 @contextlib.contextmanager
@@ -117,7 +130,7 @@ def _save(model: Model, flags: Flags, started: float, remark: str) -> None:
 def run_train(flags: Flags) -> None:
     started = time.perf_counter()
     with training(flags) as (loaded, plan, callbacks):
-        model = loading.train(loaded, plan, callbacks)
+        model = loading.train_on(loaded, plan, callbacks)
     if message := model.report.shortfall:
         warnings.warn(message, stacklevel=1)
     _save(model, flags, started, (chosen := _choices(model)) and f"chose {chosen}")
@@ -134,14 +147,14 @@ def run_update(flags: Flags) -> None:
     settings = given(flags) | options.settings() | {"n_jobs": flags["n_jobs"], "solver": "online"}
     plan = make_plan(settings | earlier.targets() | {"encoder": None})
     with training(flags, plan, earlier=earlier) as (loaded, _, callbacks):
-        model, flaw = loading.update(earlier, loaded, plan, callbacks)
+        model, flaw = loading.update_with(earlier, loaded, plan, callbacks)
     predict.check_replacement(flags, flaw)
     known = set(map(label_text, earlier.labels))
     new = [repr(x) for x in map(label_text, model.labels) if x not in known]
-    more = f" and {len(new) - _MOST_NAMED:,} more" * (len(new) > _MOST_NAMED)
     rows = (model.report.rows or 0) - (earlier.report.rows or 0)
-    remark = f"learnt {rows:,} more row" + "s" * (rows != 1)
-    remark += f", with the new classes {', '.join(new[:_MOST_NAMED])}{more}" * bool(new)
+    remark = f"learnt {rows:,} more row" + ("s" if rows != 1 else "")
+    if new:
+        remark += f", with the new classes {some_of(new, _MOST_NAMED)}"
     _save(model, flags, started, remark)
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, Group, Q, Result, add_up
 from fastlr.errors import InputError, missing_extra
-from fastlr.parts.part import P
+from fastlr.parts.part import P, Part
 from fastlr.runtime import progress
 
 try:
@@ -58,7 +58,7 @@ def connected(client: Any) -> Iterator[Any]:
 
 
 def _waited_for(client: Any, get: Callable[..., Any]) -> Any:
-    """It outlasts the death of a worker, but gives up if none is left."""
+    """Wait for a result. That outlasts the death of a worker, but gives up if none is left."""
     last_seen = time.monotonic()
     while True:
         try:
@@ -78,7 +78,7 @@ def result(future: Any) -> Any:
     return _waited_for(future.client, future.result)
 
 
-def _apply(part: Any, function: Callable[..., Any], wrapped: Callable[[], tuple[Any, ...]]) -> Any:
+def _apply(part: Part, function: Callable[..., Any], wrapped: Callable[[], tuple[Any, ...]]) -> Any:
     return function(part, *wrapped())
 
 
@@ -114,7 +114,7 @@ def submit(client: Any, function: Callable[..., Any], part: Any, *arguments: Any
         return client.submit(_apply, part, function, _Opaque(arguments).__call__, pure=False)
 
 
-def _same(_: None, value: Any) -> Any:
+def _same(_: None, value: object) -> Any:
     return value
 
 
@@ -143,23 +143,23 @@ class OnCluster(Dataset[P]):
     memory: int
     threads: int = 1
 
-    def _map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def _map(self, function: Callable[..., Any], *arguments: object) -> list[Any]:
         return [submit(self.client, function, shard, *arguments) for shard in self.shards]
 
-    def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+    def each(self, function: Callable[..., Result], *arguments: object) -> Iterator[Result]:
         return map(result, progress.counted(self._map(function, *arguments), len(self.shards)))
 
-    def total(self, function: Callable[..., Sequence[Any]], *arguments: Any) -> list[Any]:
+    def total(self, function: Callable[..., Sequence[Any]], *arguments: object) -> list[Any]:
         sums = self._map(function, *arguments)
         while len(sums) > _FAN_IN:
             groups = (sums[k : k + _FAN_IN] for k in range(0, len(sums), _FAN_IN))
             sums = [self.client.submit(_add, *group, pure=False) for group in groups]
         return _add(*map(result, sums))
 
-    def store(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+    def store(self, function: Callable[..., Q], *arguments: object) -> Dataset[Q]:
         return OnCluster(self.client, self._map(function, *arguments), self.memory)
 
-    def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+    def view(self, function: Callable[..., Q], *arguments: object) -> Dataset[Q]:
         return self.store(function, *arguments)
 
     def with_keys(self, keys: np.ndarray) -> Dataset[P]:

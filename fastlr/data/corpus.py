@@ -3,7 +3,7 @@
 import collections
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,15 +12,22 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset, OnDisk, in_memory
 from fastlr.data.sampling import ReadBlock, is_large
-from fastlr.data.survey import LabelCounts, is_drawn, power_of_two_share, sample_share
+from fastlr.data.survey import (
+    LabelCounts,
+    is_drawn,
+    joined_sample,
+    keyed_sample_of,
+    power_of_two_share,
+    sample_share,
+)
 from fastlr.errors import DataWarning, InputError
 from fastlr.parts.labels import Matcher, are_grades, composed, fractions_among, label_text
 from fastlr.parts.part import P, Part
-from fastlr.spec import limits
-from fastlr.spec.layout import Range
+from fastlr.settings import limits
+from fastlr.settings.layout import Range
 
 if TYPE_CHECKING:  # it imports Numba, which describing a model must not
-    from fastlr.data.copies import Copies
+    from fastlr.data.duplicates import Duplicates
 
 Keyed = Callable[[Any], Any]  # from a part to the same with keys
 
@@ -106,53 +113,54 @@ class Corpus:
     def _names(self) -> list[Any]:
         return self.classes.tolist()
 
-    def with_classes(self, names: Sequence[Any]) -> "Corpus":
-        """With these classes too, though no row may have them."""
+    def with_classes(self, names: Sequence[object]) -> "Corpus":
+        """Add these classes, though no row may have them."""
         classes, known, _ = with_more_classes(self.classes, names)
         data = self.data.view(_numbered, dict(enumerate(known)), len(classes), self.multilabel)
         return replace(self, data=data, classes=classes)
 
     @cached_property
     def _drawn(self) -> Any:
-        return self.data.survey(draws=True).sample
+        return joined_sample(self.data.each(keyed_sample_of, self.sample_share), self.sample_share)
 
     @cached_property
     def sample(self) -> Any:
-        """Rows from all over the data, as one part in this process; or all of them. Copies among
-        them have one key."""
+        """Rows from all over the data, as one part in this process; or all of them. Duplicates
+        among them have one key."""
         return replace(
-            self._drawn, keys=self.sampled_copies.shared(self._drawn.row_keys, chains=False)
+            self._drawn, keys=self.sampled_duplicates.shared(self._drawn.row_keys, chains=False)
         )
 
     def keyed_sample(self, keyed: Keyed, share: float) -> Any:
-        """A smaller sample to hold rows out of. `keyed` gives the keys that copies then share."""
+        """Return a smaller sample to hold rows out of. `keyed` gives the keys that duplicates then
+        share."""
         from fastlr.data.groups import Together, groups_of
 
-        keys = self.sampled_copies.shared(keyed(self._drawn).row_keys)
+        keys = self.sampled_duplicates.shared(keyed(self._drawn).row_keys)
         rows = replace(self.sample, keys=Together.of(keys, groups_of(self._drawn)).keys)
         return rows if share >= 1 else rows.take(is_drawn(share, self.sample))
 
     @cached_property
-    def sampled_copies(self) -> "Copies":
+    def sampled_duplicates(self) -> "Duplicates":
         if self.sample_share == 1:
-            return self.all_copies
-        return _copies_in(in_memory([self._drawn], self.data.threads))
+            return self.all_duplicates
+        return _duplicates_in(in_memory([self._drawn], self.data.threads))
 
     @cached_property
-    def all_copies(self) -> "Copies":
-        return _copies_in(self.data)
+    def all_duplicates(self) -> "Duplicates":
+        return _duplicates_in(self.data)
 
 
-def _copies_in(data: Dataset[Any]) -> "Copies":
-    from fastlr.data.copies import Copies, Sketched, sketch
+def _duplicates_in(data: Dataset[Any]) -> "Duplicates":
+    from fastlr.data.duplicates import Duplicates, Sketched, sketch
 
     room = max(data.memory // 8, _LEAST_FOR_PASSAGES) / (data.size()[1] * _PASSAGE_BYTES_A_BYTE + 1)
     share = power_of_two_share(room)
-    return Copies.among(Sketched.joined(data.each(sketch, data.threads, share)), data.threads)
+    return Duplicates.among(Sketched.joined(data.each(sketch, data.threads, share)), data.threads)
 
 
 def sort_classes(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct names in order, and the number of each name among them."""
+    """Return the distinct names in order, and the number of each name among them."""
     if names.dtype.kind in "biuf":  # two classes, the commonest case, need no sort
         ends = np.array([names.min(), names.max()])
         high = names == ends[1]
@@ -187,7 +195,7 @@ def _warn_of_lookalikes(names: Sequence[str]) -> None:
         warnings.warn(message, DataWarning, stacklevel=2)
 
 
-def _warn_of_scores(names: Sequence[Any]) -> None:
+def _warn_of_scores(names: Sequence[object]) -> None:
     if len(odd := fractions_among(names)) >= _FEWEST_SCORES and not are_grades(names):
         listed = ", ".join(map(label_text, odd[:3]))
         warnings.warn(
@@ -242,8 +250,8 @@ def check_labels(counts: LabelCounts, *, multilabel: bool, is_update: bool = Fal
         _warn_of_strays(collections.Counter() if is_update else names)
 
 
-def _classes(names: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes of labels from files, and the number of each label."""
+def _classes(names: list[object]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes of labels from files, and the number of each label."""
     if any(isinstance(name, str) for name in names):
         return sort_classes(np.array(one_spelling(list(map(label_text, names))), object))
     classes, numbers = sort_classes(np.array(names, object))
@@ -268,7 +276,7 @@ def number_classes(
     multilabel = lists or has_several
     if not names:
         raise InputError(
-            "there are no labelled rows to train on" + f": {hint}" * bool(rows and hint)
+            "there are no labelled rows to train on" + (f": {hint}" if rows and hint else "")
         )
     if not is_sample:
         check_labels(counts, multilabel=multilabel, is_update=is_update)
@@ -292,7 +300,8 @@ def with_all_classes(data: Dataset[Any], sample: Corpus) -> Corpus:
 def with_more_classes(
     classes: np.ndarray, names: Sequence[Any]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The sorted classes and any new `names`; the numbers of the former, and of each name."""
+    """Return the sorted classes and any new `names`; the numbers of the former, and of each
+    name."""
     listed = classes.tolist()
     exact, are_texts = {name: k for k, name in enumerate(listed)}, isinstance(listed[0], str)
     places = np.array([exact.get(name, -1) for name in names], int)
@@ -310,3 +319,21 @@ def with_more_classes(
         _warn_of_lookalikes(merged.tolist())
     places[places < 0] = np.arange(len(classes), len(listed))
     return merged, numbers[: len(classes)].astype(int), numbers[places].astype(int)
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    if not isinstance(class_weight, Mapping):
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.divide(share, totals, out=np.zeros_like(totals), where=totals > 0)
+    # The command's 1=5 finds the label 1.0, and 1 finds True.
+    place = Matcher(classes.tolist()).place
+    given = {place(name): weight for name, weight in class_weight.items()}
+    if -1 in given and len(given) <= len(classes):
+        unknown = min(label_text(name) for name in class_weight if place(name) < 0)
+        raise InputError(f"class_weight names {unknown!r}, which is not among the classes")
+    return np.array([given.get(k, 1.0) for k in range(len(classes))], float)
+
+
+def keyed_by_number(part: P) -> P:
+    """Make each row's number its key, by which cross-validation finds its fold."""
+    return replace(part, keys=np.arange(len(part), dtype=np.uint32) + np.uint32(part.first_row))

@@ -16,14 +16,14 @@ import numpy as np
 from fastlr.data.packing import row_norms
 from fastlr.data.sampling import Seekable, by_item, joined
 from fastlr.data.spill import Spill
-from fastlr.data.survey import LabelCounts, Survey, sample_share
+from fastlr.data.survey import LabelCounts
+from fastlr.kernels.arrays import Rows, offsets
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import P, Part
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import ahead, in_threads
-from fastlr.spec import limits
-from fastlr.spec.arrays import Rows, offsets
+from fastlr.settings import limits
 
 Q = TypeVar("Q", bound=Part)
 Result = TypeVar("Result")
@@ -71,24 +71,24 @@ class Dataset(ABC, Generic[P]):
     threads: int  # for the kernels that run on one part
 
     @abstractmethod
-    def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        """The result for each part, in order."""
+    def each(self, function: Callable[..., Result], *arguments: object) -> Iterator[Result]:
+        """Yield the result for each part, in order."""
 
     @abstractmethod
-    def store(self, function: Callable[..., Q], *arguments: Any) -> "Dataset[Q]":
-        """The changed parts, computed once and kept."""
+    def store(self, function: Callable[..., Q], *arguments: object) -> "Dataset[Q]":
+        """Return the changed parts, computed once and kept."""
 
     @abstractmethod
-    def view(self, function: Callable[..., Q], *arguments: Any) -> "Dataset[Q]":
-        """The changed parts, for a change that keeps the rows and is cheap to repeat."""
+    def view(self, function: Callable[..., Q], *arguments: object) -> "Dataset[Q]":
+        """Return the changed parts, for a change that keeps the rows and is cheap to repeat."""
 
     @abstractmethod
     def with_keys(self, keys: np.ndarray) -> "Dataset[P]":
-        """The same rows with these keys, which are in the order that `each` has now."""
+        """Give the rows these keys, which are in the order that `each` has now."""
 
     @abstractmethod
     def mixed(self) -> "Dataset[P]":
-        """The same rows in a few large parts, each a fair sample of the whole."""
+        """Return the same rows in a few large parts, each a fair sample of the whole."""
 
     @abstractmethod
     def regrouped(
@@ -117,19 +117,15 @@ class Dataset(ABC, Generic[P]):
     def where(self, wanted: RowFilter) -> "Dataset[P]":
         return self.store(_taken, wanted)
 
-    def survey(self, *, draws: bool) -> Survey:
-        """The sums of `Records` and, if it `draws`, their sample."""
-        return Survey.joined(self.each(Survey.of, sample_share(*self.size()) if draws else 0))
-
     def label_counts(self) -> LabelCounts:
         return LabelCounts.joined(self.bare.each(LabelCounts.of))
 
     def size(self) -> tuple[int, int]:
-        """The numbers of rows and of bytes."""
+        """Return the numbers of rows and of bytes."""
         rows, size = self.total(_size)
         return rows, size
 
-    def total(self, function: Callable[..., Sequence[Any]], *arguments: Any) -> list[Any]:
+    def total(self, function: Callable[..., Sequence[Any]], *arguments: object) -> list[Any]:
         return add_up(self.each(function, *arguments))
 
 
@@ -146,7 +142,7 @@ class LocalDataset(Dataset[P]):
     @abstractmethod
     def seekable(self) -> Seekable: ...
 
-    def store(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+    def store(self, function: Callable[..., Q], *arguments: object) -> Dataset[Q]:
         return gather(self.each(function, *arguments), self.memory, self.threads)
 
     @property
@@ -155,12 +151,13 @@ class LocalDataset(Dataset[P]):
 
 
 def plain_part_bytes(memory: int) -> int:
-    """The size of a part. The thread count must not change it."""
+    """Return the size of a part. The thread count must not change it."""
     return max(1 << 16, min(_LARGEST_PLAIN_PART, memory // _PLAIN_PARTS_HELD))
 
 
 def block_bytes(memory: int, columns: int) -> int:
-    """The size of a block of the one pass. A near cache holds it, unless it has many columns."""
+    """Return the size of a block of the one pass. A near cache holds it, unless it has many
+    columns."""
     return min(max(columns * _BLOCK_BYTES_A_COLUMN, _SMALLEST_BLOCK), plain_part_bytes(memory))
 
 
@@ -169,16 +166,16 @@ def _column_count(part: Part) -> int:
 
 
 def reading_threads(memory: int, threads: int) -> int:
-    """As many as can each hold a part and several times as much in results."""
+    """Return how many threads can each hold a part, and several times as much in results."""
     return max(min(threads, memory // (16 * plain_part_bytes(memory))), 1)
 
 
 def held_bytes(memory: int) -> int:
-    """How large one form of the rows may be in memory."""
+    """Return how large one form of the rows may be in memory."""
     return memory // _STAGES_HELD
 
 
-def _changed(part: Any, changes: Changes) -> Any:
+def _changed(part: Part, changes: Changes) -> Any:
     for function, arguments in changes:
         part = function(part, *arguments)
     return part
@@ -206,9 +203,9 @@ class _Local(LocalDataset[P]):
 
     @abstractmethod
     def __len__(self) -> int:
-        """The number of parts."""
+        """Return the number of parts."""
 
-    def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+    def each(self, function: Callable[..., Result], *arguments: object) -> Iterator[Result]:
         # The kernels of a mixed part use all the threads themselves.
         threads = 1 if self.is_mixed else min(self.threads, len(self))
         parts = (part for _, part in progress.counted(self.parts(), len(self)))
@@ -241,7 +238,7 @@ class InMemory(_Local[P]):
 
         return self._seekable(read, int(edges[-1]), self.held[0])
 
-    def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+    def view(self, function: Callable[..., Q], *arguments: object) -> Dataset[Q]:
         return InMemory(
             self.memory, self.threads, self.is_mixed, list(self.each(function, *arguments))
         )
@@ -275,8 +272,8 @@ class OnDisk(_Local[P]):
         return min(self.spill.pieces, -(-self.spill.nbytes // size))
 
     def _groups(self, rng: np.random.Generator | None) -> list[np.ndarray]:
-        """The pieces of each part. A mixed part gets one from each stretch of the file, which
-        makes a sorted file as good as a shuffled one."""
+        """Return the pieces of each part. A mixed part gets one from each stretch of the file,
+        which makes a sorted file as good as a shuffled one."""
         count, pieces = len(self), self.spill.pieces
         if not self.is_mixed:
             return np.array_split(np.arange(pieces), count)
@@ -311,7 +308,7 @@ class OnDisk(_Local[P]):
         return replace(self, is_bare=True, is_mixed=True)
 
     def where(self, wanted: RowFilter) -> Dataset[P]:
-        """Takes the rows first, so that only they go through the changes."""
+        """Take the rows first, so that only they go through the changes."""
 
         def taken(pieces: np.ndarray) -> P:
             stored = self._stored(pieces)
@@ -322,7 +319,7 @@ class OnDisk(_Local[P]):
         parts = ahead(taken, progress.counted(groups, len(groups)), self._readers)
         return gather(parts, self.memory, self.threads)
 
-    def view(self, function: Callable[..., Q], *arguments: Any) -> Dataset[Q]:
+    def view(self, function: Callable[..., Q], *arguments: object) -> Dataset[Q]:
         changed: Any = replace(self, changes=(*self.changes, (function, arguments)))
         return changed
 
@@ -334,7 +331,7 @@ class OnDisk(_Local[P]):
         return replace(self, is_mixed=True)
 
     def size(self) -> tuple[int, int]:
-        """The numbers of rows and of bytes, as they were written."""
+        """Return the numbers of rows and of bytes, as they were written."""
         return self.spill.row_count, self.spill.nbytes
 
     def _sorted_out(self, pick: Callable[[P, Group], P], groups: Sequence[Group]) -> list[Spill[P]]:
@@ -361,12 +358,12 @@ class OnDisk(_Local[P]):
 
 
 def in_memory(parts: Sequence[P], threads: int, memory: int | None = None) -> Dataset[P]:
-    """A data set of parts that the caller already holds."""
+    """Return a data set of parts that the caller already holds."""
     return InMemory(memory or default_memory(), threads, False, parts)
 
 
 def draining(held: list[Result], remaining: Iterator[Result]) -> Iterator[Result]:
-    """The `held` parts and then the rest. Each leaves the list as it goes, which frees it."""
+    """Yield the `held` parts and then the rest. Each leaves the list as it goes, which frees it."""
     while held:
         yield held.pop(0)
     yield from remaining

@@ -19,7 +19,7 @@ from fastlr.data.sampling import ReadBlock
 from fastlr.errors import InputError
 from fastlr.parts.labels import Labels, label_text, not_a_grade
 from fastlr.parts.part import P, Part
-from fastlr.spec.layout import Range
+from fastlr.settings.layout import Range
 
 HALVES = "lower", "upper"
 

@@ -1,5 +1,5 @@
 """Rows that must stay on one side of every split: those that the user has grouped, and those that
-share a passage. They get one key, as copies do. docs/method.md states the rules."""
+share a passage. They get one key, as duplicates do. docs/method.md states the rules."""
 
 import copy
 import math
@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.data.cell_values import raw_hashes
-from fastlr.kernels import sketches
+from fastlr.data import duplicates_kernel
+from fastlr.parse.cell_values import raw_hashes
 from fastlr.parts import passthrough
 from fastlr.parts.columns import Columns, Strings, arrow_array
 from fastlr.parts.part import P, Part, keys_of
 
 _MOST_CHAINED = 0.25  # of the rows, in groups that are too large
 _LARGEST_CHAIN, _MOST_IN_LONGER = 0.2, 0.8  # shares of the rows
-_MOST_JOINED = 0.05  # of the rows, in groups of the user that have copies in common
+_MOST_JOINED = 0.05  # of the rows, in groups of the user that have duplicates in common
 _CUT_IN_A_MESH = 0.2  # of the pairs; a chain has far fewer between its pieces
 _FEW_GROUPS, _MOST_FOR_CHANCE = 200, 0.5  # fewer would split unevenly; the second is for each row
 
@@ -31,7 +31,7 @@ def with_groups(part: P, groups: np.ndarray) -> P:
 def grouped_by(part: P, column: str) -> P:
     """Group the rows by their cells in a passthrough column. An empty cell is no group."""
     hashes = raw_hashes(Strings.from_arrow(passthrough.kept_cells(part, column)))
-    hashes[np.isin(hashes, raw_hashes(Strings.of(["", passthrough.packed(None)])))] = 0
+    hashes[np.isin(hashes, raw_hashes(Strings.of(["", passthrough.encoded(None)])))] = 0
     return with_groups(part, hashes)
 
 
@@ -42,7 +42,8 @@ def groups_of(part: Part) -> np.ndarray:
 
 
 def largest_group(rows: int) -> int:
-    """What more rows have than there could be such groups is no accident: it recurs."""
+    """Return the size of the largest group. A text that more rows have than there could be such
+    groups is no accident: it recurs."""
     return max(math.isqrt(rows), 2)
 
 
@@ -54,7 +55,7 @@ class Groups:
 
     @staticmethod
     def of(numbers: np.ndarray) -> "Groups":
-        """From each row's group, or 0 for a row that is alone."""
+        """Make groups from each row's number of one, which is 0 for a row that is alone."""
         groups, rows = Groups(len(numbers)), np.arange(len(numbers), dtype=np.uint64)
         if numbers.any():
             groups.join_equal(np.where(numbers == 0, ~rows, numbers), len(rows))
@@ -70,7 +71,9 @@ class Groups:
 
     def join(self, pairs: np.ndarray, largest: int) -> None:
         """Join the sets of each pair in turn, unless that makes one of over `largest` rows."""
-        sketches.join(np.ascontiguousarray(pairs, np.int32), largest, self.roots, self._sizes)
+        duplicates_kernel.join(
+            np.ascontiguousarray(pairs, np.int32), largest, self.roots, self._sizes
+        )
 
     def join_equal(self, ids: np.ndarray, largest: int) -> None:
         _, firsts, places = np.unique(ids, return_index=True, return_inverse=True)
@@ -82,8 +85,8 @@ class Groups:
         return trial.sizes
 
     def would_chain(self, pairs: np.ndarray, largest: int) -> bool:
-        """Whether these pairs reach from row to row, as they do among all the combinations of a few
-        values. New rows then have such neighbours too."""
+        """Return whether these pairs reach from row to row, as they do among all the combinations
+        of a few values. New rows then have such neighbours too."""
         return bool((self._sizes_with(pairs) > largest).mean() > _MOST_CHAINED)
 
     def join_chains(self, pairs: np.ndarray) -> bool:
@@ -123,11 +126,11 @@ class Together(NamedTuple):
 
     @staticmethod
     def of(keys: np.ndarray, given: np.ndarray) -> "Together":
-        """Join the `given` groups of the user by the `keys` that copies and passages share."""
+        """Join the `given` groups of the user by the `keys` that duplicates and passages share."""
         if given.any():
             groups = Groups.of(given)
             groups.join_equal(keys, int(_MOST_JOINED * len(keys)))
-            # A key that copies in two groups have must not be that of both.
+            # A key that duplicates in two groups have must not be that of both.
             keys = groups.shared(keys_of(keys + given))
         count = int(np.count_nonzero(np.diff(np.sort(keys)))) + 1
         if count >= min(_FEW_GROUPS, len(keys) * _MOST_FOR_CHANCE):

@@ -8,27 +8,27 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastlr.kernels.arrays import Rows
 from fastlr.parts.batch import NORMS, Batch
-from fastlr.spec.arrays import Rows
 
 
 def packed_rows(rows: Rows) -> Rows:
     """Return the rows packed, which rounds their values."""
     if rows.is_packed:
         return rows
-    from fastlr.kernels import packing
+    from fastlr.data import csr_kernel
 
-    packing.pack(rows.as_input(), codes := np.empty(len(rows.indices), np.int32))
+    csr_kernel.pack(rows.as_input(), codes := np.empty(len(rows.indices), np.int32))
     return Rows(rows.indptr, codes, codes)
 
 
 def unpacked(batch: Batch) -> Batch:
     if not batch.is_packed:
         return batch
-    from fastlr.kernels import packing
+    from fastlr.data import csr_kernel
 
     indices, values = np.empty_like(batch.indices), np.empty(len(batch.indices), np.float32)
-    packing.unpack(batch.rows, indices, values)
+    csr_kernel.unpack(batch.rows, indices, values)
     return replace(batch, indices=indices, values=values)
 
 
@@ -36,14 +36,14 @@ def row_norms(batch: Batch, threads: int = 1) -> np.ndarray:
     """Return ‖xᵢ‖² for each row."""
 
     def measured() -> np.ndarray:
-        from fastlr.kernels import csr, packing
+        from fastlr.data import csr_kernel
 
         rows, chunks, norms = batch.arrays, batch.chunks(threads), np.empty(len(batch))
         if batch.is_packed:
             rows = rows._replace(values=np.empty(len(rows.values), np.float32))
-            packing.unpack(batch.rows, np.empty(0, np.int32), rows.values)
+            csr_kernel.unpack(batch.rows, np.empty(0, np.int32), rows.values)
         tasks, work = range(len(chunks) - 1), batch.nonzeros
-        csr.measure.run(tasks, rows.as_input(), chunks, norms, threads=threads, work=work)
+        csr_kernel.measure.run(tasks, rows.as_input(), chunks, norms, threads=threads, work=work)
         return norms
 
     return batch.remember(NORMS, None, measured)

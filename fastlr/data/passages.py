@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
+from fastlr.data import passages_kernel
 from fastlr.data.packing import unpacked
-from fastlr.kernels import signatures
-from fastlr.kernels.signatures import Signatures
+from fastlr.data.passages_kernel import Signatures
 from fastlr.parts.batch import Batch
 
 _SURE = 2  # times the bits that it takes to name one row among all
@@ -20,7 +20,8 @@ _FEWEST_RECURRING = 4
 
 class HeldOutIndex:
     def __init__(self, held_out: Batch, ranges: np.ndarray, all_rows: float) -> None:
-        """`ranges` are the featuriser's `word_ranges`."""
+        """Index the rows. `ranges` has, for each text, the features of its words and of their
+        pairs."""
         self._ranges, rows = ranges, len(held_out)
         features, counts = np.unique(unpacked(held_out).indices, return_counts=True)
         rarity = np.zeros(held_out.n_features, np.float32)  # untouched pages cost nothing
@@ -35,16 +36,16 @@ class HeldOutIndex:
         hashes, self._owners = hashes[is_kept], owners[is_rare][is_kept]
         size = 2 << len(hashes).bit_length()
         kinds = np.uint64, np.uint8, bool
-        self._index = signatures.Index(*(np.zeros(size, kind) for kind in kinds))
+        self._index = passages_kernel.Index(*(np.zeros(size, kind) for kind in kinds))
         self._places = np.empty(len(hashes), int)
-        signatures.insert(hashes, self._index, self._places)
+        passages_kernel.insert(hashes, self._index, self._places)
         self._rows = rows
 
     def _signatures(self, batch: Batch, rarity: np.ndarray) -> Signatures:
-        room = batch.nonzeros + len(batch) * (1 + signatures.HALVES * len(self._ranges)) + 1
+        room = batch.nonzeros + len(batch) * (1 + passages_kernel.HALVES * len(self._ranges)) + 1
         bits = np.empty(room if len(rarity) else 0, np.float32)
         found = Signatures(np.empty(room, np.uint64), np.empty(len(batch) + 1, np.int64), bits)
-        signatures.sign(batch.rows, self._ranges, rarity, found)
+        passages_kernel.sign(batch.rows, self._ranges, rarity, found)
         return found
 
     def look_up(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +53,7 @@ class HeldOutIndex:
         Any thread may call it."""
         found = self._signatures(batch, np.zeros(0, np.uint8))
         repeats = np.zeros(len(batch), bool)
-        signatures.look_up(found, self._index, repeats)
+        passages_kernel.look_up(found, self._index, repeats)
         return repeats, (found.hashes[found.indptr[:-1]] >> np.uint64(32)).astype(np.uint32)
 
     @property

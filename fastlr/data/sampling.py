@@ -13,7 +13,7 @@ from fastlr.parts.columns import Columns
 from fastlr.parts.part import Part, keys_of
 from fastlr.runtime import progress
 from fastlr.runtime.threads import in_threads
-from fastlr.spec import limits
+from fastlr.settings import limits
 
 _RUNS_A_CLASS, _FEWEST_RUNS, _MOST_RUNS = 2, 16, 128  # in a block that is mixed
 _PROBED_PIECES = 64
@@ -80,7 +80,8 @@ class Seekable:
         return max(int(size * self.units / self.nbytes), 1)
 
     def _pieces(self, share: float, seed: int) -> np.ndarray:
-        """A short range from each of many equal stretches, which together hold this share."""
+        """Return a short range from each of many equal stretches, which together hold this
+        share."""
         count = max(int(share * self.units / self._units_of(limits.SAMPLED_PIECE)), 1)
         edges = np.arange(count + 1) * self.units // count
         lengths = np.ceil(np.diff(edges) * share).astype(np.int64)

@@ -14,12 +14,12 @@ from typing import Generic
 import numpy as np
 
 from fastlr.data.packing import row_norms
+from fastlr.kernels.arrays import offsets
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import P
 from fastlr.runtime.atomic import writing_temporary
-from fastlr.spec.arrays import offsets
 
 _LOOKED_AT = 64
 _START, _COUNT, _ITEM_BYTES = range(3)  # of one array of one piece

@@ -19,8 +19,9 @@ from fastlr.parts.records import TEXT_COLUMN, Records
 _SAMPLED_ROWS, _SAMPLED_BYTES = 1 << 16, 24 << 20
 
 
-def lots(keys: np.ndarray) -> np.ndarray:
-    """A number in [0, 1) for each row. A sample of a share s is the rows whose lots are below s.
+def uniform(keys: np.ndarray) -> np.ndarray:
+    """Return a number in [0, 1) for each row. A sample of a share s is the rows whose numbers are
+    below s.
 
     Folds go by ranges of keys, so a key is scrambled first.
     """
@@ -28,16 +29,17 @@ def lots(keys: np.ndarray) -> np.ndarray:
 
 
 def is_drawn(share: float, part: Part) -> np.ndarray:
-    return lots(part.row_keys) < share
+    return uniform(part.row_keys) < share
 
 
 def drawn(part: P, share: float) -> P:
-    """The rows of `part` that are in the sample of this share."""
+    """Return the rows of `part` that are in the sample of this share."""
     return part if share >= 1 else part.take(is_drawn(share, part))
 
 
 def power_of_two_share(*ratios: float) -> float:
-    """The largest power of two up to 1 and each ratio. So a few more bytes change no sample."""
+    """Return the largest power of two up to 1 and each ratio. So a few more bytes change no
+    sample."""
     return 2.0 ** math.floor(math.log2(min(1, *ratios)))
 
 
@@ -56,20 +58,6 @@ def keys_of_texts(texts: Strings) -> np.ndarray:
     return keys
 
 
-class TextSizes(NamedTuple):
-    filled: int = 0  # texts
-    blank: int = 0
-    characters: int = 0
-    syllabic: int = 0  # characters of Han, kana or Hangul, by their first byte
-
-    @staticmethod
-    def of(texts: Strings) -> "TextSizes":
-        from fastlr.kernels import tokens
-
-        filled, characters, syllabic = tokens.measure(texts.utf8, texts.indptr)
-        return TextSizes(filled, texts.rows - filled, characters, syllabic)
-
-
 class LabelCounts(NamedTuple):
     names: Counter[Any]
     rows: int
@@ -85,7 +73,7 @@ class LabelCounts(NamedTuple):
 
     @staticmethod
     def joined(parts: Iterable["LabelCounts"]) -> "LabelCounts":
-        """The sum of `parts`."""
+        """Return the sum of `parts`."""
         names, rows, unlabelled, has_several = Counter[Any](), 0, 0, False
         for part in parts:
             names.update(part.names)
@@ -94,8 +82,9 @@ class LabelCounts(NamedTuple):
         return LabelCounts(names, rows, unlabelled, has_several)
 
 
-def _drawn_once(part: Records, share: float) -> Records:
-    """The sample, with one copy of each text: a text that fills half the file must not fill it."""
+def _drawn_once(part: P, share: float) -> P:
+    """Return the sample, with one copy of each text: a text that fills half the file must not fill
+    it."""
     if share >= 1 or not is_plain_text(part):
         return drawn(part, share)
     rows, wanted = np.flatnonzero(is_drawn(share, part)), np.zeros(len(part), bool)
@@ -103,28 +92,13 @@ def _drawn_once(part: Records, share: float) -> Records:
     return part.take(wanted)
 
 
-class Survey(NamedTuple):
-    rows: int
-    nbytes: int
-    texts: TextSizes  # of the only text, where the rows are no table
-    sample: Any  # `Records`, or a `Batch` of a matrix
+def keyed_sample_of(part: Part, share: float) -> Part:
+    if isinstance(part, Records) and is_plain_text(part):
+        part = replace(part, keys=keys_of_texts(part.texts))
+    return _drawn_once(part, share)
 
-    @staticmethod
-    def of(part: Records, share: float) -> "Survey":
-        if not is_plain_text(part):
-            return Survey(len(part), part.nbytes, TextSizes(), drawn(part, share))
-        keyed = replace(part, keys=keys_of_texts(part.texts)) if share else part
-        return Survey(len(part), part.nbytes, TextSizes.of(part.texts), _drawn_once(keyed, share))
 
-    @staticmethod
-    def joined(parts: Iterable["Survey"]) -> "Survey":
-        """The survey of all parts. The sample is thinned as they come, so it is never large."""
-        rows = size = 0
-        texts, samples, share = np.zeros(len(TextSizes._fields), np.int64), list[Records](), 1.0
-        for part in parts:
-            rows, size, texts = rows + part.rows, size + part.nbytes, texts + part.texts
-            if (smaller := sample_share(rows, size)) < share and samples:
-                samples = [_drawn_once(part.sample.concatenate(samples), smaller)]
-            samples.append(_drawn_once(part.sample, share := smaller))
-        sample = _drawn_once(samples[0].concatenate(samples), share)
-        return Survey(rows, size, TextSizes(*texts.tolist()), sample)
+def joined_sample(samples: Iterable[Part], share: float) -> Part:
+    """Join the samples of all parts, with one copy of each text."""
+    found = list(samples)
+    return _drawn_once(found[0].concatenate(found), share)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.data import csr_kernel
 from fastlr.data.packing import row_norms
 from fastlr.errors import InputError
-from fastlr.kernels import csr
+from fastlr.kernels.arrays import Rows, read_only
 from fastlr.parts.batch import NORMS, Batch, check_row
 from fastlr.runtime import sparse as sp
-from fastlr.spec import limits
-from fastlr.spec.arrays import Rows, read_only
+from fastlr.settings import limits
 
 # Sorting a copy this small is free, and gives the very bits that the clean matrix gives.
 _ALWAYS_SORTED = 1 << 16
@@ -81,7 +81,7 @@ def _dense_as_batch(X: np.ndarray) -> Batch:
         return Batch(indptr=indptr, indices=indices, values=values.ravel(), n_features=n_features)
     indptr, indices = np.empty(rows + 1, np.int64), np.empty(nonzeros + 1, np.int32)
     kept = np.empty(nonzeros + 1, values.dtype)
-    csr.drop_zeros(read_only(values), Rows(indptr, indices, kept))
+    csr_kernel.drop_zeros(read_only(values), Rows(indptr, indices, kept))
     return Batch(indptr=indptr, indices=indices[:-1], values=kept[:-1], n_features=n_features)
 
 
@@ -94,7 +94,7 @@ def from_csr(X: Any) -> Batch:
 
 
 def to_csr(batch: Batch) -> Any:
-    """The batch as a SciPy matrix that shares its arrays."""
+    """Return the batch as a SciPy matrix that shares its arrays."""
     small = max(batch.nonzeros, batch.n_features) <= np.iinfo(np.int32).max
     kind = np.int32 if small else np.int64
     arrays = batch.values, batch.indices.astype(kind, copy=False), batch.indptr.astype(kind)
@@ -102,14 +102,14 @@ def to_csr(batch: Batch) -> Any:
 
 
 def _inspect(batch: Batch, threads: int, *, find_duplicates: bool) -> tuple[np.ndarray, int]:
-    """The norms, and one of the verdicts of `kernels.csr`."""
+    """Return the norms, and one of the verdicts of `data.csr_kernel`."""
     chunks = batch.chunks(threads)
     tasks = range(len(chunks) - 1)
     seen = np.empty((len(tasks), batch.n_features if find_duplicates else 0), np.uint16)
     norms, verdicts = np.empty(len(batch)), np.empty(len(tasks), np.int64)
     arguments = batch.rows, chunks, batch.n_features, seen, norms, verdicts
-    csr.inspect.run(tasks, *arguments, threads=threads, work=batch.nonzeros)
-    return norms, csr.BAD_INDEX if csr.BAD_INDEX in verdicts else int(verdicts.max())
+    csr_kernel.inspect.run(tasks, *arguments, threads=threads, work=batch.nonzeros)
+    return norms, csr_kernel.BAD_INDEX if csr_kernel.BAD_INDEX in verdicts else int(verdicts.max())
 
 
 def _check_values(batch: Batch) -> None:
@@ -128,9 +128,9 @@ def validated(X: Any, threads: int, *, training: bool) -> Batch:
     large = batch.nonzeros > max(_ALWAYS_SORTED, batch.n_features)
     norms, verdict = _inspect(batch, threads, find_duplicates=training and large)
     batch.remember(NORMS, None, lambda: norms)
-    if verdict == csr.BAD_INDEX:
+    if verdict == csr_kernel.BAD_INDEX:
         _check_indices(batch.indptr, batch.indices, batch.n_features, "row")
-    if verdict != csr.FINE and training:
+    if verdict != csr_kernel.FINE and training:
         canonical = to_csr(batch).copy()
         canonical.sum_duplicates()
         batch = from_csr(canonical)

@@ -16,9 +16,9 @@ import numpy as np
 
 from fastlr.data.dataset import Dataset, LocalDataset, RowFilter, gather
 from fastlr.data.packing import unpacked
+from fastlr.kernels.arrays import Rows, offsets, read_only
 from fastlr.parts.batch import Batch
 from fastlr.runtime import archive
-from fastlr.spec.arrays import Rows, offsets, read_only
 
 LONGEST_LOOKUP = 1 << 27  # features; past this, a table over them all outweighs a few rows
 _LONGEST_TALLY = 1 << 24  # the same, for a table with a number for each
@@ -37,11 +37,11 @@ class Subset:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Subset, (self.ids, self.n_features, self.is_one_of_many)  # with no cached table
 
     def gaps(self) -> np.ndarray:
-        """The ids as differences, which compress."""
+        """Return the ids as differences, which compress."""
         return archive.narrowest(np.diff(self.ids, prepend=np.int32(0)))
 
     @staticmethod
@@ -58,10 +58,10 @@ class Subset:
         """A rank table. Each word has a bit for each of 32 features, and in its upper half the
         number kept before them. It fits the CPU's cache, which a number for each feature would not.
         """
-        from fastlr.kernels import csr
+        from fastlr.data import csr_kernel
 
         lookup = np.zeros(-(-self.n_features // 32), np.uint64)
-        csr.fill_lookup(read_only(self.ids.astype(np.int32, copy=False)), lookup)
+        csr_kernel.fill_lookup(read_only(self.ids.astype(np.int32, copy=False)), lookup)
         return lookup
 
     @cached_property
@@ -72,41 +72,41 @@ class Subset:
         return read_only(self.ids.astype(np.int32, copy=False)), offsets(sizes).astype("i4"), shift
 
     def select(self, batch: Batch, in_place: bool = False) -> Batch:
-        """These features of `batch`, renumbered from 0. `in_place` overwrites its own."""
+        """Return these features of `batch`, renumbered from 0. `in_place` overwrites its own."""
         assert batch.n_features <= self.n_features
         return Batch.of(batch, self.select_rows(unpacked(batch).arrays, in_place), len(self))
 
     def select_rows(self, rows: Rows, in_place: bool = False) -> Rows:
         if self.is_one_of_many or self.n_features > LONGEST_LOOKUP:
-            from fastlr.kernels import csr
+            from fastlr.data import csr_kernel
 
             places, table = (
                 np.empty(len(rows.indices), np.int32),
                 np.arange(len(self) + 1, dtype="i4"),
             )
-            csr.find_places(read_only(rows.indices), *self._directory, places)
+            csr_kernel.find_places(read_only(rows.indices), *self._directory, places)
             table[-1] = -1
             return _selected(rows._replace(indices=places), table, in_place)
         return _selected(rows, self.lookup, in_place)
 
 
 def _selected(rows: Rows, table: np.ndarray, in_place: bool) -> Rows:
-    from fastlr.kernels import csr
+    from fastlr.data import csr_kernel
 
     out = rows._replace(indptr=np.empty(len(rows.indptr), np.int64))
     if not in_place:
         room = len(rows.indices)
         out = Rows(out.indptr, np.empty(room, np.int32), np.empty(room, rows.values.dtype))
-    csr.select_features(rows.as_input(), table, np.empty(csr.TILE, np.int32), out)
+    csr_kernel.select_features(rows.as_input(), table, np.empty(csr_kernel.TILE, np.int32), out)
     return Rows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
 
 
 def add_rows(rows: Rows, counts: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
     """Add to `counts` how many of the wanted rows have each feature."""
-    from fastlr.kernels import csr
+    from fastlr.data import csr_kernel
 
     wanted = np.ones(len(rows.indptr) - 1, bool) if wanted is None else wanted
-    csr.count_features(rows.as_input(), wanted, counts)
+    csr_kernel.count_features(rows.as_input(), wanted, counts)
     return counts
 
 
@@ -123,7 +123,7 @@ class Census(NamedTuple):
         return Census(ids, frequencies[ids], rows)
 
     def of_features(self, start: int, stop: int) -> "Census":
-        """The census of a range of features, numbered from 0."""
+        """Return the census of a range of features, numbered from 0."""
         own = slice(*np.searchsorted(self.ids, np.array([start, stop], self.ids.dtype)))
         return Census(self.ids[own] - start, self.frequencies[own], self.rows)
 
@@ -221,7 +221,8 @@ class Frequencies:
     _latest: dict[int | None, list[Any]] = field(default_factory=dict)
 
     def of_features(self, start: int, stop: int) -> "Frequencies":
-        """The frequencies of a range of features. All ranges share one pass over the rows."""
+        """Return the frequencies of a range of features. All ranges share one pass over the
+        rows."""
         return replace(self, _features=slice(start, stop))
 
     def _totals(self, label: int | None) -> list[Any]:
@@ -231,12 +232,12 @@ class Frequencies:
         return self._latest[label]
 
     def overall(self) -> tuple[np.ndarray, int]:
-        """How many rows have each feature, and how many rows there are."""
+        """Return how many rows have each feature, and how many rows there are."""
         frequencies, rows = self._totals(None)
         return frequencies[self._features], rows
 
     def of_class(self, label: int) -> tuple[np.ndarray, np.ndarray]:
-        """How many rows of this class have each feature, and how many other rows."""
+        """Return how many rows of this class have each feature, and how many other rows."""
         inside, outside = self._totals(label)
         return inside[self._features], outside[self._features]
 
@@ -248,7 +249,7 @@ def _occurring(batch: Batch) -> np.ndarray:
 
 
 def occurring(data: Dataset[Batch], n_features: int, more: np.ndarray | None) -> np.ndarray:
-    """The features that some row has, and any `more`, sorted."""
+    """Return the features that some row has, and any `more`, sorted."""
     found = itertools.chain(data.each(_occurring), [] if more is None else [more])
     if n_features > _LONGEST_TALLY:
         return functools.reduce(np.union1d, found)
@@ -259,9 +260,9 @@ def occurring(data: Dataset[Batch], n_features: int, more: np.ndarray | None) ->
 
 
 def feature_sizes(batch: Batch) -> tuple[np.ndarray]:
-    """The weighted sum of each feature's absolute values."""
-    from fastlr.kernels import csr
+    """Return the weighted sum of each feature's absolute values."""
+    from fastlr.data import csr_kernel
 
     sizes = np.zeros(batch.n_features)
-    csr.add_feature_sizes(batch.rows, batch.row_weights, sizes)
+    csr_kernel.add_feature_sizes(batch.rows, batch.row_weights, sizes)
     return (sizes,)

@@ -8,24 +8,26 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from fastlr.data.corpus import Corpus
 from fastlr.errors import InputError, warn_of
-from fastlr.estimators.inputs import as_sample_weight, text_target
+from fastlr.estimators.inputs import Y, as_sample_weight, text_target
 from fastlr.estimators.pickling import PicklesPlainly
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurise.featuriser import Featuriser
 from fastlr.model import familiarity, storage
+from fastlr.model.answers import answers_for, best_classes
+from fastlr.model.report import EpochRecord
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
-from fastlr.spec.checks import is_count, require
-from fastlr.spec.plan import Plan, make_plan
-from fastlr.spec.report import EpochRecord
+from fastlr.settings.checks import is_count, require
+from fastlr.settings.plan import Plan, make_plan
 from fastlr.training.callbacks import Callbacks, Epoch
 from fastlr.training.examples import NO_WEIGHT
-from fastlr.training.incremental import Incremental
+from fastlr.update.online_batches import Incremental
 
 
 def print_progress(stage: str, epoch: Epoch) -> None:
@@ -42,7 +44,7 @@ class Estimator(PicklesPlainly):
         return hasattr(self, "_model")
 
     def _given(self) -> dict[str, Any]:
-        """Its parameters, as `make_plan` takes them."""
+        """Return its parameters, as `make_plan` takes them."""
         raise NotImplementedError
 
     def _plan(self) -> Plan:
@@ -52,9 +54,9 @@ class Estimator(PicklesPlainly):
         return Callbacks()
 
     def _corpus(
-        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
+        self, X: Any, y: Y, sample_weight: ArrayLike | None, *, for_folds: bool = False
     ) -> tuple[Corpus, Featuriser]:
-        """The rows to train on, and a featuriser for them that has learnt nothing yet."""
+        """Return the rows to train on, and a featuriser for them that has learnt nothing yet."""
         raise NotImplementedError
 
     @property
@@ -65,7 +67,7 @@ class Estimator(PicklesPlainly):
         return self._model
 
     def _beam(self) -> int | None:
-        """The `beam` parameter, which is the only one that can change after `fit`."""
+        """Return the `beam` parameter, which is the only one that can change after `fit`."""
         return getattr(self, "beam", None)
 
     def _adopt(self, model: Model) -> Self:
@@ -98,10 +100,10 @@ class Estimator(PicklesPlainly):
         return self._adopt(model)
 
     def _scoring(self, X: Any) -> tuple[Model, Batch, int]:
-        """The fitted model, X as its features, and the number of threads to use."""
+        """Return the fitted model, X as its features, and the number of threads to use."""
         raise NotImplementedError
 
-    def _with_labels(self, rows: Batch, y: Any, sample_weight: Any = None) -> Batch:
+    def _with_labels(self, rows: Batch, y: Y, sample_weight: ArrayLike | None = None) -> Batch:
         raise NotImplementedError
 
     @property
@@ -122,7 +124,7 @@ class Estimator(PicklesPlainly):
         return report.pruned_gap or report.gap
 
     @property
-    def held_out_(self) -> dict[str, Any]:
+    def held_out_(self) -> dict[str, object]:
         """The metrics of `fastlr evaluate` on the training rows that were held out."""
         model = self._fitted
         if grades := model.report.held_out_grades:
@@ -146,8 +148,8 @@ class Estimator(PicklesPlainly):
 
 
 class Classifier(ClassifierMixin, Estimator):
-    def _with_labels(self, rows: Batch, y: Any, sample_weight: Any = None) -> Batch:
-        """The rows with the labels of y, which keep their names."""
+    def _with_labels(self, rows: Batch, y: Y, sample_weight: ArrayLike | None = None) -> Batch:
+        """Return the rows with the labels of y, which keep their names."""
         if not len(rows):
             raise InputError("there are no labelled rows")
         (labels, names, _), is_matrix = text_target(y, len(rows))
@@ -170,9 +172,9 @@ class Classifier(ClassifierMixin, Estimator):
         return self._fitted.decision.min_probability
 
     def predict(self, X: Any, min_probability: float | None = None) -> Any:
-        """Labels or, for multilabel, each row's labels in the form that y had. A label that is
-        less likely than `min_probability`, or the model's own threshold, is None or left out. With
-        a positive class, that is the probability from which this class is given. Under any
+        """Return labels or, for multilabel, each row's labels in the form that y had. A label that
+        is less likely than `min_probability`, or the model's own threshold, is None or left out.
+        With a positive class, that is the probability from which this class is given. Under any
         threshold above 0, a text that is like none in training gets no label."""
         model, batch, threads = self._scoring(X)
         model = model.with_min_probability(min_probability)
@@ -180,12 +182,12 @@ class Classifier(ClassifierMixin, Estimator):
         if unfamiliar := np.count_nonzero(~model.are_familiar(batch)):
             warn_of({familiarity.NOTE: int(unfamiliar)})
         if decision.multilabel:
-            indptr, ids, *_ = model.answers(batch, None, threads).of_rows(may_answer)
+            indptr, ids, *_ = answers_for(model, batch, None, threads).of_rows(may_answer)
             return self._label_sets(model, indptr, ids)
         if (least := decision.abstains_below) is None:
-            ids = model.best(batch, threads)
+            ids = best_classes(model, batch, threads)
         else:
-            _, ids, p, _ = model.answers(batch, 1, threads, probabilities=True)
+            _, ids, p, _ = answers_for(model, batch, 1, threads, probabilities=True)
             assert p is not None
             may_answer &= p >= least
         if least is None and may_answer.all():
@@ -198,8 +200,8 @@ class Classifier(ClassifierMixin, Estimator):
         raise NotImplementedError
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """One score a row for two classes, and otherwise one for each class. That is w·x + b, or
-        for a tree the logarithm of a probability."""
+        """Return one score a row for two classes, and otherwise one for each class. That is w·x +
+        b, or for a tree the logarithm of a probability."""
         model, batch, threads = self._scoring(X)
         scores = model.scorer.scores(batch, threads)
         if scores.shape[1] == 2 and not model.decision.multilabel:
@@ -208,7 +210,7 @@ class Classifier(ClassifierMixin, Estimator):
 
 
 def _has_probabilities(estimator: Classifier) -> bool:
-    """Whether it has them, which depends on any classifier that it wraps."""
+    """Return whether it has them, which depends on any classifier that it wraps."""
     inner = getattr(estimator, "classifier", None)
     return inner is None or hasattr(inner, "predict_proba")
 
@@ -216,7 +218,8 @@ def _has_probabilities(estimator: Classifier) -> bool:
 class Probabilistic(Classifier):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each of `classes_`. Rows add up to 1 unless the model is multilabel."""
+        """Return a column for each of `classes_`. Rows add up to 1 unless the model is
+        multilabel."""
         return Model.probabilities(*self._scoring(X))
 
     @available_if(_has_probabilities)
@@ -224,10 +227,11 @@ class Probabilistic(Classifier):
         return Model.probabilities(*self._scoring(X), log=True)
 
     def predict_top_k(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's k best labels and their probabilities, with no rows × classes matrix."""
+        """Return each row's k best labels and their probabilities, with no rows × classes
+        matrix."""
         require(is_count(k), "k", k, "a positive integer")
         model, batch, threads = self._scoring(X)
-        _, ids, probabilities, _ = model.answers(batch, k, threads, probabilities=True)
+        _, ids, probabilities, _ = answers_for(model, batch, k, threads, probabilities=True)
         assert probabilities is not None
         shape = len(batch), min(k, len(model.classes))
         return model.classes[ids.reshape(shape)], probabilities.reshape(shape)

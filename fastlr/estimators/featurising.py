@@ -8,34 +8,36 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
-from fastlr.data.corpus import Corpus
+from fastlr.data.corpus import Corpus, keyed_by_number
 from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.groups import with_groups
 from fastlr.errors import DataWarning, InputError
 from fastlr.estimators.base import Estimator, Probabilistic
-from fastlr.estimators.inputs import as_groups, as_list, as_sample_weight, text_target
+from fastlr.estimators.inputs import Y, as_groups, as_list, as_sample_weight, text_target
 from fastlr.estimators.label_lists import LabelLists
 from fastlr.estimators.linear import Linear, LogisticRegression
 from fastlr.estimators.vectorizer import featurise
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurise.featuriser import Featuriser
 from fastlr.loading import encoder_of
+from fastlr.metrics.classes import numbered_labels
 from fastlr.model import explain, familiarity
-from fastlr.model.metrics import numbered_labels
+from fastlr.model.answers import answers_for, best_classes
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
 from fastlr.parts.records import Records
 from fastlr.runtime.tasks import thread_count
-from fastlr.spec.checks import is_count, require
-from fastlr.spec.plan import make_plan
+from fastlr.settings.checks import is_count, require
+from fastlr.settings.plan import make_plan
+from fastlr.train import train
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.cross_validation import numbered
-from fastlr.training.pipeline import train
-from fastlr.training.recalibration import recalibrated
+from fastlr.update.recalibration import recalibrated
 
 
-class Target(NamedTuple):
+class TrainingLabels(NamedTuple):
     fields: dict[str, Any]  # for the rows
     corpus: Callable[[Dataset[Any]], Corpus]  # of those rows
     is_matrix: bool = False  # whether y has a 0 or 1 for each label
@@ -52,8 +54,8 @@ class Featurising(Estimator):
     def _records(self, X: Any) -> Records:
         raise NotImplementedError
 
-    def _stand_ins(self) -> dict[str, Any]:
-        """The estimator that replaces each None parameter once one of its own is set."""
+    def _stand_ins(self) -> dict[str, object]:
+        """Return the estimator that replaces each None parameter once one of its own is set."""
         return {"classifier": LogisticRegression(C="auto")}
 
     def _given(self) -> dict[str, Any]:
@@ -85,23 +87,23 @@ class Featurising(Estimator):
         raise NotImplementedError
 
     def _batch_rows(self, X: Any) -> tuple[Records, Featuriser]:
-        """`_training_rows` for `partial_fit`, whose batches must all have one form."""
+        """Return the `_training_rows` of `partial_fit`, whose batches must all have one form."""
         return self._training_rows(X)
 
-    def _target(self, y: Any, rows: int, *, is_batch: bool) -> Target:
+    def _target(self, y: Y, rows: int, *, is_batch: bool) -> TrainingLabels:
         raise NotImplementedError
 
     def _labelled(
         self,
         X: Any,
-        y: Any,
-        sample_weight: Any,
+        y: Y,
+        sample_weight: ArrayLike | None,
         *,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
         for_folds: bool = False,
         is_batch: bool = False,
     ) -> tuple[Corpus, Featuriser, bool]:
-        """As `_corpus`, and whether y is a 0/1 matrix."""
+        """Return what `_corpus` does, and whether y is a 0/1 matrix."""
         encoded = encoder_of(self._plan())
         records, featuriser = self._batch_rows(X) if is_batch else self._training_rows(X)
         if not len(records):
@@ -109,7 +111,7 @@ class Featurising(Estimator):
         target = self._target(y, len(records), is_batch=is_batch)
         weights = as_sample_weight(sample_weight, len(records))
         records = replace(records, sample_weight=weights, **target.fields)
-        records = numbered(records) if for_folds else records
+        records = keyed_by_number(records) if for_folds else records
         if groups is not None:
             records = with_groups(records, as_groups(groups, len(records)))
         if weights is not None and weights.any():
@@ -119,11 +121,13 @@ class Featurising(Estimator):
         return corpus, encoded(featuriser), target.is_matrix
 
     def _corpus(
-        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
+        self, X: Any, y: Y, sample_weight: ArrayLike | None, *, for_folds: bool = False
     ) -> tuple[Corpus, Featuriser]:
         return self._labelled(X, y, sample_weight, for_folds=for_folds)[:2]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Y, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Self:
         """Train on X. y has each row's grade or label, or its list of labels or 0/1 row.
         Rows with one value in `groups`, such as a customer's, stay on one side of every split."""
         plan = self._plan()
@@ -131,7 +135,9 @@ class Featurising(Estimator):
         model = train(corpus, featuriser, plan, self._callbacks())
         return self._finish_fit(model.with_schema(indicator_labels=is_matrix or None))
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Y, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Learn these rows too, with the online solver. A batch may be one row, lack classes or
         bring new ones. `classes` names some that are still to come."""
         given = self._given()
@@ -150,7 +156,7 @@ class Featurising(Estimator):
             corpus = corpus.with_classes(as_list(classes, "label"))
         return self._learn_online(corpus, featuriser, plan, indicator_labels=is_matrix or None)
 
-    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def calibrate(self, X: Any, y: Y, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the calibration, the threshold and `held_out_` again on these recent rows, which the
         model must not have learnt. The weights stay. It follows `positive` and the targets. If the
         result would be false or worse, it warns and changes nothing."""
@@ -169,30 +175,32 @@ class Featurising(Estimator):
         return model, familiarity.marked(batch, records, model), threads
 
     def top_features(self, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
-        """For each class, the (feature, weight) pairs that speak most for it, strongest first. A
-        graded model has the two classes "lower" and "upper"."""
+        """Return for each class the (feature, weight) pairs that speak most for it, strongest
+        first. A graded model has the two classes "lower" and "upper"."""
         require(is_count(n), "n", n, "a positive integer")
         return explain.top_features(self._whole, n)
 
 
 class FeaturisingClassifier(Featurising, Probabilistic):
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _target(self, y: Any, rows: int, *, is_batch: bool) -> Target:
+    def _target(self, y: Y, rows: int, *, is_batch: bool) -> TrainingLabels:
         target, is_matrix = text_target(y, rows)
-        return Target({"labels": target.labels}, lambda data: Corpus(data, *target[1:]), is_matrix)
+        return TrainingLabels(
+            {"labels": target.labels}, lambda data: Corpus(data, *target[1:]), is_matrix
+        )
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
         labels = model.classes[ids].tolist()
         lists = [labels[start:stop] for start, stop in itertools.pairwise(indptr.tolist())]
         return LabelLists(lists, len(model.classes)) if model.schema.indicator_labels else lists
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. A multilabel row counts only if its whole set of labels is right. The label 1
-        matches the class "1" of a model from a file."""
+    def score(self, X: Any, y: Y, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy. A multilabel row counts only if its whole set of labels is right.
+        The label 1 matches the class "1" of a model from a file."""
         model, batch, threads = self._scoring(X)
         weights = as_sample_weight(sample_weight, len(batch))
         if not model.decision.multilabel:
@@ -201,10 +209,10 @@ class FeaturisingClassifier(Featurising, Probabilistic):
                 counts = f"{len(batch)} texts and {len(truth)} labels"
                 raise InputError(f"inconsistent numbers of samples: {counts}")
             places = np.array(list(map(place, truth)))
-            return float(np.average(model.best(batch, threads) == places, weights=weights))
+            return float(np.average(best_classes(model, batch, threads) == places, weights=weights))
         named, matcher = self._with_labels(batch, y).known_labels, Matcher(model.classes.tolist())
         labels = numbered_labels(named, matcher, len(model.classes), Counter())
-        indptr, ids, *_ = model.answers(batch, None, threads)
+        indptr, ids, *_ = answers_for(model, batch, None, threads)
         pairs = zip(
             np.split(ids, indptr[1:-1]),
             np.split(labels.ids, labels.per_row.cumsum()[:-1]),

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from fastlr import loading
@@ -16,26 +17,26 @@ from fastlr.data.groups import with_groups
 from fastlr.errors import InputError
 from fastlr.estimators.base import Estimator
 from fastlr.estimators.featurising import Featurising
-from fastlr.estimators.inputs import as_groups
+from fastlr.estimators.inputs import Y, as_groups
 from fastlr.estimators.linear import Linear, LogisticRegression, Perceptron
 from fastlr.estimators.regressor import MatrixRegressor, Regressor
 from fastlr.estimators.table import OfTables, TableClassifier, TableRegressor
 from fastlr.estimators.text import OfTexts, TextClassifier, TextRegressor
 from fastlr.estimators.vectorizer import TextVectorizer
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurise.featuriser import Featuriser
+from fastlr.folds import cross_validation
+from fastlr.folds.audit import check_audit, find_suspects
+from fastlr.folds.cross_validation import Scheme
+from fastlr.metrics.classes import evaluation_of
+from fastlr.metrics.grades import grade_quality, graded_rows
 from fastlr.model import storage
-from fastlr.model.grade_metrics import grade_quality, graded_rows
-from fastlr.model.metrics import evaluation_of
+from fastlr.model.report import TrainingReport
 from fastlr.model.trained import Model
 from fastlr.parts.part import P
-from fastlr.spec.checks import require
-from fastlr.spec.layout import Layout
-from fastlr.spec.options import Options
-from fastlr.spec.plan import make_plan
-from fastlr.spec.report import TrainingReport
-from fastlr.training import cross_validation
-from fastlr.training.audit import check_audit, find_suspects
-from fastlr.training.cross_validation import Scheme
+from fastlr.settings.checks import require
+from fastlr.settings.layout import Layout
+from fastlr.settings.options import Options
+from fastlr.settings.plan import make_plan
 
 Path = str | os.PathLike[str]
 
@@ -60,8 +61,8 @@ def _estimator(model: Model, **settings: Any) -> Estimator:
 
 
 def load(path: Path, encoder: Path | None = None) -> Any:
-    """The estimator that `save` or `fastlr train` wrote to `path`. `encoder` is the folder where
-    its sentence encoder now lies."""
+    """Return the estimator that `save` or `fastlr train` wrote to `path`. `encoder` is the folder
+    where its sentence encoder now lies."""
     model = storage.load(path).with_encoder_in(encoder)
     if own := model.featuriser.encoder:
         if encoder is not None:
@@ -119,7 +120,7 @@ def fit_files(
                 f"{patterns[0]} is {content}, which a {type(copy).__name__} cannot read"
             )
         callbacks = replace(outer._callbacks(), checkpoint=checkpoint)
-        model = loading.train(loaded, plan, callbacks)
+        model = loading.train_on(loaded, plan, callbacks)
     if is_matrix and not model.is_graded:
         return (copy or _linear(model.report))._finish_fit(model)
     if copy is not outer:
@@ -136,16 +137,16 @@ def _checked(estimator: Any) -> Estimator:
 def evaluate(
     estimator: Estimator,
     X: Any,
-    y: Any,
+    y: Y,
     min_probability: float | None = None,
-    positive: Any = None,
-    sample_weight: Any = None,
-) -> dict[str, Any]:
-    """The metrics of `fastlr evaluate --json` for a fitted estimator on these labelled rows.
+    positive: object = None,
+    sample_weight: ArrayLike | None = None,
+) -> dict[str, object]:
+    """Return the metrics of `fastlr evaluate --json` for a fitted estimator on these labelled rows.
 
     `min_probability` stands in for the model's threshold. `positive` is a class to report on, and
     the areas under the curves are then its own. `sample_weight` is what each row counts for in all
-    metrics. It warns if the rows break the model's promise.
+    metrics. It warns if the rows show that the model misses its target.
     """
     model, rows, threads = _checked(estimator)._scoring(X)
     if model.is_graded:
@@ -180,14 +181,15 @@ def _rows_for_folds(
 def cross_validate(
     estimator: Estimator,
     X: Any,
-    y: Any,
+    y: Y,
     folds: int = Scheme.folds,
     *,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     ordered: bool = False,
-    sample_weight: Any = None,
-) -> dict[str, Any]:
-    """The metrics of `fastlr evaluate` over all out-of-fold rows, and under "folds" those of each.
+    sample_weight: ArrayLike | None = None,
+) -> dict[str, object]:
+    """Return the metrics of `fastlr evaluate` over all out-of-fold rows, and under "folds" those of
+    each.
 
     Folds are stratified. `groups` has a value for each row, and keeps equal ones on one side;
     `ordered` tests only on rows after those trained on. `estimator` is not changed.
@@ -200,15 +202,16 @@ def cross_validate(
 def audit(
     estimator: Estimator,
     X: Any,
-    y: Any,
+    y: Y,
     top: int = 100,
     *,
     folds: int = Scheme.folds,
-    groups: Any = None,
-    sample_weight: Any = None,
+    groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> list[dict[str, Any]]:
-    """The `top` rows most likely mislabelled, worst first: for each its index as "row", its "line"
-    counted from 1, its "label", the "suggested" one with its "probability", and its "text"."""
+    """Return the `top` rows most likely mislabelled, worst first: for each its index as "row", its
+    "line" counted from 1, its "label", the "suggested" one with its "probability", and its
+    "text"."""
     plan, scheme = _checked(estimator)._plan(), Scheme(folds)
     check_audit(top, plan)
     corpus, featuriser = _rows_for_folds(estimator, X, y, sample_weight, groups)

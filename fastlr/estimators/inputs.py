@@ -1,11 +1,12 @@
 """From what users pass to an estimator to matrices, texts, labels and weights."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, column_or_1d
 
 from fastlr.data.corpus import check_class_count, one_spelling, sort_classes
@@ -16,10 +17,15 @@ from fastlr.parts.batch import Batch
 from fastlr.parts.columns import MISSING_TYPES, Columns, Strings, is_missing
 from fastlr.parts.labels import Labels, flag_of, indicator_length
 from fastlr.parts.records import TEXT_COLUMN, Records
-from fastlr.spec import limits
+from fastlr.settings import limits
+
+# What users pass. pandas, polars and Arrow need not be installed, so their types have no name here.
+MatrixLike: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix
+Texts: TypeAlias = Iterable[str | None] | ArrayLike
+Y: TypeAlias = Iterable[object] | MatrixLike  # a label, a list of labels or a grade for each row
 
 
-class Target(NamedTuple):
+class ClassLabels(NamedTuple):
     labels: Labels
     classes: np.ndarray
     multilabel: bool
@@ -41,14 +47,14 @@ def as_matrix(X: Any) -> Any:
     return X
 
 
-def _indicator(y: Any) -> Target:
+def _indicator(y: Y) -> ClassLabels:
     batch: Batch = validated(y, 1, training=True)
     if not np.isin(batch.values, (0, 1)).all():
         raise InputError("Unknown label type: a y of several columns must hold only 0 and 1")
     on = batch.values == 1
     counts = np.diff(np.concatenate([[0], np.cumsum(on)])[batch.indptr]).astype(np.int32)
     classes = np.arange(batch.n_features)
-    return Target(
+    return ClassLabels(
         Labels(batch.indices[on].astype(np.int32), range(batch.n_features), counts), classes, True
     )
 
@@ -66,7 +72,7 @@ def _refuse_non_labels(y: np.ndarray) -> None:
         )
 
 
-def named_target(names: np.ndarray, rows: int, lists: Labels | None = None) -> Target:
+def named_target(names: np.ndarray, rows: int, lists: Labels | None = None) -> ClassLabels:
     """Number the classes. `names` has each row's label, or those that `lists` point to."""
     try:
         _refuse_non_labels(names)
@@ -75,20 +81,20 @@ def named_target(names: np.ndarray, rows: int, lists: Labels | None = None) -> T
     classes, places = sort_classes(names)
     check_class_count(len(classes), rows, multilabel=lists is not None)
     if lists is None:
-        return Target(Labels(places.astype(np.int32), range(len(classes))), classes, False)
-    return Target(lists.renumbered(places, len(classes)), classes, True)
+        return ClassLabels(Labels(places.astype(np.int32), range(len(classes))), classes, False)
+    return ClassLabels(lists.renumbered(places, len(classes)), classes, True)
 
 
-def widened(target: Target, *known: Any) -> Target:
-    """The target over its own classes and those of `known`."""
+def with_known_classes(target: ClassLabels, *known: Any) -> ClassLabels:
+    """Return the target over its own classes and those of `known`."""
     lists = [target.classes, *(np.asarray(labels) for labels in known if labels is not None)]
     if len({isinstance(labels.flat[0], str | bytes) for labels in lists}) > 1:
         raise InputError("labels mix strings and numbers")
     classes, places = sort_classes(np.concatenate(lists))
-    return Target(target.labels.renumbered(places, len(classes)), classes, target.multilabel)
+    return ClassLabels(target.labels.renumbered(places, len(classes)), classes, target.multilabel)
 
 
-def as_target(y: Any, rows: int) -> Target:
+def as_target(y: Any, rows: int) -> ClassLabels:
     if y is None:
         raise InputError("this classifier requires y to be passed, but the target y is None")
     y = y if sp.issparse(y) else np.asarray(y)
@@ -104,7 +110,7 @@ def as_target(y: Any, rows: int) -> Target:
     return named_target(y if y.ndim == 1 else column_or_1d(y, warn=True), rows)
 
 
-def as_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:
+def as_sample_weight(sample_weight: ArrayLike | None, rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     weights = np.array(sample_weight, np.float64)
@@ -134,7 +140,7 @@ def _one_column(values: Any, noun: str) -> Any:
 
 
 def as_list(values: Any, noun: str) -> list[Any]:
-    """A list from any iterable, or from a column of NumPy, pandas, polars or Arrow."""
+    """Return a list from any iterable, or from a column of NumPy, pandas, polars or Arrow."""
     values = _one_column(values, noun)
     for method in "to_pylist", "tolist", "to_list":
         if hasattr(values, method):
@@ -142,7 +148,7 @@ def as_list(values: Any, noun: str) -> list[Any]:
     return values if isinstance(values, list) else list(values)
 
 
-def as_grades(y: Any, rows: int) -> np.ndarray:
+def as_grades(y: Y, rows: int) -> np.ndarray:
     if y is None:
         raise InputError("this regressor requires y to be passed, but the target y is None")
     y = column_or_1d(y, warn=True) if isinstance(y, np.ndarray) else y
@@ -152,7 +158,7 @@ def as_grades(y: Any, rows: int) -> np.ndarray:
     return grades
 
 
-def as_groups(groups: Any, rows: int) -> np.ndarray:
+def as_groups(groups: ArrayLike | None, rows: int) -> np.ndarray:
     """Number the groups from 1. A missing value gets 0, which is no group."""
     names, numbers = as_list(groups, "group"), dict[Any, int]()
     if len(names) != rows:
@@ -167,7 +173,7 @@ def _warn_of_missing(count: int) -> None:
         warnings.warn(f"{count:,} texts are missing, and were taken as empty", DataWarning, 3)
 
 
-def as_strings(texts: Any) -> list[str]:
+def as_texts(texts: Any) -> list[str]:
     strings, missing = as_list(texts, "text"), set()
     for row, text in enumerate(strings):
         if isinstance(text, str):
@@ -184,7 +190,8 @@ def as_strings(texts: Any) -> list[str]:
 
 
 def _in_arrow(texts: Any) -> Any:
-    """The texts as one `large_string` array if they are in Arrow's memory already, else None."""
+    """Return the texts as one `large_string` array if they are in Arrow's memory already, else
+    None."""
     library, dtype = type(texts).__module__.partition(".")[0], getattr(texts, "dtype", None)
     if library not in ("pyarrow", "polars") and getattr(dtype, "storage", "") != "pyarrow":
         return None
@@ -197,7 +204,7 @@ def _in_arrow(texts: Any) -> Any:
     array = pa.chunked_array(array if isinstance(array, pa.ChunkedArray) else [array])
     filled = array.cast(pa.large_string()).fill_null("").combine_chunks()
     if (np.diff(Strings.from_arrow(filled).indptr) > limits.LONGEST_LINE).any():
-        return None  # `as_strings` holds it to the limit
+        return None  # `as_texts` holds it to the limit
     _warn_of_missing(array.null_count)
     return filled
 
@@ -205,12 +212,12 @@ def _in_arrow(texts: Any) -> Any:
 def as_records(texts: Any) -> Records:
     texts = _one_column(texts, "text")
     if (array := _in_arrow(texts)) is None:
-        return Records.of(as_strings(texts))
+        return Records.of(as_texts(texts))
     return Records(columns=Columns({TEXT_COLUMN: array}))
 
 
-def _as_names(labels: Sequence[Any]) -> np.ndarray:
-    """The labels as an array, without NumPy turning numbers among strings into strings."""
+def _as_names(labels: Sequence[object]) -> np.ndarray:
+    """Return the labels as an array, without NumPy turning numbers among strings into strings."""
     kinds = {isinstance(label, str) for label in labels}
     if kinds == {True}:
         distinct = list(dict.fromkeys(labels))
@@ -220,7 +227,7 @@ def _as_names(labels: Sequence[Any]) -> np.ndarray:
 
 
 def _as_matrix(labels: Any) -> Any:
-    """The labels as a matrix if they are one, or a frame of numbers; else None."""
+    """Return the labels as a matrix if they are one, or a frame of numbers; else None."""
     if sp.issparse(labels) or len(getattr(labels, "shape", ())) != 2:
         return labels if sp.issparse(labels) else None
     if hasattr(labels, "columns") and labels.shape[1] == 1:
@@ -232,8 +239,9 @@ def _as_matrix(labels: Any) -> Any:
     return matrix if matrix.dtype.kind in "biuf" else None
 
 
-def text_target(labels: Any, rows: int) -> tuple[Target, bool]:
-    """The target of texts, and whether it was a 0/1 matrix. Lists of labels mean multilabel."""
+def text_target(labels: Any, rows: int) -> tuple[ClassLabels, bool]:
+    """Return the target of texts, and whether it was a 0/1 matrix. Lists of labels mean
+    multilabel."""
     if labels is None or (matrix := _as_matrix(labels)) is not None:
         target = as_target(labels if labels is None else matrix, rows)
         return target, target.multilabel

@@ -12,7 +12,7 @@ class LabelLists(list[list[int]]):
         super().__init__(rows)
         self._labels = labels
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return LabelLists, (list(self), self._labels)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

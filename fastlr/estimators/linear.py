@@ -1,36 +1,46 @@
 """`LogisticRegression` and `Perceptron`: classifiers of matrices."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
-from fastlr.data.corpus import Corpus
+from fastlr.data.corpus import Corpus, class_factors, keyed_by_number
 from fastlr.data.dataset import in_memory
 from fastlr.data.validation import validated
 from fastlr.errors import InputError
 from fastlr.estimators.base import Classifier, Probabilistic, print_progress
-from fastlr.estimators.inputs import Target, as_matrix, as_sample_weight, as_target, widened
-from fastlr.featurisers.featuriser import Matrix
+from fastlr.estimators.inputs import (
+    ClassLabels,
+    MatrixLike,
+    Y,
+    as_matrix,
+    as_sample_weight,
+    as_target,
+    with_known_classes,
+)
+from fastlr.featurise.featuriser import Matrix
+from fastlr.model.answers import best_classes
 from fastlr.model.decision import Decision
-from fastlr.model.scorers.flat import Flat
+from fastlr.model.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch, DenseRows
 from fastlr.runtime.tasks import thread_count
-from fastlr.spec.options import Options
-from fastlr.spec.plan import PERCEPTRON, make_plan
+from fastlr.settings.options import Options
+from fastlr.settings.plan import PERCEPTRON, make_plan
+from fastlr.train import train
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.cross_validation import numbered
-from fastlr.training.examples import Examples, class_factors
-from fastlr.training.learners import partial_fit
-from fastlr.training.learners.learner import check_flat_limit
-from fastlr.training.learners.partial_fit import Stream
-from fastlr.training.pipeline import train
+from fastlr.training.examples import Examples
+from fastlr.training.learner import check_flat_limit
+from fastlr.update import sgd_batches
+from fastlr.update.sgd_batches import SgdState
 
 _FEWEST_FOR_BLAS = 1 << 14  # values of a dense X
 _PENALTIES = {
@@ -43,7 +53,7 @@ _PENALTIES = {
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _checked_scorer(coef: Any, intercept: Any) -> Flat:
+def _checked_scorer(coef: MatrixLike, intercept: MatrixLike) -> Flat:
     coef = as_matrix(coef if sp.issparse(coef) else np.atleast_2d(coef)).copy()
     intercept = np.array(intercept, np.float64, ndmin=1)
     if intercept.shape not in ((1,), coef.shape[:1]):
@@ -84,7 +94,7 @@ class _NoSuchParameter(InputError, TypeError):
 
 def _with_advice(method: Method) -> Method:
     @functools.wraps(method)
-    def checked(self: Any, *arguments: Any, **parameters: Any) -> Any:
+    def checked(self: Any, *arguments: object, **parameters: Any) -> Any:
         _refuse_scikit_learns(parameters)
         return method(self, *arguments, **parameters)
 
@@ -93,7 +103,7 @@ def _with_advice(method: Method) -> Method:
 
 class Linear(Classifier):
     n_jobs: int | None
-    _stream: Stream | None = None
+    _stream: SgdState | None = None
 
     def _given(self) -> dict[str, Any]:
         estimator: type = type(self)
@@ -102,7 +112,7 @@ class Linear(Classifier):
     def _callbacks(self) -> Callbacks:
         return Callbacks(print_progress) if getattr(self, "verbose", 0) else Callbacks()
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.classifier_tags.multi_label = getattr(self, "multi_class", "ovr") != "multinomial"
@@ -115,7 +125,7 @@ class Linear(Classifier):
             self.feature_names_in_ = np.array(names, object)
         return super()._adopt(replace(model, scorer=model.scorer.expanded()))
 
-    def _batch(self, X: Any, *, reset: bool) -> Batch:
+    def _batch(self, X: MatrixLike, *, reset: bool) -> Batch:
         matrix = as_matrix(X)
         batch = validated(matrix, thread_count(self.n_jobs), training=True)
         self._check_columns(X, matrix, reset=reset)
@@ -130,7 +140,7 @@ class Linear(Classifier):
         elif matrix.shape[1] != self.n_features_in_:
             validate_data(self, matrix, reset=False, skip_check_array=True)  # for its wording
 
-    def _scoring(self, X: Any) -> tuple[Model, Any, int]:
+    def _scoring(self, X: MatrixLike) -> tuple[Model, Any, int]:
         scorer, matrix, threads = self._fitted.scorer, as_matrix(X), thread_count(self.n_jobs)
         is_dense = (
             not sp.issparse(matrix) and matrix.size >= _FEWEST_FOR_BLAS and scorer.takes_dense
@@ -143,31 +153,33 @@ class Linear(Classifier):
             )
         return self._model_for(rows), rows, threads
 
-    def _labelled(self, batch: Batch, target: Target, sample_weight: Any) -> tuple[Corpus, Matrix]:
+    def _labelled(
+        self, batch: Batch, target: ClassLabels, sample_weight: ArrayLike | None
+    ) -> tuple[Corpus, Matrix]:
         batch = batch.with_targets(target.labels, as_sample_weight(sample_weight, len(batch)))
         data = in_memory([batch], thread_count(self.n_jobs)).mixed()
         corpus = Corpus(data, target.classes, target.multilabel)
         return corpus, Matrix(batch.n_features, batch.values.dtype)
 
     def _corpus(
-        self, X: Any, y: Any, sample_weight: Any, *, for_folds: bool = False
+        self, X: MatrixLike, y: Y, sample_weight: ArrayLike | None, *, for_folds: bool = False
     ) -> tuple[Corpus, Matrix]:
         batch = validated(as_matrix(X), thread_count(self.n_jobs), training=True)
-        batch = numbered(batch) if for_folds else batch
+        batch = keyed_by_number(batch) if for_folds else batch
         return self._labelled(batch, as_target(y, len(batch)), sample_weight)
 
-    def _schema(self, y: Any) -> dict[str, Any]:
+    def _schema(self, y: Y) -> dict[str, object]:
         names = getattr(self, "feature_names_in_", None)
         return {
             "feature_names": None if names is None else names.tolist(),
             "sparse_labels": bool(sp.issparse(y)),
         }
 
-    def _described(self, model: Model, y: Any) -> Model:
+    def _described(self, model: Model, y: Y) -> Model:
         warm_start = bool(getattr(self, "warm_start", False))
         return model.with_schema(**self._schema(y)).with_report(warm_start=warm_start)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: Y, sample_weight: ArrayLike | None = None) -> Self:
         """Train on X, which is sparse, dense or a DataFrame. y is labels, or a 0/1 matrix."""
         plan = self._plan()
         warm = getattr(self, "warm_start", False)
@@ -191,7 +203,7 @@ class Linear(Classifier):
         return self._finish_fit(self._described(model, y))
 
     def _goes_online(self, options: Options) -> bool:
-        """Whether `partial_fit` takes the online step. Otherwise it is SGD's."""
+        """Return whether `partial_fit` takes the online step. Otherwise it is SGD's."""
         if hasattr(self, "_model") and not (self._online or self._model.state):
             return False
         is_tuned = (options.learning_rate, options.schedule) != (
@@ -202,7 +214,13 @@ class Linear(Classifier):
         return options.is_online or not (is_sgd or options.beyond_online)
 
     @available_if(lambda self: getattr(self, "solver", "sgd") in ("auto", "sgd", "online"))
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self,
+        X: MatrixLike,
+        y: Y,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Take a step for each of these rows. A batch may lack classes, or bring new ones."""
         if getattr(self, "multi_class", None) == "tree":
             raise _no_going_on("partial_fit")
@@ -215,7 +233,9 @@ class Linear(Classifier):
         target = as_target(y, len(batch))
         if model is not None and model.decision.multilabel != target.multilabel:
             raise InputError("y must be a 0/1 matrix in every batch or in none")
-        target = widened(target, None if target.multilabel else classes, model and model.classes)
+        target = with_known_classes(
+            target, None if target.multilabel else classes, model and model.classes
+        )
         if len(target.classes) < 2:
             raise InputError("the first batch has only one class: pass all of them as classes=")
         check_flat_limit(len(target.classes))
@@ -229,7 +249,7 @@ class Linear(Classifier):
         if options.C == "auto" and model is not None:
             options = replace(options, C=self.C_)
         examples = Examples.of(corpus, corpus.data, matrix)
-        model, stream = partial_fit.advance(model, self._stream, examples, options)
+        model, stream = sgd_batches.advance(model, self._stream, examples, options)
         self._adopt(self._described(model, y))._stream = stream
         return self
 
@@ -239,7 +259,7 @@ class Linear(Classifier):
         return self._whole.flat.coef()
 
     @coef_.setter
-    def coef_(self, coef: Any) -> None:
+    def coef_(self, coef: MatrixLike) -> None:
         self._set_weights(coef, self.intercept_)
 
     @property
@@ -247,10 +267,10 @@ class Linear(Classifier):
         return self._fitted.flat.intercept
 
     @intercept_.setter
-    def intercept_(self, intercept: Any) -> None:
+    def intercept_(self, intercept: MatrixLike) -> None:
         self._set_weights(self.coef_, intercept)
 
-    def _set_weights(self, coef: Any, intercept: Any) -> None:
+    def _set_weights(self, coef: MatrixLike, intercept: MatrixLike) -> None:
         scorer, model = _checked_scorer(coef, intercept), self._fitted
         if scorer.outputs != model.flat.outputs:
             raise InputError(f"coef_ must have {model.flat.outputs} rows")
@@ -258,14 +278,14 @@ class Linear(Classifier):
         model = replace(model, scorer=scorer, featuriser=Matrix(scorer.n_features), state={})
         self._adopt(model.with_report(**outdated))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. A model that abstains is judged by each row's best label."""
+    def score(self, X: MatrixLike, y: Y, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy. A model that abstains is judged by each row's best label."""
         from sklearn.metrics import accuracy_score  # slow to import
 
         if self._fitted.decision.multilabel:
             found = self.predict(X)
         else:
-            found = self.classes_[Model.best(*self._scoring(X))]
+            found = self.classes_[best_classes(*self._scoring(X))]
         return float(accuracy_score(y, found, sample_weight=sample_weight))
 
     def _label_sets(self, model: Model, indptr: np.ndarray, ids: np.ndarray) -> Any:
@@ -275,10 +295,39 @@ class Linear(Classifier):
 
 
 class LogisticRegression(Linear, Probabilistic):
-    """Minimises  C·Σ sᵢ·cross_entropy(yᵢ, w·xᵢ + b) + (1 − l1_ratio)/2·‖w‖² + l1_ratio·‖w‖₁.
+    """Logistic regression on a sparse or dense matrix.
 
-    After `fit`, `gap_` is a proven bound on (objective − optimum) / objective.
-    docs/library.md describes each parameter.
+    It minimises  C·Σ sᵢ·cross_entropy(yᵢ, w·xᵢ + b) + (1 − l1_ratio)/2·‖w‖² + l1_ratio·‖w‖₁.
+    After `fit`, `coef_` and `intercept_` hold the weights, `history_` the loss of each epoch, and
+    `gap_` a proven bound on (objective − optimum) / objective.
+
+    Parameters
+    ----------
+    C : The weight of the loss against the penalty, so a smaller C regularises more. `numpy.inf`
+        is no penalty, and "auto" chooses C on held-out rows.
+    l1_ratio : 0 is the L2 penalty, 1 is L1, and between them is the elastic net.
+    fit_intercept : Whether to learn an intercept. It is never penalised.
+    class_weight : "balanced", or a dict from label to weight. Not for multilabel data.
+    multi_class : "ovr" for one-vs-all, "multinomial" for softmax, or "tree" for many labels.
+    solver : "auto" picks "sdca" or "newton", which both prove their result. "online" visits each
+        row once, "sgd" is stochastic gradient descent, and "gd" is batch gradient descent.
+    tol : Stop once `gap_` is this small or, without a proof, once the gradient or the gain in loss
+        is. 0 runs `max_iter` epochs.
+    max_iter : The most epochs. A Newton step counts as one.
+    learning_rate : The step of "sgd" and "gd" on the mean objective, or "auto".
+    schedule : "decay" lets that step shrink, and "constant" keeps it.
+    average : Whether to return the mean of SGD's weights over all steps. Not with L1.
+    shuffle : Whether each epoch visits the rows in a new random order.
+    early_stopping : Whether to hold rows out, stop when their loss rises, and keep the best epoch.
+    validation_fraction : The share of the rows that early stopping holds out.
+    n_iter_no_change : How many epochs without a gain end the training.
+    max_weights : Keep only about this many of the largest weights. `coef_` is then sparse.
+    warm_start : Whether `fit` starts from the weights of the last fit.
+    n_jobs : The number of threads, or None for all cores. It does not change the result.
+    random_state : The seed of the shuffles and splits.
+    verbose : Above 0, print a line for each epoch to standard error.
+    n_trees : How many label trees are averaged.
+    beam : How many nodes of each level of a tree a prediction follows.
     """
 
     n_trees, beam = Options.n_trees, Options.beam  # for pickles of the first release
@@ -291,7 +340,7 @@ class LogisticRegression(Linear, Probabilistic):
         *,
         l1_ratio: float = Options.l1_ratio,
         fit_intercept: bool = Options.fit_intercept,
-        class_weight: Any = Options.class_weight,
+        class_weight: Mapping[Hashable, float] | str | None = Options.class_weight,
         multi_class: str = Options.multi_class,
         solver: str = Options.solver,
         tol: float = Options.tol,
@@ -306,7 +355,7 @@ class LogisticRegression(Linear, Probabilistic):
         max_weights: int | None = Options.max_weights,
         warm_start: bool = False,
         n_jobs: int | None = Options.n_jobs,
-        random_state: Any = Options.random_state,
+        random_state: int | np.random.RandomState | None = Options.random_state,
         verbose: int = 0,
         n_trees: int = Options.n_trees,
         beam: int = Options.beam,
@@ -335,8 +384,11 @@ class LogisticRegression(Linear, Probabilistic):
         self.beam = beam
 
     @classmethod
-    def from_weights(cls, coef: Any, intercept: Any, classes: Any = None) -> Self:
-        """A fitted model with these weights: one row of `coef` for two classes, else one each."""
+    def from_weights(
+        cls, coef: MatrixLike, intercept: MatrixLike, classes: ArrayLike | None = None
+    ) -> Self:
+        """Make a fitted model with these weights: one row of `coef` for two classes, else one for
+        each."""
         scorer = _checked_scorer(coef, intercept)
         count = max(scorer.outputs, 2)
         labels = np.arange(count) if classes is None else np.array(classes)
@@ -351,7 +403,16 @@ class LogisticRegression(Linear, Probabilistic):
 
 
 class Perceptron(Linear):
-    """The perceptron, averaged by default, on the SGD kernel. It runs `max_iter` epochs."""
+    """The perceptron, as a baseline. It gives no probabilities.
+
+    Parameters
+    ----------
+    average : Whether to return the mean of the weights over all steps.
+    max_iter : The number of epochs. It runs them all.
+    shuffle : Whether each epoch visits the rows in a new random order.
+    random_state : The seed of the shuffles.
+    n_jobs : The number of threads, or None for all cores.
+    """
 
     def __init__(
         self,
@@ -359,7 +420,7 @@ class Perceptron(Linear):
         *,
         max_iter: int = PERCEPTRON["max_iter"],
         shuffle: bool = Options.shuffle,
-        random_state: Any = Options.random_state,
+        random_state: int | np.random.RandomState | None = Options.random_state,
         n_jobs: int | None = Options.n_jobs,
     ) -> None:
         self.average = average

@@ -13,14 +13,14 @@ from sklearn.utils.metaestimators import available_if
 from fastlr.data.grades import HALVES, graded_corpus
 from fastlr.data.validation import validated
 from fastlr.errors import InputError
-from fastlr.estimators.featurising import Featurising, Target
-from fastlr.estimators.inputs import as_grades, as_matrix, as_sample_weight
+from fastlr.estimators.featurising import Featurising, TrainingLabels
+from fastlr.estimators.inputs import Y, as_grades, as_matrix, as_sample_weight
 from fastlr.estimators.linear import Linear
-from fastlr.featurisers.featuriser import Matrix
+from fastlr.featurise.featuriser import Matrix
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
-from fastlr.spec.layout import Range
+from fastlr.settings.layout import Range
 
 
 def _has_a_scale(estimator: "Regressor") -> bool:
@@ -36,17 +36,15 @@ class Regressor(RegressorMixin, Featurising):
     def _given(self) -> dict[str, Any]:
         return {**super()._given(), "graded": True, "grade_range": self.grade_range}
 
-    def _target(self, y: ArrayLike, rows: int, *, is_batch: bool) -> Target:
+    def _target(self, y: Y, rows: int, *, is_batch: bool) -> TrainingLabels:
         given = self._plan().layout.grade_range
         known = self.grade_range_ if is_batch and hasattr(self, "_model") else given
         fields = {"grades": as_grades(y, rows), "labels": Labels.alike(rows, HALVES[0])}
-        return Target(
+        return TrainingLabels(
             fields, partial(graded_corpus, given=given, known=known if is_batch else None)
         )
 
-    def _with_labels(
-        self, rows: Batch, y: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Batch:
+    def _with_labels(self, rows: Batch, y: Y, sample_weight: ArrayLike | None = None) -> Batch:
         weights = as_sample_weight(sample_weight, len(rows))
         return replace(rows, grades=as_grades(y, len(rows)), sample_weight=weights)
 
@@ -61,8 +59,14 @@ class Regressor(RegressorMixin, Featurising):
 
 
 class MatrixRegressor(Regressor):
-    """`TextRegressor` for a sparse or dense matrix. As with any matrix, C is 1 unless `classifier`
-    sets it."""
+    """A regressor from the rows of a sparse or dense matrix to a grade, such as a rating.
+
+    Parameters
+    ----------
+    classifier : A `LogisticRegression` that fixes the training options. By default C is 1.
+    grade_range : The ends of the scale, such as (0, 5), which predictions never leave. By default
+        they are the least and the greatest label.
+    """
 
     def __init__(self, classifier: Linear | None = None, grade_range: Range | None = None) -> None:
         self.classifier = classifier

@@ -2,36 +2,37 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from sklearn.utils import Tags
 
 from fastlr.errors import InputError, warn_of
 from fastlr.estimators.featurising import Featurising, FeaturisingClassifier
 from fastlr.estimators.linear import Linear
 from fastlr.estimators.regressor import Regressor
-from fastlr.featurisers.featuriser import Featuriser
-from fastlr.featurisers.table import TableUnion
+from fastlr.featurise.featuriser import Featuriser
+from fastlr.featurise.table import TableUnion
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
 from fastlr.parts.columns import are_vectors
 from fastlr.parts.records import (
     Records,
     as_table,
+    column_index,
     column_names,
-    place_of,
     row_records,
     table_records,
 )
-from fastlr.spec.checks import require
-from fastlr.spec.layout import FILLED_SINCE, TEXT, VECTOR, Range
-from fastlr.spec.plan import make_plan
+from fastlr.settings.checks import require
+from fastlr.settings.layout import FILLED_SINCE, TEXT, VECTOR, Range
+from fastlr.settings.plan import make_plan
 
 
 class OfTables(Featurising):
     columns: Mapping[str, Any] | None
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.categorical = tags.input_tags.allow_nan = True
         tags.input_tags.two_d_array = False
@@ -47,7 +48,7 @@ class OfTables(Featurising):
     def _kinds(self, names: list[str]) -> dict[str, str | None]:
         kinds: dict[str, str | None] = dict.fromkeys(names)
         for name, kind in make_plan({"columns": self.columns}).layout.columns or ():
-            if (place := place_of(name, names)) is None:
+            if (place := column_index(name, names)) is None:
                 raise InputError(f"there is no column {name!r}; the table has {names!r:.500}")
             kinds[names[place]] = kind
         return kinds
@@ -57,21 +58,22 @@ class OfTables(Featurising):
         return table_records(X, kinds), TableUnion(tuple(kinds.items()))
 
     def _batch_rows(self, X: Any) -> tuple[Records, Featuriser]:
-        """While kinds are still being chosen, a batch has all columns that the first had."""
+        """Read a batch. While kinds are still being chosen, it needs all columns that the first
+        had."""
         if not hasattr(self, "_model"):
             return self._training_rows(X)
-        early = self._online and self._online.early
-        if not early or early.base:
+        first_rows = self._online and self._online.first_rows
+        if not first_rows or first_rows.base:
             self._warn_of_filled(X)
             return self._records(X), self._model.featuriser.without_encoder
-        first = early.parts[0].columns.arrays
+        first = first_rows.parts[0].columns.arrays
         forms = {name: VECTOR if are_vectors(array) else TEXT for name, array in first.items()}
         return table_records(X, forms), TableUnion(tuple(self._kinds(list(self.columns_)).items()))
 
     def _warn_of_filled(self, X: Any) -> None:
         names = column_names(X := as_table(X))
-        for name in self._model.featuriser.without_encoder.unfilled:
-            if place_of(name, names) is not None:
+        for name in cast(TableUnion, self._model.featuriser.without_encoder).unfilled:
+            if column_index(name, names) is not None:
                 cells = table_records(X, {name: TEXT}).columns.arrays[name]
                 warn_of({FILLED_SINCE.format(repr(name)): len(cells.unique()) > 1})
 
@@ -92,8 +94,8 @@ class OfTables(Featurising):
         return len(self.columns_)
 
     def explain(self, row: Any, label: Any = None) -> Explanation:
-        """The contributions that add up to a row's score for its best label, or for `label`. The
-        row is a dict, a pandas Series or a table of one row."""
+        """Return the contributions that add up to a row's score for its best label, or for `label`.
+        The row is a dict, a pandas Series or a table of one row."""
         is_one = hasattr(row, "items") and not hasattr(row, "columns")
         if len(records := (row_records if is_one else table_records)(row, self.columns_)) != 1:
             raise InputError(f"explain takes one row, not {len(records):,}")
@@ -101,19 +103,21 @@ class OfTables(Featurising):
 
 
 class TableClassifier(OfTables, FeaturisingClassifier):
-    """`TextClassifier` for a data frame or a list of dicts, whose columns are matched by name.
+    """A classifier of the rows of a data frame or a list of dicts. Columns are matched by name.
 
-    `columns` maps a name to "text", "category", "number", "date", "vector" or "ignore". The others
-    get a kind by rule, and `columns_` holds them all. `classifier` fixes the training options; give
-    it `C="auto"` to keep the search.
-
-    With `target_precision`, `predict` gives None below a probability that is chosen on held-out
-    rows so that, with 95% confidence, the other answers are right at least that often.
-    With `positive`, the class that you are looking for, that target is for this class alone, which
-    is given from a threshold on; `target_recall` sets that threshold to find a share of its rows.
-    With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
-    With `encoder`, the Hugging Face name or the folder of a sentence encoder with ONNX weights, it
-    learns from each text's vector too. That needs fewer labels, and is hundreds of times slower.
+    Parameters
+    ----------
+    columns : A dict from some names to "text", "category", "number", "date", "vector" or "ignore".
+        The other columns get their kind by rule, and `columns_` holds them all.
+    classifier : A `LogisticRegression` that fixes the training options. Its own default of C=1
+        costs accuracy here, so give it `C="auto"`.
+    target_precision : Such as 0.95. `predict` then gives None where it is unsure, so that its other
+        answers are right at least that often, with 95% confidence.
+    max_size : Such as "2M". It then finds the best model whose file is at most that large.
+    encoder : The Hugging Face name or the folder of a sentence encoder with ONNX weights. With one,
+        it needs fewer labels, and is hundreds of times slower.
+    positive : The class that you are looking for. A target is then for this class alone.
+    target_recall : The share of the positive rows that it must find.
     """
 
     def __init__(
@@ -123,7 +127,7 @@ class TableClassifier(OfTables, FeaturisingClassifier):
         target_precision: float | None = None,
         max_size: int | str | None = None,
         encoder: str | os.PathLike[str] | None = None,
-        positive: Any = None,
+        positive: object = None,
         target_recall: float | None = None,
     ) -> None:
         self.columns = columns
@@ -136,7 +140,20 @@ class TableClassifier(OfTables, FeaturisingClassifier):
 
 
 class TableRegressor(OfTables, Regressor):
-    """`TextRegressor` for a data frame or a list of dicts. It has `TableClassifier`'s `columns`."""
+    """A regressor from the rows of a data frame or a list of dicts to a grade, such as a rating.
+
+    Parameters
+    ----------
+    columns : A dict from some names to "text", "category", "number", "date", "vector" or "ignore".
+        The other columns get their kind by rule, and `columns_` holds them all.
+    classifier : A `LogisticRegression` that fixes the training options. Its own default of C=1
+        costs accuracy here, so give it `C="auto"`.
+    max_size : Such as "2M". It then finds the best model whose file is at most that large.
+    encoder : The Hugging Face name or the folder of a sentence encoder with ONNX weights. With one,
+        it needs fewer labels, and is hundreds of times slower.
+    grade_range : The ends of the scale, such as (0, 5), which predictions never leave. By default
+        they are the least and the greatest label.
+    """
 
     def __init__(
         self,

@@ -4,22 +4,22 @@ import os
 from typing import Any
 
 from fastlr.estimators.featurising import Featurising, FeaturisingClassifier
-from fastlr.estimators.inputs import as_records
+from fastlr.estimators.inputs import Texts, as_records
 from fastlr.estimators.linear import Linear
 from fastlr.estimators.regressor import Regressor
 from fastlr.estimators.vectorizer import TakesTexts, TextVectorizer
-from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurise.ngrams import Ngrams
 from fastlr.model import explain
 from fastlr.model.explain import Explanation
 from fastlr.parts.records import Records
-from fastlr.spec.checks import require
-from fastlr.spec.layout import Range
+from fastlr.settings.checks import require
+from fastlr.settings.layout import Range
 
 
 class OfTexts(Featurising, TakesTexts):
     vectorizer: TextVectorizer | None
 
-    def _stand_ins(self) -> dict[str, Any]:
+    def _stand_ins(self) -> dict[str, object]:
         return {**super()._stand_ins(), "vectorizer": TextVectorizer()}
 
     def _given(self) -> dict[str, Any]:
@@ -27,43 +27,45 @@ class OfTexts(Featurising, TakesTexts):
         require(isinstance(vectorizer, TextVectorizer | None), "vectorizer", vectorizer, "fastlr's")
         return {**({} if vectorizer is None else vectorizer._given()), **super()._given()}
 
-    def _training_rows(self, X: Any) -> tuple[Records, Ngrams]:
+    def _training_rows(self, X: Texts) -> tuple[Records, Ngrams]:
         return as_records(X), Ngrams()
 
-    def _records(self, X: Any) -> Records:
+    def _records(self, X: Texts) -> Records:
         return as_records(X)
 
     @property
     def vectorizer_(self) -> TextVectorizer:
         """The fitted vectoriser, whose parameters show what was chosen."""
         learnt = self._whole.featuriser.without_encoder
-        if not (recipe := learnt.facts()["vectorizer"]):
+        if not isinstance(learnt, Ngrams):
             raise AttributeError(
                 "this model takes its features as they are, and has no vectorizer_"
             )
-        vectorizer = TextVectorizer(**recipe)
+        vectorizer = TextVectorizer(**learnt.settings())
         vectorizer._featuriser, vectorizer._names = learnt, self._whole.names
         return vectorizer
 
-    def explain(self, text: str, label: Any = None) -> Explanation:
-        """The contributions that add up to the text's score for its best label, or for `label`."""
+    def explain(self, text: str, label: object = None) -> Explanation:
+        """Return the contributions that add up to the text's score for its best label, or for
+        `label`."""
         return explain.explain(self._model_for(row := as_records([text])), row, label)
 
 
 class TextClassifier(OfTexts, FeaturisingClassifier):
-    """With no arguments it chooses its own features and C, and calibrates its probabilities.
+    """A classifier of texts that chooses its features and C, and calibrates its probabilities.
 
-    `vectorizer`, a `TextVectorizer`, fixes the features. `classifier`, a `LogisticRegression` or
-    `Perceptron`, fixes the training options. Both are only read. A `LogisticRegression` brings its
-    own default of C=1, which costs accuracy on text: give it `C="auto"` to keep the search.
-
-    With `target_precision`, `predict` gives None below a probability that is chosen on held-out
-    rows so that, with 95% confidence, the other answers are right at least that often.
-    With `positive`, the class that you are looking for, that target is for this class alone, which
-    is given from a threshold on; `target_recall` sets that threshold to find a share of its rows.
-    With `max_size`, such as "2M", it finds the best model whose saved file is at most that large.
-    With `encoder`, the Hugging Face name or the folder of a sentence encoder with ONNX weights, it
-    learns from each text's vector too. That needs fewer labels, and is hundreds of times slower.
+    Parameters
+    ----------
+    vectorizer : A `TextVectorizer` that fixes the features. By default they are chosen.
+    classifier : A `LogisticRegression` that fixes the training options. Its own default of C=1
+        costs accuracy here, so give it `C="auto"`.
+    target_precision : Such as 0.95. `predict` then gives None where it is unsure, so that its other
+        answers are right at least that often, with 95% confidence.
+    max_size : Such as "2M". It then finds the best model whose file is at most that large.
+    encoder : The Hugging Face name or the folder of a sentence encoder with ONNX weights. With one,
+        it needs fewer labels, and is hundreds of times slower.
+    positive : The class that you are looking for. A target is then for this class alone.
+    target_recall : The share of the positive rows that it must find.
     """
 
     def __init__(
@@ -73,7 +75,7 @@ class TextClassifier(OfTexts, FeaturisingClassifier):
         target_precision: float | None = None,
         max_size: int | str | None = None,
         encoder: str | os.PathLike[str] | None = None,
-        positive: Any = None,
+        positive: object = None,
         target_recall: float | None = None,
     ) -> None:
         self.vectorizer = vectorizer
@@ -86,10 +88,18 @@ class TextClassifier(OfTexts, FeaturisingClassifier):
 
 
 class TextRegressor(OfTexts, Regressor):
-    """Learns a grade from texts: a rating, a share of votes or a score on a bounded scale.
+    """A regressor from texts to a grade: a rating, a share of votes or a score on a bounded scale.
 
-    `grade_range`, such as (0, 5), has the ends of the scale, which predictions never leave. By
-    default they are the least and the greatest label. The other parameters are `TextClassifier`'s.
+    Parameters
+    ----------
+    vectorizer : A `TextVectorizer` that fixes the features. By default they are chosen.
+    classifier : A `LogisticRegression` that fixes the training options. Its own default of C=1
+        costs accuracy here, so give it `C="auto"`.
+    max_size : Such as "2M". It then finds the best model whose file is at most that large.
+    encoder : The Hugging Face name or the folder of a sentence encoder with ONNX weights. With one,
+        it needs fewer labels, and is hundreds of times slower.
+    grade_range : The ends of the scale, such as (0, 5), which predictions never leave. By default
+        they are the least and the greatest label.
     """
 
     def __init__(

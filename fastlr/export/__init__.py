@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fastlr.errors import InputError
 from fastlr.export.folder import write_folder
-from fastlr.model.scorers.flat import Flat
+from fastlr.model.flat import Flat
 from fastlr.model.trained import Model
 
 

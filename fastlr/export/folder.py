@@ -19,12 +19,17 @@ import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.export import standalone
+from fastlr.featurise.featuriser import Exported
+from fastlr.featurise.scripts import BLANK, DIGITS, LETTER_WEIGHT, RANGES, SCRIPTS, SYMBOLS
 from fastlr.model.decision import KNEE
+from fastlr.model.flat import Flat
 from fastlr.model.trained import Model
+from fastlr.model.tree import Tree
+from fastlr.runtime import archive
+from fastlr.runtime import sparse as sp
 from fastlr.runtime.archive import Arrays
 from fastlr.runtime.atomic import replacing
-from fastlr.spec.checks import is_plain
-from fastlr.spec.scripts import BLANK, DIGITS, LETTER_WEIGHT, RANGES, SCRIPTS, SYMBOLS
+from fastlr.settings.checks import is_plain
 
 _CODE, _SIGNATURE = "__init__.py", b"# Written by `fastlr export`"
 _DATA = re.compile(r"model-\d+\.npz")
@@ -33,7 +38,7 @@ _PARTIAL = re.compile(r"\.(__init__\.py|model-\d+\.npz)\.[0-9a-f]{8}\.partial")
 
 
 def _scripts(model: Model) -> dict[str, object] | None:
-    """What it takes to tell that a text is like none in training."""
+    """Return what it takes to tell that a text is like none in training."""
     if model.schema.scripts is None:
         return None
     weights = {DIGITS: 1, SYMBOLS: 1, BLANK: 0}
@@ -45,9 +50,38 @@ def _scripts(model: Model) -> dict[str, object] | None:
     }
 
 
+def _flat_weights(flat: Flat) -> Exported:
+    arrays = {"intercept": flat.intercept.astype(np.float64), "weights": flat.table}
+    if sp.issparse(table := flat.table):
+        indptr, outputs = table.indptr.astype(np.int64), archive.narrowest(table.indices)
+        arrays |= {"weights": table.data, "indptr": indptr, "outputs": outputs}
+    return {"tree": None}, arrays | ({} if flat.subset is None else {"columns": flat.subset.ids})
+
+
+def _tree_weights(tree: Tree) -> Exported:
+    """Export one sparse table, with an output for each slot of each tree."""
+    shape, (features, counts, children, values) = tree.shape, tree.weights
+    slots = shape.nodes + shape.labels
+    firsts = np.add.outer(np.arange(tree.trees) * slots, shape.first_children[:-1]).ravel()
+    outputs = np.repeat(np.repeat(firsts, tree.node_sizes), counts) + children
+    places = outputs, np.repeat(features, counts)
+    table = sp.coo_array((values, places), (tree.trees * slots, tree.width))
+    arrays = {
+        **_flat_weights(Flat.from_coef(table, tree.intercepts.ravel()))[1],
+        "labels": tree.labels,
+        "corrections": -tree.tau * tree.log_rows,
+        "first_children": shape.first_children,
+        "parents": shape.parents,
+    }
+    return {"tree": {"levels": shape.levels, "beam": tree.beam}}, arrays
+
+
 def _contents(model: Model) -> tuple[dict[str, Any], Arrays]:
-    """The model as the plain facts and arrays that `standalone` reads."""
-    (taken, learnt), (scoring, weights) = model.featuriser.exported(), model.scorer.exported()
+    """Return the model as the plain facts and arrays that `standalone` reads."""
+    (taken, learnt), scorer = model.featuriser.exported(), model.scorer
+    scoring, weights = (
+        _tree_weights(scorer) if isinstance(scorer, Tree) else _flat_weights(model.flat)
+    )
     classes = model.classes
     objects = classes if classes.dtype.hasobject else ()
     listed = [x.item() if isinstance(x, np.generic) else x for x in objects]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlr.errors import InputError, missing_extra
 from fastlr.model.decision import KNEE, Decision
-from fastlr.model.scorers.flat import Flat
+from fastlr.model.flat import Flat
 from fastlr.model.trained import Model
 from fastlr.runtime.atomic import replacing
 
@@ -87,7 +87,7 @@ def _logits(graph: _Graph, scores: str, decision: Decision) -> str:
 
 
 def _labels_given(graph: _Graph, scores: str, decision: Decision) -> str:
-    """For multilabel, a mask of each row's labels."""
+    """Add the mask of each row's labels, for multilabel."""
     if (least := decision.min_probability) is not None:
         return graph("GreaterOrEqual", "probabilities", np.array([least], "f4"))
     z = graph("Cast", scores, to=TensorProto.FLOAT)

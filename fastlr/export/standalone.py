@@ -53,7 +53,7 @@ def _mixed(running: int) -> int:
 
 
 def _among(ids: np.ndarray | None, row: Row) -> Row:
-    """The features that the sorted `ids` have, numbered by their places there."""
+    """Return the features that the sorted `ids` have, numbered by their places there."""
     if ids is None:
         return row
     places = ids.searchsorted(row[0].astype(ids.dtype))
@@ -130,7 +130,7 @@ def _fold(text: str) -> str:
 
 @functools.lru_cache(1 << 16)
 def _character(typed: str) -> tuple[str, int, bool]:
-    """Its folded form, its kind, and whether it folds without its neighbours."""
+    """Return its folded form, its kind, and whether it folds without its neighbours."""
     form = _fold(typed)
     alone = len(form) == 1 and not (
         unicodedata.category(form)[0] == "M" or "\u1160" <= form <= "\u11ff"
@@ -148,7 +148,8 @@ def _character(typed: str) -> tuple[str, int, bool]:
 
 
 def _split(text: str) -> tuple[list[str], str]:
-    """Its tokens, and its characters with one blank for each run of space and at each end."""
+    """Return its tokens, and its characters with one blank for each run of space and at each
+    end."""
     if text.isascii():
         folded = " ".join(["", *_ASCII_RUN.findall(text.lower()), ""])
         return _ASCII_TOKEN.findall(folded), folded
@@ -171,12 +172,12 @@ def _split(text: str) -> tuple[list[str], str]:
             starts.append(len(characters))
         characters.append(form)
         previous = kind
-    folded = "".join(characters) + " " * (previous != _SPACE)
+    folded = "".join(characters) + ("" if previous == _SPACE else " ")
     return [folded[a:b].rstrip(" ") for a, b in itertools.pairwise([*starts, len(folded)])], folded
 
 
 def _grams(items: np.ndarray, seed: int, longest: int) -> list[np.ndarray]:
-    """The hashes of the n-grams for each n, from 1."""
+    """Return the hashes of the n-grams for each n, from 1."""
     found = [np.full(len(items), seed, np.uint64)]
     for n in range(min(longest, len(items))):
         mixed = (found[-1][: len(items) - n] ^ items[n:]) * _WIDE_MIXER
@@ -210,7 +211,8 @@ class _Ngrams:
         while at < len(tokens):
             phrases = self._facts["phrases"].get(tokens[at], ())
             length = next((len(x) for x in phrases if tokens[at : at + len(x)] == x), 0)
-            words += [tokens[at]] * (not length and tokens[at] not in self._stop_words)
+            if not length and tokens[at] not in self._stop_words:
+                words.append(tokens[at])
             at += length or 1
         return " ".join(self._stemmer().stemWords(words) if self._facts["stem"] else words)
 
@@ -218,7 +220,8 @@ class _Ngrams:
         tokens, folded = _split(self._cleaned(text.encode(errors="replace").decode()))
         most, shortest, longest, unigram_end, word_end, end = self._facts["grams"]
         words = np.array([_hash(map(ord, token)) for token in tokens], np.uint64)
-        points = np.frombuffer(folded.encode("utf-32-le") * bool(tokens), "<u4").astype(np.uint64)
+        folded = folded if tokens else ""
+        points = np.frombuffer(folded.encode("utf-32-le"), "<u4").astype(np.uint64)
         phrases, pieces = _grams(words, _SEED, most), _grams(points, _CHARACTER_SEED, longest)
         kinds = (
             _buckets(phrases[:1], 0, unigram_end),
@@ -252,7 +255,7 @@ class _Ngrams:
 
 
 def _is_familiar(text: str, scripts: dict[str, Any]) -> bool:
-    """Whether the script with the most bytes in the text is one that training had."""
+    """Return whether the script with the most bytes in the text is one that training had."""
     counts = [0] * len(scripts["known"])
     for character, times in collections.Counter(text).items():
         _, script = scripts["ranges"][bisect.bisect(scripts["ranges"], [ord(character) + 1]) - 1]
@@ -305,7 +308,8 @@ def _cell(value: Any) -> str:
 
 
 def _category(cell: str) -> str:
-    """A cell's normal form, without letter case or outer blanks. It is "" if the cell is empty."""
+    """Return a cell's normal form, without letter case or outer blanks. It is "" if the cell is
+    empty."""
     cell = "".join(x.lower()[0] for x in unicodedata.normalize("NFKC", cell)).strip(_BLANKS)
     if whole := re.fullmatch(r"([-0-9]*)(?:(\.[-0-9]*[1-9])|\.)[-0]*", cell):
         cell = whole[1] + (whole[2] or "")
@@ -313,7 +317,7 @@ def _category(cell: str) -> str:
 
 
 def _number(cell: str, decimal_mark: str) -> tuple[float, str]:
-    """Parse a number, or NaN. Also returns the decimal mark that it shows, or "?" if both fit."""
+    """Parse a number, or NaN. Also return the decimal mark that it shows, or "?" if both fit."""
     sign, digits, count, run, marks, exponent, at = 1, 0.0, 0, 0, "", 0, 0
     leads = has_ended = is_open = False
     while at < len(cell):
@@ -340,17 +344,18 @@ def _number(cell: str, decimal_mark: str) -> tuple[float, str]:
             return math.nan, ""
     shown, is_decimal, count = marks[-1:], bool(marks), 0 if is_open else count
     if len(marks) > 1 and len(set(marks)) == 1:
-        shown, is_decimal, count = ".,".replace(shown, ""), False, count * (run == 3)
+        shown, is_decimal, count = ".,".replace(shown, ""), False, count if run == 3 else 0
     elif len(marks) == 1 and run == 3 and leads:
         shown, is_decimal = "?", marks == decimal_mark
-    exponent -= run * is_decimal
+    exponent -= run if is_decimal else 0
     scale = float(f"1e{abs(exponent) if abs(exponent) < 23 else exponent}")
     value = digits and sign * (digits / scale if -23 < exponent < 0 else digits * scale)
     return (value if math.isfinite(value) else math.nan, shown) if count else (math.nan, "")
 
 
 def _settled(usual: str, shown: list[str], spellings: tuple[str, str]) -> str:
-    """The spelling of training, unless nearly all the first cells show the other; "?" is open."""
+    """Return the spelling of training, unless nearly all the first cells show the other; "?" is
+    open."""
     other = spellings[usual == spellings[0]]
     least = max(2, shown.count(usual) * 4, shown.count("?") / 4)
     return other if shown.count(other) >= least else usual
@@ -407,7 +412,7 @@ def _midnight(year: int, month: int, day: int) -> float:
 
 
 def _moment(number: float) -> float:
-    """Seconds since 1970, from 20240131 or from Unix time in seconds or milliseconds."""
+    """Return seconds since 1970, from 20240131 or from Unix time in seconds or milliseconds."""
     if 1e7 < number < 3e7:
         return _midnight(int(number) // 10_000, int(number) // 100 % 100, int(number) % 100)
     if not 1e7 <= abs(number) < 1e14:
@@ -419,7 +424,9 @@ def _shown_by_date(cell: str) -> str:
     (first, second, _), _, mark = _date(cell.encode()) or ([0, 0, 0], 0, b"")
     if not (0 < first <= 31 and second > 0) or first == second or min(first, second) > 12:
         return ""
-    return _DAY_FIRST if first > 12 else _MONTH_FIRST if second > 12 else "?" * (mark != b".")
+    if first > 12 or second > 12:
+        return _DAY_FIRST if first > 12 else _MONTH_FIRST
+    return "" if mark == b"." else "?"
 
 
 def _by_patterns(field: dict[str, Any], cell: str) -> float:
@@ -439,7 +446,7 @@ def _by_patterns(field: dict[str, Any], cell: str) -> float:
 
 
 def _dates(cells: list[str], spelling: str | None) -> list[float]:
-    """Seconds since 1970."""
+    """Return seconds since 1970."""
     dates, has_day_first = [_date(cell.encode()) for cell in cells], spelling == _DAY_FIRST
 
     def seconds(date: tuple[list[int], int, bytes]) -> float:
@@ -448,7 +455,8 @@ def _dates(cells: list[str], spelling: str | None) -> list[float]:
         is_day_first = mark == b"." or has_day_first if is_open else first > 12 or second < 0
         day, month = (first, second) if is_day_first else (second, first)
         year, day = (first, third) if first > 31 else (third, day)
-        year += (year < 100) * (2000 if year < 69 else 1900)
+        if year < 100:
+            year += 2000 if year < 69 else 1900
         return _midnight(year, abs(month), day) + time
 
     numbers = [math.nan] * len(cells) if all(dates) else _numbers(cells)
@@ -459,7 +467,7 @@ def _in_seconds(cell: str) -> str:
     if not (found := _DURATION.fullmatch(cell.lstrip(" \x01").rstrip(" "))) or not found.lastindex:
         return cell
     count, unit, hours, minutes, seconds, fraction, half = found.groups("0")
-    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half in "Pp")
+    hour = int(hours) if half == "0" else int(hours) % 12 + (12 if half in "Pp" else 0)
     whole, rest = divmod(abs(int(count)) * _UNITS.get(unit, 0), 10**9)
     clock = hour * 3600 + int(minutes) * 60 + int(seconds)
     return _cell(math.copysign(whole + rest / 1e9, int(count)) + clock + float(fraction))
@@ -501,7 +509,7 @@ def _values(field: dict[str, Any], cells: list[str]) -> list[float]:
 
 
 def _binned(knots: np.ndarray, value: float) -> tuple[int, float]:
-    """Its bin, from 1, and its place among the knots, from -1 to 1."""
+    """Return its bin, from 1, and its place among the knots, from -1 to 1."""
     if math.isnan(value):
         return 0, 0.0
     value = min(max(value, knots[0]), knots[-1])
@@ -519,7 +527,7 @@ def _cycle(seconds: float, cycle: str) -> int:
 
 
 def _terms(field: dict[str, Any], cells: list[str]) -> Iterator[list[tuple[int, float]]]:
-    """The hashes and values of each cell. The first can be crossed with another column's."""
+    """Yield the hashes and values of each cell. The first can be crossed with another column's."""
     salts, kind = field["salts"], field["kind"]
     if kind == "category":
         if field["spelling"] == "as written":  # 3.10 is not 3.1
@@ -565,7 +573,7 @@ def _bound(value: Any) -> Any:
 
 
 def _as_arrow_has(column: Any, values: list[Any], *, is_typed: bool) -> list[Any]:
-    """Durations, times and pandas' periods and intervals, spelt as fastlr gets them from Arrow."""
+    """Spell durations, times and pandas' periods and intervals as fastlr gets them from Arrow."""
     present = [value for value in values if not _is_missing(value)]
     if not present or len(set(map(type, present))) > 1:
         return values
@@ -579,7 +587,8 @@ def _as_arrow_has(column: Any, values: list[Any], *, is_typed: bool) -> list[Any
 
         def spell(value: Any) -> str:
             count = np.timedelta64(getattr(value, "asm8", value)).astype(size)
-            return "" if np.isnat(count) else "\x01" * bool(unit or size == "m8[us]") + str(count)
+            mark = "\x01" if unit or size == "m8[us]" else ""
+            return "" if np.isnat(count) else mark + str(count)
     elif isinstance(first, datetime.time):
 
         def spell(value: Any) -> str:
@@ -596,7 +605,8 @@ def _as_arrow_has(column: Any, values: list[Any], *, is_typed: bool) -> list[Any
 
 
 def _nested(value: Any, name: str) -> Any:
-    """What a dotted name reaches in nested dicts. A key that has a dot itself comes first."""
+    """Return what a dotted name reaches in nested dicts. A key that has a dot itself comes
+    first."""
     if isinstance(value, (list, tuple, np.ndarray)):
         is_map = len(value) and isinstance(value[0], tuple)  # as Arrow gives one
         value = dict(value if is_map else enumerate(value))
@@ -610,7 +620,8 @@ def _nested(value: Any, name: str) -> Any:
 
 
 def _column(table: Any, name: str) -> list[Any]:
-    """The column of this name, or of the one name that differs only in letter case or the like."""
+    """Return the column of this name, or of the one name that differs only in letter case or the
+    like."""
     if (titles := _titles(table)) is None:
         if not (isinstance(table, (list, tuple)) and all(isinstance(x, Mapping) for x in table)):
             raise ValueError("expected a table, a dict of columns or a list of dicts")
@@ -658,7 +669,7 @@ class _Table:
         return _among(self._vocabulary, (buckets, np.array(values)))
 
     def texts(self, X: Any) -> list[str]:
-        """The longest text of each row."""
+        """Return the longest text of each row."""
         fields = [field for field in self._facts["blocks"] if field["kind"] == "text"]
         columns = [_cells(field, _column(X, field["name"])) for field in fields]
         return [max(row, key=_size) for row in zip(*columns, strict=True)]
@@ -757,7 +768,7 @@ def _log_sigmoid(z: np.ndarray) -> np.ndarray:
 
 
 def _runs(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """All numbers from each start to its stop."""
+    """Return all numbers from each start to its stop."""
     sizes = stops - starts
     return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
 
@@ -792,7 +803,7 @@ class _Tree:
         return slots
 
     def listed(self, z: np.ndarray, k: int | None) -> Row:
-        """The labels that a beam for the k best finds, or all of them; and their scores."""
+        """Return the labels that a beam for the k best finds, or all of them; and their scores."""
         paths, (trees, count), leaves = self._paths(z), self._labels.shape, self._levels[-2]
         scores = np.take_along_axis(paths, self._slots, 1).mean(axis=0) + self._corrections
         if k is None:
@@ -827,7 +838,7 @@ class Model:
         self.classes_ = arrays.get("classes", np.array(facts["classes"], object))
 
     def _products(self, row: Row) -> np.ndarray:
-        """w·x + b for each output."""
+        """Return w·x + b for each output."""
         arrays, row = self._arrays, (row[0], _rounded(row[1])) if self._is_rounded else row
         (features, values), intercept = _among(arrays.get("columns"), row), arrays["intercept"]
         if "indptr" not in arrays:
@@ -838,7 +849,7 @@ class Model:
         return np.bincount(arrays["outputs"][entries], terms, len(intercept)) + intercept
 
     def _shortlists(self, X: Any, k: int | None) -> Iterator[Row]:
-        """For each row, the classes that are in the running, and their calibrated logits."""
+        """Yield for each row the classes that are in the running, and their calibrated logits."""
         decision = self._decision
         for z in map(self._products, self._input.rows(X)):
             ids = np.arange(len(self.classes_))
@@ -884,7 +895,7 @@ class Model:
         return shares / shares.sum()
 
     def _chosen(self, ids: np.ndarray, scores: np.ndarray, least: float | None) -> np.ndarray:
-        """The classes that a row gets, best first."""
+        """Return the classes that a row gets, best first."""
         decision, first = self._decision, np.arange(len(ids)) == scores.argmax()
         if least is not None and decision["positive"] is not None:
             passes = self._probabilities(scores) >= least
@@ -902,9 +913,9 @@ class Model:
         return ids[chosen][_best(scores[chosen], len(ids))]
 
     def predict(self, X: Any, min_probability: float | None = None) -> Any:
-        """Labels; for multilabel, lists of them, or a 0/1 matrix if X is a matrix. A label less
-        likely than `min_probability`, or the model's own threshold, is None or left out. With a
-        positive class, that is the probability from which this class is given. Under any
+        """Return labels; for multilabel, lists of them, or a 0/1 matrix if X is a matrix. A label
+        less likely than `min_probability`, or the model's own threshold, is None or left out. With
+        a positive class, that is the probability from which this class is given. Under any
         threshold above 0, a text that is like none in training gets no label. A graded model gives
         its grades."""
         if self._decision["grade_range"]:
@@ -933,12 +944,13 @@ class Model:
         return matrix
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each of `classes_`. Rows add up to 1 unless the model is multilabel."""
+        """Return a column for each of `classes_`. Rows add up to 1 unless the model is
+        multilabel."""
         rows = [self._probabilities(scores) for _, scores in self._shortlists(X, None)]
         return np.array(rows).reshape(-1, len(self.classes_))
 
     def predict_top_k(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's k best labels and their probabilities."""
+        """Return each row's k best labels and their probabilities."""
         if not isinstance(k, (int, np.integer)) or k < 1:
             raise ValueError(f"k must be a positive integer, not {k!r}")
         numbers, shares, shape = [], [], (-1, min(k, len(self.classes_)))
@@ -949,6 +961,6 @@ class Model:
 
 
 def load() -> Model:
-    """The model in this folder."""
+    """Load the model in this folder."""
     with np.load(os.path.join(os.path.dirname(__file__), DATA), allow_pickle=False) as file:
         return Model(dict(file))

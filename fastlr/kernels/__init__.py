@@ -1,1 +1,1 @@
-"""Compiled loops. They trust their arguments: callers validate first."""
+"""The pieces that compiled loops share. Each loop lies beside its caller, in a `*_kernel.py`."""

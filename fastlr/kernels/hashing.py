@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastlr.runtime.jit import helper, kernel
-from fastlr.spec.limits import HASHED_FEATURES, SPARE_HASH_BITS
+from fastlr.settings.limits import HASHED_FEATURES, SPARE_HASH_BITS
 
 BUCKETS = HASHED_FEATURES
 SEED = np.uint64(0xCBF29CE484222325)  # FNV-1a's basis and prime

@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
+from numba.core.base import BaseContext as Context
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from fastlr.kernels.simd import (
@@ -24,7 +27,7 @@ from fastlr.kernels.simd import (
     where,
     zeros,
 )
-from fastlr.runtime.jit import helper
+from fastlr.runtime.jit import Operands, helper
 
 # ln 2 in two parts; the first has few enough bits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
@@ -34,7 +37,7 @@ _LN2_LOW = -2.1219444005469058e-4
 class _Code:
     """Emits the instructions for one kind of lanes. Python numbers become constants."""
 
-    def __init__(self, builder: Any, vector: Any, single: bool) -> None:
+    def __init__(self, builder: IRBuilder, vector: Any, single: bool) -> None:
         self.builder = builder
         self.single = single
         self.floats = vector
@@ -43,24 +46,24 @@ class _Code:
         # Adding this rounds to an integer and leaves it in the low bits.
         self.rounder = 1.5 * 2.0**self.mantissa_bits
 
-    def number(self, x: Any) -> Any:
+    def number(self, x: Value) -> Value:
         return self.floats([x] * self.floats.count) if isinstance(x, float) else x
 
-    def op(self, instruction: str, a: Any, b: Any) -> Any:
+    def op(self, instruction: str, a: Value, b: Value) -> Value:
         emit = getattr(self.builder, instruction)
         return emit(self.number(a), self.number(b), flags=("contract",))
 
-    def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+    def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
         return self.op("fadd", self.op("fmul", a, b), c)
 
-    def bits(self, x: Any) -> Any:
+    def bits(self, x: Value) -> Value:
         return self.builder.bitcast(self.number(x), self.integers)
 
-    def shift(self, instruction: str, bits: Any) -> Any:
+    def shift(self, instruction: str, bits: Value) -> Value:
         places = self.integers([self.mantissa_bits] * self.integers.count)
         return getattr(self.builder, instruction)(bits, places)
 
-    def polynomial(self, x: Any, terms: Sequence[Any]) -> Any:
+    def polynomial(self, x: Value, terms: Sequence[Any]) -> Value:
         """Estrin's scheme: a chain of log₂ n operations, where Horner's has n."""
         while len(terms) > 1:
             pairs = [terms[k : k + 2] for k in range(0, len(terms), 2)]
@@ -68,13 +71,13 @@ class _Code:
             x = self.op("fmul", x, x)
         return terms[0]
 
-    def twice_atanh(self, s: Any, terms: int) -> Any:
+    def twice_atanh(self, s: Value, terms: int) -> Value:
         series = self.polynomial(self.op("fmul", s, s), [2 / (2 * k + 1) for k in range(terms)])
         return self.op("fmul", s, series)
 
 
 def _on_lanes(formula: Callable[[_Code, Any], Any]) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         single = signature.return_type.dtype.bitwidth == 32
         return formula(_Code(builder, values[0].type, single), values[0])
 
@@ -82,7 +85,7 @@ def _on_lanes(formula: Callable[[_Code, Any], Any]) -> Any:
 
 
 @_on_lanes
-def exp(code: _Code, x: Any) -> Any:
+def exp(code: _Code, x: Value) -> Value:
     """eˣ for x up to about 80. It is 0 well before products with it turn denormal and slow."""
     rounded = code.multiply_add(x, 1 / math.log(2), code.rounder)
     power = code.op("fsub", rounded, code.rounder)
@@ -95,7 +98,7 @@ def exp(code: _Code, x: Any) -> Any:
 
 
 @_on_lanes
-def log(code: _Code, x: Any) -> Any:
+def log(code: _Code, x: Value) -> Value:
     """ln x for x > 0. It is finite at 0, so that x·log(x) is 0 there."""
     builder = code.builder
     exponent = code.shift("ashr", builder.sub(code.bits(x), code.bits(math.sqrt(0.5))))
@@ -107,7 +110,7 @@ def log(code: _Code, x: Any) -> Any:
 
 
 @_on_lanes
-def log1p(code: _Code, x: Any) -> Any:
+def log1p(code: _Code, x: Value) -> Value:
     """ln(1 + x) for x in [0, 1]."""
     s = code.op("fdiv", x, code.op("fadd", x, 2.0))
     return code.twice_atanh(s, 7 if code.single else 16)
@@ -141,7 +144,7 @@ def logistic_loss(margin: Lanes, doubt: float) -> Lanes:
 
 @helper
 def softmax(scores: np.ndarray, blocks: int) -> Lanes:
-    """Turn `scores[:blocks]` into probabilities. Returns their log-sum-exp, in every lane."""
+    """Turn `scores[:blocks]` into probabilities. Return their log-sum-exp, in every lane."""
     top = load(scores, 0)
     for block in range(1, blocks):
         top = maximum(top, load(scores, block))

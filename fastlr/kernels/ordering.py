@@ -14,7 +14,7 @@ def draw(seed: np.uint64, below: int) -> tuple[np.uint64, int]:
 
 @helper
 def shuffle(items: np.ndarray, seed: np.uint64) -> np.uint64:
-    """In place. Returns the next seed."""
+    """In place. Return the next seed."""
     for last in range(len(items) - 1, 0, -1):
         seed, other = draw(seed, last + 1)
         items[last], items[other] = items[other], items[last]

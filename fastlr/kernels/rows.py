@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlr.kernels.arrays import Rows
 from fastlr.kernels.simd import (
     CACHE_LINE,
     STRIDE,
@@ -23,7 +24,6 @@ from fastlr.kernels.simd import (
     value_at,
 )
 from fastlr.runtime.jit import helper
-from fastlr.spec.arrays import Rows
 
 # A row takes about as long as a fetch from memory, so a few rows of notice are enough. Its offset
 # must have arrived by then, so the numbers of a row are asked for much earlier.

@@ -14,21 +14,24 @@ LLVM does not find by itself. Every width does the same operations in order, so 
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba.core import cgutils, config, types
+from numba.core.base import BaseContext as Context
+from numba.core.types import Type
+from numba.core.typing import BaseContext as Typing
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
 
-from fastlr.runtime.jit import helper
-from fastlr.spec.arrays import PACKED_BIAS, PACKED_FEATURES, PACKED_MAGNITUDE, PACKED_SHIFT
+from fastlr.kernels.arrays import PACKED_BIAS, PACKED_FEATURES, PACKED_MAGNITUDE, PACKED_SHIFT
+from fastlr.runtime.jit import Emit, Operands, Typed, helper
 
 WIDTH, NARROW = 16, 4
 
-# Compile-time code takes Numba's contexts, builders and types, none of which is annotated.
-Emit = Callable[..., Any]
 
 CACHE_LINE = 64
 
@@ -41,7 +44,7 @@ _BITS_AT_ONCE = 10
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any, width: int) -> None:
+    def __init__(self, dtype: Type, width: int) -> None:
         self.dtype = dtype
         self.width = width
         super().__init__(name=f"Lanes({dtype}, {width})")
@@ -54,13 +57,15 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
-def splat(builder: Any, scalar: Any, width: int) -> Any:
+def splat(builder: IRBuilder, scalar: Value, width: int) -> Value:
     empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, width)(None))
 
 
-def convert(context: Any, builder: Any, value: Any, source: Any, target: Lanes) -> Any:
+def convert(
+    context: Context, builder: IRBuilder, value: Value, source: Type, target: Lanes
+) -> Value:
     """A number, or lanes of another precision, as `target`."""
     if not isinstance(source, Lanes):
         return splat(builder, context.cast(builder, value, source, target.dtype), target.width)
@@ -79,18 +84,18 @@ def suffix(vector: Any) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
-def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
+def call_llvm(builder: IRBuilder, name: str, result: Any, *arguments: Value, **flags: Any) -> Value:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, arguments, **flags)
 
 
-def _common(*operands: Any) -> Lanes | None:
+def _common(*operands: Type) -> Lanes | None:
     lanes = [operand for operand in operands if isinstance(operand, Lanes)]
     return max(lanes, key=lambda each: getattr(each.dtype, "bitwidth", 1), default=None)
 
 
-def _converted(context: Any, builder: Any, sources: Any, values: Any) -> list[Any]:
+def _converted(context: Context, builder: IRBuilder, sources: Any, values: Operands) -> list[Any]:
     target = _common(*sources)
     assert target is not None
     pairs = zip(values, sources, strict=True)
@@ -98,11 +103,13 @@ def _converted(context: Any, builder: Any, sources: Any, values: Any) -> list[An
 
 
 def _define_binary(function: Any, emit: Emit, *, gives_mask: bool = False) -> None:
-    def typer(left: Any, right: Any) -> Lanes | None:
+    def typer(left: Type, right: Type) -> Lanes | None:
         lanes = _common(left, right)
         return Lanes(types.boolean, lanes.width) if lanes and gives_mask else lanes
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def lower(
+        context: Context, builder: IRBuilder, signature: Signature, values: Operands
+    ) -> Value:
         return emit(builder, *_converted(context, builder, signature.args, values))
 
     type_callable(function)(lambda context: typer)
@@ -120,7 +127,7 @@ def _are_integers(vector: Any) -> bool:
 
 
 def _arithmetic(instruction: str) -> Emit:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
+    def emit(builder: IRBuilder, a: Value, b: Value) -> Value:
         if _are_integers(a):
             return getattr(builder, instruction)(a, b)
         return getattr(builder, f"f{instruction}")(a, b, flags=("contract",))
@@ -129,7 +136,7 @@ def _arithmetic(instruction: str) -> Emit:
 
 
 def _comparison(symbol: str) -> Emit:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
+    def emit(builder: IRBuilder, a: Value, b: Value) -> Value:
         return (builder.icmp_unsigned if _are_integers(a) else builder.fcmp_ordered)(symbol, a, b)
 
     return emit
@@ -139,11 +146,11 @@ def _choice(symbol: str) -> Emit:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, b, a), b, a)
 
 
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: Lanes, b: Lanes) -> Lanes:
     raise NotImplementedError("only for kernels")
 
 
-def maximum(a: Any, b: Any) -> Any:
+def maximum(a: Lanes, b: Lanes) -> Lanes:
     raise NotImplementedError("only for kernels")
 
 
@@ -160,8 +167,8 @@ _define_unary(abs, lambda builder, x: call_llvm(builder, f"llvm.fabs.{suffix(x.t
 
 
 @intrinsic
-def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def where(typing: Typing, mask: Type, chosen: Type, otherwise: Type) -> Typed:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         options = _converted(context, builder, signature.args[1:], values[1:])
         return builder.select(values[0], *options)
 
@@ -170,21 +177,21 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def like(typing: Any, model: Any, value: Any) -> Any:
+def like(typing: Typing, model: Type, value: Type) -> Typed:
     """`value`, a number or lanes, with the width and precision of `model`."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         return convert(context, builder, values[1], value, model)
 
     return model(model, value), emit
 
 
 @intrinsic
-def mask_of(typing: Any, model: Any, bits: Any) -> Any:
+def mask_of(typing: Typing, model: Type, bits: Type) -> Typed:
     """A mask as wide as `model`, set in lane k where bit k of `bits` is."""
     mask = Lanes(types.boolean, model.width)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         low = builder.trunc(values[1], ir.IntType(model.width))
         return builder.bitcast(low, context.get_value_type(mask))
 
@@ -192,8 +199,8 @@ def mask_of(typing: Any, model: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def any_lane(typing: Any, mask: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def any_lane(typing: Typing, mask: Type) -> Typed:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         bits = builder.bitcast(values[0], ir.IntType(mask.width))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
@@ -201,37 +208,37 @@ def any_lane(typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def bits_of(typing: Any, mask: Any) -> Any:
+def bits_of(typing: Typing, mask: Type) -> Typed:
     """The inverse of `mask_of`."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         return builder.zext(builder.bitcast(values[0], ir.IntType(mask.width)), ir.IntType(64))
 
     return types.int64(mask), emit
 
 
 @intrinsic
-def lowest_bit(typing: Any, bits: Any) -> Any:
+def lowest_bit(typing: Typing, bits: Type) -> Typed:
     """The place of the lowest bit that is set, or the number of bits if none is."""
     return bits(bits), lambda context, builder, _, values: builder.cttz(*values, cgutils.false_bit)
 
 
 @intrinsic
-def bit_count(typing: Any, bits: Any) -> Any:
+def bit_count(typing: Typing, bits: Type) -> Typed:
     return bits(bits), lambda context, builder, _, values: builder.ctpop(*values)
 
 
 @intrinsic
-def lane(typing: Any, x: Any, k: Any) -> Any:
+def lane(typing: Typing, x: Type, k: Type) -> Typed:
     return x.dtype(x, k), lambda context, builder, _, values: builder.extract_element(*values)
 
 
 @intrinsic
-def rounded(typing: Any, x: Any, dropped_bits: Any) -> Any:
+def rounded(typing: Typing, x: Type, dropped_bits: Type) -> Typed:
     """The nearest float32 whose last `dropped_bits` are 0, in the precision of `x`."""
     single = Lanes(types.float32, x.width)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         floats = convert(context, builder, values[0], x, single)
         bits = builder.bitcast(floats, ir.VectorType(cgutils.int32_t, x.width))
         unit = builder.shl(cgutils.int32_t(1), builder.trunc(values[1], cgutils.int32_t))
@@ -243,12 +250,12 @@ def rounded(typing: Any, x: Any, dropped_bits: Any) -> Any:
 
 
 @intrinsic
-def from_high_bits(typing: Any, x: Any) -> Any:
+def from_high_bits(typing: Typing, x: Type) -> Typed:
     """Lanes as float64. Those of uint16 are the first 16 bits of such numbers, in the order
     of a transposed square, which takes no shuffle."""
     floats = Lanes(types.float64, x.width)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         if not _are_integers(values[0]):
             return convert(context, builder, values[0], x, floats)
         words = builder.bitcast(values[0], ir.VectorType(ir.IntType(64), NARROW))
@@ -263,7 +270,7 @@ def from_high_bits(typing: Any, x: Any) -> Any:
     return floats(x), emit
 
 
-def halved(builder: Any, x: Any, combine: Emit) -> Any:
+def halved(builder: IRBuilder, x: Value, combine: Emit) -> Value:
     """A vector reduced to one of width 1. Halving by hand fixes the order on every CPU."""
     while (half := x.type.count // 2) > 0:
         picks = ir.VectorType(cgutils.int32_t, half)
@@ -280,7 +287,7 @@ def low_bits(count: int) -> int:
 
 @helper
 def list_bits(bits: int, first: int, out: np.ndarray, count: int) -> int:
-    """Add `first` plus the place of each set bit to the `count` numbers in `out`. Returns the new
+    """Add `first` plus the place of each set bit to the `count` numbers in `out`. Return the new
     count. It writes in batches, since a test for each bit would be mispredicted."""
     end = count + bit_count(bits)
     while count < end:
@@ -292,7 +299,7 @@ def list_bits(bits: int, first: int, out: np.ndarray, count: int) -> int:
 
 
 def _reduction(combine: Emit) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         single = halved(builder, values[0], lambda a, b: combine(builder, a, b))
         return builder.extract_element(single, cgutils.int32_t(0))
 
@@ -303,7 +310,7 @@ lane_sum = _reduction(_arithmetic("add"))
 lane_max = _reduction(_choice(">"))
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line, so that a feature's lanes never straddle two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
@@ -317,13 +324,19 @@ def as_lanes(array: np.ndarray) -> np.ndarray:
     return array.reshape(*outer, *{1: (), NARROW: (1, NARROW), WIDTH: (WIDTH,)}[width])
 
 
-def lanes_of(array: Any) -> Lanes:
+def lanes_of(array: Type) -> Lanes:
     return Lanes(array.dtype, (1, WIDTH, NARROW)[array.ndim - 1])
 
 
 def element_address(
-    context: Any, builder: Any, kind: Any, value: Any, index: Any, *, checked: bool = True
-) -> Any:
+    context: Context,
+    builder: IRBuilder,
+    kind: Value,
+    value: Value,
+    index: Value,
+    *,
+    checked: bool = True,
+) -> Value:
     """The address of `array[index]`, for an array of this `kind`."""
     array = context.make_array(kind)(context, builder, value)
     if checked and config.BOUNDSCHECK:
@@ -331,17 +344,23 @@ def element_address(
     return builder.gep(array.data, [builder.mul(index, index.type(lanes_of(kind).width))])
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, checked: bool = True) -> Any:
+def _address(
+    context: Context,
+    builder: IRBuilder,
+    signature: Signature,
+    values: Operands,
+    checked: bool = True,
+) -> Value:
     """The address of the element that an intrinsic's first two arguments name."""
     index = context.cast(builder, values[1], signature.args[1], types.intp)
     return element_address(context, builder, signature.args[0], values[0], index, checked=checked)
 
 
 @intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
+def load(typing: Typing, array: Type, index: Type) -> Typed:
     lanes = lanes_of(array)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         vector = context.get_value_type(lanes)
         address = _address(context, builder, signature, values)
         return builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
@@ -350,8 +369,8 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def store(typing: Typing, array: Type, index: Type, value: Type) -> Typed:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         vector = convert(context, builder, values[2], value, lanes_of(array))
         address = _address(context, builder, signature, values)
         builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=4)
@@ -360,13 +379,15 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def zeros(typing: Any, array: Any) -> Any:
+def zeros(typing: Typing, array: Type) -> Typed:
     """Lanes of zero, of the kind that `array` holds."""
     lanes = lanes_of(array)
     return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)
 
 
-def _run(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
+def _run(
+    context: Context, builder: IRBuilder, signature: Signature, values: Operands
+) -> tuple[Any, Any, Any]:
     """Type, address and mask of the up to WIDTH elements in `array[start:stop]`."""
     start, stop = (context.cast(builder, values[k], signature.args[k], types.intp) for k in (1, 2))
     if config.BOUNDSCHECK:
@@ -383,11 +404,11 @@ def _run(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, 
 
 
 @intrinsic
-def load_run(typing: Any, array: Any, start: Any, stop: Any, fill: Any) -> Any:
+def load_run(typing: Typing, array: Type, start: Type, stop: Type, fill: Type) -> Typed:
     """The first WIDTH elements of `array[start:stop]`, padded with `fill`."""
     lanes = Lanes(array.dtype, WIDTH)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         vector, address, mask = _run(context, builder, signature, values)
         padding = convert(context, builder, values[3], fill, lanes)
         name = f"llvm.masked.load.{suffix(vector)}.p0"
@@ -397,10 +418,10 @@ def load_run(typing: Any, array: Any, start: Any, stop: Any, fill: Any) -> Any:
 
 
 @intrinsic
-def store_run(typing: Any, array: Any, start: Any, stop: Any, value: Any) -> Any:
+def store_run(typing: Typing, array: Type, start: Type, stop: Type, value: Type) -> Typed:
     """Write as many lanes as fit into `array[start:stop]`."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         vector, address, mask = _run(context, builder, signature, values)
         lanes = convert(context, builder, values[3], value, Lanes(array.dtype, WIDTH))
         name = f"llvm.masked.store.{suffix(vector)}.p0"
@@ -409,7 +430,9 @@ def store_run(typing: Any, array: Any, start: Any, stop: Any, value: Any) -> Any
     return types.void(array, start, stop, value), emit
 
 
-def _vector_at(context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes) -> Any:
+def _vector_at(
+    context: Context, builder: IRBuilder, signature: Signature, values: Operands, lanes: Lanes
+) -> Value:
     """The address of `array[start:]` as `lanes`, all of which must be there."""
     if config.BOUNDSCHECK:
         start = context.cast(builder, values[1], signature.args[1], types.intp)
@@ -421,22 +444,22 @@ def _vector_at(context: Any, builder: Any, signature: Any, values: Any, lanes: L
 
 
 @intrinsic
-def load_full(typing: Any, array: Any, start: Any) -> Any:
+def load_full(typing: Typing, array: Type, start: Type) -> Typed:
     """`array[start:start + WIDTH]`. With no mask it is quicker than `load_run`, but needs room."""
     lanes = Lanes(array.dtype, WIDTH)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         return builder.load(_vector_at(context, builder, signature, values, lanes), align=1)
 
     return lanes(array, start), emit
 
 
 @intrinsic
-def store_full(typing: Any, array: Any, start: Any, value: Any) -> Any:
+def store_full(typing: Typing, array: Type, start: Type, value: Type) -> Typed:
     """Write all lanes from `array[start]` on."""
     lanes = Lanes(array.dtype, value.width)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         address = _vector_at(context, builder, signature, values, lanes)
         builder.store(convert(context, builder, values[2], value, lanes), address, align=1)
 
@@ -444,16 +467,16 @@ def store_full(typing: Any, array: Any, start: Any, value: Any) -> Any:
 
 
 @intrinsic
-def item_bits(typing: Any, array: Any) -> Any:
+def item_bits(typing: Typing, array: Type) -> Typed:
     """The size of an element, as a constant."""
     return types.intp(array), lambda *_: cgutils.intp_t(array.dtype.bitwidth)
 
 
 @intrinsic
-def word_at(typing: Any, text: Any, start: Any) -> Any:
+def word_at(typing: Typing, text: Type, start: Type) -> Typed:
     """The eight bytes from `text[start]` on, with the first in the lowest bits."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         address = _vector_at(context, builder, signature, values, Lanes(types.uint64, 1))
         return builder.extract_element(builder.load(address, align=1), cgutils.int32_t(0))
 
@@ -461,11 +484,11 @@ def word_at(typing: Any, text: Any, start: Any) -> Any:
 
 
 @intrinsic
-def bytes_at(typing: Any, text: Any, start: Any) -> Any:
+def bytes_at(typing: Typing, text: Type, start: Type) -> Typed:
     """The BYTES bytes from `text[start]` on. Those past its end are 0."""
     lanes = Lanes(types.uint8, BYTES)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         vector, address = (
             context.get_value_type(lanes),
             _address(context, builder, signature, values),
@@ -487,7 +510,9 @@ def _is_packed(values: types.Array) -> bool:
     return isinstance(values.dtype, types.Integer)
 
 
-def _feature(context: Any, builder: Any, indices: Any, address: Any, values: types.Array) -> Any:
+def _feature(
+    context: Context, builder: IRBuilder, indices: Any, address: Value, values: types.Array
+) -> Value:
     """Load the feature of the entry at `address` of `indices`, in rows that have such `values`."""
     entry = builder.load(address)
     if _is_packed(values):
@@ -495,7 +520,7 @@ def _feature(context: Any, builder: Any, indices: Any, address: Any, values: typ
     return context.cast(builder, entry, indices.dtype, types.intp)
 
 
-def _unpacked(builder: Any, codes: Any) -> Any:
+def _unpacked(builder: IRBuilder, codes: Value) -> Value:
     """The float32 value of a packed nonzero, or of each in a vector."""
     kind = ir.FloatType()
     if isinstance(codes.type, ir.VectorType):
@@ -506,16 +531,18 @@ def _unpacked(builder: Any, codes: Any) -> Any:
 
 
 @intrinsic
-def is_packed(typing: Any, values: Any) -> Any:
+def is_packed(typing: Typing, values: Type) -> Typed:
     """Whether rows with such `values` are packed, as a constant."""
     return types.boolean(values), lambda *_: cgutils.bool_t(_is_packed(values))
 
 
 @intrinsic
-def feature_at(typing: Any, indices: Any, values: Any, k: Any) -> Any:
+def feature_at(typing: Typing, indices: Type, values: Type, k: Type) -> Typed:
     """The feature of entry k of some rows, packed or not."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(
+        context: Context, builder: IRBuilder, signature: Signature, arguments: Operands
+    ) -> Value:
         address = element_address(context, builder, indices, arguments[0], arguments[2])
         return _feature(context, builder, indices, address, values)
 
@@ -523,42 +550,48 @@ def feature_at(typing: Any, indices: Any, values: Any, k: Any) -> Any:
 
 
 @intrinsic
-def value_at(typing: Any, values: Any, k: Any) -> Any:
+def value_at(typing: Typing, values: Type, k: Type) -> Typed:
     """The value of entry k of some rows, packed or not."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(
+        context: Context, builder: IRBuilder, signature: Signature, arguments: Operands
+    ) -> Value:
         value = builder.load(element_address(context, builder, values, *arguments))
         return _unpacked(builder, value) if _is_packed(values) else value
 
     return (types.float32 if _is_packed(values) else values.dtype)(values, types.intp), emit
 
 
-def _fetch(builder: Any, address: Any, size: int) -> None:
+def _fetch(builder: IRBuilder, address: Value, size: int) -> None:
     read, second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
     for offset in range(0, size, CACHE_LINE):
         byte = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [cgutils.intp_t(offset)])
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), byte, read, second_level, data)
 
 
-def _bytes_of(array: Any) -> int:
+def _bytes_of(array: Type) -> int:
     return int(lanes_of(array).width * array.dtype.bitwidth // 8)
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
+def prefetch(typing: Typing, array: Type, index: Type) -> Typed:
     """Start to fetch `array[index]`. An index past the end is harmless."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         _fetch(builder, _address(context, builder, signature, values, False), _bytes_of(array))
 
     return types.void(array, index), emit
 
 
 @intrinsic(prefer_literal=True)
-def prefetch_each(typing: Any, array: Any, indices: Any, values: Any, k: Any, count: Any) -> Any:
+def prefetch_each(
+    typing: Typing, array: Type, indices: Type, values: Type, k: Type, count: Type
+) -> Typed:
     """`prefetch(array, j)` for the feature j of a constant `count` of entries, from k on."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(
+        context: Context, builder: IRBuilder, signature: Signature, arguments: Operands
+    ) -> Value:
         for step in range(count.literal_value):
             at = builder.add(arguments[3], arguments[3].type(step))
             entry = element_address(context, builder, indices, arguments[1], at)
@@ -572,7 +605,9 @@ def prefetch_each(typing: Any, array: Any, indices: Any, values: Any, k: Any, co
 class _Stride:
     """Emits code for an intrinsic whose arguments start with weights, indices, values and k."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def __init__(
+        self, context: Context, builder: IRBuilder, signature: Signature, values: Operands
+    ) -> None:
         self.context, self.builder = context, builder
         weights, indices, numbers, at = list(zip(signature.args, values, strict=True))[:4]
         self.stored = lanes_of(weights[0])
@@ -587,7 +622,7 @@ class _Stride:
         self._numbers = Lanes(numbers[0].dtype, STRIDE)
         self._address = self._as(element_address(context, builder, *numbers, first), self._numbers)
 
-    def _as(self, address: Any, lanes: Lanes | None = None) -> Any:
+    def _as(self, address: Value, lanes: Lanes | None = None) -> Value:
         vector = self.context.get_value_type(lanes or self.stored)
         return self.builder.bitcast(address, vector.as_pointer())
 
@@ -598,20 +633,20 @@ class _Stride:
             loaded, kind = _unpacked(self.builder, loaded), Lanes(types.float32, STRIDE)
         return self.convert(loaded, kind, Lanes(lanes.dtype, STRIDE))
 
-    def convert(self, value: Any, source: Lanes, target: Lanes) -> Any:
+    def convert(self, value: Value, source: Lanes, target: Lanes) -> Value:
         return convert(self.context, self.builder, value, source, target)
 
-    def weight(self, k: int, lanes: Lanes) -> Any:
+    def weight(self, k: int, lanes: Lanes) -> Value:
         return self.convert(self.builder.load(self.places[k], align=4), self.stored, lanes)
 
-    def spread(self, vector: Any, k: int, width: int) -> Any:
+    def spread(self, vector: Any, k: int, width: int) -> Value:
         """Element k in each of `width` lanes."""
         return splat(self.builder, self.builder.extract_element(vector, cgutils.int32_t(k)), width)
 
-    def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+    def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
         return call_llvm(self.builder, f"llvm.fmuladd.{suffix(a.type)}", a.type, a, b, c)
 
-    def gathered(self, x: Any, first: int, lanes: Lanes) -> tuple[Any, Any]:
+    def gathered(self, x: Value, first: int, lanes: Lanes) -> tuple[Any, Any]:
         """Half a stride of weights of width 1 as one vector, and their values `x` as another."""
         picks = ir.VectorType(cgutils.int32_t, _HALF)(list(range(first, first + _HALF)))
         x = self.builder.shuffle_vector(x, x, picks)
@@ -623,10 +658,14 @@ class _Stride:
 
 
 @intrinsic
-def stride_dot(typing: Any, weights: Any, indices: Any, values: Any, k: Any, zero: Any) -> Any:
+def stride_dot(
+    typing: Typing, weights: Type, indices: Type, values: Type, k: Type, zero: Type
+) -> Typed:
     """Σ weights[indices[j]] · values[j] over the stride from k, in the precision of `zero`."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(
+        context: Context, builder: IRBuilder, signature: Signature, arguments: Operands
+    ) -> Value:
         stride = _Stride(context, builder, signature, arguments)
         x = stride.values(zero)
         if zero.width == 1:
@@ -642,10 +681,14 @@ def stride_dot(typing: Any, weights: Any, indices: Any, values: Any, k: Any, zer
 
 
 @intrinsic
-def stride_add(typing: Any, weights: Any, indices: Any, values: Any, k: Any, step: Any) -> Any:
+def stride_add(
+    typing: Typing, weights: Type, indices: Type, values: Type, k: Type, step: Type
+) -> Typed:
     """weights[indices[j]] += step · values[j] over the stride from k."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def emit(
+        context: Context, builder: IRBuilder, signature: Signature, arguments: Operands
+    ) -> Value:
         stride = _Stride(context, builder, signature, arguments)
         wider = max(step, stride.stored, key=lambda lanes: lanes.dtype.bitwidth)
         x, factor = stride.values(wider), stride.convert(arguments[4], step, wider)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.spec.arrays import NO_SCORE
+from fastlr.kernels.arrays import NO_SCORE
 
 _WORK_A_SCORE = 4  # in visits of a nonzero
 _NEARLY_CERTAIN = -1e-300  # a logarithm with a finite logit
@@ -28,10 +28,10 @@ class PiecewiseLinear(NamedTuple):
         return [np.minimum(z - KNEE, 0), np.maximum(np.minimum(z, 0), KNEE), np.maximum(z, 0)]
 
     def of(self, z: np.ndarray) -> np.ndarray:
-        from fastlr.kernels import scoring
+        from fastlr.model import scoring_kernel
 
         out = np.array(z, np.float64, order="C")
-        scoring.bend(out.reshape(-1), KNEE, tuple(map(float, self)))
+        scoring_kernel.bend(out.reshape(-1), KNEE, tuple(map(float, self)))
         return out
 
     def undone(self, value: float) -> float:
@@ -142,27 +142,31 @@ class Decision:
     def probabilities(
         self, scores: np.ndarray, threads: int = 1, *, log: bool = False, overwrite: bool = False
     ) -> np.ndarray:
-        from fastlr.kernels import scoring  # so that a model can be described without Numba
+        from fastlr.model import scoring_kernel  # so that a model can be described without Numba
 
         self.require_probabilities()
         if self.adjusts:
             return self.after_adjusting.probabilities(scores, threads, log=log, overwrite=overwrite)
-        shared = scoring.SOFTMAX if self.softmax or self.bend else scoring.NORMALISED_SIGMOID
-        kind = scoring.SIGMOID if self.independent else shared
+        shared = (
+            scoring_kernel.SOFTMAX
+            if self.softmax or self.bend
+            else scoring_kernel.NORMALISED_SIGMOID
+        )
+        kind = scoring_kernel.SIGMOID if self.independent else shared
         logits, scale, shift = self._logits(scores), float(self.scale), float(self.shift)
         if self.bend and self.multilabel:
             logits, scale, shift = logits * scale + shift, 1.0, 0.0
         logits = PiecewiseLinear(*self.bend).of(logits) if self.bend else logits
-        link = scoring.Link(kind, scale, shift, int(log))
+        link = scoring_kernel.Link(kind, scale, shift, int(log))
         out = np.array(logits, np.float64, copy=None if overwrite or self.bend else True, order="C")
         work = _WORK_A_SCORE * out.size
         chunks = threads if len(out) > threads else 1
         arguments = chunks, link, out.reshape(-1), out.shape[1]
-        scoring.apply_link.run(range(chunks), *arguments, threads=threads, work=work)
+        scoring_kernel.apply_link.run(range(chunks), *arguments, threads=threads, work=work)
         return out
 
     def on_logits(self, scores: np.ndarray) -> tuple["Decision", np.ndarray]:
-        """A plain decision that takes logits, and the logits that calibration scales."""
+        """Return a plain decision that takes logits, and the logits that calibration scales."""
         sigmoid = Decision(multilabel=True)
         if self.independent:
             return sigmoid, self._logits(scores)
@@ -176,7 +180,7 @@ class Decision:
         return PiecewiseLinear(*self.bend).undone(least) if self.bend else least
 
     def chosen(self, scores: np.ndarray) -> np.ndarray:
-        """For multilabel, a mask of the labels that each row gets."""
+        """Return a mask of the labels that each row gets, for multilabel."""
         if self.adjusts:
             return self.after_adjusting.chosen(scores)
         if self.min_probability is not None:

@@ -7,7 +7,8 @@ import numpy as np
 
 from fastlr.data.dataset import in_memory
 from fastlr.errors import InputError, warn_of
-from fastlr.model.scorers.scorer import Shortlist
+from fastlr.model.answers import given_places
+from fastlr.model.scorer import Shortlist
 from fastlr.model.trained import Model
 from fastlr.parts.records import Records
 
@@ -42,7 +43,8 @@ def _name(model: Model, feature: int) -> str | None:
 
 
 def top_features(model: Model, count: int) -> dict[Any, list[tuple[str, float]]]:
-    """Each class's strongest features. The list ends early where the model has kept no name."""
+    """Return each class's strongest features. The list ends early where the model has kept no
+    name."""
     result: dict[Any, list[tuple[str, float]]] = {}
     for label, terms in zip(model.classes.tolist(), model.strongest(count), strict=True):
         result[label] = []
@@ -53,8 +55,8 @@ def top_features(model: Model, count: int) -> dict[Any, list[tuple[str, float]]]
     return result
 
 
-def explain(model: Model, row: Records, label: Any = None) -> Explanation:
-    """Why one row gets its label, or its score for `label`."""
+def explain(model: Model, row: Records, label: object = None) -> Explanation:
+    """Explain why one row gets its label, or its score for `label`."""
     labels, decision = model.classes.tolist(), model.decision
     if label is not None and label not in labels:
         raise InputError(f"{label!r} is not among the model's classes")
@@ -63,7 +65,7 @@ def explain(model: Model, row: Records, label: Any = None) -> Explanation:
     warn_of(notes)
     scores = model.class_scores(batch)
     found, sure = model.adjusted(Shortlist(scores)), None
-    chosen = int(model.given_places(found)[0]) if label is None else labels.index(label)
+    chosen = int(given_places(model, found)[0]) if label is None else labels.index(label)
     if decision.probabilistic:
         sure = float(decision.probabilities(found.scores)[0, chosen])
 

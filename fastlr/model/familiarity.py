@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastlr.featurise.scripts import BLANK, DIGITS, RANGES, SCRIPTS, SYMBOLS
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.columns import Strings, as_strings
 from fastlr.parts.part import Part
 from fastlr.parts.records import TEXT_COLUMN
-from fastlr.spec.layout import IGNORE
-from fastlr.spec.scripts import BLANK, DIGITS, RANGES, SCRIPTS, SYMBOLS
+from fastlr.settings.layout import IGNORE
 
 NOTE = (
     "{} texts are like none in training, being empty, without letters or in another script; "
@@ -30,16 +30,16 @@ _SHARE_OF_ONE = 0.01  # from which a single row is no stray
 
 @functools.cache
 def _table() -> np.ndarray:
-    """The script of each code point. The last entry stands for all later ones."""
+    """Return the script of each code point. The last entry stands for all later ones."""
     starts, scripts = np.array(RANGES).T
     return np.repeat(scripts.astype(np.uint8), np.diff(starts, append=starts[-1] + 1))
 
 
 def _main_scripts(texts: Strings) -> np.ndarray:
-    from fastlr.kernels import tokens  # so that a model can be described without Numba
+    from fastlr.featurise import tokeniser_kernel  # so that a model can be described without Numba
 
     counts, found = np.empty(len(SCRIPTS), np.int64), np.empty(texts.rows, np.uint8)
-    tokens.main_scripts(texts.utf8, texts.indptr, _table(), counts, found)
+    tokeniser_kernel.main_scripts(texts.utf8, texts.indptr, _table(), counts, found)
     return found
 
 

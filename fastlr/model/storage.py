@@ -2,44 +2,43 @@
 
 import io
 import os
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import IO, Any, NotRequired, TypedDict
+from typing import IO, Any, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.featurisers.featuriser import Featuriser, Matrix
+from fastlr.featurise.encoded import Encoded
+from fastlr.featurise.featuriser import Featuriser, Matrix
+from fastlr.featurise.namespaces import Namespaces
+from fastlr.featurise.ngrams import Ngrams
+from fastlr.featurise.table import TableUnion
+from fastlr.kernels.arrays import PACKED_FEATURES
 from fastlr.model.decision import Decision
-from fastlr.model.scorers.scorer import Scorer
+from fastlr.model.flat import Flat
+from fastlr.model.report import from_about, to_about
+from fastlr.model.scorer import Scorer
 from fastlr.model.trained import Model
+from fastlr.model.tree import Tree
 from fastlr.runtime import archive
 from fastlr.runtime.archive import Arrays, check
 from fastlr.runtime.atomic import replacing
-from fastlr.runtime.kinds import find_kind
-from fastlr.spec import limits
-from fastlr.spec.arrays import PACKED_FEATURES
-from fastlr.spec.checks import fields_of, parse
-from fastlr.spec.report import from_about, to_about
+from fastlr.settings import limits
+from fastlr.settings.checks import fields_of, parse
 
 VERSION = 4
 
+# In version 3 these held training rows, which no model needs any more.
+_KEPT_ROWS = "lengths indices values label_counts labels sample_weight keys steps share"
+_SCORERS: dict[str, type[Scorer]] = {"flat": Flat, "tree": Tree}
+_FEATURISERS = {kind.kind: kind for kind in (Ngrams, TableUnion, Namespaces, Encoded)}
 _USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need not name
 _IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
 _ONLINE = "online."  # starts the names of the arrays of `Model.state`
 _BULKY_STATE = [_ONLINE + name for name in ("curvatures", "usual")]
-# In version 3 these held training rows, which no model needs any more.
-_KEPT_ROWS = [
-    "lengths",
-    "indices",
-    "values",
-    "label_counts",
-    "labels",
-    "sample_weight",
-    "keys",
-    "steps",
-    "share",
-]
 
+Kind = TypeVar("Kind")
 Location = str | os.PathLike[str]
 
 
@@ -60,9 +59,10 @@ def _naming(role: str, kind: str) -> dict[str, str]:
     return {} if kind == _USUAL_KINDS[role] else {role: kind}
 
 
-def _kind(interface: type, metadata: dict[str, Any]) -> Any:
-    role = interface.__name__.lower()
-    return find_kind(interface, parse(str, metadata.get(role, _USUAL_KINDS[role]), role))
+def _kind(kinds: Mapping[str, Kind], role: str, metadata: dict[str, Any]) -> Kind:
+    if (name := parse(str, metadata.get(role, _USUAL_KINDS[role]), role)) not in kinds:
+        raise InputError(f"this fastlr has no {role} of the kind {name!r:.40}")
+    return kinds[name]
 
 
 def encode_featuriser(featuriser: Featuriser) -> tuple[dict[str, Any], Arrays]:
@@ -75,11 +75,12 @@ def encode_featuriser(featuriser: Featuriser) -> tuple[dict[str, Any], Arrays]:
 def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser:
     if (settings := metadata["recipe"]) is None:
         return Matrix(metadata["width"])
-    featuriser = _kind(Featuriser, metadata).restored(settings, arrays)
+    featuriser = _kind(_FEATURISERS, "featuriser", metadata).restored(settings, arrays)
     if not parse(bool, metadata.get("rounded", False), "rounded"):
         return featuriser
-    check(featuriser.n_features <= PACKED_FEATURES, "rounded")
-    return featuriser.rounded()
+    if not isinstance(featuriser, Ngrams | TableUnion) or featuriser.n_features > PACKED_FEATURES:
+        raise InputError("its features cannot be rounded")
+    return replace(featuriser, is_rounded=True)
 
 
 def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
@@ -132,7 +133,7 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     fields_of(_Metadata, metadata, archive.METADATA)
     n_features = parse(int, metadata["width"], "width")
     check(0 <= n_features <= limits.LARGEST_INDEX + 1, "width")
-    scorer = _kind(Scorer, metadata).restored(arrays, n_features)
+    scorer = _kind(_SCORERS, "scorer", metadata).restored(arrays, n_features)
     featuriser = decode_featuriser(metadata, arrays)
     check(featuriser.n_features == n_features, "vocabulary")
     decision, classes = (
@@ -158,7 +159,7 @@ def _decode(metadata: dict[str, Any], arrays: Arrays) -> Model:
     totals = report.class_totals
     check(totals is None or (len(totals) == len(classes) and min(totals) >= 0), "class_totals")
     state = {k.removeprefix(_ONLINE): x for k, x in arrays.items() if k.startswith(_ONLINE)}
-    state = {name: array for name, array in state.items() if name not in _KEPT_ROWS}
+    state = {name: array for name, array in state.items() if name not in _KEPT_ROWS.split()}
     return Model(scorer, classes, decision, featuriser, dict(names), schema, report, state)
 
 

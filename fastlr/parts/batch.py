@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastlr.errors import InputError
+from fastlr.kernels.arrays import Rows, offsets
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
-from fastlr.spec.arrays import Rows, offsets
 
 Value = TypeVar("Value")
 
@@ -85,7 +85,7 @@ class Batch(Part):
         return int(self.indptr[-1] - self.indptr[0])
 
     def remember(self, name: str, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """`compute()`, kept under `name` until another `key` is asked for."""
+        """Return `compute()`, and keep it under `name` until another `key` is asked for."""
         kept = self._memo.pop(name, None)
         if kept is None or kept[0] != key:
             del kept  # frees the old value before the new one is made
@@ -95,7 +95,7 @@ class Batch(Part):
 
     @staticmethod
     def of(part: Part, rows: Rows, n_features: int, **changes: Any) -> "Batch":
-        """These features for the rows of `part`, with their metadata."""
+        """Return these features for the rows of `part`, with their metadata."""
         indptr, indices, values = rows
         metadata = part.metadata() | changes
         return Batch(
@@ -103,7 +103,7 @@ class Batch(Part):
         )
 
     def bare(self) -> "Batch":
-        """The same rows with no features."""
+        """Return the same rows with no features."""
         indices, values = self.indices[:0].copy(), self.values[:0].copy()  # a view would hold all
         return replace(self, indptr=np.zeros_like(self.indptr), indices=indices, values=values)
 

@@ -12,11 +12,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastlr.spec.arrays import offsets, read_only
+from fastlr.kernels.arrays import offsets, read_only
+
+if TYPE_CHECKING:  # it is imported on first use, since matrices need none of it
+    import pyarrow
+
+Array: TypeAlias = "pyarrow.Array"
+ArrowType: TypeAlias = "pyarrow.DataType"
+Schema: TypeAlias = "pyarrow.Schema"
+RecordBatch: TypeAlias = "pyarrow.RecordBatch"
 
 MISSING_TYPES = "NoneType", "NAType", "NaTType"  # the last two are pandas'
 
@@ -50,15 +58,15 @@ class Strings(NamedTuple):
         return Strings(read_only(indptr), np.frombuffer(b"".join(encoded), np.uint8))
 
     @staticmethod
-    def from_arrow(array: Any) -> "Strings":
-        """A view of a `large_string` array, which may be a slice."""
+    def from_arrow(array: Array) -> "Strings":
+        """Return a view of a `large_string` array, which may be a slice."""
         _, ends, data = array.buffers()
         indptr = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
         first = int(indptr[0])
         utf8 = np.frombuffer(data, np.uint8, int(indptr[-1]) - first, first)
         return Strings(read_only(indptr - first if first else indptr), read_only(utf8))
 
-    def to_arrow(self, valid: np.ndarray | None = None) -> Any:
+    def to_arrow(self, valid: np.ndarray | None = None) -> Array:
         import pyarrow as pa
 
         flags = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
@@ -91,9 +99,9 @@ def as_dict(value: Any) -> Any:
     return dict(value) if is_map else value
 
 
-def nested_value(value: Any, name: str) -> Any:
-    """The value that a name such as meta.url reaches in nested dicts, or ABSENT. A key that has a
-    dot itself comes first, and a number picks an item of a list."""
+def nested_value(value: object, name: str) -> Any:
+    """Return the value that a name such as meta.url reaches in nested dicts, or ABSENT. A key that
+    has a dot itself comes first, and a number picks an item of a list."""
     if isinstance(value := as_dict(value), _LISTS):
         value = dict(enumerate(value))
     if not isinstance(value, Mapping):
@@ -109,18 +117,20 @@ def nested_value(value: Any, name: str) -> Any:
     return ABSENT
 
 
-def normal(name: Any) -> str:
-    """A column's name without letter case, underscores or extra blanks, for matching."""
+def normal(name: object) -> str:
+    """Return a column's name without letter case, underscores or extra blanks, for matching."""
     return " ".join(str(name).casefold().replace("_", " ").split())
 
 
 def arrow_scalar(text: str) -> Any:
-    """A string as an Arrow scalar. Arrow's functions would import pandas to convert a `str`."""
+    """Return a string as an Arrow scalar. Arrow's functions would import pandas to convert a
+    `str`."""
     return Strings.of([text]).to_arrow()[0]
 
 
-def arrow_array(values: np.ndarray, valid: np.ndarray | None = None) -> Any:
-    """NumPy's numbers or flags as an Arrow array, which is null where they are not `valid`."""
+def arrow_array(values: np.ndarray, valid: np.ndarray | None = None) -> Array:
+    """Return NumPy's numbers or flags as an Arrow array, which is null where they are not
+    `valid`."""
     import pyarrow as pa
 
     buffers = [
@@ -132,13 +142,13 @@ def arrow_array(values: np.ndarray, valid: np.ndarray | None = None) -> Any:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def int32s(array: Any) -> np.ndarray:
-    """An int32 array's values, without `to_numpy`, which would import pandas."""
+def int32s(array: Array) -> np.ndarray:
+    """Return an int32 array's values, without `to_numpy`, which would import pandas."""
     return np.frombuffer(array.buffers()[1], np.int32, len(array), 4 * array.offset)
 
 
-def mask_of(flags: Any) -> np.ndarray:
-    """An Arrow array of booleans with no null, for NumPy."""
+def numpy_mask(flags: Array) -> np.ndarray:
+    """Return an Arrow array of booleans with no null, for NumPy."""
     bits = np.unpackbits(np.frombuffer(flags.buffers()[1] or b"", np.uint8), bitorder="little")
     return bits[flags.offset :][: len(flags)].view(bool)
 
@@ -161,7 +171,7 @@ class Columns:
         return len(next(iter(self.arrays.values())))
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Columns":
-        """A run of rows, or those where a mask is set."""
+        """Return a run of rows, or those where a mask is set."""
         if isinstance(rows, slice):
             return Columns({name: array[rows] for name, array in self.arrays.items()})
         if not rows.any():
@@ -181,7 +191,7 @@ class Columns:
         rest = {name: self.arrays[name] for name in self.arrays if name not in dropped}
         return Columns(rest) if rest else None
 
-    def _record_batch(self) -> Any:
+    def _record_batch(self) -> RecordBatch:
         import pyarrow as pa
 
         return pa.RecordBatch.from_arrays(list(self.arrays.values()), list(self.arrays))
@@ -214,7 +224,7 @@ class SheetPercentage(SheetNumber):
 _FRACTIONS = Decimal, float, np.floating
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     is_nan = isinstance(value, float | np.floating) and math.isnan(value)
     return is_nan or type(value).__name__ in MISSING_TYPES
 
@@ -223,13 +233,15 @@ def _with_a_sure_point(number: str) -> str:
     return number + "0" if number[-4:-3] == "." and re.match(_LIKE_THOUSANDS, number) else number
 
 
-def _as_string(value: Any) -> str:
+def _as_string(value: object) -> str:
     if type(value) is str:
         return value
     if not isinstance(value, str) and is_missing(value):
         return ""
     if isinstance(value, SheetNumber):
-        return _with_a_sure_point(value) + PERCENTAGE * isinstance(value, SheetPercentage)
+        return _with_a_sure_point(value) + (
+            PERCENTAGE if isinstance(value, SheetPercentage) else ""
+        )
     if isinstance(value, _FRACTIONS):
         is_whole = (number := float(value)).is_integer() and abs(number) < 2**63
         return str(int(number)) if is_whole else _with_a_sure_point(str(value))
@@ -238,7 +250,7 @@ def _as_string(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _durations(cells: Any) -> Any:
+def _durations(cells: Array) -> Array:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -247,7 +259,7 @@ def _durations(cells: Any) -> Any:
     return pc.binary_join_element_wise(mark, counts, after, nothing)
 
 
-def _cast(cells: Any) -> Any:
+def _cast(cells: Array) -> Array:
     import pyarrow as pa
 
     if pa.types.is_dictionary(cells.type) and pa.types.is_duration(cells.type.value_type):
@@ -276,7 +288,7 @@ def _cast(cells: Any) -> Any:
     return pc.if_else(is_whole, whole.cast(pa.large_string()), strings)
 
 
-def _with_leaves(kind: Any, change: Callable[[Any], Any]) -> Any:
+def _with_leaves(kind: ArrowType, change: Callable[[Any], Any]) -> ArrowType:
     """Return the Arrow type with each type in it that is not nested changed."""
     import pyarrow as pa
 
@@ -293,7 +305,7 @@ def _with_leaves(kind: Any, change: Callable[[Any], Any]) -> Any:
     return pa.struct(changed) if pa.types.is_struct(kind) else pa.list_(changed[0])
 
 
-def without_views(schema: Any) -> Any:
+def without_views(schema: Schema) -> Any:
     """Return the schema with plain strings for views of them, which Arrow cannot filter."""
     import pyarrow as pa
 
@@ -303,23 +315,23 @@ def without_views(schema: Any) -> Any:
     return pa.schema(_with_leaves(pa.struct(schema), lambda x: plain.get(x, x)), schema.metadata)
 
 
-def _as_text_if_time(kind: Any) -> Any:
+def _as_text_if_time(kind: ArrowType) -> ArrowType:
     import pyarrow as pa
 
     return pa.large_string() if pa.types.is_temporal(kind) else kind
 
 
-def python_values(array: Any) -> list[Any]:
-    """An Arrow array as a list. Python's own times have no nanoseconds and end at the year 9999, so
-    an array with such times gives them as text."""
+def python_values(array: Array) -> list[Any]:
+    """Return an Arrow array as a list. Python's own times have no nanoseconds and end at the year
+    9999, so an array with such times gives them as text."""
     try:
         return array.to_pylist()
     except (ValueError, OverflowError):
         return array.cast(_with_leaves(array.type, _as_text_if_time)).to_pylist()
 
 
-def as_strings(cells: Any) -> Any:
-    """The cells of an Arrow array or a list, as a `large_string` array with no null."""
+def as_strings(cells: Any) -> Array:
+    """Return the cells of an Arrow array or a list, as a `large_string` array with no null."""
     import pyarrow as pa
 
     if not isinstance(cells, list):
@@ -330,8 +342,8 @@ def as_strings(cells: Any) -> Any:
     return Strings.of(list(map(_as_string, cells))).to_arrow()
 
 
-def holds_vectors(values: Sequence[Any]) -> bool:
-    """Whether these first values of a column are lists of numbers, all of one length."""
+def holds_vectors(values: Sequence[object]) -> bool:
+    """Return whether these first values of a column are lists of numbers, all of one length."""
     if not any(issubclass(kind, _LISTS) for kind in set(map(type, values))):
         return False
     lists = [value for value in values if isinstance(value, _LISTS) and len(value)]
@@ -339,8 +351,9 @@ def holds_vectors(values: Sequence[Any]) -> bool:
     return is_even and all(isinstance(x, Real | Decimal) for value in lists[:10] for x in value)
 
 
-def as_vectors(cells: Any) -> Any:
-    """The cells as lists of float32. Raises ValueError for one that is no list of numbers."""
+def as_vectors(cells: Any) -> Array:
+    """Return the cells as lists of float32. Raises ValueError for one that is no list of
+    numbers."""
     import pyarrow as pa
 
     kind = pa.large_list(pa.float32())
@@ -356,5 +369,5 @@ def as_vectors(cells: Any) -> Any:
     return pa.Array.from_buffers(kind, len(lists), [None, pa.py_buffer(ends)], children=[items])
 
 
-def are_vectors(array: Any) -> bool:
+def are_vectors(array: Array) -> bool:
     return hasattr(array, "flatten")

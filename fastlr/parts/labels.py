@@ -25,22 +25,23 @@ _FLAG_WORDS = {
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
-def plain_label(name: Any) -> Any:
-    """A whole number as an int, so that the svmlight label 1.0 is written as 1."""
+def plain_label(name: object) -> Any:
+    """Return a whole number as an int, so that the svmlight label 1.0 is written as 1."""
     return int(name) if isinstance(name, float) and name.is_integer() else name
 
 
-def label_text(name: Any) -> str:
+def label_text(name: object) -> str:
     return str(plain_label(name))
 
 
 def composed(name: str) -> str:
-    """The name in Unicode's composed form. A long one stays as it is, since that can be slow."""
+    """Return the name in Unicode's composed form. A long one stays as it is, since that can be
+    slow."""
     return unicodedata.normalize("NFC", name) if len(name) < 1000 else name
 
 
-def flag_of(value: Any) -> bool | None:
-    """A cell as True or False, or None if it is no spelling of 0 or 1."""
+def flag_of(value: object) -> bool | None:
+    """Return a cell as True or False, or None if it is no spelling of 0 or 1."""
     try:
         return {0.0: False, 1.0: True}.get(float(str(value)))
     except ValueError:
@@ -57,7 +58,7 @@ def fractions_among(names: Collection[object]) -> list[float]:
 
 
 def are_grades(names: Collection[object]) -> bool:
-    """Whether these distinct labels are taken as grades unasked."""
+    """Return whether these distinct labels are taken as grades unasked."""
     return len(names) > _MOST_SCORES and bool(fractions_among(names))
 
 
@@ -65,7 +66,7 @@ def not_a_grade(label: str) -> str:
     return f"the label {label!r:.40} is not a number, as a grade must be"
 
 
-def _chosen(value: Any) -> list[Any] | None:
+def _chosen(value: object) -> list[Any] | None:
     """Return the labels of an annotation tool's object, or None if this is none: Label Studio's
     choices, or the keys of spaCy's flags that are set."""
     if isinstance(value := as_dict(value), list):
@@ -84,7 +85,7 @@ def _chosen(value: Any) -> list[Any] | None:
     return [key for key, flag in flags.items() if flag_of(flag)] if are_flags else None
 
 
-def listed_labels(value: Any, separator: str | None) -> list[Any] | None:
+def listed_labels(value: object, separator: str | None) -> list[Any] | None:
     """Return the labels of a cell that is a list, an annotation tool's object or, with a
     separator, a string; else None."""
     if isinstance(value, str) and value.startswith(('{"', '[{"')):
@@ -100,8 +101,8 @@ def listed_labels(value: Any, separator: str | None) -> list[Any] | None:
 
 
 def indicator_length(rows: Sequence[Sequence[Any]], expected: int | None = None) -> int | None:
-    """The length of these lists if they have a 0 or 1 for each label, or else None. A list of the
-    labels 0 and 1 themselves would never repeat one."""
+    """Return the length of these lists if they have a 0 or 1 for each label, or else None. A list
+    of the labels 0 and 1 themselves would never repeat one."""
     lengths = set(map(len, rows))
     if len(lengths) != 1 or not all(str(x).strip().lower() in _FLAGS for row in rows for x in row):
         return None
@@ -119,7 +120,7 @@ class Labels:
     counts: np.ndarray | None = None
 
     @staticmethod
-    def of(names: Sequence[Any]) -> "Labels":
+    def of(names: Sequence[object]) -> "Labels":
         places: dict[Any, int] = {}
         ids = [places.setdefault(name, len(places)) for name in names]
         return Labels(np.array(ids, np.int32), list(places))
@@ -130,7 +131,7 @@ class Labels:
 
     @staticmethod
     def of_numbers(values: np.ndarray, counts: np.ndarray) -> "Labels":
-        """Labels from numbers. `counts` says how many of them each row has."""
+        """Make labels of numbers. `counts` says how many of them each row has."""
         names, ids = np.unique(values + 0.0, return_inverse=True)  # which makes −0 into 0
         each = None if (counts == 1).all() else counts.copy()
         return Labels(ids.astype(np.int32), names.tolist(), each).without_repeats()
@@ -166,12 +167,12 @@ class Labels:
         return rows if self.counts is None else np.repeat(rows, self.counts)
 
     def ids_in(self, places: dict[Any, int]) -> np.ndarray:
-        """The ids under another numbering, which grows by the names that it lacks."""
+        """Return the ids under another numbering, which grows by the names that it lacks."""
         table = [places.setdefault(name, len(places)) for name in self.names]
         return np.array(table, np.int32).take(self.ids)
 
     def renumbered(self, places: np.ndarray, classes: int) -> "Labels":
-        """The same labels, with name k as class number `places[k]`."""
+        """Return the same labels, with name k as class number `places[k]`."""
         return Labels(places.astype(np.int32).take(self.ids), range(classes), self.counts)
 
     def without_repeats(self) -> "Labels":
@@ -183,7 +184,7 @@ class Labels:
         return Labels(ids.astype(np.int32), self.names, counts)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Labels":
-        """A run of rows, or those where a mask is set."""
+        """Return a run of rows, or those where a mask is set."""
         if self.counts is None:
             return Labels(self.ids[rows], self.names)
         counts = self.counts[rows]
@@ -193,7 +194,7 @@ class Labels:
         return Labels(self.ids[np.repeat(rows, self.counts)], self.names, counts)
 
     def bits(self, first: int, blocks: int, width: int) -> np.ndarray:
-        """(blocks, rows) masks: bit k of block b is set for class first + b·width + k."""
+        """Return (blocks, rows) masks: bit k of block b is set for class first + b·width + k."""
         if width == 1 and self.counts is None:
             return (self.ids == first).astype(np.uint16)[None]
         lanes = self.ids - first
@@ -204,9 +205,9 @@ class Labels:
         return bits.reshape(blocks, -1)
 
 
-def _loose(name: Any) -> str:
-    """A form that is equal for 1, "1.0" and True, and for "a", b"a" and "a,". The first release
-    read a label with its comma."""
+def _loose(name: object) -> str:
+    """Return a form that is equal for 1, "1.0" and True, and for "a", b"a" and "a,". The first
+    release read a label with its comma."""
     text = label_text(name.decode(errors="replace") if isinstance(name, bytes) else name)
     text = text[2:-1] if text.startswith("b'") and text.endswith("'") else text
     text = _BOOLEANS.get(text.lower(), text.rstrip(",;") or text)
@@ -223,7 +224,7 @@ def _places_of_single(forms: Sequence[str]) -> dict[str, int]:
 class Matcher:
     """Finds a label among a model's classes, however it is spelt."""
 
-    def __init__(self, classes: Sequence[Any]) -> None:
+    def __init__(self, classes: Sequence[object]) -> None:
         self._classes = classes
         self._exact = {label_text(name): k for k, name in enumerate(classes)}
         self._numeric = all(isinstance(name, int | float) for name in classes)
@@ -236,27 +237,27 @@ class Matcher:
     def _in_any_case(self) -> dict[str, int]:
         return _places_of_single([_loose(name).casefold() for name in self._classes])
 
-    def place(self, name: Any) -> int:
-        """The number of the class, or −1."""
+    def place(self, name: object) -> int:
+        """Return the number of the class, or −1."""
         if (place := self._exact.get(label_text(name))) is not None:
             return place
         with contextlib.suppress(ValueError):
             name = float(label_text(name)) if self._numeric else name
         return self._unambiguous.get(_loose(name), -1)
 
-    def place_of_label(self, name: Any) -> int:
-        """As `place`, but a row's label may also differ from its class in letter case."""
+    def place_of_label(self, name: object) -> int:
+        """Do as `place`, but let a row's label differ from its class in letter case too."""
         place = self.place(name)
         return place if place >= 0 else self._in_any_case.get(_loose(name).casefold(), -1)
 
 
-def classes_in_words(classes: Sequence[Any]) -> str:
-    more = ", … (fastlr info --json lists all)" * (len(classes) > _MOST_NAMED)
+def classes_in_words(classes: Sequence[object]) -> str:
+    more = ", … (fastlr info --json lists all)" if len(classes) > _MOST_NAMED else ""
     return ", ".join(repr(plain_label(x)) for x in classes[:_MOST_NAMED]) + more
 
 
-def class_number(classes: Sequence[Any], name: Any, setting: str) -> int:
-    """The number of the class that the user has named in this `setting`."""
+def class_number(classes: Sequence[object], name: object, setting: str) -> int:
+    """Return the number of the class that the user has named in this `setting`."""
     if (number := Matcher(classes).place(name)) < 0:
         names = {label_text(x).casefold(): plain_label(x) for x in classes}
         close = difflib.get_close_matches(label_text(name).casefold()[:200], names, 1, 0.3)
@@ -266,7 +267,9 @@ def class_number(classes: Sequence[Any], name: Any, setting: str) -> int:
     return number
 
 
-def positive_number(classes: Sequence[Any], name: Any, setting: str, *, multilabel: bool) -> int:
+def positive_number(
+    classes: Sequence[object], name: object, setting: str, *, multilabel: bool
+) -> int:
     if multilabel:
         raise InputError(
             f"{setting} needs one label a row, and these are multilabel; a target precision alone "

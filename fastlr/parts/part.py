@@ -8,9 +8,9 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from fastlr.kernels.arrays import read_only
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
-from fastlr.spec.arrays import read_only
 
 # The fields that have one number for each row, and the properties that give them with defaults.
 NUMBERS = {"keys": "row_keys", "sample_weight": "row_weights"}
@@ -19,7 +19,7 @@ _BYTES_A_ROW = 24  # about what its label and its numbers take
 
 
 def keys_of(numbers: np.ndarray) -> np.ndarray:
-    """A hash of each row's number."""
+    """Return a hash of each row's number."""
     mixed = numbers.astype(np.uint64) + np.uint64(1)
     for multiplier in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9:
         mixed *= np.uint64(multiplier)
@@ -40,7 +40,8 @@ class Part(ABC):
     def __len__(self) -> int: ...
 
     def metadata(self) -> dict[str, Any]:
-        """The labels, weights, keys and columns, to give to another form of the same rows."""
+        """Return the labels, weights, keys and columns, to give to another form of the same
+        rows."""
         return {name: getattr(self, name) for name in (*_METADATA, "first_row")}
 
     def with_metadata(self, **changes: Any) -> Self:
@@ -66,22 +67,22 @@ class Part(ABC):
         return joined
 
     def run(self, start: int, stop: int) -> Self:
-        """Rows `start` to `stop`, sharing this part's memory."""
+        """Return rows `start` to `stop`, sharing this part's memory."""
         return replace(self, **self._picked(slice(start, stop)), first_row=self.first_row + start)
 
     def runs(self) -> list[Self]:
-        """Its rows, cut so that each run is a good task for one thread."""
+        """Return its rows, cut so that each run is a good task for one thread."""
         return [self]
 
     def take(self, wanted: np.ndarray) -> Self:
-        """The rows where the mask `wanted` is set."""
+        """Return the rows where the mask `wanted` is set."""
         return replace(self, **{**self._picked(wanted), "keys": self.row_keys[wanted]})
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return parts[0] if len(parts) == 1 else replace(parts[0], **cls._joined(parts))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Leave out cached views of its arrays, which would each be pickled as a copy."""
         return {
             entry.name: getattr(self, entry.name) if entry.init else {} for entry in fields(self)
@@ -104,7 +105,7 @@ class Part(ABC):
         return read_only(np.ones(len(self)) if self.sample_weight is None else self.sample_weight)
 
     def sides(self, first: int, blocks: int, width: int) -> np.ndarray:
-        """The `Labels.bits` for a kernel. A grade is positive above one half."""
+        """Return the `Labels.bits` for a kernel. A grade is positive above one half."""
         if self.grades is None:
             return self.known_labels.bits(first, blocks, width)
         return (self.grades > 0.5).astype(np.uint16)[None]
@@ -116,7 +117,7 @@ class Part(ABC):
         return np.minimum(grades, 1 - grades).clip(min=0).astype(np.float32)
 
     def class_totals(self, classes: int) -> np.ndarray:
-        """The sample weight of each class. A grade shares its row's between the two."""
+        """Return the sample weight of each class. A grade shares its row's between the two."""
         labels, weights = self.known_labels, self.sample_weight
         if self.grades is not None:
             upper = float(np.einsum("i,i", self.row_weights, self.grades.clip(0, 1)))

@@ -5,11 +5,10 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from fastlr.parts.columns import Columns, Decimal, Strings, arrow_array, int32s
+from fastlr.parts.columns import Array, Columns, Decimal, Strings, arrow_array, int32s
 from fastlr.parts.part import P, Part
 
 _APART = "\x1f"
@@ -30,7 +29,7 @@ def key_of(name: str) -> str:
     return f"{_APART}kept {name}"
 
 
-def _as_json(value: Any) -> str:
+def _as_json(value: object) -> str:
     if isinstance(value, Decimal):
         return str(value)
     if isinstance(value, list):
@@ -41,29 +40,29 @@ def _as_json(value: Any) -> str:
     return json.dumps(None if is_missing else value, ensure_ascii=False, default=_as_text)
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def packed(value: Any) -> str:
+def encoded(value: object) -> str:
     if type(value) is str and not value.startswith(TYPED):
         return value
     return TYPED + _as_json(value)
 
 
-def unpacked(cell: str) -> str | None:
+def decoded(cell: str) -> str | None:
     if not cell.startswith(TYPED):
         return cell
     return json.loads(cell[1:]) if cell[1] in '"n' else Json(cell[1:])
 
 
-def kept_cells(part: Part, name: str) -> Any:
-    """The Arrow array of a column that passes through."""
+def kept_cells(part: Part, name: str) -> Array:
+    """Return the Arrow array of a column that passes through."""
     assert part.columns is not None
     return part.columns.arrays[key_of(name)]
 
 
-def verbatim(part: Part) -> Any:
+def verbatim(part: Part) -> Array:
     assert part.columns is not None
     return part.columns.arrays[VERBATIM]
 
@@ -73,7 +72,7 @@ def key_places(part: Part) -> list[np.ndarray]:
     return [int32s(part.columns.arrays[name]) for name in (KEY_PLACE, KEY_DEPTH)]
 
 
-def places(files: Sequence[str], lines: Sequence[int] | np.ndarray) -> dict[str, Any]:
+def places(files: Sequence[str], lines: Sequence[int] | np.ndarray) -> dict[str, object]:
     return {FILE: Strings.of(files).to_arrow(), LINE: arrow_array(np.array(lines, np.int64))}
 
 

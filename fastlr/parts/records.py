@@ -12,10 +12,10 @@ import numpy as np
 
 from fastlr.errors import InputError
 from fastlr.parts import columns, passthrough
-from fastlr.parts.columns import Columns, Strings, normal
+from fastlr.parts.columns import Array, Columns, Strings, normal
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
-from fastlr.spec.layout import IGNORE, VECTOR
+from fastlr.settings.layout import IGNORE, VECTOR
 
 TEXT_COLUMN = ""  # holds each row's text; no column of a file can be asked for by this name
 PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # as Parquet has it
@@ -51,7 +51,7 @@ class Records(Part):
         import pyarrow.compute as pc
 
         own = passthrough.without(self).columns.arrays.values()
-        blanks = (columns.mask_of(pc.match_substring_regex(x, r"^\s*$")) for x in own)
+        blanks = (columns.numpy_mask(pc.match_substring_regex(x, r"^\s*$")) for x in own)
         return np.logical_and.reduce(list(blanks))
 
     def runs(self) -> list["Records"]:
@@ -71,8 +71,8 @@ class Records(Part):
 
 
 def as_table(table: Any, names: Iterable[str] = ()) -> Any:
-    """A list of dicts as a dict of columns; or any other table as it is. A key that a row lacks is
-    an empty cell. With no rows, the columns are `names`."""
+    """Return a list of dicts as a dict of columns; or any other table as it is. A key that a row
+    lacks is an empty cell. With no rows, the columns are `names`."""
     if not (isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table)):
         return table
     keys = dict.fromkeys(itertools.chain.from_iterable(table) if table else names)
@@ -80,7 +80,8 @@ def as_table(table: Any, names: Iterable[str] = ()) -> Any:
 
 
 def _nested_column(name: str, table: Any, titles: Sequence[Any]) -> list[Any] | None:
-    """The cells that a dotted name reaches within a column of dicts, if there is that column."""
+    """Return the cells that a dotted name reaches within a column of dicts, if there is that
+    column."""
     for title in titles:
         if normal(name).startswith(f"{normal(title)}."):
             cells = table[title]
@@ -91,8 +92,8 @@ def _nested_column(name: str, table: Any, titles: Sequence[Any]) -> list[Any] | 
     return None
 
 
-def _typed(cells: list[Any]) -> Any:
-    """Periods and intervals go through pandas, which alone converts them for Arrow."""
+def _typed(cells: list[object]) -> Any:
+    """Pass periods and intervals through pandas, which alone converts them for Arrow."""
     kinds = {type(cell).__name__ for cell in cells if not columns.is_missing(cell)}
     return sys.modules["pandas"].array(cells) if kinds in ({"Period"}, {"Interval"}) else cells
 
@@ -115,15 +116,16 @@ def column_names(table: Any) -> list[str]:
     return names
 
 
-def place_of(name: str, names: Sequence[str]) -> int | None:
-    """The index of `name`, or of the one name that differs only in letter case or the like."""
+def column_index(name: str, names: Sequence[str]) -> int | None:
+    """Return the index of `name`, or of the one name that differs only in letter case or the
+    like."""
     if name in names:
         return names.index(name)
     alike = [k for k, other in enumerate(names) if normal(other) == normal(name)]
     return alike[0] if len(alike) == 1 else None
 
 
-def _array(name: str, kind: str | None, column: Any) -> Any:
+def _array(name: str, kind: str | None, column: Any) -> Array:
     import pyarrow as pa
 
     if isinstance(column, str) or not hasattr(column, "__len__"):
@@ -144,17 +146,18 @@ def _array(name: str, kind: str | None, column: Any) -> Any:
 
 
 def is_vector(kind: str | None, first_cells: Sequence[Any]) -> bool:
-    """Whether a column is kept as float32. A list of ids under another kind must not be."""
+    """Return whether a column is kept as float32. A list of ids under another kind must not be."""
     return kind in (None, VECTOR) and columns.holds_vectors(first_cells)
 
 
 def table_records(table: Any, kinds: Mapping[str, str | None]) -> Records:
-    """The columns of `kinds` that are not ignored. A kind that is None is still to be found."""
+    """Return the columns of `kinds` that are not ignored. A kind that is None is still to be
+    found."""
     wanted = [name for name, kind in kinds.items() if kind != IGNORE]
     table = as_table(table, wanted)
     titles, names = _titles(table), column_names(table)
     exact = {name: k for k, name in enumerate(names)}
-    places = {name: exact[name] if name in exact else place_of(name, names) for name in wanted}
+    places = {name: exact[name] if name in exact else column_index(name, names) for name in wanted}
     cells = {
         name: _nested_column(name, table, titles) if k is None else table[titles[k]]
         for name, k in places.items()
@@ -168,5 +171,5 @@ def table_records(table: Any, kinds: Mapping[str, str | None]) -> Records:
 
 
 def row_records(row: Any, kinds: Mapping[str, str | None]) -> Records:
-    """One row from a dict or a pandas Series."""
+    """Return one row from a dict or a pandas Series."""
     return table_records([dict(row.items())], kinds)

@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from fastlr.errors import InputError
-from fastlr.spec import limits
+from fastlr.settings import limits
 
 METADATA = "fastlr.json"
 
@@ -21,15 +21,15 @@ _SHUFFLED, _FEWEST_SHUFFLED = ".shuffled-", 64
 Arrays = dict[str, np.ndarray]
 
 
-def _json_value(value: Any) -> Any:
+def _json_value(value: object) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     raise InputError(f"cannot save a label or option of type {type(value).__name__}")
 
 
 def _shuffled(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
-    """The first bytes of all numbers, then their second bytes, and so on, as HDF5's shuffle filter
-    has them. Rounded weights and small integers then compress far better."""
+    """Return the first bytes of all numbers, then their second bytes, and so on, as HDF5's shuffle
+    filter has them. Rounded weights and small integers then compress far better."""
     if array.dtype.kind not in "uif" or array.itemsize == 1 or array.size < _FEWEST_SHUFFLED:
         return name, array
     little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
@@ -55,7 +55,8 @@ def write(
     but: Container[str] = (),
     tightly: bool = False,
 ) -> None:
-    """`but` names the arrays that are not worth compressing, unless it is done `tightly`."""
+    """Write the archive. `but` names the arrays that are not worth compressing, unless it is done
+    `tightly`."""
     if tightly:
         arrays, but = dict(itertools.starmap(_shuffled, arrays.items())), ()
     text = json.dumps(metadata, sort_keys=True, default=_json_value)
@@ -100,13 +101,13 @@ def narrowest(integers: np.ndarray) -> np.ndarray:
     return integers.astype(np.min_scalar_type(integers.max(initial=0)))
 
 
-def check(holds: Any, what: str) -> None:
+def check(holds: object, what: str) -> None:
     if not holds:
         raise InputError(f"bad {what}")
 
 
 def counts(arrays: Arrays, name: str) -> np.ndarray:
-    """An array that `narrowest` made."""
+    """Return an array that `narrowest` made."""
     array = arrays[name]
     check(array.ndim == 1 and array.dtype.kind == "u" and array.itemsize <= 4, name)
     return array

@@ -17,7 +17,7 @@ _LONGEST_NAME = 200  # bytes, which leaves room for a suffix on any file system
 
 
 def is_stream(path: Location) -> bool:
-    """Whether it is a pipe or a device, which is written where it is."""
+    """Return whether it is a pipe or a device, which is written where it is."""
     return os.path.exists(path) and not os.path.isfile(path)
 
 
@@ -68,7 +68,7 @@ def _through_partial(target: Path) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def replacing(path: Location) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended well."""
+    """Yield a file that takes the place of `path` once the block has ended well."""
     if is_stream(path):
         with open(path, "wb") as stream:
             yield stream

@@ -1,4 +1,4 @@
-"""Compiling kernels and caching them on disk. The decorators of `kernels` are at the end.
+"""Compiling kernels and caching them on disk. Their decorators are at the end.
 
 Numba's own cache keeps a caller when a callee in another file changes, raises on a cut file or an
 unwritable folder, and lets two processes race on its index. This one stores each compiled signature
@@ -16,18 +16,20 @@ import os
 import pickle
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite.ir import Value
 from numba.core import compiler, event, types
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from fastlr.errors import InputError
@@ -35,11 +37,15 @@ from fastlr.errors import InputError
 if numba.config.DISABLE_JIT:
     raise InputError("fastlr's kernels run only compiled: unset NUMBA_DISABLE_JIT")
 
-# All that can be compiled into a kernel: other kernels, constants and the types of arguments.
-# They are read as resources, since the package may be in a zip file.
-_COMPILED_IN = "kernels", "runtime", "spec/limits.py", "spec/arrays.py", "spec/scripts.py"
+# All that can be compiled into a kernel, beside each `*_kernel.py`: helpers, constants and the
+# types of arguments. They are read as resources, since the package may be in a zip file.
+_COMPILED_IN = "kernels", "runtime", "limits.py", "recipe.py", "scripts.py"
 
 Function = Callable[..., Any]
+
+Operands = Sequence[Value]
+Emit = Callable[..., Value]
+Typed = tuple[Signature, Emit] | None  # what an intrinsic returns; None if it takes no such types
 
 # Kernels never allocate, so reference counting is off: it costs two atomic operations for each
 # array handed to a helper.
@@ -50,13 +56,17 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _sources(entry: Traversable) -> list[bytes]:
-    if not entry.is_dir():
-        return [entry.read_bytes()] if entry.name.endswith(".py") else []
-    return [x for child in sorted(entry.iterdir(), key=str) for x in _sources(child)]
+def _sources(entry: Traversable, *, is_compiled: bool = False) -> list[bytes]:
+    is_compiled |= entry.name in _COMPILED_IN or entry.name.endswith("_kernel.py")
+    if entry.name.endswith(".py"):
+        return [entry.read_bytes()] if is_compiled else []
+    children = (
+        sorted(entry.iterdir(), key=str) if entry.name[0].isalpha() and entry.is_dir() else []
+    )
+    return [x for child in children for x in _sources(child, is_compiled=is_compiled)]
 
 
-SOURCES = _digest(numba.__version__, [_sources(files("fastlr") / name) for name in _COMPILED_IN])
+SOURCES = _digest(numba.__version__, _sources(files("fastlr")))
 
 
 class _Files:
@@ -150,9 +160,10 @@ class Helper:
         )
 
     def for_kernels(self) -> Any:
-        """What a kernel calls, with positional arguments. Python calls its `py_func`."""
+        """Compile a function that a kernel calls, with positional arguments. Python calls its
+        `py_func`."""
 
-        def typed(typing: Any, *arguments: Any) -> Any:
+        def typed(typing: Any, *arguments: object) -> Any:
             result = self.compiled(tuple(map(types.unliteral, arguments)))
 
             def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -177,22 +188,23 @@ def _cached(function: Function, **options: Any) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """A serial loop that Python calls, with the GIL released."""
+    """Compile a serial loop that Python calls, with the GIL released."""
     return _cached(function, pipeline_class=KernelCompiler, **BARE)
 
 
 def parallel(function: Function) -> Function:
-    """A loop with `prange`. Only `tasks` has one."""
+    """Compile a loop with `prange`. Only `tasks` has one."""
     return _cached(function, parallel=True, **BARE)
 
 
 def helper(function: Function) -> Function:
-    """A piece of a kernel, inlined into it."""
+    """Compile a piece of a kernel, which is inlined into it."""
     return Helper(function, forceinline=True, **BARE).for_kernels()
 
 
 def subroutine(function: Function) -> Function:
-    """A piece of a kernel that is too long to compile again for each place that calls it."""
+    """Compile a piece of a kernel that is too long to compile again for each place that calls
+    it."""
     return Helper(function, **BARE).for_kernels()
 
 

@@ -42,16 +42,16 @@ def cpu_quota() -> int:
 
 @functools.cache
 def _machine_limit() -> int:
-    """Half of all memory, and no more than is free. That is rounded down to a power of two, so
-    that one run gets the budget of the next."""
+    """Return half of all memory, and no more than is free. That is rounded down to a power of two,
+    so that one run gets the budget of the next."""
     memory = psutil.virtual_memory()
     free = max(1 << memory.available.bit_length() - 1, _LEAST_DEFAULT)
     return min(free, min([memory.total, *(x for (x,) in _group_limits(_MEMORY_FILES))]) // 2)
 
 
 def default_memory() -> int:
-    """A budget that leaves room for other programs, within what the container and `ulimit -v`
-    allow."""
+    """Return a budget that leaves room for other programs, within what the container and `ulimit
+    -v` allow."""
     allowed = _machine_limit()
     with contextlib.suppress(ImportError):  # Windows has no such limit
         import resource

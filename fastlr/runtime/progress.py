@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from fastlr.spec.checks import size_in_words
+from fastlr.settings.checks import size_in_words
 
 Item = TypeVar("Item")
 Show = Callable[[str, float, str], None]
@@ -63,14 +63,16 @@ def advance(amount: float) -> None:
             _state.done += amount
             done, total = _state.done, _state.total
             words = f"{size_in_words(done)} of {size_in_words(total)}" if total else ""
+            words = words if _state.is_in_bytes else ""
             tally = f"{_state.encoded:,} texts encoded" if _state.encoded else ""
-            remark = ", ".join(filter(None, [words * _state.is_in_bytes, tally]))
+            remark = ", ".join(filter(None, [words, tally]))
             done *= _state.encoded / _state.to_encode if _state.to_encode else 1
             _state.show(_state.stage, done / (total or 1), remark)
 
 
 def count_encoded(texts: int, waiting: int = 0) -> None:
-    """An encoder is so slow that what has been read is far from done."""
+    """Count the texts that are encoded. An encoder is so slow that what has been read is far from
+    done."""
     if _state.show is not None:
         with _lock:
             _state.encoded += texts
@@ -79,7 +81,7 @@ def count_encoded(texts: int, waiting: int = 0) -> None:
 
 
 def counted(items: Iterable[Item], count: int) -> Iterator[Item]:
-    """A pass over `count` items."""
+    """Yield a pass over `count` items."""
     expect(count)
     for item in items:
         yield item

@@ -16,10 +16,15 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import extending, prange
 from numba.core import cgutils, types
+from numba.core.base import BaseContext as Context
+from numba.core.types import Type
+from numba.core.typing import BaseContext as Typing
+from numba.core.typing import Signature
 
-from fastlr.runtime.jit import BARE, Function, Helper, helper, kernel, parallel
+from fastlr.runtime.jit import BARE, Function, Helper, Operands, Typed, helper, kernel, parallel
 from fastlr.runtime.memory import cpu_quota
 
 intrinsic: Any = extending.intrinsic  # its annotation counts the typing context as an argument
@@ -41,10 +46,10 @@ _WAITING = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "10000"}
 
 
 @intrinsic
-def _pointer_to(typing: Any, value: Any) -> Any:
-    """A pointer to a copy of `value` on the stack."""
+def _pointer_to(typing: Typing, value: Type) -> Typed:
+    """Return a pointer to a copy of `value` on the stack."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         slot = cgutils.alloca_once(builder, context.get_data_type(value))
         context.pack_value(builder, value, values[0], slot)
         return slot
@@ -53,18 +58,18 @@ def _pointer_to(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _claim(typing: Any, counter: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _claim(typing: Typing, counter: Type) -> Typed:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         return builder.atomic_rmw("add", values[0], cgutils.intp_t(1), "monotonic")
 
     return types.intp(counter), emit
 
 
 @intrinsic
-def _call(typing: Any, address: Any, arguments: Any) -> Any:
+def _call(typing: Typing, address: Type, arguments: Type) -> Any:
     """Call Numba's function at `address` with a tuple of integers or addresses."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Operands) -> Value:
         kind = context.call_conv.get_function_type(types.none, arguments.types)
         function = builder.inttoptr(values[0], kind.as_pointer())
         unpacked = cgutils.unpack_tuple(builder, values[1])
@@ -81,7 +86,7 @@ def _spread(threads: int, work: int, shared: int) -> None:
 
 @functools.cache
 def spread_address() -> int:
-    """The address of the one `prange` loop. Asking for it starts Numba's threads."""
+    """Return the address of the one `prange` loop. Asking for it starts Numba's threads."""
     signature = (types.intp,) * 3
     _spread.compile(signature)
     compiled = _spread.overloads[signature]
@@ -90,11 +95,13 @@ def spread_address() -> int:
 
 def _addresses_for(piece: Helper) -> Any:
     @intrinsic
-    def addresses(typing: Any, pointer: Any) -> Any:
-        """Of the piece that takes `pointer`, and of what that points to."""
+    def addresses(typing: Typing, pointer: Type) -> Typed:
+        """Return the addresses of the piece that takes `pointer`, and of what that points to."""
         compiled = piece.compiled((pointer,))
 
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def emit(
+            context: Context, builder: IRBuilder, signature: Signature, values: Operands
+        ) -> Value:
             context.add_linking_libs([compiled.library])
             function = context.declare_function(builder.module, compiled.fndesc)
             pair = [builder.ptrtoint(x, ir.IntType(64)) for x in (function, values[0])]
@@ -106,7 +113,7 @@ def _addresses_for(piece: Helper) -> Any:
 
 
 def launcher(function: Function) -> Function:
-    """A kernel that runs `function(index, *arguments)` for each of `indices`."""
+    """Compile a kernel that runs `function(index, *arguments)` for each of `indices`."""
     task = helper(function)
 
     def work(shared: Any) -> None:
@@ -138,8 +145,8 @@ def _forbid_prange() -> None:
 
 
 def _inherited_threads() -> bool:
-    """Whether this process was forked, before fastlr was imported, from one where other Numba code
-    had started its threads. Linux marks a child that has not called exec."""
+    """Return whether this process was forked, before fastlr was imported, from one where other
+    Numba code had started its threads. Linux marks a child that has not called exec."""
     try:
         numba.threading_layer()
         flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
@@ -167,7 +174,7 @@ def _start_threads() -> int:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Threads to use, with scikit-learn's reading of a negative `n_jobs`."""
+    """Return threads to use, with scikit-learn's reading of a negative `n_jobs`."""
     most: int = numba.config.NUMBA_NUM_THREADS
     if n_jobs is not None and n_jobs > 0:
         return min(n_jobs, most)

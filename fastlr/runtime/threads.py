@@ -25,7 +25,7 @@ _limiting = threading.Lock()
 def in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 1
 ) -> Iterator[Result]:
-    """`map`, in order. With one thread, it reads no item ahead."""
+    """Map on threads, in order. With one thread, no item is read ahead."""
     return map(function, items) if threads == 1 else ahead(function, items, threads, depth)
 
 
@@ -41,8 +41,9 @@ def _done(call: Callable[[], Result]) -> Future[Result]:
 def shared(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int
 ) -> Iterator[Result]:
-    """`in_threads` for a caller with much to do. It is one of the threads, and takes an item itself
-    while its next result is not ready. One thread too many would often be paused with the GIL."""
+    """Map on threads for a caller with much to do. It is one of the threads, and takes an item
+    itself while its next result is not ready. One thread too many would often be paused with the
+    GIL."""
     if threads == 1:
         yield from map(function, items)
         return
@@ -66,8 +67,8 @@ def shared(
 def ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 1
 ) -> Iterator[Result]:
-    """`map`, in order. While the caller has one result, `threads` others work on the next, each up
-    to `depth` results ahead."""
+    """Map in order. While the caller has one result, `threads` others work on the next, each up to
+    `depth` results ahead."""
     with ThreadPoolExecutor(threads) as pool:
         running: collections.deque[Future[Result]] = collections.deque()
         for item in items:
@@ -109,8 +110,8 @@ class _Ahead(Iterator[Item]):
 def side_by_side(
     iterators: Iterable[Iterator[Item]], threads: int, room: int
 ) -> Iterator[Iterator[Item]]:
-    """The same iterators, to be used up in turn. The next `threads` of them run ahead, each by up
-    to `room` items. An error is raised when its turn comes."""
+    """Yield the same iterators, to be used up in turn. The next `threads` of them run ahead, each
+    by up to `room` items. An error is raised when its turn comes."""
     remaining, running = iter(iterators), collections.deque[_Ahead[Item]]()
     try:
         while True:
@@ -168,7 +169,7 @@ def _one_thread() -> Iterator[None]:
 
 
 def blas_product(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
-    """left·right as float64, computed in the wider of their types."""
+    """Return left·right as float64, computed in the wider of their types."""
     out = np.empty((len(left), right.shape[1]))
     right = right.astype(np.result_type(left, right), copy=False)
     step = max(256, _VALUES_A_TASK // left.shape[1])

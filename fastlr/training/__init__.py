@@ -1,1 +1,1 @@
-"""From labelled rows to a model: `pipeline` has the steps."""
+"""The steps of training that all kinds of model share, and the flat model's learner."""

@@ -6,6 +6,7 @@ replaced after each epoch, or for each finished job of a tree.
 
 import hashlib
 import logging
+import math
 import os
 import zipfile
 from collections.abc import Callable
@@ -18,8 +19,8 @@ import numpy as np
 from fastlr.errors import InputError
 from fastlr.parts.batch import Batch
 from fastlr.runtime.atomic import replacing
-from fastlr.solvers.solver import State
-from fastlr.spec.options import Options
+from fastlr.settings.options import Options
+from fastlr.solve.solver import State
 from fastlr.training.examples import Examples
 
 _LOGGER = logging.getLogger("fastlr")
@@ -33,6 +34,7 @@ class Epoch(NamedTuple):
     gap: float  # of the worst one; an estimate until it is proven
     seconds: float
     share: float  # of the way to the end, for a progress bar
+    validation_loss: float = math.nan  # added up as `loss` is, under early stopping
 
 
 Progress = Callable[[str, Epoch], None]
@@ -59,7 +61,7 @@ def _digest(batch: Batch) -> str:
 
 class Checkpoint:
     def __init__(
-        self, folder: str | os.PathLike[str], examples: Examples, options: Options, *more: Any
+        self, folder: str | os.PathLike[str], examples: Examples, options: Options, *more: object
     ) -> None:
         """Open `folder`, unless it is from other examples, `options` or `more` settings."""
         self._folder = Path(folder)

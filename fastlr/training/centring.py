@@ -29,13 +29,14 @@ def _in_first_rows(batch: Batch, least: float) -> np.ndarray:
 
 
 def _entries(batch: Batch, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The batch's entries that belong to `features`, and each one's index into `features`."""
+    """Return the batch's entries that belong to `features`, and each one's index into
+    `features`."""
     entries = np.flatnonzero(np.isin(batch.indices, features))
     return entries, np.searchsorted(features, batch.indices[entries])
 
 
 def _ends(batch: Batch, features: np.ndarray) -> np.ndarray:
-    """The largest x and the largest −x of each feature. A row that lacks it has 0."""
+    """Return the largest x and the largest −x of each feature. A row that lacks it has 0."""
     entries, places = _entries(batch, features)
     lacks = np.bincount(places, minlength=len(features)) < len(batch)
     ends = np.tile(np.where(lacks, 0, -np.inf), (2, 1))

@@ -1,22 +1,20 @@
 """Rows made ready for a solver: class numbers, sample weights, and only the features that occur."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastlr.data.corpus import Corpus
+from fastlr.data.corpus import Corpus, class_factors
 from fastlr.data.dataset import Dataset, OnDisk, store_final
 from fastlr.data.vocabulary import Subset, occurring
 from fastlr.errors import InputError
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurise.featuriser import Featuriser
 from fastlr.model.decision import Decision
 from fastlr.parts.batch import Batch
-from fastlr.parts.labels import Matcher, label_text
-from fastlr.solvers.problem import Summary, summarise
-from fastlr.spec.options import Options
+from fastlr.settings.options import Options
+from fastlr.solve.problem import Summary, summarise
 
 NO_WEIGHT = "all sample weights are zero: at least one must be above zero"
 _MOST_LOADED = 7 / 8  # of the budget
@@ -65,7 +63,8 @@ class Examples(Corpus):
         return None if self.multilabel else totals.tolist()
 
     def reweighted(self, data: Dataset[Batch]) -> "Examples":
-        """The same rows, with a few weights changed. On disk, that is not worth a new mean norm."""
+        """Return the same rows, with a few weights changed. On disk, that is not worth a new mean
+        norm."""
         return replace(self, data=data, like=self.summary if self.is_cached else None)
 
     @property
@@ -78,25 +77,12 @@ class Examples(Corpus):
         return self.n_features * self.outputs * np.dtype(self.dtype).itemsize
 
     def decision(self, options: Options) -> Decision:
-        """The uncalibrated decision rule of a flat model."""
+        """Return the uncalibrated decision rule of a flat model."""
         if options.multi_class == "multinomial" and self.multilabel:
             raise InputError("multi_class='multinomial' needs one label a row; 'ovr' takes several")
         softmax = options.multi_class == "multinomial" and not self.binary
         decision = Decision(self.multilabel, softmax, not options.perceptron, binary=self.binary)
         return replace(decision, grade_range=self.grade_range)
-
-
-def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    if not isinstance(class_weight, Mapping):
-        share = totals.sum() / np.count_nonzero(totals)
-        return np.divide(share, totals, out=np.zeros_like(totals), where=totals > 0)
-    # The command's 1=5 finds the label 1.0, and 1 finds True.
-    place = Matcher(classes.tolist()).place
-    given = {place(name): weight for name, weight in class_weight.items()}
-    if -1 in given and len(given) <= len(classes):
-        unknown = min(label_text(name) for name in class_weight if place(name) < 0)
-        raise InputError(f"class_weight names {unknown!r}, which is not among the classes")
-    return np.array([given.get(k, 1.0) for k in range(len(classes))], float)
 
 
 def with_class_weights(examples: Examples, class_weight: Any) -> Examples:
@@ -113,7 +99,7 @@ def weighted(batch: Batch, factors: np.ndarray) -> Batch:
 
 
 def room_for_rows(memory: int, rows: float, n_features: int, outputs: int) -> float:
-    """The bytes of the budget that a solver leaves for its rows."""
+    """Return the bytes of the budget that a solver leaves for its rows."""
     state = rows * _STATE_A_ROW + outputs * (rows * _STATE_A_SCORE + n_features * _STATE_A_WEIGHT)
     return _MOST_LOADED * memory - state
 

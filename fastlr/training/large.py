@@ -3,28 +3,28 @@
 import functools
 from dataclasses import replace
 
-from fastlr.data.corpus import Corpus, with_all_classes
+from fastlr.calibrate.held_out import HeldOut, Resources
+from fastlr.calibrate.thresholds import judged
+from fastlr.choose.features import frozen
+from fastlr.data.corpus import Corpus, class_factors, with_all_classes
 from fastlr.data.dataset import store_final
 from fastlr.data.grades import on_full_scale, rescaled
 from fastlr.data.packing import row_norms
-from fastlr.featurisers.featuriser import Featuriser, Notes
+from fastlr.featurise.featuriser import Featuriser, NoteCounts
+from fastlr.kernels.arrays import PACKED_FEATURES
 from fastlr.kernels.simd import NARROW, WIDTH
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import Part
 from fastlr.runtime.memory import give_back_freed
 from fastlr.runtime.progress import stage
-from fastlr.solvers.problem import summarise
-from fastlr.solvers.wave import NARROW_BLOCKS, Wave
-from fastlr.spec.arrays import PACKED_FEATURES
-from fastlr.spec.plan import Plan
-from fastlr.training.abstention import judged
-from fastlr.training.calibration import HeldOut, Room
+from fastlr.settings.plan import Plan
+from fastlr.solve.problem import summarise
+from fastlr.solve.wave import NARROW_BLOCKS, Wave
 from fastlr.training.callbacks import Callbacks
-from fastlr.training.examples import Examples, class_factors, prepared, room_for_rows, weighted
-from fastlr.training.learners.learner import FEW_LABELS, check_flat_limit, learner_for
-from fastlr.training.one_pass import OnePass, waits
-from fastlr.training.online_state import weights_budget
+from fastlr.training.examples import Examples, prepared, room_for_rows, weighted
+from fastlr.training.learner import FEW_LABELS, check_flat_limit, learner_for
+from fastlr.training.one_pass import OnePass, waits, weights_budget
 from fastlr.training.search import share_to_show
 from fastlr.training.splits import held_out_share
 
@@ -35,8 +35,8 @@ _FEWEST_ROWS_A_COLUMN = 64  # with fewer, a sample cannot tell which columns of 
 
 
 def sample_will_do(sample: Corpus, featuriser: Featuriser, plan: Plan) -> bool:
-    """Whether all but the weights can be settled on this sample. A tree leans on rare features,
-    and the other cases here need the counts of all rows."""
+    """Return whether all but the weights can be settled on this sample. A tree leans on rare
+    features, and the other cases here need the counts of all rows."""
     options, rows = plan.options, sample.size[0]
     if options.is_tree or options.l1 or plan.max_size or not 1 < len(sample.classes) <= FEW_LABELS:
         return False
@@ -49,7 +49,7 @@ def _has_room_for_counts(sample: Corpus) -> bool:
     return sample.size[1] * sample.scale * _ROOM_FOR_COUNTS <= sample.data.memory
 
 
-def frozen(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | None:
+def with_buckets(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | None:
     """Return the featuriser with as many buckets as the budget holds, and factors from the sample.
     Return None if its features need a vocabulary."""
     narrow = 1 if plan.options.is_online else NARROW_BLOCKS
@@ -66,15 +66,14 @@ def frozen(sample: Corpus, featuriser: Featuriser, plan: Plan) -> Featuriser | N
         lanes = lanes if softmax else min(lanes, WIDTH)  # else they can go a wave at a time
         buckets = max(sample.data.memory // (lanes * _BYTES_A_WEIGHT), _FEWEST_BUCKETS)
     with stage("weighing features"):
-        found = featuriser.frozen(sample, min(buckets, PACKED_FEATURES), plan)
-    return found and found.rounded()
+        return frozen(featuriser, sample, min(buckets, PACKED_FEATURES), plan)
 
 
 def _without_waiting(batch: Batch) -> Batch:
     return batch.with_targets(batch.labels, batch.row_weights * ~waits(batch))
 
 
-def _measured(featuriser: Featuriser, part: Part) -> tuple[Batch, Notes]:
+def _measured(featuriser: Featuriser, part: Part) -> tuple[Batch, NoteCounts]:
     """Featurise a part, and take the lengths of its rows while the CPU's cache has them."""
     batch, notes = featuriser.packed(part)
     return batch.with_norms(row_norms(batch)), notes
@@ -125,8 +124,8 @@ def fit_large(
         if (given := options.class_weight) is not None:
             totals = unweighted.totals.class_totals
             rows = weighted(rows, class_factors(given, examples.classes, totals))
-        room = Room(sample.data.threads, sample.data.memory)
-        held_out = HeldOut.of(rows.without_zero_weights(), scorer, decision, True, room)
+        resources = Resources(sample.data.threads, sample.data.memory)
+        held_out = HeldOut.of(rows.without_zero_weights(), scorer, decision, True, resources)
         del others, learner, scorer
         give_back_freed()
 

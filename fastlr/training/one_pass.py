@@ -13,26 +13,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlr.data.copies import FEWEST_SAMPLED_COPIES
 from fastlr.data.corpus import Corpus, check_labels
 from fastlr.data.dataset import InMemory, reading_threads
+from fastlr.data.duplicates import FEWEST_SAMPLED_COPIES
 from fastlr.data.groups import groups_of
 from fastlr.data.passages import HeldOutIndex
 from fastlr.data.sampling import ReadBlock, joined
 from fastlr.data.survey import LabelCounts
 from fastlr.errors import warn_of
-from fastlr.featurisers.featuriser import Featuriser, Notes, Say
+from fastlr.featurise.featuriser import Featuriser, NoteCounts, Say
+from fastlr.featurise.ngrams import Ngrams
+from fastlr.featurise.union import Union
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import Part
+from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import in_threads, shared
-from fastlr.spec.plan import Plan
+from fastlr.settings.plan import Plan
 from fastlr.training.splits import Grouped, one_fold, unjudged, with_keys
 
+USUAL_MEMORY = 2 << 30
+_WEIGHTS_SHARE = 1 / 2  # of the budget
 _NONZEROS_A_PART, _MOST_SPLITS, _LOOKED_AT = 1 << 20, 16, 1000
 _BLOCKS_AHEAD = 4  # for each thread, so that none waits while the learner takes its turn
 _MOST_WAITING = 0.5  # of the rows; a model of fewer says little of the model of all
 
-Featurise = Callable[[Part], tuple[Batch, Notes]]
+Featurise = Callable[[Part], tuple[Batch, NoteCounts]]
+
+
+def weights_budget(plan: Plan) -> int:
+    return int((plan.memory or min(default_memory(), USUAL_MEMORY)) * _WEIGHTS_SHARE)
 
 
 def waits(batch: Batch) -> np.ndarray:
@@ -51,20 +60,34 @@ def _shuffled(parts: Sequence[Part], size: float, rng: np.random.Generator) -> I
     if count <= 1:
         yield from [parts[0].concatenate(parts)] if rows else []
         return
-    lots = np.split(rng.permutation(rows) % count, np.cumsum([len(x) for x in parts])[:-1])
-    for lot in range(count):
-        taken = [part.take(own == lot) for part, own in zip(parts, lots, strict=True)]
+    places = np.split(rng.permutation(rows) % count, np.cumsum([len(x) for x in parts])[:-1])
+    for place in range(count):
+        taken = [part.take(own == place) for part, own in zip(parts, places, strict=True)]
         yield from _shuffled([taken[0].concatenate(taken)], size, rng)
+
+
+def _word_ranges(featuriser: Featuriser) -> np.ndarray:
+    """For each text, return the first and the end of its words' features, and those of their pairs.
+    Other features are like words with no order."""
+    if isinstance(featuriser, Union):
+        return np.vstack([_word_ranges(member) + first for member, first, _ in featuriser.spans()])
+    if not isinstance(featuriser, Ngrams):
+        return np.array([[0, featuriser.n_features, 0, 0]])
+    grams = featuriser.recipe.grams
+    return np.array(
+        [[0, grams.unigram_end, grams.unigram_end if grams.words > 1 else 0, grams.word_end]]
+    )
 
 
 class OnePass:
     def __init__(
         self, corpus: Corpus, featuriser: Featuriser, featurise: Featurise, plan: Plan, say: Say
     ) -> None:
-        """`corpus` is a sample and the rest, or all rows. `featurise` makes a part into a batch."""
+        """Hold some rows out. `corpus` is a sample and the rest, or all rows, and `featurise` makes
+        a part into a batch."""
         self._featurise, self._plan, self._say = featurise, plan, say
         self._threads = reading_threads(corpus.data.memory, corpus.data.threads)
-        self._notes: Notes = Counter()
+        self._notes: NoteCounts = Counter()
         self._rows = self._waiting = 0
         self._fold = self._index = self.held_out = None
         self._corpus, self._groups = corpus, np.zeros(0, np.uint64)  # those that are held out
@@ -87,17 +110,17 @@ class OnePass:
         self.held_out = replace(self.held_out, keys=rows.row_keys, columns=None)
         # Rows of cells or numbers are often alike by nature. The sample tells whether they are.
         if corpus.scale > 1 and (
-            featuriser.text_columns or corpus.sampled_copies.copied >= FEWEST_SAMPLED_COPIES
+            featuriser.text_columns or corpus.sampled_duplicates.copied >= FEWEST_SAMPLED_COPIES
         ):
             all_rows = corpus.size[0] * corpus.likely_scale
-            self._index = HeldOutIndex(self.held_out, featuriser.word_ranges(), all_rows)
+            self._index = HeldOutIndex(self.held_out, _word_ranges(featuriser), all_rows)
 
-    def _noted(self, batch: Batch, notes: Notes) -> Batch:
+    def _noted(self, batch: Batch, notes: NoteCounts) -> Batch:
         self._notes.update(notes)
         return batch
 
     def _sample_blocks(self) -> Iterator[ReadBlock]:
-        """The sample without the held-out rows. For the online solver it is shuffled."""
+        """Yield the sample without the held-out rows. For the online solver it is shuffled."""
         data, fold, options = self._corpus.data, self._fold, self._plan.options
         parts: Iterator[Part] = data.each(lambda part: part)
         if options.is_online and options.shuffle and isinstance(data, InMemory):
@@ -110,7 +133,7 @@ class OnePass:
 
         return (functools.partial(read, part) for part in parts)
 
-    def _block(self, read: ReadBlock) -> tuple[Batch, Notes, LabelCounts] | None:
+    def _block(self, read: ReadBlock) -> tuple[Batch, NoteCounts, LabelCounts] | None:
         if (part := read()) is None or not len(part):
             return None
         counts = LabelCounts.of(part)
@@ -147,7 +170,7 @@ class OnePass:
         return itertools.chain(self.batches(), (_marked(x, x.row_keys, True) for x in held))
 
     def final_plan(self) -> Plan:
-        """Tell of the copies that the pass has found, and return the plan as they leave it."""
+        """Tell of the duplicates that the pass has found, and return the plan as they leave it."""
         if self._waiting > _MOST_WAITING * self._rows:
             share = self._waiting / self._rows
             return unjudged(

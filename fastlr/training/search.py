@@ -11,25 +11,26 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.calibrate.held_out import HeldOut, Resources
 from fastlr.data.corpus import Corpus
 from fastlr.data.dataset import Dataset, in_memory
 from fastlr.data.survey import power_of_two_share
 from fastlr.data.vocabulary import Frequencies
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurise.featuriser import Featuriser
+from fastlr.featurise.fitting import fit_factors, fit_sample, texts_of, uses_labels
 from fastlr.kernels.simd import WIDTH
+from fastlr.metrics.evidence import tally, typical_weight
 from fastlr.model.decision import Decision
-from fastlr.model.evidence import tally, typical_weight
-from fastlr.model.scorers.scorer import Scorer
+from fastlr.model.scorer import Scorer
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Matcher
 from fastlr.parts.part import Part
 from fastlr.runtime.progress import stage
-from fastlr.spec.options import Options
-from fastlr.spec.plan import WORTHWHILE, Plan
-from fastlr.training.calibration import HeldOut, Room
+from fastlr.settings.options import Options
+from fastlr.settings.plan import WORTHWHILE, Plan
 from fastlr.training.callbacks import Progress
 from fastlr.training.examples import Examples, compacted, prepared, stored
-from fastlr.training.learners.learner import learner_for
+from fastlr.training.learner import learner_for
 from fastlr.training.splits import Fold, row_sample, widened
 
 GRID = tuple(float(f"{10 ** (k / 2):.3g}") for k in range(-8, 9))
@@ -55,7 +56,7 @@ class Weighting:
         counts, held_out = self.counts, fold.holds_out if fold else None
         with stage("weighing features"):
             frequencies = Frequencies(counts.data, len(counts.classes), held_out)
-            return self.featuriser.fit_factors(frequencies)
+            return fit_factors(self.featuriser, frequencies)
 
     def examples(self, fitted: Featuriser, *, is_kept: bool = False) -> Examples:
         counts, data = self.counts, self.counts.data
@@ -72,7 +73,8 @@ class Weighting:
         return fitted, self.examples(fitted, is_kept=self.is_alone)
 
     def without(self, fold: Fold) -> Examples:
-        """All rows, weighted by factors that were learnt without the rows that `fold` holds out."""
+        """Return all rows, weighted by factors that were learnt without the rows that `fold` holds
+        out."""
         if self.unseen and (fold.start, fold.share) == (self.unseen.start, self.unseen.share):
             return self.final[1]
         fitted = self.fitted(fold)
@@ -99,7 +101,7 @@ def search(
     progress: Progress,
     known_C: float | None = None,
 ) -> tuple[Weighting, Trial]:
-    """Choose among the featurisers, and choose C if it is "auto". Returns the best and its trial.
+    """Choose among the featurisers, and choose C if it is "auto". Return the best and its trial.
 
     `known_C` is the best one for the first weighting, if tuning has found that already.
     """
@@ -116,10 +118,12 @@ def search(
         featuriser: Featuriser, rows: Examples, options: Options
     ) -> tuple[Weighting, Trial]:
         folds = learner.folds(rows, options)
-        leans = featuriser.leans_on_rare_features or learner.leans_on_rare_features
-        by_fold = featuriser.uses_labels or leans
+        leans = (
+            any(text.scarcity for text in texts_of(featuriser)) or learner.leans_on_rare_features
+        )
+        by_fold = uses_labels(featuriser) or leans
         # So few of very many rows are held out that the model can keep the factors of its trial.
-        keeps = featuriser.uses_labels and rows is not sample and len(folds) == 1
+        keeps = uses_labels(featuriser) and rows is not sample and len(folds) == 1
         is_alone = stores and rows is not sample
         weighting = Weighting(featuriser, rows, folds[0] if keeps else None, is_alone)
         splits = [(weighting.without(x) if by_fold else weighting.final[1], x) for x in folds]
@@ -147,7 +151,8 @@ def search(
 
 
 def _C_falls(outputs: int, options: Options) -> bool:
-    """Whether the best C falls as rows are added. Each of many classes stays short of rows."""
+    """Return whether the best C falls as rows are added. Each of many classes stays short of
+    rows."""
     return options.is_online or (outputs <= WIDTH and not options.is_tree)
 
 
@@ -158,7 +163,7 @@ def _for_more_rows(C: float, more: float, usual: float) -> float:
 
 
 def folds_for(plan: Plan, counts: Examples, options: Options) -> list[Fold]:
-    """The learner's folds or, where their rows are too few to show the plan's target, more.
+    """Return the learner's folds or, where their rows are too few to show the plan's target, more.
 
     The numbers of rows decide, before any is scored: a second look would double the risk.
     """
@@ -169,7 +174,8 @@ def folds_for(plan: Plan, counts: Examples, options: Options) -> list[Fold]:
 
 
 def share_to_show(plan: Plan, corpus: Corpus, most_places: float = np.inf) -> float:
-    """The share of all rows that the plan's target asks to hold out. `corpus` may be a sample."""
+    """Return the share of all rows that the plan's target asks to hold out. `corpus` may be a
+    sample."""
     if plan.target is None:
         return 0
     rows, number = corpus.size[0], None
@@ -250,7 +256,7 @@ def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Prog
     share = power_of_two_share(corpus.sample_share, _SAMPLED_WORK / max(work, 1))
     sample = corpus.keyed_sample(featuriser.keyed, share)
     sample = sample if len(sample) else corpus.sample
-    batch = featuriser.fit_transform(sample, corpus.data.threads)[1]
+    batch = fit_sample(featuriser, sample, corpus.data.threads)[1]
     labels, norm = batch.known_labels, np.square(batch.values, dtype=float).sum() / len(batch)
     usual = learner_for(plan.options).first_C / (norm or 1)
     if len(np.unique(labels.ids[batch.row_weights[labels.rows] > 0])) < 2:
@@ -262,7 +268,8 @@ def sampled_C(corpus: Corpus, featuriser: Featuriser, plan: Plan, progress: Prog
 
 
 def held_out_rows(batch: Batch, fold: Fold, multilabel: bool) -> Batch:
-    """The rows that judge a fold. Single-label rows whose class was not sampled are left out."""
+    """Return the rows that judge a fold. Single-label rows whose class was not sampled are left
+    out."""
     held = fold.holds_out(batch) & (batch.row_weights > 0)
     held &= multilabel | (batch.known_labels.per_row > 0)
     return replace(batch if held.all() else batch.take(held), sample_weight=batch.row_weights[held])
@@ -287,7 +294,7 @@ class _Path:
         calibrates: bool,
         decision: Decision | None = None,
     ) -> None:
-        """`decision` is that of all classes, if `examples` have only some."""
+        """Start a path. `decision` is that of all classes, if `examples` have only some."""
         self.examples, self._fold, self._calibrates = examples, fold, calibrates
         self.learner = learner_for(options)(fold.side(examples, held=False), options)
         self._decision = decision or self.learner.decision(examples, options)
@@ -305,8 +312,8 @@ class _Path:
 
     def judge(self, scorer: Scorer) -> list[HeldOut]:
         data = self._judges
-        room = Room(data.threads, data.memory)
-        arguments = self.learner.held_out, scorer, self._decision, self._calibrates, room
+        resources = Resources(data.threads, data.memory)
+        arguments = self.learner.held_out, scorer, self._decision, self._calibrates, resources
         return list(filter(None, data.each(_judged, self._fold, *arguments)))
 
 
@@ -320,7 +327,7 @@ def _trial(paths: Sequence[_Path], options: Options, progress: Progress) -> Tria
 def _best_trial(
     splits: Iterable[Split], options: Options, calibrates: bool, progress: Progress
 ) -> Trial:
-    """The trial of the best C, or of `options.C` if that is a number."""
+    """Return the trial of the best C, or of `options.C` if that is a number."""
     paths = [_Path(examples, fold, options, calibrates) for examples, fold in splits]
     if options.C == "auto" and (small := paths[0].on_fewer_classes(options)) is not None:
         lighter = replace(options, n_trees=1, max_weights=None)
@@ -351,7 +358,7 @@ def _along_the_grid(paths: Sequence[_Path], options: Options, progress: Progress
 def _walk(
     best: Trial, grid: Sequence[float], trial: Callable[[float], Trial]
 ) -> tuple[Trial, Trial]:
-    """Try each C while the gain is worthwhile. Returns the last such trial, and that of the least
+    """Try each C while the gain is worthwhile. Return the last such trial, and that of the least
     loss."""
     for C in grid:
         latest = trial(C)

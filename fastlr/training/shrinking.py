@@ -14,23 +14,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlr.calibrate.held_out import HeldOut, Resources
+from fastlr.calibrate.thresholds import judged, without_class_weights
 from fastlr.data.vocabulary import Subset, feature_sizes
 from fastlr.errors import InputError
-from fastlr.featurisers.featuriser import Featuriser
+from fastlr.featurise.featuriser import Featuriser
+from fastlr.featurise.fitting import with_only
+from fastlr.kernels.arrays import rounded_to_bits
 from fastlr.model import storage
+from fastlr.model.report import Budget
 from fastlr.model.trained import Model
 from fastlr.parts.batch import Batch
 from fastlr.runtime.progress import stage
-from fastlr.spec.arrays import rounded
-from fastlr.spec.checks import size_in_words
-from fastlr.spec.options import Options
-from fastlr.spec.plan import Plan
-from fastlr.spec.report import Budget
-from fastlr.training.abstention import judged, without_class_weights
-from fastlr.training.calibration import HeldOut, Room
+from fastlr.settings.checks import size_in_words
+from fastlr.settings.options import Options
+from fastlr.settings.plan import Plan
 from fastlr.training.callbacks import Callbacks, Progress
 from fastlr.training.examples import Examples, restricted
-from fastlr.training.learners.learner import learner_for
+from fastlr.training.learner import learner_for
 from fastlr.training.search import Weighting, held_out_rows
 from fastlr.training.splits import Fold
 
@@ -70,26 +71,26 @@ class Fitted:
         order = np.argsort(-totals, kind="stable")[: max(np.count_nonzero(totals), 1)]
         return features[order].astype(np.int32)
 
-    def _thinned(self, features: np.ndarray, kept: Subset, count: int, bits: int) -> Model:
+    def _pruned(self, features: np.ndarray, kept: Subset, count: int, bits: int) -> Model:
         entries = self.model.scorer.entries()
         places = np.flatnonzero(np.isin(entries.features, features))
         if len(places) > count:
             places = places[np.argpartition(-self.saliency[places], count)[:count]]
         values = np.zeros_like(entries.values)
-        values[places] = rounded(entries.values[places], bits)
-        return replace(self.model, scorer=self.model.scorer.thinned(values, kept))
+        values[places] = rounded_to_bits(entries.values[places], bits)
+        return replace(self.model, scorer=self.model.scorer.with_weights(values, kept))
 
     def shrunk(self, setting: Setting, weights: int, *, refits: bool) -> tuple[Model, Subset]:
-        """A model with at most so many weights, and which features it has."""
+        """Return a model with at most so many weights, and which features it has."""
         features = np.sort(self.ranking[: max(int(weights / setting.weights_a_feature), 1)])
-        featuriser, kept = self.model.featuriser.restricted(features)
+        featuriser, kept = with_only(self.model.featuriser, features)
         if not (refits and self.refit):
-            model = self._thinned(features, kept, weights, setting.bits)
+            model = self._pruned(features, kept, weights, setting.bits)
             return replace(model, featuriser=featuriser, names={}, state={}), kept
         places = np.searchsorted(kept.ids, features)
         again = self.refit(featuriser, kept, places, setting.C_factor)
         same = Subset(np.arange(len(kept), dtype=np.int32), len(kept))
-        return again._thinned(places, same, weights, setting.bits), kept
+        return again._pruned(places, same, weights, setting.bits), kept
 
 
 def _squares(batch: Batch) -> tuple[np.ndarray]:
@@ -106,7 +107,7 @@ class Fits:
     fold: Fold | None = None
 
     def of(self, model: Model, examples: Examples) -> Fitted:
-        """For a model that has learnt these examples. Σ xⱼ² stands in for the curvature."""
+        """Describe a model that has learnt these examples. Σ xⱼ² stands in for the curvature."""
         (squares,), features = examples.data.total(_squares), model.scorer.entries().features
         if examples.subset is not None:
             features = np.searchsorted(examples.subset.ids, features).clip(max=len(squares) - 1)
@@ -137,7 +138,7 @@ class Fits:
         return self._fitted(like, restricted(examples, wanted), options)
 
     def on_folds(self, like: Model, folds: Sequence[Fold]) -> Iterator[Fitted]:
-        """For each fold, a model such as `like` and the rows that it has not seen."""
+        """Yield for each fold a model such as `like`, and the rows that it has not seen."""
         weighting, counts = self.weighting, self.weighting.counts
         for fold in folds:
             held = list(filter(len, counts.data.each(held_out_rows, fold, counts.multilabel)))
@@ -166,7 +167,7 @@ def _accuracy(model: Model, held_out: HeldOut | None, plan: Plan) -> float | Non
 @dataclass(frozen=True)
 class _Search:
     plan: Plan
-    room: Room
+    resources: Resources
     counts: dict[tuple[float, int], int] = field(default_factory=dict)  # of weights that fitted
 
     @property
@@ -178,28 +179,29 @@ class _Search:
         kind = learner_for(self.plan.options)
         calibrates = self.plan.text_defaults or kind.needs_calibration
         rows = model.featuriser.weigh_batch(counts) if model.featuriser.weighs else counts
-        return kind.held_out.of(rows, model.scorer, model.decision, calibrates, self.room)
+        return kind.held_out.of(rows, model.scorer, model.decision, calibrates, self.resources)
 
     def within(
-        self, fitted: Fitted, setting: Setting, dressed: Callable[[Model], Model], *, surely: bool
+        self, fitted: Fitted, setting: Setting, finished: Callable[[Model], Model], *, surely: bool
     ) -> tuple[Model, Subset]:
-        """The largest model of this setting that fits, once it is `dressed` for its file. Its size
-        is guessed before the refit, and checked after it only if it must fit `surely`."""
+        """Return the largest model of this setting that fits, once it is `finished` for its file.
+        Its size is guessed before the refit, and checked after it only if it must fit `surely`."""
 
         def measured(weights: int, *, refits: bool = False) -> tuple[int, Model, Subset]:
             model, kept = fitted.shrunk(setting, weights, refits=refits)
-            return _size(dressed(model), self.plan), model, kept
+            return _size(finished(model), self.plan), model, kept
 
         if (least := measured(1)[0]) > self._most and surely:
             raise InputError(
                 f"no model fits {size_in_words(self._most)}: these classes and settings alone take "
                 f"{size_in_words(least + 51)}; raise {self.plan.setting('--max-size', 'max_size')}"
             )
-        room = max(self._most * (1 - _FOR_NAMES * self.plan.text_defaults) - least, 0)
+        for_names = _FOR_NAMES if self.plan.text_defaults else 0
+        room = max(self._most * (1 - for_names) - least, 0)
         every = int(len(fitted.saliency) * setting.weights_a_feature)
         key, last = setting[:2], [room / _FIRST_BYTES_A_WEIGHT, *self.counts.values()][-1]
         weights = int(np.clip(self.counts.get(key, last), 1, every))
-        for _ in range(_MOST_GUESSES * (surely or key not in self.counts)):
+        for _ in range(_MOST_GUESSES if surely or key not in self.counts else 0):
             fill = max(measured(weights)[0] - least, 1) / max(room, 1)
             if _CLOSE <= fill <= 1 or (fill < 1 and weights == every):
                 break
@@ -251,13 +253,14 @@ def shrunk(
     whole: Fitted,
     folds: Iterator[Fitted],
     plan: Plan,
-    room: Room,
+    resources: Resources,
     named: Callable[[Model, int], Model],
 ) -> Model:
-    """A calibrated model within `plan.max_size`, with its estimate. `named` gives it up to so many
-    names for each class; the subset has its features among those of the `whole`."""
+    """Shrink a model to `plan.max_size`, and return it calibrated and with its estimate. `named`
+    gives it up to so many names for each class; the subset has its features among those of the
+    `whole`."""
     assert plan.max_size is not None
-    search, like = _Search(plan, room), whole.model.with_report(budget=Budget(plan.max_size))
+    search, like = _Search(plan, resources), whole.model.with_report(budget=Budget(plan.max_size))
     setting = Setting(min(4.0, float(like.scorer.outputs)))
     found: list[tuple[HeldOut, HeldOut]] = []
     with stage("shrinking"):
@@ -274,14 +277,14 @@ def shrunk(
     budget = Budget(plan.max_size, *accuracies)
     like = judged(like, small, plan)
 
-    def dressed(model: Model) -> Model:
+    def finished(model: Model) -> Model:
         model = small.calibrate(model) if small else model
         model = replace(model, decision=like.decision).with_estimate_of(like)
         return model.with_report(budget=budget)
 
     with stage("shrinking"):
-        model, _ = search.within(whole, setting, dressed, surely=True)
-    model = dressed(model)
+        model, _ = search.within(whole, setting, finished, surely=True)
+    model = finished(model)
     count = (plan.max_size - _size(model, plan)) // (_BYTES_A_NAME * len(model.classes))
     return with_names_that_fit(named(model, count) if count > 0 else model, count, plan)
 

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.data.copies import FEWEST_SAMPLED_COPIES
 from fastlr.data.corpus import Corpus, Keyed
 from fastlr.data.dataset import Dataset
+from fastlr.data.duplicates import FEWEST_SAMPLED_COPIES
 from fastlr.data.groups import Together, groups_of, with_groups
 from fastlr.data.survey import is_drawn, is_plain_text
 from fastlr.errors import DataWarning
-from fastlr.featurisers.featuriser import Say
+from fastlr.featurise.featuriser import Say
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import P, Part
-from fastlr.spec.plan import Plan
+from fastlr.settings.plan import Plan
 from fastlr.training.examples import Examples
 
 _KEYS = 1 << 32
@@ -41,16 +41,16 @@ _LONG_CHAINS = "nearly all rows share passages from one to the next, as windows 
 
 class Grouped(NamedTuple):
     corpus: Corpus  # with its keys
-    copied: float = 0.0  # the share of the rows that have a copy, or share a passage
+    duplicated: float = 0.0  # the share of the rows that have a duplicate, or share a passage
     recurring: float = 0.0  # the share whose text is too common to be held out whole
-    apart: bool = False  # whether near-copies may still be on both sides of a split
+    apart: bool = False  # whether near-duplicates may still be on both sides of a split
     obstacle: str = ""  # why held-out rows would say nothing true of new ones
 
     def report(self, say: Say) -> None:
-        found = f"about {self.copied:.0%} of the rows have a copy or near-copy, or share a passage"
-        if self.copied >= _WORTH_SAYING and not (self.apart or self.obstacle):
-            say(f"{found}; such copies are held out together")
-        elif self.copied >= _WORTH_SAYING and not self.obstacle:
+        found = f"about {self.duplicated:.0%} of the rows are near-duplicates or share a passage"
+        if self.duplicated >= _WORTH_SAYING and not (self.apart or self.obstacle):
+            say(f"{found}; such rows are held out together")
+        elif self.duplicated >= _WORTH_SAYING and not self.obstacle:
             message = f"{found}, which flatters the held-out estimate a little"
             warnings.warn(
                 f"{message}; more --memory keeps them together", DataWarning, stacklevel=2
@@ -74,18 +74,18 @@ def unjudged(plan: Plan, obstacle: str) -> Plan:
 
 def _uncompared(corpus: Corpus, keyed: Keyed, *, thorough: bool) -> Grouped | None:
     """Return very many rows as they are, unless their sample shows that comparing them pays."""
-    rows, found = corpus.size[0], corpus.sampled_copies
+    rows, found = corpus.size[0], corpus.sampled_duplicates
     if is_plain_text(corpus.sample) and found.rows < corpus.sample_share * rows**0.5:
         return Grouped(corpus, recurring=1.0)  # the sample has each text once
-    # A sampled row's copy is in the sample only as often as any row is.
-    scale = rows / max(found.rows, 1) ** 2 * (found.chained >= FEWEST_SAMPLED_COPIES)
+    # A sampled row's duplicate is in the sample only as often as any row is.
+    scale = rows / max(found.rows, 1) ** 2 if found.chained >= FEWEST_SAMPLED_COPIES else 0
     share, needed = min(found.chained * scale, 1), rows * _BYTES_A_COMPARED_ROW
     are_many = (found.close + found.chained - found.copied) * scale >= _TOO_MANY_APART
     fits = needed <= corpus.data.memory or rows <= _MOST_COMPARED_ROWS
     if fits and scale and (thorough or share >= _WORTH_SAYING):
         return None
     obstacle = (
-        f"about {share:.0%} of the rows have a near-copy or share a passage, and keeping them "
+        f"about {share:.0%} of the rows have a near-duplicate or share a passage, and keeping them "
         f"together takes {needed / 2**30 + 0.05:.1f}G of memory"
     )
     with_keys = replace(corpus, data=corpus.data.view(keyed))
@@ -103,23 +103,25 @@ def _with_groups(corpus: Corpus, keys: np.ndarray, found: Grouped) -> Grouped:
 
 def grouped(corpus: Corpus, keyed: Keyed, *, thorough: bool) -> Grouped:
     """Key the rows, and give one key to those that belong together. Very many rows are compared
-    only if their sample shows enough copies to matter or, to be `thorough`, any."""
+    only if their sample shows enough duplicates to matter or, to be `thorough`, any."""
     rows, size = corpus.size
     is_large = rows > _MOST_COMPARED_ROWS or size > _MOST_COMPARED_BYTES
     if is_large and (found := _uncompared(corpus, keyed, thorough=thorough)):
         if not corpus.has_groups:
             return found
         return _with_groups(corpus, all_keys(found.corpus.data), Grouped(found.corpus))
-    copies, with_keys = corpus.all_copies, replace(corpus, data=corpus.data.view(keyed))
-    recurring = len(copies.recurring) / rows
+    duplicates, with_keys = corpus.all_duplicates, replace(corpus, data=corpus.data.view(keyed))
+    recurring = len(duplicates.recurring) / rows
     found = Grouped(
-        with_keys, copies.chained / rows, recurring and recurring * is_plain_text(corpus.sample)
+        with_keys,
+        duplicates.chained / rows,
+        recurring if recurring and is_plain_text(corpus.sample) else 0,
     )
-    if copies.are_long:
+    if duplicates.are_long:
         found = found._replace(obstacle=_LONG_CHAINS)
-    if not (copies.chained or recurring or corpus.has_groups):
+    if not (duplicates.chained or recurring or corpus.has_groups):
         return found
-    return _with_groups(corpus, copies.shared(all_keys(with_keys.data)), found)
+    return _with_groups(corpus, duplicates.shared(all_keys(with_keys.data)), found)
 
 
 def with_keys(corpus: Corpus, keyed: Keyed, plan: Plan, say: Say) -> tuple[Corpus, Plan]:
@@ -136,11 +138,15 @@ def _grouped_by_key(part: P) -> P:
 
 
 def with_whole_chains(sample: Corpus, keyed: Keyed, plan: Plan) -> tuple[Corpus, Plan]:
-    """Where most rows overlap another, a held-out row has relatives that share no passage with it.
-    One pass cannot find those, so compare all rows first, and draw the sample again."""
+    """Keep long chains of overlapping rows together. Where most rows overlap another, a held-out
+    row has relatives that share no passage with it. One pass cannot find those, so compare all rows
+    first, and draw the sample again."""
     if sample.whole is None or sample.has_groups:
         return sample, plan
-    if sample.sampled_copies.overlapping(sample.sample_share, sample.scale) < _MOSTLY_OVERLAPPING:
+    if (
+        sample.sampled_duplicates.overlapping(sample.sample_share, sample.scale)
+        < _MOSTLY_OVERLAPPING
+    ):
         return sample, plan
     found = grouped(sample.all_rows(), keyed, thorough=True)
     whole = replace(found.corpus, data=found.corpus.data.view(_grouped_by_key), has_groups=True)
@@ -176,7 +182,7 @@ class Fold:
         return held
 
     def following(self) -> "Fold":
-        """A fold that holds out the next range of keys."""
+        """Return a fold that holds out the next range of keys."""
         start = int(self.start + self.share * _KEYS) % _KEYS
         return replace(self, start=start, share=_HELD_OUT_SHARE)
 
@@ -184,12 +190,14 @@ class Fold:
         return batch.with_targets(batch.labels, batch.row_weights * (self.holds_out(batch) == held))
 
     def side(self, examples: Examples, *, held: bool) -> Examples:
-        """One side of the split. Rows of the other weigh 0 and are skipped: nothing is copied."""
+        """Return one side of the split. Rows of the other weigh 0 and are skipped: nothing is
+        copied."""
         return examples.reweighted(examples.data.view(self._side, held))
 
 
 def anchors_of(examples: Corpus) -> np.ndarray:
-    """The key of one row of each class. It is never held out, so every fit sees the class."""
+    """Return the key of one row of each class. It is never held out, so every fit sees the
+    class."""
     return np.min(list(examples.data.bare.each(_smallest_keys, len(examples.classes))), axis=0)
 
 
@@ -213,7 +221,7 @@ def one_fold(corpus: Corpus, seed: int) -> Fold:
 def plan_folds(
     examples: Examples, most_rows: float, blocks: int, seed: int, anchors: np.ndarray | None
 ) -> list[Fold]:
-    """One split for large data, and up to five for small, where one would be too noisy.
+    """Return one split for large data, and up to five for small, where one would be too noisy.
 
     Each holds out at most `most_rows`. A fit costs as much as `blocks` blocks of a flat model.
     """
@@ -227,7 +235,7 @@ def plan_folds(
 
 
 def widened(usual: list[Fold], share: float) -> list[Fold]:
-    """Folds that together hold out at least this share of the rows, or all of them."""
+    """Return folds that together hold out at least this share of the rows, or all of them."""
     first, share = usual[0], min(share, 1)
     if len(usual) * first.share >= share:
         return usual
@@ -238,7 +246,8 @@ def widened(usual: list[Fold], share: float) -> list[Fold]:
 
 
 def row_sample(examples: Examples) -> Examples:
-    """A sample of very many rows, to choose C on; or `examples` themselves, if it saves little."""
+    """Return a sample of very many rows, to choose C on; or `examples` themselves, if it saves
+    little."""
     enough = max(_ENOUGH_ROWS, _ROWS_A_CLASS * len(examples.classes))
     if (share := enough / max(examples.totals.rows, 1)) > _MOST_SHARE:
         return examples

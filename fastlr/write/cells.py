@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.data.spans import Spans, joined
 from fastlr.errors import CONTROL, InputError, printable
-from fastlr.kernels import printing
+from fastlr.parse.spans import Spans, joined_by_row
 from fastlr.parts import passthrough
-from fastlr.parts.columns import Strings, arrow_array, arrow_scalar, mask_of
+from fastlr.parts.columns import Array, ArrowType, Strings, arrow_array, arrow_scalar, numpy_mask
 from fastlr.parts.passthrough import TYPED, Json
+from fastlr.write import floats_kernel
 
 _LONGEST_FLOAT = 24
 _FORMULA = r"^([\s\pZ\x0b\x1c-\x1f\x85]*[=+\-@]|[\t\r])"
@@ -26,14 +26,14 @@ _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     return printable(value if isinstance(value, Json) else _ENCODER.encode(value))
 
 
 def _matching(strings: Spans, pattern: str) -> np.ndarray:
     import pyarrow.compute as pc
 
-    return mask_of(pc.match_substring_regex(strings.gathered().to_arrow(), pattern))
+    return numpy_mask(pc.match_substring_regex(strings.gathered().to_arrow(), pattern))
 
 
 def _replaced(strings: Spans, replacements: dict[str, str]) -> Spans:
@@ -46,7 +46,7 @@ def _replaced(strings: Spans, replacements: dict[str, str]) -> Spans:
 
 
 def _wrapped(strings: Spans, before: str, after: str = "") -> Spans:
-    return joined([before, strings, after], len(strings.starts))
+    return joined_by_row([before, strings, after], len(strings.starts))
 
 
 def in_a_sheet(strings: Spans, delimiter: str) -> Spans:
@@ -66,24 +66,24 @@ class Column(ABC):
 
     @abstractmethod
     def text(self) -> Spans:
-        """The cells as plain text. A missing one is empty."""
+        """Return the cells as plain text. A missing one is empty."""
 
     def csv(self, delimiter: str) -> Spans:
         return in_a_sheet(self.text(), delimiter)
 
     @abstractmethod
-    def arrow(self, kind: Any) -> Any:
-        """An Arrow array. `kind` is the type that its earlier rows had, or None."""
+    def arrow(self, kind: "ArrowType | None") -> Array:
+        """Return an Arrow array. `kind` is the type that its earlier rows had, or None."""
 
 
 @dataclass(frozen=True)
-class Numbers(Column):
+class Floats(Column):
     values: np.ndarray  # NaN where there is none
 
     def _written(self, missing: str) -> Spans:
         values, rows = np.ascontiguousarray(self.values, np.float64), len(self.values)
         out, lengths = np.empty((rows, _LONGEST_FLOAT), np.uint8), np.zeros(rows, np.int64)
-        printing.write_floats(values, out, lengths)
+        floats_kernel.write_floats(values, out, lengths)
         starts = np.arange(rows) * _LONGEST_FLOAT
         written, is_finite = Spans(out.ravel(), starts, starts + lengths), np.isfinite(values)
         if lengths.all():
@@ -101,14 +101,14 @@ class Numbers(Column):
     def csv(self, delimiter: str) -> Spans:
         return self.text()
 
-    def arrow(self, kind: Any) -> Any:
+    def arrow(self, kind: "ArrowType | None") -> Array:
         return arrow_array(self.values.astype(np.float64), ~np.isnan(self.values))
 
 
 class Classes:
     """A model's labels, each spelt once. After them comes the one for no label."""
 
-    def __init__(self, labels: Sequence[Any]) -> None:
+    def __init__(self, labels: Sequence[object]) -> None:
         self._labels, self._in_sheets = labels, dict[str, Spans]()
 
     @cached_property
@@ -125,7 +125,7 @@ class Classes:
         return self._in_sheets[delimiter]
 
     @cached_property
-    def arrow(self) -> Any:
+    def arrow(self) -> Array:
         if all(type(label) is int and abs(label) < 2**63 for label in self._labels):
             return arrow_array(np.array(self._labels, np.int64))
         return self.text.gathered().to_arrow().cast("string")
@@ -145,7 +145,7 @@ class Answers(Column):
     def csv(self, delimiter: str) -> Spans:
         return self.classes.csv(delimiter).take(self.ids)
 
-    def arrow(self, kind: Any) -> Any:
+    def arrow(self, kind: "ArrowType | None") -> Array:
         return self.classes.arrow.take(arrow_array(self.ids, self.ids >= 0))
 
 
@@ -165,7 +165,7 @@ class Lists(Column):
             np.append(0, is_there.cumsum())[self.indptr], self.separator
         )
 
-    def arrow(self, kind: Any) -> Any:
+    def arrow(self, kind: "ArrowType | None") -> Array:
         import pyarrow as pa
 
         ends = arrow_array(self.indptr.astype(np.int32))
@@ -196,25 +196,25 @@ class WithGaps(Column):
     def csv(self, delimiter: str) -> Spans:
         return self._filled(self.cells.csv(delimiter), "")
 
-    def arrow(self, kind: Any) -> Any:
+    def arrow(self, kind: "ArrowType | None") -> Array:
         return self.cells.arrow(kind).take(arrow_array(self._places, ~self.skipped))
 
 
-def _changed_type(name: str, kind: Any) -> InputError:
+def _changed_type(name: str, kind: ArrowType) -> InputError:
     problem = f"the column {name!r} starts as {kind}, but has other values later"
     return InputError(f"{problem}; write JSON Lines or CSV instead")
 
 
 @dataclass(frozen=True)
 class Kept(Column):
-    """Cells of any type, each as `passthrough.packed` gives it."""
+    """Cells of any type, each as `passthrough.encoded` gives it."""
 
     name: str
     cells: Strings
 
     @staticmethod
-    def of(name: str, values: Sequence[Any]) -> "Kept":
-        return Kept(name, Strings.of(list(map(passthrough.packed, values))))
+    def of(name: str, values: Sequence[object]) -> "Kept":
+        return Kept(name, Strings.of(list(map(passthrough.encoded, values))))
 
     @cached_property
     def _is_typed(self) -> np.ndarray:
@@ -227,7 +227,7 @@ class Kept(Column):
         )
 
     def _values(self, rows: np.ndarray) -> list[Any]:
-        return [passthrough.unpacked(self.cells.text(row)) for row in np.flatnonzero(rows).tolist()]
+        return [passthrough.decoded(self.cells.text(row)) for row in np.flatnonzero(rows).tolist()]
 
     def json(self) -> Spans:
         plain = _wrapped(_replaced(self._bare.take(~self._is_typed), _ESCAPES), '"', '"')
@@ -243,13 +243,14 @@ class Kept(Column):
         )
         return cells.with_rows(is_string, Spans.spelling(self._values(is_string)))
 
-    def arrow(self, kind: Any) -> Any:
-        """With no `kind`, cells of one type keep it, and a mix becomes text."""
+    def arrow(self, kind: "ArrowType | None") -> Array:
+        """Return an Arrow array. With no `kind`, cells of one type keep it, and a mix becomes
+        text."""
         import pyarrow as pa
         import pyarrow.compute as pc
 
         strings = self.text().gathered().to_arrow()
-        is_null = pc.equal(self.cells.to_arrow(), arrow_scalar(passthrough.packed(None)))
+        is_null = pc.equal(self.cells.to_arrow(), arrow_scalar(passthrough.encoded(None)))
         strings = pc.if_else(is_null, pa.nulls(len(strings), strings.type), strings).cast("string")
         if kind == pa.string() or (kind is None and not self._is_typed.all()):
             return strings
@@ -260,7 +261,7 @@ class Kept(Column):
                 return strings
             raise _changed_type(self.name, kind) from error
 
-    def _typed(self, kind: Any) -> Any:
+    def _typed(self, kind: ArrowType) -> Any:
         import pyarrow as pa
 
         values = json.loads(b"[%b]" % self._listed.tobytes())
@@ -288,7 +289,7 @@ class KeptArray(Column):
 
     text = json
 
-    def arrow(self, kind: Any) -> Any:
+    def arrow(self, kind: "ArrowType | None") -> Array:
         import pyarrow as pa
 
         try:
@@ -300,6 +301,6 @@ class KeptArray(Column):
             raise _changed_type(self.name, kind) from error
 
 
-def kept_column(name: str, array: Any) -> Column:
+def kept_column(name: str, array: Array) -> Column:
     is_packed = str(array.type) == "large_string"
     return Kept(name, Strings.from_arrow(array)) if is_packed else KeptArray(name, array)

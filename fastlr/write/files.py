@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from fastlr.errors import InputError
-from fastlr.readers.compression import zstandard
-from fastlr.readers.paths import all_files, expanded
+from fastlr.read.compression import zstandard
+from fastlr.read.patterns import all_files, expanded
 from fastlr.runtime.atomic import is_stream, locked, replacing
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
@@ -55,7 +55,7 @@ def compressed(file: BinaryIO, suffix: str, threads: int = 0) -> AbstractContext
 
 
 def _suffixes(path: str) -> tuple[str, str]:
-    """The suffix of the format, and that of any compression."""
+    """Return the suffix of the format, and that of any compression."""
     stem, last = os.path.splitext("x" + os.path.basename(path).lower())
     return (os.path.splitext(stem)[1], last) if last in _COMPRESSORS else (last, "")
 
@@ -85,7 +85,8 @@ def _opened(path: str) -> AbstractContextManager[BinaryIO]:
 
 @contextlib.contextmanager
 def writing(path: str, threads: int = 1) -> Iterator[BinaryIO]:
-    """A file that appears once it is whole, compressed as its name says. `-` is standard output."""
+    """Yield a file that appears once it is whole, compressed as its name says. `-` is standard
+    output."""
     with _opened(path) as file, compressed(file, compression_suffix(path), threads) as out:
         yield out
 
@@ -111,7 +112,7 @@ def _is_an_input(path: str, inputs: Sequence[str]) -> bool:
 
 
 def input_folder_around(path: str, inputs: Sequence[str]) -> str | None:
-    """The input folder that `path` is, or lies in."""
+    """Return the input folder that `path` is, or lies in."""
     own = Path(path).resolve()
     folders = filter(os.path.isdir, expanded(inputs))
     return next((x for x in folders if own.is_relative_to(Path(x).resolve())), None)

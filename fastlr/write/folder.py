@@ -47,7 +47,8 @@ class Record(NamedTuple):
 
 
 def _line(value: object) -> bytes:
-    """A line starts with its break, since a kill may have cut the last."""
+    """Encode a line of the journal. It starts with its break, since a kill may have cut the
+    last."""
     text = json.dumps(value).encode()
     return b"\n[%b, %d]" % (text, zlib.crc32(text))
 
@@ -144,7 +145,7 @@ class Folder:
                 raise InputError(f"{self.place(parent)} is a link, which fastlr does not follow")
 
     def has(self, record: Record) -> bool:
-        """Whether the output is there, by a quick look."""
+        """Return whether the output is there, by a quick look."""
         found = os.lstat(self.place(record.name))
         return stat.S_ISREG(found.st_mode) and found.st_size == record.size
 
@@ -167,7 +168,7 @@ class Folder:
         os.mkdir(self.place(SCRATCH))
 
     def scratch(self, name: str) -> str:
-        """A path for a file that goes when the run ends."""
+        """Return a path for a file that goes when the run ends."""
         return os.path.join(self.place(SCRATCH), hashlib.sha1(os.fsencode(name)).hexdigest())
 
     def draft(self) -> Draft:

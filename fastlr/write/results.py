@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from fastlr.data.spans import Spans, joined
 from fastlr.errors import DataWarning
-from fastlr.spec.layout import Layout
+from fastlr.parse.spans import Spans, joined_by_row
+from fastlr.settings.layout import Layout
 from fastlr.write.cells import Column, as_json, in_a_sheet
 from fastlr.write.files import format_suffix, write_now, writing
 
@@ -23,17 +23,18 @@ def is_parquet(path: str) -> bool:
 
 
 def is_flat(path: str) -> bool:
-    """Whether the output is CSV or TSV, whose cells cannot be lists."""
+    """Return whether the output is CSV or TSV, whose cells cannot be lists."""
     return format_suffix(path) in _DELIMITERS
 
 
 def separator_of(layout: Layout | None) -> str:
-    """What parts the items of a list in one cell: the separator of the training file."""
+    """Return what parts the items of a list in one cell: the separator of the training file."""
     return (layout and layout.label_separator) or "|"
 
 
 def kept_names(wanted: Sequence[str], own: Sequence[str]) -> list[str]:
-    """Output names for the kept input columns, which must not clash with the output's `own`."""
+    """Return output names for the kept input columns, which must not clash with the output's
+    `own`."""
     names: list[str] = []
     for name in wanted:
         others = set(wanted) - {name}
@@ -52,7 +53,7 @@ class Output:
 
     def _lines(self, cells: Sequence[Spans], before: Sequence[str], end: str) -> Any:
         pieces: list[Any] = [x for pair in zip(before, cells, strict=True) for x in pair]
-        return joined([*pieces, end], len(cells[0].starts)).text.data
+        return joined_by_row([*pieces, end], len(cells[0].starts)).text.data
 
     def _sheet_lines(self, cells: Sequence[Spans]) -> Any:
         return self._lines(cells, ["", *self._delimiter * (len(cells) - 1)], "\r\n")
@@ -62,7 +63,7 @@ class Output:
         return _DELIMITERS[format_suffix(self.path)]
 
     def encoded(self, columns: Sequence[Column]) -> Any:
-        """Some rows, ready for `write`. Any thread may call it."""
+        """Return some rows, ready for `write`. Any thread may call it."""
         if is_parquet(self.path):
             return columns
         if is_flat(self.path):

@@ -57,7 +57,7 @@ def test_any_format_comes_through_a_pipe(kind, temporary, command, monkeypatch):
         files.write("rows", [{"text": "rye " * 50_000}] * 2, "jsonl")
     if kind == "gzip":
         files.put("rows", gzip.compress(Path("rows").read_bytes()))
-    monkeypatch.setattr("fastlr.readers.source._LONGEST_START", 1000)
+    monkeypatch.setattr("fastlr.read.pipe._LONGEST_START", 1000)
     with open("rows") as file:
         monkeypatch.setattr(sys, "stdin", file)
         assert command("predict", "text", "-").rows == command("predict", "text", "rows").rows

@@ -20,10 +20,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastlr
-from fastlr.model.quantiles import Ranks
-from fastlr.model.scorers.flat import Flat
-from fastlr.readers.compression import zstandard
-from fastlr.readers.source import Source
+from fastlr.model.flat import Flat
+from fastlr.predict.quantiles import Ranks
+from fastlr.read.compression import zstandard
+from fastlr.read.source import Source
 
 CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zst": zstandard()}
 CAKE = "filter", "model", "--class", "cake"
@@ -78,7 +78,7 @@ FORMS = {
 
 @pytest.mark.parametrize("name", FORMS)
 def test_rows_keep_their_bytes(command, name, either_parser, monkeypatch):
-    monkeypatch.setattr("fastlr.inference.PART_BYTES", 150)
+    monkeypatch.setattr("fastlr.predict.stream.PART_BYTES", 150)
     top, cake, bread, gap = FORMS[name]
     files.put(f"a.{name}", top + (cake + bread) * 9 + gap + (cake + cake + bread) * 7)
     arguments = f"a.{name}", "-o", f"b.{name}", "--rejected", f"c.{name}.gz", "--json"
@@ -252,7 +252,7 @@ def test_a_top_share_has_one_threshold(command, monkeypatch):
 
 
 def test_ranks_stay_close_when_they_are_thinned(monkeypatch):
-    monkeypatch.setattr("fastlr.model.quantiles._EXACT", 10)
+    monkeypatch.setattr("fastlr.predict.quantiles._EXACT", 10)
     scores = np.sort(1 - np.random.default_rng(0).random(400_000) ** 3)
     for order in scores, scores[::-1], np.random.default_rng(1).permutation(scores):
         ranks = Ranks.merged(map(Ranks.of, np.array_split(order, 100)))

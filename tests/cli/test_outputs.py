@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastlr import LogisticRegression
-from fastlr.readers.compression import zstandard
+from fastlr.read.compression import zstandard
 from fastlr.write.results import Output
 
 
@@ -71,7 +71,7 @@ def test_an_input_that_is_cut_while_it_is_read(command, model, monkeypatch, name
     rows = Path(files.write("rows", files.rows(count=9000), name.split(".")[1])).read_bytes()
     first = gzip.compress(rows, 0) if "gz" in name else rows
     files.put(name, first * 9)
-    monkeypatch.setattr("fastlr.inference.PART_BYTES", 1 << 16)
+    monkeypatch.setattr("fastlr.predict.stream.PART_BYTES", 1 << 16)
     encoded = Output.encoded
     monkeypatch.setattr(
         Output, "encoded", lambda *x: os.truncate(name, len(first) * 5) or encoded(*x)

@@ -14,18 +14,19 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest
 
 import fastlr
+from fastlr.calibrate import curves, thresholds
 from fastlr.data.dataset import in_memory
 from fastlr.data.vocabulary import Frequencies
-from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurise.fitting import fit_count, fit_factors
+from fastlr.featurise.ngrams import Ngrams
+from fastlr.metrics.evidence import lower_bound
 from fastlr.model.decision import Decision, PiecewiseLinear
-from fastlr.model.evidence import lower_bound
+from fastlr.model.report import interval
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
-from fastlr.spec.plan import make_plan
-from fastlr.spec.recipe import Recipe
-from fastlr.spec.report import interval
-from fastlr.training import abstention, calibration_curves
-from fastlr.training.pipeline import train
+from fastlr.settings.plan import make_plan
+from fastlr.settings.recipe import Recipe
+from fastlr.train import train
 
 
 def labelled(name, *arguments, **settings):
@@ -52,15 +53,15 @@ CHANCES = {
     ("shape", "copies"), [*((x, 1) for x in CHANCES), ("just short everywhere", 4)]
 )
 def test_the_promise_by_simulation(shape, copies):
-    rng, grid, thresholds = np.random.default_rng(0), np.linspace(0.5, 1, 5001), []
+    rng, grid, chosen = np.random.default_rng(0), np.linspace(0.5, 1, 5001), []
     for _ in range(200):
         p = rng.uniform(0.5, 1, 800 // copies)
         rows = p, rng.random(len(p)) < CHANCES[shape](p), np.arange(len(p)), np.ones(len(p))
-        candidates = abstention.Candidates(*(np.repeat(x, copies) for x in rows))
-        thresholds.append(abstention.choose_threshold(candidates, 0.9).threshold)
-    broken = [t <= 1 and CHANCES[shape](grid[grid >= t]).mean() < 0.9 for t in thresholds]
+        candidates = thresholds.Candidates(*(np.repeat(x, copies) for x in rows))
+        chosen.append(thresholds.choose_threshold(candidates, 0.9).threshold)
+    broken = [t <= 1 and CHANCES[shape](grid[grid >= t]).mean() < 0.9 for t in chosen]
     assert np.mean(broken) <= 0.05
-    assert shape != "calibrated" or np.median(thresholds) < 0.95  # never answering would do too
+    assert shape != "calibrated" or np.median(chosen) < 0.95  # never answering would do too
 
 
 def test_the_promise_holds_for_the_model_that_is_kept():
@@ -99,10 +100,10 @@ def test_words_of_held_out_rows_alone_have_no_naive_bayes_factor():
         Records.of(["rye new", "rye", "icing rye", "new"]), labels=Labels.of([0, 0, 1, 1])
     )
     ngrams = Ngrams(Recipe(ngrams=1, min_df=2, weighting="nb"))
-    ngrams, counts = ngrams.fit_count(in_memory([texts], 1), Counter())
-    fold = ngrams.fit_factors(Frequencies(counts, 2, lambda rows: np.arange(len(rows)) == 3))
+    ngrams, counts = fit_count(ngrams, in_memory([texts], 1), Counter())
+    fold = fit_factors(ngrams, Frequencies(counts, 2, lambda rows: np.arange(len(rows)) == 3))
     assert not fold.transform(Records.of(["new"])).values.any()
-    assert ngrams.fit_factors(Frequencies(counts, 2)).transform(Records.of(["new"])).values.any()
+    assert fit_factors(ngrams, Frequencies(counts, 2)).transform(Records.of(["new"])).values.any()
 
 
 def test_train_says_and_keeps_how_good_the_model_is(command):
@@ -153,7 +154,7 @@ def test_what_cannot_be_promised_is_said(rows, cause):
         model = fastlr.TextClassifier(target_precision=0.99).fit(texts, labels)
     assert set(model.predict(texts)) == {None}
     assert None not in set(model.predict(texts, min_probability=0))
-    best = float(re.search(r"promised is ([\d.]+),", str(caught[0].message))[1])
+    best = float(re.search(r"can be met is ([\d.]+),", str(caught[0].message))[1])
     assert set(model.set_params(target_precision=best).fit(texts, labels).predict(texts)) != {None}
 
 
@@ -197,13 +198,11 @@ def test_bad_probabilities_are_refused_first(command):
 def test_a_bend_is_recovered_and_undone():
     rng, bend = np.random.default_rng(0), PiecewiseLinear(1.5, 0.9, 0.4, 0.0)
     z, weights = rng.normal(-2, 2.5, (20_000, 5)), np.ones(20_000)
-    fitted = calibration_curves.Histogram.of(
-        z, rng.random(z.shape) < expit(bend.of(z)), weights
-    ).fit()[0]
+    fitted = curves.Histogram.of(z, rng.random(z.shape) < expit(bend.of(z)), weights).fit()[0]
     assert fitted == pytest.approx(bend, abs=0.12)
     drawn = (bend.of(z) + rng.gumbel(size=z.shape)).argmax(axis=1)
     assert np.multiply(
-        calibration_curves.fit_piecewise_softmax(z, drawn, weights, 2, np.zeros(1)), 2
+        curves.fit_piecewise_softmax(z, drawn, weights, 2, np.zeros(1)), 2
     ) == pytest.approx(bend, abs=0.12)
     found = Decision(scale=2, bend=bend).probabilities(z)
     np.testing.assert_allclose(found, softmax(2 * bend.of(z), axis=1), atol=1e-9)

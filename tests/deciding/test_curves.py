@@ -6,8 +6,8 @@ from files import topics, write
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import fastlr
-from fastlr.model import curves
-from fastlr.model.scorers.scorer import Shortlist
+from fastlr.metrics import curves
+from fastlr.model.scorer import Shortlist
 
 NONE = np.zeros((2, 0), int)
 

@@ -7,7 +7,7 @@ from files import FORMATS, put, topics, write
 import fastlr
 from fastlr import LogisticRegression, TextClassifier
 from fastlr.estimators.functions import _rows_for_folds
-from fastlr.training.cross_validation import Scheme, assign_folds
+from fastlr.folds.cross_validation import Scheme, assign_folds
 
 
 def objects(texts, labels, **others):
@@ -78,7 +78,7 @@ def test_groups_are_stratified():
     ],
 )
 def test_refusals_come_before_training(command, monkeypatch, flags, message):
-    monkeypatch.setattr("fastlr.training.cross_validation.train", None)
+    monkeypatch.setattr("fastlr.folds.cross_validation.train", None)
     path = write("rows.csv", objects(topics(12)[0], ["a"] * 6 + ["b"] * 6))
     assert message in command("cv", path, *flags).err
 

@@ -17,9 +17,9 @@ from sklearn.datasets import dump_svmlight_file
 
 import fastlr
 from fastlr import DataWarning, LogisticRegression, TextClassifier
+from fastlr.calibrate import thresholds
+from fastlr.calibrate.thresholds import Candidates
 from fastlr.errors import InputError
-from fastlr.training import abstention
-from fastlr.training.abstention import Candidates
 
 CLASSES = np.array(["abuse", "fine", "question"])
 WORDS = fastlr.TextVectorizer(ngrams=1)
@@ -53,7 +53,7 @@ def copy_of(model):
 def test_the_promise_for_a_rare_class_by_simulation(measure, target, copies, weight):
     """The scores of the class and of the others are normal, so the truth is known. One in `weight`
     of the others is kept."""
-    rng, choose = np.random.default_rng(0), getattr(abstention, f"threshold_for_{measure}")
+    rng, choose = np.random.default_rng(0), getattr(thresholds, f"threshold_for_{measure}")
     found, kept = [], []
     for _ in range(200):
         right = rng.random(5000) < 0.04 / (0.04 + 0.96 / weight)
@@ -111,7 +111,7 @@ def test_with_no_target_it_predicts_as_ever():
 
 @pytest.mark.parametrize("target", ["target_precision", "target_recall"])
 def test_a_target_out_of_reach_gives_the_nearest(target):
-    with pytest.warns(DataWarning, match="for 'abuse'.*the best that can be promised is 0"):
+    with pytest.warns(DataWarning, match="for 'abuse'.*the best target that can be met is 0"):
         model = TextClassifier(WORDS, positive="abuse", **{target: 0.999}).fit(*posts(600))
     found = fastlr.evaluate(model, *posts(2000, 1))["positive"]
     assert found[target.removeprefix("target_")] > model._model.report.promise.best > 0.5
@@ -181,7 +181,7 @@ def test_an_online_model_keeps_its_class_as_others_come(command):
 def test_drift_is_seen_and_mended(settings, measure):
     model, target = copy_of(trained(**settings)), list(settings.values())[-1]
     recent, later = (posts(3000, seed, clarity=0.33) for seed in (1, 2))
-    with pytest.warns(DataWarning, match="promises a .* fastlr calibrate"):
+    with pytest.warns(DataWarning, match="target is a .* fastlr calibrate"):
         before = fastlr.evaluate(model, *later)
     scores = model.decision_function(later[0])
     with warnings.catch_warnings(action="error"):

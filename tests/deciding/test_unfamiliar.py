@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import fastlr
 from fastlr import DataWarning, TableClassifier, TextClassifier
+from fastlr.featurise.scripts import BLANK, DIGITS, LATIN, RANGES, SCRIPTS, SYMBOLS
 from fastlr.model.familiarity import scripts_of
 from fastlr.parts.records import TEXT_COLUMN, Records
-from fastlr.spec.scripts import BLANK, DIGITS, LATIN, RANGES, SCRIPTS, SYMBOLS
 
 STRANGE = ["정말 재미있는 영화 w1", "", "  ", "4111 1111", "😀😀!", "Очень хорошо"]
 

@@ -128,7 +128,7 @@ def test_multilabel_is_a_binary_model_for_each_label(form):
 def test_many_classes_in_waves_and_pruned(monkeypatch):
     X, y = reference.text_like(1500, 2000, 70)
     whole = LogisticRegression(10).fit(X, y)
-    monkeypatch.setattr("fastlr.training.learners.flat_waves._MOST_BLOCKS", 2)
+    monkeypatch.setattr("fastlr.training.waves._MOST_BLOCKS", 2)
     np.testing.assert_allclose(LogisticRegression(10).fit(X, y).coef_, whole.coef_, atol=0.05)
     pruned = LogisticRegression(10, max_weights=30_000).fit(X, y)
     assert 25_000 < pruned.coef_.nnz <= 30_000
@@ -213,7 +213,7 @@ def test_a_column_of_unix_times_is_as_good_as_a_centred_one(middle, settings):
 
 
 def test_the_history_of_a_stream_is_bounded(monkeypatch):
-    monkeypatch.setattr("fastlr.spec.report._LONGEST_HISTORY", 5)
+    monkeypatch.setattr("fastlr.model.report._LONGEST_HISTORY", 5)
     model = LogisticRegression()
     for _ in range(12):
         model.partial_fit(np.eye(2), [0, 1])

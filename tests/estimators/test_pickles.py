@@ -11,7 +11,7 @@ import reference
 
 import fastlr
 from fastlr import LogisticRegression, Perceptron, TextClassifier, TextVectorizer
-from fastlr.estimators.pickling import ALIASES
+from fastlr.estimators.legacy import ALIASES
 
 X, y = reference.problem(classes=3)
 TEXTS, LABELS = reference.labelled_texts(30)

@@ -49,7 +49,7 @@ def test_any_column_is_a_list(column, y):
 
 @pytest.mark.parametrize("column", COLUMNS)
 def test_every_column_has_the_same_limit_on_length(column, monkeypatch):
-    monkeypatch.setattr("fastlr.spec.limits.LONGEST_LINE", 9)
+    monkeypatch.setattr("fastlr.settings.limits.LONGEST_LINE", 9)
     vectorizer, made = TextVectorizer(weighting="count"), COLUMNS[column]
     assert vectorizer.transform(made(["é" * 9] * 4)).shape[0] == 4
     with pytest.raises(ValueError, match="row 3 is longer"):

@@ -22,8 +22,8 @@ from hypothesis import strategies as st
 
 import fastlr
 from fastlr import LogisticRegression, TableClassifier, TextClassifier, TextVectorizer
-from fastlr.data import cell_values
 from fastlr.export import standalone
+from fastlr.parse import cell_values
 from fastlr.parts.columns import Strings
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -5,10 +5,9 @@ import pytest
 import reference
 
 from fastlr.data.validation import validated
-from fastlr.kernels import dense
 from fastlr.parts.labels import Labels
-from fastlr.solvers import passes
-from fastlr.solvers.wave import Wave
+from fastlr.solve import dense_kernel, passes
+from fastlr.solve.wave import Wave
 
 
 @pytest.fixture(params=[(2, False), (19, False), (19, True)], ids=["binary", "ovr", "softmax"])
@@ -69,6 +68,6 @@ def test_cholesky_solves_what_numpy_solves():
     A = np.random.default_rng(0).standard_normal((60, 37))
     matrix, x = A.T @ A, A[0].copy()
     expected = np.linalg.solve(matrix, x)
-    dense.cholesky(matrix)
-    dense.cholesky_solve(matrix, x)
+    dense_kernel.cholesky(matrix)
+    dense_kernel.cholesky_solve(matrix, x)
     np.testing.assert_allclose(x, expected, rtol=1e-9)

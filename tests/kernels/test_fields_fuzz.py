@@ -8,12 +8,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastlr.errors import InputError
-from fastlr.readers.formats import lines
-from fastlr.readers.opening import open_file
-from fastlr.readers.request import Request
-from fastlr.readers.sniffing.reading import Reading
-from fastlr.readers.source import Block, Source
-from fastlr.spec.layout import Layout
+from fastlr.read.formats import lines
+from fastlr.read.opening import open_file
+from fastlr.read.request import Request
+from fastlr.read.sniffing.reading import Reading
+from fastlr.read.source import Block, Source
+from fastlr.settings.layout import Layout
 
 BREAKS = st.sampled_from(["\n", "\r\n", "\r\r\n"])
 CELLS = st.lists(st.sampled_from(["a", " ", "é", "\r", "1", "中", "x" * 62]), max_size=4).map(
@@ -45,8 +45,8 @@ def path(tmp_path_factory):
 
 def read(path, request, small):
     with (
-        mock.patch("fastlr.readers.chunks.SMALL", small),
-        mock.patch("fastlr.readers.source.SAMPLED_ROWS", SAMPLED),
+        mock.patch("fastlr.read.chunks.SMALL", small),
+        mock.patch("fastlr.read.source.SAMPLED_ROWS", SAMPLED),
     ):
         try:
             parts = list(open_file(Source(str(path), "file"), request, 1 << 20, 1).parts)

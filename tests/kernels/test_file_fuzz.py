@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import fastlr
 from fastlr.errors import InputError
-from fastlr.readers.opening import open_file
-from fastlr.readers.request import Request
-from fastlr.readers.source import Source
-from fastlr.spec.layout import Layout
+from fastlr.read.opening import open_file
+from fastlr.read.request import Request
+from fastlr.read.source import Source
+from fastlr.settings.layout import Layout
 
 SAVED = (Path(__file__).parents[1] / "saved" / "v1-text.fastlr").read_bytes()
 TEXTS = ["the soup was tasty", "a goal"]

@@ -9,9 +9,9 @@ from scipy.special import expit
 
 from fastlr import LogisticRegression
 from fastlr.data.validation import validated
+from fastlr.online.posterior import INTERCEPT_PRECISION, Posterior
 from fastlr.parts.labels import Labels
-from fastlr.spec.options import Options
-from fastlr.training.posterior import INTERCEPT_PRECISION, Posterior
+from fastlr.settings.options import Options
 
 
 def one_pass(X, y, weights, C):

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 
 from fastlr.data.packing import packed_rows, row_norms, unpacked
 from fastlr.data.passages import HeldOutIndex
+from fastlr.data.passages_kernel import PASSAGE
 from fastlr.data.validation import from_csr
 from fastlr.export.standalone import _rounded
-from fastlr.kernels.signatures import PASSAGE
-from fastlr.model.scorers.flat import Flat
+from fastlr.kernels.arrays import PACKED_FEATURES, rounded_to_bits
+from fastlr.model.flat import Flat
 from fastlr.parts.batch import Batch
 from fastlr.parts.labels import Labels
-from fastlr.solvers import passes
-from fastlr.solvers.wave import Wave
-from fastlr.spec.arrays import PACKED_FEATURES, rounded
+from fastlr.solve import passes
+from fastlr.solve.wave import Wave
 
 
 def packed(batch):
@@ -62,7 +62,7 @@ def test_narrow_lanes_of_packed_rows_give_the_gradient_of_the_formula():
 def test_sparse_weights_score_as_the_product_does(bits):
     """Weights of few bits are kept in 16."""
     rng, X = np.random.default_rng(0), reference.problem(density=0.3)[0].astype(np.float32)
-    weights = rounded(rng.normal(size=(X.shape[1], 37)).astype(np.float32), bits)
+    weights = rounded_to_bits(rng.normal(size=(X.shape[1], 37)).astype(np.float32), bits)
     weights *= rng.random(weights.shape) < rng.random((len(weights), 1)) ** 3
     flat, rows = Flat(sp.csr_array(weights), rng.normal(size=37)), packed(from_csr(X))
     expected = _rounded(X.toarray()).astype(float) @ weights + flat.intercept

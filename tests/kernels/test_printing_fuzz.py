@@ -10,12 +10,12 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fastlr.data.spans import Spans
 from fastlr.errors import printable
+from fastlr.parse.spans import Spans
 from fastlr.parts.columns import Strings
-from fastlr.readers import scanning
-from fastlr.write.cells import Kept, Lists, Numbers
-from fastlr.write.copies import _with_key
+from fastlr.read import scanning
+from fastlr.write.cells import Floats, Kept, Lists
+from fastlr.write.verbatim import _with_key
 
 
 def texts(spans):
@@ -33,7 +33,7 @@ SHORT = st.builds(
 @example(np.random.default_rng(0).random(5000).tolist())
 def test_numbers(values):
     expected = [repr(value) if math.isfinite(value) else "null" for value in values]
-    assert texts(Numbers(np.array(values)).json()) == expected
+    assert texts(Floats(np.array(values)).json()) == expected
 
 
 TEXT = st.text(

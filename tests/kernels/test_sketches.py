@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastlr.data.copies import Groups, sketch
-from fastlr.kernels.sketches import COUNT, ORDER
+from fastlr.data.duplicates import sketch
+from fastlr.data.duplicates_kernel import COUNT, ORDER
+from fastlr.data.groups import Groups
 from fastlr.parts.labels import Labels
 from fastlr.parts.records import Records
 

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastlr.errors import InputError
-from fastlr.featurisers import tokeniser
-from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurise import tokeniser
+from fastlr.featurise.ngrams import Ngrams
 from fastlr.parts.records import Records
-from fastlr.readers.request import Request
-from fastlr.spec.layout import Layout
+from fastlr.read.request import Request
+from fastlr.settings.layout import Layout
 
 SIZES = st.sampled_from([1, 7, 30, 1 << 20])
 TEXTS = st.text('ab é中,;|"\\\n[{', max_size=12).map("t{}".format)
@@ -28,7 +28,7 @@ def path(tmp_path_factory):
 
 def outcome(path, smallest_for_arrow, size, layout, labelled=True):
     request = Request(layout, labelled=labelled)
-    with mock.patch("fastlr.readers.chunks.SMALL", smallest_for_arrow):
+    with mock.patch("fastlr.read.chunks.SMALL", smallest_for_arrow):
         try:
             return files.read(path, request, size), +request.notes
         except InputError:

@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 
 from fastlr import TextVectorizer
 from fastlr.export import standalone
-from fastlr.featurisers import tokeniser
-from fastlr.featurisers.ngrams import Ngrams
-from fastlr.featurisers.tokeniser import fold, kind_of
-from fastlr.kernels import tokens
+from fastlr.featurise import tokeniser, tokeniser_kernel
+from fastlr.featurise.ngrams import Ngrams
+from fastlr.featurise.tokeniser import fold, kind_of
+from fastlr.kernels.arrays import offsets
 from fastlr.parts.columns import Strings
-from fastlr.spec.arrays import Grams, offsets
-from fastlr.spec.recipe import Recipe
+from fastlr.settings.recipe import Grams, Recipe
 
 MASK = 2**64 - 1
 MIXER = 0x9E3779B97F4A7C15
@@ -95,7 +94,7 @@ def test_a_character_that_composes_with_the_one_before_is_unstable():
     for point in range(0x20000):
         pair = unicodedata.decomposition(chr(point)).split()
         if len(pair) == 2 and pair[0][0] != "<" and unicodedata.is_normalized("NFC", chr(point)):
-            assert tokeniser._entry(int(pair[1], 16)) & tokens.UNSTABLE
+            assert tokeniser._entry(int(pair[1], 16)) & tokeniser_kernel.UNSTABLE
 
 
 @given(

@@ -6,9 +6,9 @@ import reference
 import scipy.sparse as sp
 
 from fastlr import LogisticRegression
-from fastlr.model.scorers.tree import TreeShape
+from fastlr.model.tree import TreeShape
 
-WHOLE = "fastlr.training.learners.tree"
+WHOLE = "fastlr.tree.learner"
 C = 10.0
 
 
@@ -73,12 +73,12 @@ def test_finite_differences_find_no_slope_at_a_node():
 def test_the_gap_holds_for_the_pruned_weights(patience, monkeypatch):
     whole = fitted(3, tol=1e-3)[0]._model
     monkeypatch.setattr(f"{WHOLE}._UNPRUNED_WEIGHTS", 0)
-    monkeypatch.setattr("fastlr.training.learners.tree_nodes._PATIENCE", patience)
+    monkeypatch.setattr("fastlr.tree.nodes._PATIENCE", patience)
     model, *data = fitted(3, tol=1e-3)
     assert model._model.scorer.nonzeros < 0.7 * whole.scorer.nonzeros
     assert model._model.report.gap <= 1e-3 < true_gap(model, *data) <= model.gap_ < 0.041
 
-    monkeypatch.setattr("fastlr.kernels.tree_fit._DEAREST", model.gap_ / 3)
+    monkeypatch.setattr("fastlr.tree.nodes_kernel._DEAREST", model.gap_ / 3)
     gentler, *data = fitted(3, tol=1e-3)
     assert true_gap(gentler, *data) <= gentler.gap_ <= 1e-3 + model.gap_ / 3
     assert model._model.scorer.nonzeros < gentler._model.scorer.nonzeros < whole.scorer.nonzeros

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from fastlr import LogisticRegression
 from fastlr.data.validation import validated
-from fastlr.model.scorers.scorer import Shortlist
-from fastlr.model.scorers.tree import TreeShape
+from fastlr.model.scorer import Shortlist
+from fastlr.model.tree import TreeShape
 
 X, y = reference.many_labels(600, 130, 400)
 ROWS = X[:60].multiply(np.arange(60)[:, None] > 0).tocsr()  # the first has no feature

@@ -9,8 +9,8 @@ import pytest
 from files import put, topics, write
 
 from fastlr import LogisticRegression, TableClassifier, TextClassifier, TextVectorizer
+from fastlr.choose.column_kinds import blurred, knots_of
 from fastlr.features import ClassFrequencies
-from fastlr.featurisers.column_types import blurred, knots_of
 
 RNG = np.random.default_rng(0)
 CARDS = list(map(str, RNG.integers(10**14, 10**15, 20)))

@@ -11,16 +11,16 @@ import pytest
 
 from fastlr.data.dataset import OnDisk, gather
 from fastlr.errors import InputError
-from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurise.ngrams import Ngrams
 from fastlr.parts.columns import Columns
 from fastlr.parts.labels import Labels
 from fastlr.parts.part import Part
 from fastlr.parts.passthrough import key_of
 from fastlr.parts.records import Records
-from fastlr.readers.opening import Files
-from fastlr.readers.request import Request
-from fastlr.readers.source import Source
-from fastlr.spec.recipe import Recipe
+from fastlr.read.opening import Files
+from fastlr.read.request import Request
+from fastlr.read.source import Source
+from fastlr.settings.recipe import Recipe
 
 ROWS = 600
 COUNTER = Ngrams(Recipe(ngrams=1, weighting="count", norm=None))

@@ -56,7 +56,7 @@ def named_lines(said):
 def test_bad_rows_are_skipped_named_and_answered_with_null(
     command, kind, either_parser, monkeypatch
 ):
-    monkeypatch.setattr("fastlr.inference.PART_BYTES", 2000)
+    monkeypatch.setattr("fastlr.predict.stream.PART_BYTES", 2000)
     lines, clean, dirty = write(kind), f"clean.{kind}", f"dirty.{kind}"
     command("train", clean, "-o", "clean", "-C", 1)
     assert ", line " in command("predict", "clean", dirty).err.splitlines()[-1]

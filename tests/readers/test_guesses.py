@@ -141,7 +141,7 @@ def test_a_workbooks_escapes(tmp_path):
 
 
 def test_a_json_object_past_the_limit(command, monkeypatch):
-    monkeypatch.setattr("fastlr.spec.limits.LONGEST_LINE", 2 << 20)
+    monkeypatch.setattr("fastlr.settings.limits.LONGEST_LINE", 2 << 20)
     rows = [*files.rows(), {"label": "cake", "text": "é" * (1 << 20) + " and more"}]
     put("rows.json", json.dumps(rows, indent=1, ensure_ascii=False))
     assert "line 162: this object is damaged, or past the limit of 2 MiB" in (

@@ -20,7 +20,7 @@ from pyarrow import feather
 
 import fastlr
 from fastlr.errors import InputError
-from fastlr.readers.compression import zstandard
+from fastlr.read.compression import zstandard
 
 ROWS = rows()
 PAIRS = [(row["label"], row["text"]) for row in ROWS]

@@ -60,7 +60,7 @@ def test_forms_of_one_file(read, form):
     ],
 )
 def test_a_bad_line_is_named(read, line, monkeypatch):
-    monkeypatch.setattr("fastlr.readers.svmlight_matrix._PART_BYTES", 50)
+    monkeypatch.setattr("fastlr.read.svmlight_matrix._PART_BYTES", 50)
     with pytest.raises(ValueError, match="rows, line 41: "):
         read(CLEAN * 20 + line)
 
@@ -72,7 +72,7 @@ def test_other_refusals(read, monkeypatch):
         read(gzip.compress(CLEAN)[:-9])
     with pytest.raises(ValueError, match="no rows"):
         read(b"# nothing\n")
-    monkeypatch.setattr("fastlr.spec.limits.LONGEST_LINE", 1000)
+    monkeypatch.setattr("fastlr.settings.limits.LONGEST_LINE", 1000)
     with pytest.raises(ValueError, match="line 1: longer than the limit"):
         read(b"1" + b" 1:1" * 1000)
 

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastlr.errors import InputError
-from fastlr.readers.chunks import Chunk
-from fastlr.readers.opening import open_file
-from fastlr.readers.request import Request
-from fastlr.readers.source import Block, Source
-from fastlr.spec.layout import Layout
+from fastlr.read.chunks import Chunk
+from fastlr.read.opening import open_file
+from fastlr.read.request import Request
+from fastlr.read.source import Block, Source
+from fastlr.settings.layout import Layout
 
 ROWS = [
     ("NA", "it is fine"),

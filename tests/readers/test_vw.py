@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastlr
-from fastlr.data import vw_lines
 from fastlr.errors import InputError
+from fastlr.parse import vw_lines
 
 LINES = "".join(
     f"1 |title good film{k % 3} |stars n:{4 + k % 2}\n-1 |title dull film{k % 3} |stars n:1\n"
@@ -85,7 +85,7 @@ def test_any_text_is_read_or_refused(text):
         )
     except InputError:
         return
-    assert len(batch) == sum("|" in line for line in text.splitlines())
+    assert len(batch) == sum("|" in line for line in text.split("\n"))
     assert np.isfinite(batch.values).all()
 
 

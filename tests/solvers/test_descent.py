@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import reference
 
-from fastlr import LogisticRegression, load_svmlight
+from fastlr import LogisticRegression, load, load_svmlight
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
@@ -69,3 +69,17 @@ def test_early_stopping_keeps_the_best_epoch():
     assert stopped.n_iter_ < 100
     at_best = LogisticRegression(**settings, tol=0, max_iter=stopped.n_iter_ - 4).fit(X, y)
     np.testing.assert_array_equal(stopped.coef_, at_best.coef_)
+    held_out = [epoch["validation_loss"] for epoch in stopped.history_]
+    assert np.argmin(held_out) + 1 == at_best.n_iter_
+
+
+@pytest.mark.parametrize(("classes", "multi_class"), [(2, "ovr"), (3, "ovr"), (3, "multinomial")])
+def test_the_history_has_the_held_out_log_loss(tmp_path, classes, multi_class):
+    X, y = reference.problem(300, classes=classes)
+    settings = {"solver": "gd", "multi_class": multi_class, "tol": 0, "max_iter": 2}
+    unmoved = LogisticRegression(**settings, learning_rate=1e-12, early_stopping=True).fit(X, y)
+    unmoved.save(path := tmp_path / "model.fastlr")
+    guessing = np.log(classes if multi_class == "multinomial" else 2)
+    for model in unmoved, load(path):
+        assert [x["validation_loss"] for x in model.history_] == pytest.approx([guessing] * 2)
+    assert "validation_loss" not in LogisticRegression(**settings).fit(X, y).history_[0]

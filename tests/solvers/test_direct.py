@@ -6,9 +6,9 @@ import reference
 
 from fastlr import LogisticRegression
 from fastlr.data.validation import validated
-from fastlr.solvers import dense_newton
-from fastlr.solvers.dense_newton import DenseNewton
-from fastlr.spec.options import Options
+from fastlr.settings.options import Options
+from fastlr.solve import dense_newton
+from fastlr.solve.dense_newton import DenseNewton
 
 
 @pytest.mark.parametrize("columns", [1, 12, 13, 15, 40])

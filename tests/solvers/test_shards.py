@@ -7,12 +7,12 @@ import reference
 from fastlr import LogisticRegression, TextClassifier
 from fastlr.data.validation import to_csr, validated
 from fastlr.data.vocabulary import Subset
-from fastlr.solvers import sdca as shards
-from fastlr.solvers.wave import aligned
-from fastlr.spec.plan import make_plan
+from fastlr.settings.plan import make_plan
+from fastlr.solve import sdca as shards
+from fastlr.solve.wave import aligned
+from fastlr.training import flat as class_sampling
 from fastlr.training import splits as row_sampling
-from fastlr.training.learners import flat as class_sampling
-from fastlr.training.learners import flat_waves
+from fastlr.training import waves
 
 
 @pytest.mark.parametrize("width", [1, 16])
@@ -50,7 +50,7 @@ def test_a_subset_selects_what_scipy_selects():
 def test_pruning_keeps_the_largest(keep):
     block = np.random.default_rng(0).standard_normal((20_001, 16))
     sizes = abs(block[:-1, :11]).copy()
-    kept = flat_waves.pruned(block, 11, keep).toarray()
+    kept = waves.pruned(block, 11, keep).toarray()
     np.testing.assert_array_equal(kept != 0, sizes >= np.sort(sizes, None)[-keep:][0])
     np.testing.assert_array_equal(kept, block[:-1, :11])
 

@@ -3,14 +3,14 @@ import pytest
 import reference
 
 from fastlr import LogisticRegression
-from fastlr.training.learners import flat_waves
+from fastlr.training import waves
 
 
-@pytest.mark.parametrize("solver", flat_waves.SOLVERS)
+@pytest.mark.parametrize("solver", waves.SOLVERS)
 def test_a_solver_declares_every_array_that_it_keeps(solver, monkeypatch):
-    runs, to_the_end = [], flat_waves.Run.to_the_end
+    runs, to_the_end = [], waves.SolverRun.to_the_end
     monkeypatch.setattr(
-        flat_waves.Run, "to_the_end", lambda *a: runs.append(a[0]) or to_the_end(*a)
+        waves.SolverRun, "to_the_end", lambda *a: runs.append(a[0]) or to_the_end(*a)
     )
     model = LogisticRegression(solver=solver, tol=0, max_iter=3, early_stopping=True)
     model.fit(*reference.problem())

@@ -6,7 +6,7 @@ import reference
 
 import fastlr
 from fastlr import LogisticRegression, Perceptron, TextClassifier, TextVectorizer
-from fastlr.spec.plan import make_plan
+from fastlr.settings.plan import make_plan
 
 
 def test_defaults_follow_the_kind_of_input():

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import fastlr
 from fastlr import DataWarning, LogisticRegression, TableClassifier
-from fastlr.data import cell_values
 from fastlr.export import standalone
+from fastlr.parse import cell_values
 from fastlr.parts.columns import as_strings
 
 pytestmark = pytest.mark.filterwarnings("ignore:the column .* may give the label away")
@@ -77,7 +77,7 @@ def test_rows_that_nearly_all_show_another_spelling_are_read_so(case):
 
 
 def test_the_first_rows_of_each_file_settle_all_of_it(case, command, monkeypatch):
-    monkeypatch.setattr("fastlr.inference.PART_BYTES", 2000)
+    monkeypatch.setattr("fastlr.predict.stream.PART_BYTES", 2000)
     (model, _), cell, plain, strays, turned = case
     model.save("m")
     for name, cells in (

@@ -291,7 +291,7 @@ def test_on_disk_and_on_a_cluster(tmp_path, elsewhere):
 
 
 def test_among_very_many_rows_a_value_needs_two(tmp_path, monkeypatch, elsewhere):
-    monkeypatch.setattr("fastlr.featurisers.tabular._MANY_ROWS", 0)
+    monkeypatch.setattr("fastlr.featurise.fitting.MANY_ROWS", 0)
     pairs = [f"yes,twice{k}\n" for k in range(20)]
     rest = [f"no,once{k}\n" for k in range(30)] + ["no,often\n", "yes,often\n"] * 10_000
     path = files.put(tmp_path / "rows.csv", "".join(["label,shop\n", *pairs, *rest, *pairs]))

@@ -9,12 +9,12 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastlr.data import cell_values
-from fastlr.featurisers.column_types import Column
-from fastlr.kernels.cells import bin_values, join_terms
+from fastlr.choose.column_kinds import SampledColumn
+from fastlr.kernels.arrays import Rows
+from fastlr.parse import cell_values
+from fastlr.parse.cells_kernel import bin_values, join_terms
 from fastlr.parts.columns import as_strings, as_vectors
-from fastlr.spec.arrays import Rows
-from fastlr.spec.limits import HASHED_FEATURES
+from fastlr.settings.limits import HASHED_FEATURES
 
 NAN = float("nan")
 
@@ -35,7 +35,7 @@ NAN = float("nan")
     ],
 )
 def test_numbers(cells, numbers, strays, doubtful):
-    found, _ = Column("a", as_strings(cells), None).read_as("number")
+    found, _ = SampledColumn("a", as_strings(cells), None).read_as("number")
     np.testing.assert_array_equal(found.numbers, numbers)
     assert (found.unread, found.doubtful) == (strays, doubtful)
 
@@ -72,7 +72,7 @@ MOMENTS = st.datetimes(datetime.datetime(1971, 1, 1), datetime.datetime(2060, 1,
 def test_dates(moments, form):
     moments = [datetime.datetime(2024, 1, 31)] * 2 + moments  # which show the order
     cells = as_strings([moment.strftime(form) for moment in moments])
-    found, _ = Column("a", cells, None).read_as("date")
+    found, _ = SampledColumn("a", cells, None).read_as("date")
     seconds = np.array(moments, "M8[us]").astype("M8[s]").astype(np.int64)
     np.testing.assert_array_equal(found.numbers, seconds // FORMS[form] * FORMS[form])
     assert found.unread == found.doubtful == 0
@@ -214,4 +214,4 @@ LABELS = (RNG.random(ROWS) < RNG.random(300)[CODES]).astype(int)
 )
 def test_the_rule(name, cells, kind):
     cells = cells if isinstance(cells, list) else cells.tolist()
-    assert Column(name, as_strings(cells), LABELS).kind_by_rule()[0] == kind
+    assert SampledColumn(name, as_strings(cells), LABELS).kind_by_rule()[0] == kind

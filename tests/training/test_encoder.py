@@ -15,9 +15,9 @@ from sklearn.base import clone
 
 import fastlr
 from fastlr.errors import InputError
-from fastlr.featurisers import encoder as module
-from fastlr.featurisers import encoder_files
-from fastlr.featurisers.encoder import SentenceEncoder
+from fastlr.featurise import encoder as module
+from fastlr.featurise import encoder_files
+from fastlr.featurise.encoder import SentenceEncoder
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 

@@ -23,8 +23,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import fastlr
 from fastlr import LogisticRegression, MatrixRegressor, TableRegressor, TextRegressor
 from fastlr.data.validation import validated
-from fastlr.spec.options import Options
-from fastlr.training.posterior import Posterior
+from fastlr.online.posterior import Posterior
+from fastlr.settings.options import Options
 
 UNIT = 0, 1
 KEYS = [

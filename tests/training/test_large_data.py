@@ -21,13 +21,13 @@ from sklearn.datasets import dump_svmlight_file
 from fastlr import DataWarning, LogisticRegression, fit_files, load, loading
 from fastlr.data.dataset import OnDisk
 from fastlr.errors import InputError
-from fastlr.featurisers.ngrams import Ngrams
+from fastlr.featurise.ngrams import Ngrams
 from fastlr.parts.batch import Batch
 from fastlr.parts.passthrough import key_of
-from fastlr.readers import workers
-from fastlr.readers.request import Request
-from fastlr.spec.plan import make_plan
-from fastlr.spec.recipe import Recipe
+from fastlr.read import workers
+from fastlr.read.request import Request
+from fastlr.settings.plan import make_plan
+from fastlr.settings.recipe import Recipe
 from fastlr.training.callbacks import Callbacks
 
 TIGHT = {"tol": 1e-8}
@@ -136,7 +136,7 @@ def test_a_dead_worker_costs_only_time(folder, client):
             os.kill(victims.pop(), signal.SIGKILL)
 
     with loading.load_files([str(folder / "binary")], make_plan({}), client) as loaded:
-        model = loading.train(loaded, make_plan(TIGHT), Callbacks(kill))
+        model = loading.train_on(loaded, make_plan(TIGHT), Callbacks(kill))
     assert not victims
     expected = fit_files(folder / "binary", LogisticRegression(**TIGHT))
     np.testing.assert_allclose(model.scorer.coef(), expected.coef_, atol=5e-3)
@@ -203,11 +203,11 @@ def test_a_run_that_is_stopped_after_every_epoch_ends_on_the_same_bits(
 
     plan = make_plan({"max_iter": 14 if memory is None else 6, "memory": memory, **settings})
     with loading.load_files([str(folder / "ovr")], plan) as loaded:
-        expected = loading.train(loaded, plan, Callbacks())
+        expected = loading.train_on(loaded, plan, Callbacks())
         for _ in expected.report.history:
             with pytest.raises(Killed):
-                loading.train(loaded, plan, Callbacks(stop, tmp_path))
-        model = loading.train(loaded, plan, Callbacks(stop, tmp_path))
+                loading.train_on(loaded, plan, Callbacks(stop, tmp_path))
+        model = loading.train_on(loaded, plan, Callbacks(stop, tmp_path))
     np.testing.assert_array_equal(model.scorer.table, expected.scorer.table)
 
 

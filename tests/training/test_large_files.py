@@ -16,16 +16,16 @@ from files import as_rows, by_label
 
 import fastlr
 from fastlr import LogisticRegression, TableClassifier, TextClassifier, TextVectorizer, loading
-from fastlr.data import cell_values
-from fastlr.data.spans import Cells
 from fastlr.data.spill import Spill
 from fastlr.errors import InputError
-from fastlr.featurisers.tabular import Field, Hashed
+from fastlr.featurise.tabular import Field, Hashed
+from fastlr.parse import cell_values
+from fastlr.parse.spans import ScannedColumns
 from fastlr.parts.columns import Columns
 from fastlr.parts.records import Records
-from fastlr.readers import opening, scanning
-from fastlr.readers.formats import csv_tsv, jsonl, lines
-from fastlr.spec.plan import make_plan
+from fastlr.read import opening, scanning
+from fastlr.read.formats import csv_tsv, jsonl, lines
+from fastlr.settings.plan import make_plan
 from fastlr.training.callbacks import Callbacks
 
 pytestmark = pytest.mark.usefixtures("large")
@@ -55,7 +55,7 @@ def counted(monkeypatch):
     count(csv_tsv._Parser, "_chunk", "by python", lambda chunk, _: len(chunk))
     count(lines, "_any_fasttext", "by python", lambda chunk, _: len(chunk))
     count(Spill, "append", "written", lambda _, arguments: len(arguments[1]))
-    monkeypatch.setattr("fastlr.readers.chunks.SMALL", 0)
+    monkeypatch.setattr("fastlr.read.chunks.SMALL", 0)
     monkeypatch.setattr("fastlr.data.sampling._PROBED_PIECES", 4)
     return counts
 
@@ -182,7 +182,7 @@ def test_a_file_that_changes_after_its_sample_is_refused(command):
     with loading.load_files([files.write("a.jsonl", as_rows(ROWS))], plan := make_plan({})) as rows:
         files.write("a.jsonl", as_rows(ROWS + 1))
         with pytest.raises(InputError, match=r"a\.jsonl changed while it was being read"):
-            loading.train(rows, plan, Callbacks())
+            loading.train_on(rows, plan, Callbacks())
 
 
 def noise(count, words):
@@ -210,7 +210,7 @@ def windows():
 def test_rows_that_repeat_a_held_out_row_wait_with_it(command, rows, solver):
     shuffled = list(np.random.default_rng(0).permutation(list(rows())))
     model, said = trained(command, files.write("a.jsonl", shuffled), "--solver", solver)
-    assert "copies are held out together" in said and model.held_out_["accuracy"] < 0.6
+    assert "rows are held out together" in said and model.held_out_["accuracy"] < 0.6
     assert model.score([x["text"] for x in shuffled], [x["label"] for x in shuffled]) > 0.95
 
 
@@ -267,7 +267,7 @@ def test_random_cells_are_hashed_in_lanes_as_one_by_one(odd_number):
     numbers = [str(rng.integers(10**size)).zfill(size) for size in rng.integers(1, 7, size=3000)]
     words[::50], numbers[::100] = np.resize(cell_values._EMPTY, 60), [odd_number] * 30
     text = "".join(f"{a}\t{b}\n" for a, b in zip(numbers, words, strict=True)).encode()
-    cells = Cells(scanning.csv_cells(text, "\t", "", 2), {"number": 0, "word": 1})
+    cells = ScannedColumns(scanning.csv_cells(text, "\t", "", 2), {"number": 0, "word": 1})
     number = Field("number", "number", 0.3, (0, 5, 70, 9999, 10_000, 1e6), has_trend=False)
     hashed, part = Hashed((number, Field("word", "category", 0.7)), bits=20), Columns(cells)
     (lying, notes), (columns, expected) = (
@@ -282,9 +282,9 @@ def test_only_columns_of_few_values_are_lightened(monkeypatch):
     frame = pd.DataFrame({"few": rng.integers(4, size=ROWS), "many": rng.integers(900, size=ROWS)})
     labels, found = frame.few % 2 + frame.many % 2 > rng.logistic(1, size=ROWS), []
     for rows in 10**9, 20:
-        monkeypatch.setattr("fastlr.featurisers.tabular._ROWS_A_VALUE", rows)
+        monkeypatch.setattr("fastlr.choose.columns._ROWS_A_VALUE", rows)
         model = TableClassifier(dict.fromkeys(frame, "category")).fit(frame, labels)
-        weights = model._model.featuriser.facts()["column_weights"]
+        weights = {x.name: x.weight for x in model._model.featuriser.fields}
         found.append((weights["few"], weights["many"], model.held_out_["log_loss"]))
     (few, many, loss), lightened = found
     assert lightened[0] < few / 4 and lightened[1:] == (many, pytest.approx(loss, 0.005))
@@ -333,7 +333,7 @@ def test_an_update_with_more_classes_than_fit_is_refused(command, monkeypatch):
     files.write("b.jsonl", [x | {"label": f"new{k % 200}"} for k, x in enumerate(as_rows(2000))])
     trained(command, "a.jsonl", "--solver", "online")
     before = Path("m").read_bytes()
-    monkeypatch.setattr("fastlr.training.online_state._USUAL_MEMORY", 0)
+    monkeypatch.setattr("fastlr.training.one_pass.USUAL_MEMORY", 0)
     result = command("update", "m", "b.jsonl", "-o", "m", "--memory", "64M")
     assert result.status == 1 and "whose weights would take" in result.err
     assert Path("m").read_bytes() == before

@@ -9,8 +9,8 @@ import pytest
 
 import fastlr
 from fastlr.data.vocabulary import Subset
+from fastlr.kernels.arrays import rounded_to_bits
 from fastlr.parts.records import Records
-from fastlr.spec.arrays import rounded
 
 SIZE = 5 << 10
 
@@ -90,10 +90,10 @@ def test_thinning_drops_only_the_zeros(multi_class, share):
     )
     kept = Subset(np.arange(0, batch.n_features, 2, dtype=np.int32), batch.n_features)
     is_kept = (np.random.default_rng(0).random(len(values)) < share) & (features % 2 == 0)
-    found = model.scorer.thinned(values * is_kept, kept).scores(kept.select(batch))
+    found = model.scorer.with_weights(values * is_kept, kept).scores(kept.select(batch))
     values *= is_kept  # in the scorer itself
     assert found == pytest.approx(model.scorer.scores(batch))
 
 
 def test_rounding():
-    assert rounded(np.array([0, 1.1, 1.2, -1.9, 3e-9]), 2).tolist()[:4] == [0, 1, 1.25, -2]
+    assert rounded_to_bits(np.array([0, 1.1, 1.2, -1.9, 3e-9]), 2).tolist()[:4] == [0, 1, 1.25, -2]

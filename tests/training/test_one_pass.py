@@ -74,7 +74,7 @@ def as_good_as_shuffled(command, suffix="jsonl"):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "txt", "vw", "svm", "parquet"])
 def test_a_sorted_file_is_read_in_pieces(command, large, monkeypatch, suffix):
-    monkeypatch.setattr("fastlr.spec.limits.SAMPLED_ROWS", 6000)
+    monkeypatch.setattr("fastlr.settings.limits.SAMPLED_ROWS", 6000)
     said = trained(command, write(f"rows.{suffix}", by_label(as_rows(ROWS))))
     assert "warning" not in said and "one pass" in said
     assert as_good_as_shuffled(command, suffix)

@@ -9,10 +9,11 @@ import pytest
 import reference
 
 from fastlr import LogisticRegression, TableClassifier, TextClassifier, loading
+from fastlr.choose.table import _scaled
 from fastlr.data.validation import to_csr
 from fastlr.model import storage
 from fastlr.parts.records import table_records
-from fastlr.spec.plan import make_plan
+from fastlr.settings.plan import make_plan
 from fastlr.training import search
 from fastlr.training.callbacks import Callbacks
 
@@ -55,7 +56,7 @@ def test_many_rows_choose_on_a_sample_and_are_calibrated(form, memory, command, 
     monkeypatch.setattr(search, "_trial", counted)
     plan = make_plan({**FORMS[form][2], "memory": memory})
     with loading.load_files([write("train", form, range(ROWS))], plan) as loaded:
-        model = loading.train(loaded, plan, Callbacks())
+        model = loading.train_on(loaded, plan, Callbacks())
     is_matrix = form == "svmlight"
     assert len(rows) > 2
     assert [count for count in rows if count > ROWS / 3] == [ROWS] * (not is_matrix)
@@ -80,7 +81,7 @@ def test_a_union_is_its_members_side_by_side():
     frame["point"] = [None if k % 7 == 0 else x for k, x in enumerate(rng.random((200, 3)))]
     frame.loc[::5, "body"] = ""
     union = TableClassifier(None, LogisticRegression()).fit(frame, Y[:200])._model.featuriser
-    union = union._scaled(union.fields[1::2], 0.3)
+    union = _scaled(union, union.fields[1::2], 0.3)
     records = table_records(frame, union.kinds)
     dense = [to_csr(x.transform(records)).toarray() * x.weight for x in union.members]
     assert [block.any() for block in dense] == [True] * 4

@@ -3,10 +3,11 @@ import pytest
 import reference
 
 from fastlr import LogisticRegression
-from fastlr.data.survey import TextSizes
+from fastlr.choose.text import planned
 from fastlr.data.vocabulary import Census
-from fastlr.featurisers.ngrams import Ngrams
-from fastlr.spec.plan import make_plan
+from fastlr.featurise.fitting import with_vocabulary
+from fastlr.featurise.ngrams import Ngrams, TextSizes
+from fastlr.settings.plan import make_plan
 from fastlr.training.search import GRID
 
 
@@ -45,11 +46,11 @@ def test_the_weighting_of_few_texts_moves_smoothly_to_that_of_many():
 
     def factors(texts):
         sizes = TextSizes(texts, 0, 50 * texts, 0)
-        ngrams = Ngrams(sizes=sizes).planned(make_plan({}))
+        ngrams = planned(Ngrams(sizes=sizes), make_plan({}))
         grams = ngrams.recipe.grams
         ids = np.array([0, 1, grams.unigram_end, grams.word_end], np.int32)
         census = Census(ids, np.array([1, *[texts // 10] * 3]), texts)
-        found = ngrams.with_vocabulary(census)[0].factors
+        found = with_vocabulary(ngrams, census)[0].factors
         return found / found[-3]
 
     single, _, pair, characters = factors(100)

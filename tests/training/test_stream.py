@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 from fastlr import LogisticRegression, Perceptron
-from fastlr.training.learners import partial_fit as online
+from fastlr.update import sgd_batches as online
 
 
 @pytest.mark.parametrize("classes", [2, 18])

@@ -45,8 +45,8 @@ def test_character_ngrams_must_earn_a_cost_that_is_felt(command, monkeypatch, te
         texts = [f"{k * 7919}{label[:2]}" for k, label in enumerate(labels)]
     write("a.jsonl", texts, labels)
     assert "character 2-5-grams (--char-ngrams)" in command("train", "a.jsonl", "-o", "m").err
-    for name in "_FELT_WORK", "_FEW_NONZEROS":
-        monkeypatch.setattr(f"fastlr.featurisers.ngrams.{name}", 1000)
+    for name in "_COSTLY_WORK", "_FEW_NONZEROS":
+        monkeypatch.setattr(f"fastlr.choose.text.{name}", 1000)
     said = command("train", "a.jsonl", "-o", "m").err
     assert f"{'taking' if telling == 'endings' else 'leaving out'} character 2-3-grams" in said
     assert load("m").vectorizer_.char_ngrams == ((2, 3) if telling == "endings" else None)

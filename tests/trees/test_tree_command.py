@@ -20,7 +20,7 @@ X, Y = reference.many_labels(each=3)
 
 @pytest.fixture(autouse=True)
 def files(command, monkeypatch):
-    monkeypatch.setattr("fastlr.training.learners.learner._MANY_LABELS", 200)
+    monkeypatch.setattr("fastlr.training.learner._MANY_LABELS", 200)
     monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
     dump_svmlight_file(X, Y, "plain", multilabel=True)
     Path("counted").write_text("1500 900 300\n" + Path("plain").read_text())
@@ -48,7 +48,7 @@ def test_who_gets_a_tree(arguments, is_tree, said, command):
 @pytest.mark.parametrize("limit", ["MOST_FLAT_CLASSES", "LARGEST_MODEL"])
 def test_svmlight_that_is_too_large_to_be_flat_gets_a_tree(limit, command, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(f"fastlr.spec.limits.{limit}", 299)
+        patch.setattr(f"fastlr.settings.limits.{limit}", 299)
         assert (
             "--multi-class tree" in command("train", "plain", "-o", "m", "--multi-class", "ovr").err
         )

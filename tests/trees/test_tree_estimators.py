@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 from fastlr import LogisticRegression, TextClassifier, TextVectorizer
-from fastlr.training.learners.learner import flat_is_slow
+from fastlr.training.learner import flat_is_slow
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*column of ids")
 
@@ -52,7 +52,7 @@ def test_the_beam_changes_after_the_fit_and_widens_for_a_long_list(model):
 
 @pytest.mark.parametrize("each", [1, 3])
 def test_the_seed_decides_the_model_and_the_threads_do_not(each, monkeypatch):
-    monkeypatch.setattr("fastlr.training.learners.tree_schedule._SMALLEST_JOB", 1)
+    monkeypatch.setattr("fastlr.tree.schedule._SMALLEST_JOB", 1)
     data = reference.many_labels(3000, 700, each=each)
     one, four, other = (
         tree(n_jobs=n_jobs, random_state=seed).fit(*data).decision_function(X_TEST[:50])
@@ -95,7 +95,7 @@ def test_calibration_allows_for_new_labels_and_for_words_that_only_held_out_text
 
 
 def test_c_is_searched_on_a_sample_of_leaves(monkeypatch, capsys):
-    monkeypatch.setattr("fastlr.training.learners.tree._SAMPLED_ROWS", 1500)
+    monkeypatch.setattr("fastlr.tree.learner._SAMPLED_ROWS", 1500)
     monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
     rows, labels = reference.many_labels(12_000, 2000, 6000)
     model = tree("auto").fit(rows[:11_000], labels[:11_000])
@@ -216,7 +216,7 @@ def test_text_takes_the_tree_says_so_and_explains_itself(each, caplog, monkeypat
 
 
 def test_a_given_classifier_stays_flat_and_hears_of_the_tree(caplog, monkeypatch):
-    monkeypatch.setattr("fastlr.training.learners.learner._MANY_LABELS", 2)
+    monkeypatch.setattr("fastlr.training.learner._MANY_LABELS", 2)
     model = TextClassifier(classifier=LogisticRegression()).fit(*reference.labelled_texts())
     assert model._model.scorer.kind == "flat"
     assert "a label tree is much quicker" in caplog.text

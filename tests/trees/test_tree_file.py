@@ -19,7 +19,7 @@ X, y = reference.many_labels(600, 130, 400)
 def test_a_tree_comes_back_whole(pruned, tmp_path, monkeypatch):
     monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
     if pruned:
-        monkeypatch.setattr("fastlr.training.learners.tree._UNPRUNED_WEIGHTS", 0)
+        monkeypatch.setattr("fastlr.tree.learner._UNPRUNED_WEIGHTS", 0)
     model = LogisticRegression("auto", multi_class="tree", tol=1e-2, n_trees=2, beam=1).fit(X, y)
     model.save(tmp_path / "first")
     loaded = fastlr.load(tmp_path / "first")

@@ -10,7 +10,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from fastlr import LogisticRegression, fit_files, loading
 from fastlr.errors import InputError
-from fastlr.spec.plan import make_plan
+from fastlr.settings.plan import make_plan
 from fastlr.training.callbacks import Callbacks
 
 X, Y = reference.many_labels(4000, 300, each=2)
@@ -43,7 +43,7 @@ def test_auto(path, elsewhere, monkeypatch):
 
 
 def test_nodes_whose_rows_do_not_fit_are_streamed(path, expected, elsewhere, monkeypatch):
-    monkeypatch.setattr("fastlr.training.learners.tree_schedule.budget", lambda examples: 100_000)
+    monkeypatch.setattr("fastlr.tree.schedule.budget", lambda examples: 100_000)
     model = fit_files(path, LogisticRegression(**TREE), **elsewhere)
     assert model.gap_ <= 1.01e-3
     assert 0 < np.abs(model.predict_proba(X) - expected.predict_proba(X)).max() < 0.05
@@ -57,7 +57,7 @@ def test_a_dead_worker_costs_only_time(path, expected, client):
             os.kill(victims.pop(), signal.SIGKILL)
 
     with loading.load_files([str(path)], make_plan({}), client) as loaded:
-        model = loading.train(loaded, make_plan(TREE), Callbacks(kill))
+        model = loading.train_on(loaded, make_plan(TREE), Callbacks(kill))
     assert not victims
     np.testing.assert_array_equal(
         model.scorer.weights.values, expected._model.scorer.weights.values
@@ -81,9 +81,9 @@ class Killed(Exception):
 def test_a_run_that_is_stopped_again_and_again_ends_on_the_same_bits(
     path, streamed, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fastlr.training.learners.tree_schedule._SMALLEST_JOB", 50_000)
+    monkeypatch.setattr("fastlr.tree.schedule._SMALLEST_JOB", 50_000)
     if streamed:
-        monkeypatch.setattr("fastlr.training.learners.tree_schedule.budget", lambda _: 100_000)
+        monkeypatch.setattr("fastlr.tree.schedule.budget", lambda _: 100_000)
     plan, saved = make_plan({**TREE, "n_trees": 2, "n_jobs": 1}), []
 
     def stop_after_new_work(stage, epoch):
@@ -92,15 +92,15 @@ def test_a_run_that_is_stopped_again_and_again_ends_on_the_same_bits(
             raise Killed
 
     with loading.load_files([str(path)], plan) as loaded:
-        whole = loading.train(loaded, plan, Callbacks())
+        whole = loading.train_on(loaded, plan, Callbacks())
         for _ in range(3):
             with pytest.raises(Killed):
-                loading.train(loaded, plan, Callbacks(stop_after_new_work, tmp_path))
-        model = loading.train(loaded, plan, Callbacks(checkpoint=tmp_path))
-        monkeypatch.setattr("fastlr.training.learners.tree_nodes.Nodes.fit", None)
-        again = loading.train(loaded, plan, Callbacks(checkpoint=tmp_path))
+                loading.train_on(loaded, plan, Callbacks(stop_after_new_work, tmp_path))
+        model = loading.train_on(loaded, plan, Callbacks(checkpoint=tmp_path))
+        monkeypatch.setattr("fastlr.tree.nodes.Nodes.fit", None)
+        again = loading.train_on(loaded, plan, Callbacks(checkpoint=tmp_path))
         with pytest.raises(InputError, match="other data, options"):
-            loading.train(loaded, make_plan(TREE), Callbacks(checkpoint=tmp_path))
+            loading.train_on(loaded, make_plan(TREE), Callbacks(checkpoint=tmp_path))
     for resumed in model, again:
         np.testing.assert_array_equal(resumed.scorer.weights.values, whole.scorer.weights.values)
         np.testing.assert_array_equal(resumed.scorer.intercepts, whole.scorer.intercepts)

@@ -1,0 +1,1 @@
+"""Choosing the kinds of the columns and the features, on a sample."""

@@ -1,0 +1,1 @@
+"""From columns to features. A featuriser transforms rows, names its features, and is saved."""

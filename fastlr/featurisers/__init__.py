@@ -1,1 +1,0 @@
-"""From named columns to features. Each kind of featuriser is a module of its name."""

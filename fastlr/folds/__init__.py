@@ -1,0 +1,1 @@
+"""Cross-validation, and the label audit that is built on it."""

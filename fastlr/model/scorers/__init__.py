@@ -1,1 +1,0 @@
-"""From features to scores. Each kind of scorer is a module of its name."""

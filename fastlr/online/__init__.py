@@ -1,0 +1,1 @@
+"""The online solver, which learns each row once."""

@@ -1,0 +1,1 @@
+"""From bytes to fields, and from fields to numbers, dates and hashes."""

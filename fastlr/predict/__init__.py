@@ -1,0 +1,1 @@
+"""From files to the outputs of `predict` and `filter`."""

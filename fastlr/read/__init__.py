@@ -1,0 +1,1 @@
+"""From files to parts: finding the format and the columns, and reading the rows."""

@@ -1,1 +1,0 @@
-"""Running a model over files, for `predict` and `filter`."""

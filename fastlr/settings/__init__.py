@@ -1,0 +1,1 @@
+"""What the user can set, and the plan that is made of it."""

@@ -1,0 +1,1 @@
+"""Training a label tree, for very many labels."""

@@ -1,0 +1,1 @@
+"""Changing a fitted model: more rows, or a new calibration."""
