@@ -24,6 +24,16 @@ settings.register_profile("long", max_examples=20_000, **_COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+def pytest_collection_modifyitems(items):
+    """The tests on a cluster come last and share one, since each new worker loads all kernels."""
+
+    def is_on_a_cluster(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return "client" in item.fixturenames or parameters.get("elsewhere") == "cluster"
+
+    items.sort(key=is_on_a_cluster)
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk all that was imported
     gc.set_threshold(100_000)
@@ -43,6 +53,19 @@ def real_file():
 def either_parser(request, monkeypatch):
     """Small blocks would never reach a scanner."""
     monkeypatch.setattr("fastlr.read.chunks.SMALL", 1 << 40 if request.param == "python" else 0)
+
+
+@pytest.fixture(autouse=True)
+def _few_pieces(request, monkeypatch):
+    """The tests' tiny budgets would have the cache read a kilobyte at a time."""
+    if not request.node.get_closest_marker("all_pieces"):
+        monkeypatch.setattr("fastlr.data.dataset._PIECES_A_MIXED_PART", 8)
+
+
+@pytest.fixture
+def one_fold(monkeypatch):
+    """For tests that train only to see what was read."""
+    monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
 
 
 @pytest.fixture
@@ -92,8 +115,8 @@ def command(capsys, tmp_path, monkeypatch):
     return run
 
 
-@pytest.fixture(scope="module")
-def client():
+@pytest.fixture(scope="session")
+def shared_client():
     import distributed
 
     settings = {
@@ -106,6 +129,12 @@ def client():
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def client(shared_client):
+    shared_client.wait_for_workers(2)  # an earlier test may have killed one
+    return shared_client
 
 
 @pytest.fixture(params=["disk", "cluster"])

@@ -147,7 +147,7 @@ def test_help_has_headings_and_whole_sentences(command):
 
 def test_the_files_that_the_architecture_names_exist():
     paths = [x.as_posix() + "/" * x.is_dir() for x in (ROOT / "fastlr").rglob("*")]
-    for name in re.findall(r"`([a-z][\w/]*(?:\.py|/))`", PAGES["architecture.md"]):
+    for name in re.findall(r"`([a-z][a-z_/]*(?:\.py|/))`", PAGES["architecture.md"]):
         assert (ROOT / name).exists() or any(x.endswith(f"/{name}") for x in paths), name
 
 

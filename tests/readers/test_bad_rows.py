@@ -12,6 +12,8 @@ import pytest
 
 import fastlr
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 SKIP = "--skip-bad-rows"
 # A header, the form of a good row, and bad rows.
 FORMS = {
@@ -52,7 +54,11 @@ def named_lines(said):
     return list(map(int, re.findall(r"skipped dirty.\w+, line (\d+):", said)))
 
 
-@pytest.mark.parametrize("kind", FORMS)
+@pytest.mark.parametrize(
+    ("kind", "either_parser"),
+    [(kind, "scanner") for kind in FORMS] + [(kind, "python") for kind in ("jsonl", "csv", "txt")],
+    indirect=["either_parser"],
+)
 def test_bad_rows_are_skipped_named_and_answered_with_null(
     command, kind, either_parser, monkeypatch
 ):

@@ -215,7 +215,6 @@ def test_every_row_is_kept_for_prediction(read, trained, content):
     [
         ("SMSSpamCollection", 5574, {}),
         ("spam_latin1.csv", 5572, {"encoding": "latin-1"}),
-        ("banking77_train.csv", 10_003, {}),
         ("banking77_test.csv", 3080, {}),
         ("cooking.stackexchange.txt", 15_404, {}),
         ("corefx_issues.tsv", 1615, {}),

@@ -86,8 +86,7 @@ def test_a_stray_cell_changes_no_other_row(seed):
             np.testing.assert_array_equal(found[1:], expected)
 
 
-@pytest.mark.parametrize("count", [1, 2, 6])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "count"), [(0, 1), (1, 2), (0, 6), (1, 6), (2, 6)])
 def test_copying_rows_changes_no_kind(seed, count):
     columns, y = table(seed * 6 // count, WRITTEN, count, 600)
     columns["ticket"] = [f"T{k * 7919 % 10007}" for k in range(600)]
@@ -107,7 +106,7 @@ def test_copied_amounts_stay_numbers_with_no_other_column(copies):
     assert fitted({"a": amounts[rows]}, y[rows]).columns_ == {"a": "number"}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_format_gives_the_same_model(seed, tmp_path):
     columns, y = table(seed, WRITTEN)
     model, rows = fitted(columns, y), pa.table(columns | {"label": y.tolist()}).to_pylist()

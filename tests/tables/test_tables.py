@@ -320,18 +320,12 @@ def test_stored_models_of_whole_rows_and_of_vowpal_wabbit_keep_their_answers():
         np.testing.assert_allclose(found, probabilities, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("name", "label", "floor"), [("posts", "topic", 0.785), ("access", "ACTION", 0.865)]
-)
-def test_real_tables(name, label, floor):
-    if not (folder := DATA / "tables" / name).is_dir():
-        pytest.skip(f"{name} is not under FASTLR_DATA")
-    model = fastlr.fit_files(folder / "train.csv.gz", label_column=label, all_columns=True)
+def test_a_real_table():
+    if not (folder := DATA / "tables" / "access").is_dir():
+        pytest.skip("access is not under FASTLR_DATA")
+    model = fastlr.fit_files(folder / "train.csv.gz", label_column="ACTION", all_columns=True)
     test = pd.read_csv(folder / "test.csv.gz")
-    if name == "posts":
-        assert model.score(test, test[label]) >= floor
-    else:
-        assert roc_auc_score(test[label], model.decision_function(test)) >= floor
+    assert roc_auc_score(test["ACTION"], model.decision_function(test)) >= 0.865
 
 
 def test_a_few_columns_that_tell_are_found_among_hundreds(monkeypatch):

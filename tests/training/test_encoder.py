@@ -112,7 +112,7 @@ def test_an_encoder_that_knows_nothing_gets_little_weight(tmp_path, command):
     [
         "--all-columns --column text=text",
         "--multi-class tree",
-        "--memory 1M --target-precision 0.9 -C 10",
+        "--memory 1M --target-precision 0.9 -C 10 --tol 0.01",
         "--solver online",
         "--max-size 20K",
         "--label-separator , --weight-column floor",

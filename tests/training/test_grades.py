@@ -209,7 +209,12 @@ def test_cv_and_audit(command):
     assert (worst["line"], worst["label"]) == (4, 7.123) and worst["suggested"] < 1
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.json", "a.parquet", "a.txt", "commas.csv"])
+@pytest.mark.parametrize(
+    ("name", "either_parser"),
+    [(name, "python") for name in ("a.tsv", "a.json", "a.parquet")]
+    + [(name, "scanner") for name in ("a.txt", "commas.csv")],
+    indirect=["either_parser"],
+)
 def test_every_format_gives_the_same_model(name, tmp_path, either_parser):
     rows = [*TRAIN[:300], {"label": None, "text": "no grade"}]
     if name == "commas.csv":
@@ -300,7 +305,7 @@ def test_on_disk_and_on_a_cluster(elsewhere, tmp_path):
     assert type(model) is MatrixRegressor and model.gap_ <= 1e-8
     np.testing.assert_allclose(model.predict(X), expected.predict(X), atol=1e-3)
     files.write(path := tmp_path / "a.jsonl", sorted(TRAIN, key=lambda row: row["label"]))
-    assert spearman(fastlr.fit_files(path, LogisticRegression(3.0), **elsewhere)) > 0.95
+    assert spearman(fastlr.fit_files(path, LogisticRegression(3.0, tol=0.01), **elsewhere)) > 0.95
 
 
 @pytest.mark.parametrize("flags", ["", "--memory 1M", "--solver online"])

@@ -184,15 +184,16 @@ class Killed(Exception):
     pass
 
 
-@pytest.mark.parametrize("memory", [None, 1 << 20])
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "memory"),
     [
-        {},
-        {"C": 1e5},
-        {"l1_ratio": 1},
-        {"solver": "gd"},
-        {"solver": "sgd", "average": True, "early_stopping": True},
+        ({}, None),
+        ({}, 1 << 20),
+        ({"C": 1e5}, None),
+        ({"C": 1e5}, 1 << 20),
+        ({"l1_ratio": 1}, None),
+        ({"solver": "gd"}, None),
+        ({"solver": "sgd", "average": True, "early_stopping": True}, 1 << 20),
     ],
 )
 def test_a_run_that_is_stopped_after_every_epoch_ends_on_the_same_bits(

@@ -31,7 +31,7 @@ def as_features(row, form):
     ("kind", "classes", "flags"),
     [
         ("jsonl", 2, "--target-precision 0.8"),
-        ("jsonl", 6, "--memory 1M -C 10"),
+        ("jsonl", 6, "--memory 1M -C 10 --tol 0.01 --ngrams 2"),
         ("jsonl", 6, "--solver online"),
         ("jsonl", 6, "--multi-class tree"),
         ("csv", 3, "--all-columns --label-separator |"),

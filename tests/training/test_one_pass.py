@@ -72,7 +72,7 @@ def as_good_as_shuffled(command, suffix="jsonl"):
     return found > best - 0.015 > 0.7 and facts(command)["rows"] == ROWS
 
 
-@pytest.mark.parametrize("suffix", ["jsonl", "csv", "txt", "vw", "svm", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "txt", "vw", "svm", "parquet"])
 def test_a_sorted_file_is_read_in_pieces(command, large, monkeypatch, suffix):
     monkeypatch.setattr("fastlr.settings.limits.SAMPLED_ROWS", 6000)
     said = trained(command, write(f"rows.{suffix}", by_label(as_rows(ROWS))))

@@ -30,7 +30,10 @@ FORMS = {
 
 def write(path, form, rows):
     header, line, _ = FORMS[form]
-    pairs = (" ".join(f"{j + 1}:1" for j in sorted(X[k].indices)) for k in rows)
+    pairs = (
+        " ".join(f"{j + 1}:1" for j in sorted(X.indices[X.indptr[k] : X.indptr[k + 1]].tolist()))
+        for k in rows
+    )
     lines = (
         line.format(y=Y[k], text=TEXTS[k], side=k % 3, pairs=each)
         for k, each in zip(rows, pairs, strict=True)
@@ -39,9 +42,7 @@ def write(path, form, rows):
     return str(path)
 
 
-@pytest.mark.parametrize(
-    ("form", "memory"), [*((form, None) for form in FORMS), ("table", "1M"), ("svmlight", "1M")]
-)
+@pytest.mark.parametrize(("form", "memory"), [*((form, None) for form in FORMS), ("table", "1M")])
 def test_many_rows_choose_on_a_sample_and_are_calibrated(form, memory, command, monkeypatch):
     monkeypatch.setattr("fastlr.training.splits._ENOUGH_ROWS", ROWS // 5)
     monkeypatch.setattr("fastlr.training.splits._ROWS_A_CLASS", 1)

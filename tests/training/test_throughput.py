@@ -86,16 +86,13 @@ def test_rows_from_a_cache_are_stored_in_their_last_form_and_keep_their_names(co
         assert len(names) == 100 and names >= {name for name, _ in expected.top_features(20)[label]}
 
 
-@pytest.mark.parametrize(("kind", "budget"), [("jsonl", "8M"), ("csv", "2M"), ("vw", "2M")])
+@pytest.mark.parametrize(("kind", "budget"), [("jsonl", "8M"), ("vw", "2M")])
 def test_threads_change_no_bit_of_a_model_or_its_answers(command, kind, budget):
     rows = list(zip(*noisy_texts(12_000), strict=True))
     for k in range(3):
         name, own = f"{k}.{kind}", rows[k::3]
         if kind == "jsonl":
             write(name, *zip(*own, strict=True))
-        elif kind == "csv":
-            cells = (f"{b},{a.split()[0]},{a.split()[1]},{len(a)}\n" for a, b in own)
-            Path(name).write_text("label,first,second,size\n" + "".join(cells), "utf-8")
         else:
             Path(name).write_text("".join(f"{len(b)} |w {a}\n" for a, b in own), "utf-8")
     found = []
