@@ -25,13 +25,14 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 def pytest_collection_modifyitems(items):
-    """The tests on a cluster come last and share one, since each new worker loads all kernels."""
+    """The tests on a cluster come last and share one, since each new worker loads all kernels. The
+    solvers' come first, so that two processes do not both start by compiling the text kernels."""
 
     def is_on_a_cluster(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         return "client" in item.fixturenames or parameters.get("elsewhere") == "cluster"
 
-    items.sort(key=is_on_a_cluster)
+    items.sort(key=lambda item: (is_on_a_cluster(item), item.path.parent.name != "solvers"))
 
 
 def pytest_collection_finish():
@@ -56,15 +57,14 @@ def either_parser(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _few_pieces(request, monkeypatch):
+def _few_pieces(monkeypatch):
     """The tests' tiny budgets would have the cache read a kilobyte at a time."""
-    if not request.node.get_closest_marker("all_pieces"):
-        monkeypatch.setattr("fastlr.data.dataset._PIECES_A_MIXED_PART", 8)
+    monkeypatch.setattr("fastlr.data.dataset._PIECES_A_MIXED_PART", 8)
 
 
 @pytest.fixture
 def one_fold(monkeypatch):
-    """For tests that train only to see what was read."""
+    """For tests that are not about the choice of C, or the estimate."""
     monkeypatch.setattr("fastlr.training.splits._MOST_FOLDS", 1)
 
 

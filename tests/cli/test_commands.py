@@ -10,6 +10,8 @@ from sklearn import metrics
 
 import fastlr
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 TEXTS, LABELS = reference.labelled_texts()
 
 

@@ -152,7 +152,7 @@ def test_a_folder_names_the_file_and_a_sheet_gets_text(command):
     assert cells[-1] == "'=" + rows[20]["text"]
 
 
-def test_on_disk_and_on_a_cluster(command, elsewhere, tmp_path):
+def test_on_disk_and_on_a_cluster(command, elsewhere, tmp_path, one_fold):
     rows = [{**row, "text": (row["text"] + " ") * 60} for row in one_wrong(300)]
     flags = (
         ["--memory", "1M"]

@@ -19,6 +19,8 @@ import fastlr
 from fastlr import DataWarning, LogisticRegression, TextClassifier, TextVectorizer
 from fastlr.features import ClassFrequencies, LexiconFeatures
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 TEXTS, LABELS = map(list, reference.labelled_texts())
 FLAGS = np.array([[label == name for name in sorted(set(LABELS))] + [0] for label in LABELS], int)
 COLUMNS = {

@@ -9,7 +9,7 @@ import fastlr
 from fastlr.errors import InputError
 
 QUICK = "-o", "m", "--ngrams", 1, "-C", 10
-pytestmark = pytest.mark.usefixtures("command")  # for its empty folder
+pytestmark = pytest.mark.usefixtures("one_fold", "command")  # for its empty folder
 EXPECTED = sorted((row["label"], row["text"]) for row in rows())
 
 

@@ -16,6 +16,8 @@ from files import put, write
 
 import fastlr
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 
 def trained(command, name, *flags):
     result = command("train", name, "-o", "m", "-C", 1, *flags)

@@ -17,7 +17,7 @@ from fastlr.errors import InputError
 from fastlr.parts.labels import Matcher
 
 QUICK = "-o", "m", "--ngrams", 1, "-C", 10
-pytestmark = pytest.mark.usefixtures("either_parser")
+pytestmark = pytest.mark.usefixtures("one_fold", "either_parser")
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ import pytest
 
 import fastlr
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 
 def nested(count=40):
     return [

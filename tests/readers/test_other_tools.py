@@ -22,6 +22,8 @@ import fastlr
 from fastlr.errors import InputError
 from fastlr.read.compression import zstandard
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 ROWS = rows()
 PAIRS = [(row["label"], row["text"]) for row in ROWS]
 LINES = "".join(json.dumps(row) + "\n" for row in ROWS).encode()

@@ -37,8 +37,9 @@ def parquet():
 def read(tmp_path, either_parser):
     def read(content, request=None, **layout):
         (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
+        size = max(200, len(content) // 200)  # of a part
         file = open_file(
-            Source(str(tmp_path / "data"), "data"), request or Request(Layout(**layout)), 200, 1
+            Source(str(tmp_path / "data"), "data"), request or Request(Layout(**layout)), size, 1
         )
         rows = []
         for part in file.parts:

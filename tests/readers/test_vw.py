@@ -142,7 +142,7 @@ def test_importance_counts_as_repeating_a_row(tmp_path):
     )
 
 
-def test_on_disk_and_on_a_cluster(tmp_path, elsewhere):
+def test_on_disk_and_on_a_cluster(tmp_path, elsewhere, one_fold):
     path, settings = put(tmp_path / "rows", LINES * 200), fastlr.LogisticRegression(0.01, tol=1e-7)
     here, there = (fastlr.fit_files(path, settings, **where) for where in ({}, elsewhere))
     new = LINES.splitlines()

@@ -17,7 +17,10 @@ import pytest
 import fastlr
 from fastlr import LogisticRegression, TableClassifier
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+    pytest.mark.usefixtures("one_fold"),
+]
 
 START = datetime.datetime(2023, 1, 1)
 

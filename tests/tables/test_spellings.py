@@ -20,7 +20,10 @@ from fastlr.export import standalone
 from fastlr.parse import cell_values
 from fastlr.parts.columns import as_strings
 
-pytestmark = pytest.mark.filterwarnings("ignore:the column .* may give the label away")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:the column .* may give the label away"),
+    pytest.mark.usefixtures("one_fold"),
+]
 
 SAVED = Path(__file__).parents[1] / "saved"
 RNG = np.random.default_rng(0)

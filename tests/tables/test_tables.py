@@ -283,7 +283,7 @@ def test_a_weight_column(whole, tmp_path):
         fastlr.fit_files(path, weight_column="w", all_columns=whole)
 
 
-def test_on_disk_and_on_a_cluster(tmp_path, elsewhere):
+def test_on_disk_and_on_a_cluster(tmp_path, elsewhere, one_fold):
     path = files.write(tmp_path / "rows.jsonl", tickets(4000))
     settings = TableClassifier({"subject": "ignore"}, LogisticRegression(1.0, tol=1e-7))
     here, there = (fastlr.fit_files(path, settings, **where) for where in ({}, elsewhere))

@@ -118,7 +118,7 @@ def test_an_encoder_that_knows_nothing_gets_little_weight(tmp_path, command):
         "--label-separator , --weight-column floor",
     ],
 )
-def test_wherever_a_text_model_works(flags, tiny_encoder, command, encoded):
+def test_wherever_a_text_model_works(flags, tiny_encoder, command, encoded, one_fold):
     write_rows("train.jsonl", 1500 if "memory" in flags else 200)
     write_rows("test.jsonl", 100, 1)
     result = command("train", "train.jsonl", "-o", "m", "--encoder", tiny_encoder, *flags.split())
@@ -150,7 +150,7 @@ def test_each_text_is_encoded_once_a_run(tiny_encoder, command, encoded):
     assert Path("best/rows.jsonl").read_text().count('"t1"') > 30
 
 
-def test_on_a_cluster(tiny_encoder, command, client):
+def test_on_a_cluster(tiny_encoder, command, client, one_fold):
     write_rows("rows.jsonl", 120)
     address = "--scheduler", client.scheduler.address
     path = Path("rows.jsonl").resolve()

@@ -215,7 +215,7 @@ def test_cv_and_audit(command):
     + [(name, "scanner") for name in ("a.txt", "commas.csv")],
     indirect=["either_parser"],
 )
-def test_every_format_gives_the_same_model(name, tmp_path, either_parser):
+def test_every_format_gives_the_same_model(name, tmp_path, either_parser, one_fold):
     rows = [*TRAIN[:300], {"label": None, "text": "no grade"}]
     if name == "commas.csv":
         pd.DataFrame(rows).to_csv(tmp_path / name, sep=";", decimal=",", index=False)
@@ -294,7 +294,7 @@ def test_flags_of_the_other_kind_of_model_are_refused(command):
         assert cause in command(*line.split()).err, line
 
 
-def test_on_disk_and_on_a_cluster(elsewhere, tmp_path):
+def test_on_disk_and_on_a_cluster(elsewhere, tmp_path, one_fold):
     X = reference.text_like(2500, 1500)[0][:, :1499]
     y = np.sort(shares(X * 3)) * 5
     dump_svmlight_file(

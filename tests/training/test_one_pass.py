@@ -120,7 +120,7 @@ def test_sorted_rows_that_must_keep_their_order_are_told_of(command, large, pipe
     assert "held_out" not in facts(command) and facts(command)["rows"] == ROWS
 
 
-def test_threads_change_no_bit(command, large, piped):
+def test_threads_change_no_bit(command, large, piped, one_fold):
     content = Path(write("rows.jsonl", as_rows(ROWS, classes=20))).read_bytes()
     for name, threads in ("a", 1), ("b", 2):
         trained(command, "rows.jsonl", "--threads", threads, name=name)

@@ -87,7 +87,7 @@ def test_rows_from_a_cache_are_stored_in_their_last_form_and_keep_their_names(co
 
 
 @pytest.mark.parametrize(("kind", "budget"), [("jsonl", "8M"), ("vw", "2M")])
-def test_threads_change_no_bit_of_a_model_or_its_answers(command, kind, budget):
+def test_threads_change_no_bit_of_a_model_or_its_answers(command, kind, budget, one_fold):
     rows = list(zip(*noisy_texts(12_000), strict=True))
     for k in range(3):
         name, own = f"{k}.{kind}", rows[k::3]
