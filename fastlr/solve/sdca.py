@@ -186,6 +186,7 @@ class Sdca(Solver):
 
     def lighter_state(self) -> State:
         """Return the state without the weights, which half an epoch rebuilds from the duals."""
+        assert not self.problem.wave.softmax  # whose duals `sdca_kernel.rebuild` does not read
         return {**self.state(), "weights": self.weights[:, -1:].copy()}
 
     def _add_up_duals(self) -> None:

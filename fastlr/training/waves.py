@@ -356,7 +356,7 @@ def _run_wave(
     state = None
     if keep_state and isinstance(solver, Sdca) and not (tables.prunes and problem.wave.softmax):
         is_heavy = solver.weights.size > problem.summary.nonzeros or tables.prunes or not is_only
-        state = solver.lighter_state() if is_heavy else solver.state()
+        state = solver.lighter_state() if is_heavy and not problem.wave.softmax else solver.state()
     solvers = [run.first_solver, solver.name]
     return _Outcome(run.epochs, solvers, bool(solver.done.all()), gap, pruned_gap, state)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import reference
 
-from fastlr import LogisticRegression
+from fastlr import LogisticRegression, TextClassifier, TextVectorizer
 from fastlr.choose.text import planned
 from fastlr.data.vocabulary import Census
 from fastlr.featurise.fitting import with_vocabulary
@@ -60,3 +60,13 @@ def test_the_weighting_of_few_texts_moves_smoothly_to_that_of_many():
     assert np.abs(steps).max() < 0.1
     np.testing.assert_allclose(factors(4999), [0, 1, 1, 1], atol=0.05)
     np.testing.assert_allclose(factors(5000), 1)
+
+
+@pytest.mark.parametrize("multi_class", ["ovr", "multinomial"])
+def test_a_fit_goes_on_from_its_trial_where_weights_outnumber_nonzeros(multi_class):
+    rng = np.random.default_rng(0)
+    y = rng.integers(5, size=600)
+    texts = [" ".join(f"w{k}" for k in rng.integers(400, size=12) + 60 * label) for label in y]
+    linear = LogisticRegression("auto", multi_class=multi_class, solver="sdca", max_iter=50)
+    model = TextClassifier(TextVectorizer(), linear).fit(texts, y)
+    assert model.gap_ <= 1e-4
