@@ -33,7 +33,7 @@ VERSION = 4
 _KEPT_ROWS = "lengths indices values label_counts labels sample_weight keys steps share"
 _SCORERS: dict[str, type[Scorer]] = {"flat": Flat, "tree": Tree}
 _FEATURISERS = {kind.kind: kind for kind in (Ngrams, TableUnion, Namespaces, Encoded)}
-_USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which a file need not name
+_USUAL_KINDS = {"scorer": "flat", "featuriser": "ngrams"}  # which older files do not name
 _IMPLIED = "binary", "of_logarithms"  # fields of the decision that follow from the scorer
 _ONLINE = "online."  # starts the names of the arrays of `Model.state`
 _BULKY_STATE = [_ONLINE + name for name in ("curvatures", "usual")]
@@ -55,10 +55,6 @@ class _Metadata(TypedDict):
     rounded: NotRequired[bool]
 
 
-def _naming(role: str, kind: str) -> dict[str, str]:
-    return {} if kind == _USUAL_KINDS[role] else {role: kind}
-
-
 def _kind(kinds: Mapping[str, Kind], role: str, metadata: dict[str, Any]) -> Kind:
     if (name := parse(str, metadata.get(role, _USUAL_KINDS[role]), role)) not in kinds:
         raise InputError(f"this fastlr has no {role} of the kind {name!r:.40}")
@@ -68,8 +64,8 @@ def _kind(kinds: Mapping[str, Kind], role: str, metadata: dict[str, Any]) -> Kin
 def encode_featuriser(featuriser: Featuriser) -> tuple[dict[str, Any], Arrays]:
     if (settings := featuriser.settings()) is None:
         return {"recipe": None}, {}
-    described = {"recipe": settings, "rounded": featuriser.is_rounded}
-    return described | _naming("featuriser", featuriser.kind), featuriser.stored()
+    described = {"featuriser": featuriser.kind, "recipe": settings}
+    return described | {"rounded": featuriser.is_rounded}, featuriser.stored()
 
 
 def decode_featuriser(metadata: dict[str, Any], arrays: Arrays) -> Featuriser:
@@ -101,7 +97,7 @@ def write(model: Model, file: IO[bytes], *, compress: bool = True) -> None:
         "names": sorted(model.names.items()),
         "about": to_about(model.schema, model.report),
         **described,
-        **_naming("scorer", model.scorer.kind),
+        "scorer": model.scorer.kind,
     }
     bulky, tightly = (*model.scorer.bulky, *_BULKY_STATE), model.report.budget is not None
     archive.write(file, metadata, arrays, compress=compress, but=bulky, tightly=tightly)
