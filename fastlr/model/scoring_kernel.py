@@ -14,6 +14,7 @@ from fastlr.kernels.rows import (
     after_dot,
     dot,
     feature,
+    prefetch_run,
     value,
     window_ahead,
 )
@@ -94,12 +95,18 @@ class WeightTable(NamedTuple):
 
 @helper
 def _dense_scores(rows: Rows, i: int, table: WeightTable, out: np.ndarray) -> None:
-    classes = len(out)
+    """Lanes past the last class get the next feature's weights, and are never stored."""
+    classes, last, size = len(out), np.uint64(len(rows.indices) - 1), len(table.values)
     for first in range(0, classes, WIDTH):
         total = load_run(table.intercept, first, classes, 0.0)
         for k in range(np.uint64(rows.indptr[i]), np.uint64(rows.indptr[i + 1])):
-            start = np.int64(feature(rows, k)) * classes
-            weights = load_run(table.values, start + first, start + classes, 0.0)
+            soon = np.int64(feature(rows, min(k + _SOON, last))) * classes + first
+            prefetch_run(table.values, soon, soon + WIDTH)
+            start = np.int64(feature(rows, k)) * classes + first
+            if start + WIDTH <= size:
+                weights = load_full(table.values, start)
+            else:
+                weights = load_run(table.values, start, size, 0.0)
             total += like(total, weights) * value(rows, k)
         store_run(out, first, classes, total)
 

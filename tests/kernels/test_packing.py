@@ -71,6 +71,16 @@ def test_sparse_weights_score_as_the_product_does(bits):
     assert flat._sparse_table.full.itemsize == (2 if bits == 2 else 4)
 
 
+@pytest.mark.parametrize("classes", [2, 16, 37])
+def test_dense_weights_score_as_the_product_does(classes):
+    """The last features' weights end within a vector."""
+    rng, X = np.random.default_rng(0), reference.problem(density=0.3)[0]
+    flat = Flat(rng.normal(size=(X.shape[1], classes)), rng.normal(size=classes))
+    assert X[:, [-1]].nnz
+    expected = X @ flat.table + flat.intercept
+    np.testing.assert_allclose(flat.scores(from_csr(X)), expected, atol=1e-12)
+
+
 def test_a_row_is_flagged_only_if_it_shares_all_a_half_or_a_passage():
     rng, ranges = np.random.default_rng(0), np.array([[0, 10**6, 10**6, 2 * 10**6]])
 
