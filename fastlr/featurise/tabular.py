@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -496,18 +496,25 @@ class Hashed(Member):
         buckets = self._buckets(terms, len(records), traced=True).indices
         (is_wanted := np.zeros(1 << self.bits, bool))[wanted] = True
         entries, firsts = np.flatnonzero(is_wanted[buckets]), np.zeros(len(is_wanted), np.int64)
-        found = []
+        name = cache(lambda k, row: flat[k].name(row))  # a cell is in many pairs
+
+        def spelling(row: int, own: tuple[int, ...]) -> Spelling:
+            if len(own) > 1:
+                return Spelling(" and ".join(name(k, row) for k in own), 1)
+            term = flat[own[0]]
+            cell = term.cell(row) if term.cell else ""
+            rows = 1 if cell else ROWS_TO_SPELL  # a bin is in no row
+            return Spelling(term.name(row), rows, cell.isalpha())
+
+        found: list[_Sighting] = []
         for _ in range(ROWS_TO_SPELL):
             firsts[buckets[entries[::-1]]] = entries[::-1]
             is_next = firsts[buckets[entries]] == entries
-            for entry in entries[is_next].tolist():
-                row, at = divmod(entry, len(sources))
-                own = [flat[k] for k in sources[at]]
-                text = " and ".join(term.name(row) for term in own)
-                cells = [term.cell(row) for term in own if term.cell]
-                is_word = len(own) == 1 and "".join(cells).isalpha()
-                rows = 1 if any(cells) or len(own) > 1 else ROWS_TO_SPELL  # a bin is in no row
-                found.append((int(buckets[entry]), int(ids[row]), Spelling(text, rows, is_word)))
+            rows, places = np.divmod(entries[is_next], len(sources))
+            spellings = map(spelling, rows.tolist(), (sources[at] for at in places.tolist()))
+            found += zip(
+                buckets[entries[is_next]].tolist(), ids[rows].tolist(), spellings, strict=True
+            )
             entries = entries[~is_next]
         return found
 
@@ -518,11 +525,10 @@ class Hashed(Member):
 
         def add(sightings: list[_Sighting]) -> None:
             for bucket, row, spelling in sightings:
-                if (
-                    known := spelled.setdefault(bucket, spelling)
-                ).text.lower() == spelling.text.lower():
+                text, rows, is_word = spelled.setdefault(bucket, spelling)
+                if text.lower() == spelling.text.lower():
                     holders[bucket].add(row)
-                    spelled[bucket] = known._replace(rows=max(known.rows, len(holders[bucket])))
+                    spelled[bucket] = Spelling(text, max(rows, len(holders[bucket])), is_word)
 
         if isinstance(data, LocalDataset):  # most are found in the first part
             for _, part in data.parts():
