@@ -34,8 +34,8 @@ data: $(VENV)/.has-test
 	$(BIN)/python bench/data_folder.py "$(or $(FASTLR_DATA),$(error set FASTLR_DATA to the folder to build))" $(ONLY)
 
 bench: $(VENV)/.has-bench $(VENV)/.has-pecos
-	$(BIN)/pytest -q bench --benchmark-autosave --benchmark-quiet $(ONLY)
 	$(BIN)/python bench/convergence.py
+	$(BIN)/pytest -q bench --benchmark-autosave --benchmark-quiet $(ONLY)
 
 # The headline ratios, on the smaller workloads. A peer that takes over 3 s runs once.
 bench-quick: $(VENV)/.has-bench
