@@ -186,7 +186,6 @@ class Sdca(Solver):
 
     def lighter_state(self) -> State:
         """Return the state without the weights, which half an epoch rebuilds from the duals."""
-        assert not self.problem.wave.softmax  # whose duals `sdca_kernel.rebuild` does not read
         return {**self.state(), "weights": self.weights[:, -1:].copy()}
 
     def _add_up_duals(self) -> None:
@@ -203,9 +202,9 @@ class Sdca(Solver):
         wave, cost, threads = self.problem.context
         for places, batch in self.problem.local_data.parts():
             rows = batch.rows, passes.targets(batch, wave, cost)
-            arrays = as_lanes(self.weights), as_lanes(self._duals(places))
+            state = as_lanes(self.weights), as_lanes(self._duals(places)), int(wave.softmax)
             work = batch.nonzeros * wave.blocks
-            sdca_kernel.rebuild.run(range(wave.blocks), *rows, *arrays, threads=threads, work=work)
+            sdca_kernel.rebuild.run(range(wave.blocks), *rows, *state, threads=threads, work=work)
 
     def _visit_new_rows(self) -> None:
         """Visit the rows that the warm start lacked, which hold nearly all of the gap. On disk,

@@ -210,15 +210,30 @@ def epoch(
         seed = shuffle(order, seed)
 
 
+@helper
+def _wrong_share(duals: np.ndarray, i: int) -> float:
+    """Return what row i gives to all wrong classes, under softmax."""
+    wrong = zeros(duals[0])
+    for k in range(len(duals)):
+        wrong += load(duals[k], i)
+    return lane_sum(wrong)
+
+
 @Tasks
 def rebuild(
-    block: int, rows: Rows, targets: Targets, weights: np.ndarray, duals: np.ndarray
+    block: int,
+    rows: Rows,
+    targets: Targets,
+    weights: np.ndarray,
+    duals: np.ndarray,
+    is_softmax: int,
 ) -> None:
-    """w += Σ cᵢ·yᵢ·αᵢ·xᵢ."""
+    """w += Σ cᵢ·yᵢ·αᵢ·xᵢ. Under softmax, α of a row's own class is the sum of the others."""
     for i in range(len(rows.indptr) - 1):
-        mass = load(duals[block], i) * row_cost(targets, i)
-        if any_lane(abs(mass) > 0):
-            step = where(mask_of(mass, targets.bits[block, i]), mass, -mass)
+        dual, bits = load(duals[block], i), targets.bits[block, i]
+        own = dual + _wrong_share(duals, i) if is_softmax and bits else dual
+        step = where(mask_of(dual, bits), own, -dual) * row_cost(targets, i)
+        if any_lane(abs(step) > 0):
             add_features(rows, i, weights[block], step, row_ahead(rows, i + 1, weights[block]))
 
 
@@ -271,10 +286,8 @@ def _unfold(
 
     The gap's is the divergence of softmax(z) from q:  ln Σ exp(z) − q·z − entropy(q).
     """
-    wrong = own_score = mean_score = entropy = zero = zeros(room.q)
-    for k in range(len(weights)):
-        wrong += load(duals[k], i)
-    was_wrong = lane_sum(wrong)
+    own_score = mean_score = entropy = zero = zeros(room.q)
+    was_wrong = _wrong_share(duals, i)
     for k in range(len(weights)):
         own = mask_of(zero, targets.bits[k, i])
         p = where(own, max(1 - was_wrong, 0), load(duals[k], i))

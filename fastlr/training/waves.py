@@ -354,9 +354,9 @@ def _run_wave(
         objective = problem.objective(problem.fun(weights, problem.live), weights)
         pruned_gap = relative_gap(objective, solver.bound)[problem.live].max(initial=0)
     state = None
-    if keep_state and isinstance(solver, Sdca) and not (tables.prunes and problem.wave.softmax):
+    if keep_state and isinstance(solver, Sdca):
         is_heavy = solver.weights.size > problem.summary.nonzeros or tables.prunes or not is_only
-        state = solver.lighter_state() if is_heavy and not problem.wave.softmax else solver.state()
+        state = solver.lighter_state() if is_heavy else solver.state()
     solvers = [run.first_solver, solver.name]
     return _Outcome(run.epochs, solvers, bool(solver.done.all()), gap, pruned_gap, state)
 
