@@ -3,6 +3,7 @@
 Their order is each text, each vector, and then the hashed terms of the other columns.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -10,12 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastlr.data.dataset import Dataset
 from fastlr.data.vocabulary import Subset
-from fastlr.featurise.featuriser import Exported
+from fastlr.featurise.featuriser import Exported, Spelling
 from fastlr.featurise.ngrams import Ngrams
 from fastlr.featurise.tabular import ENCODERS, Field, Hashed, Member, Vectors
 from fastlr.featurise.union import Union
 from fastlr.parse.cell_values import hashes_of
+from fastlr.parts.columns import Columns
 from fastlr.parts.records import Records
 from fastlr.runtime import archive
 from fastlr.settings.checks import parse
@@ -24,6 +27,7 @@ from fastlr.settings.limits import HASH_BITS, HASHED_FEATURES
 
 MANY_TEXTS = 8
 _MOSTLY_DISTINCT = 0.5
+_SPELLED_TOGETHER = 16  # texts
 
 
 def mostly_differ(hashes: np.ndarray) -> bool:
@@ -32,6 +36,10 @@ def mostly_differ(hashes: np.ndarray) -> bool:
 
 def of_kind(fields: Sequence[Field], *kinds: str) -> list[Field]:
     return [field for field in fields if field.kind in kinds]
+
+
+def _only(records: Records, names: Sequence[str]) -> Records:
+    return replace(records, columns=Columns({name: records.columns.arrays[name] for name in names}))
 
 
 @dataclass(frozen=True)
@@ -103,6 +111,19 @@ class TableUnion(Union):
     @cached_property
     def _texts(self) -> Sequence[Member]:
         return self.blocks[: len(self.text_columns)]
+
+    def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
+        """Spell many texts from a few columns at a time. Each text reads and hashes whole rows,
+        which would take time in the square of their number."""
+        names, found = self.text_columns, []
+        if len(names) <= _SPELLED_TOGETHER:
+            return super().spellings(data, features)
+        groups = -(-len(names) // _SPELLED_TOGETHER)
+        cuts = np.searchsorted(features, self.edges)
+        for first, end in itertools.pairwise(len(names) * k // groups for k in range(groups + 1)):
+            if len(own := features[cuts[first] : cuts[end]]):
+                found += super().spellings(data.store(_only, names[first:end]).mixed(), own)
+        return found + super().spellings(data, features[cuts[len(names)] :])
 
     def settings(self) -> dict[str, Any]:
         return {

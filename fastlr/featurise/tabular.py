@@ -331,7 +331,21 @@ class Dates(Numbers):
 ENCODERS: dict[str, type[Encoder]] = {CATEGORY: Categories, NUMBER: Numbers, DATE: Dates}
 
 
-_Sighting = tuple[int, int, Spelling]  # a bucket, the hash of a row, and how that row has it
+class _Sighting(NamedTuple):
+    """How a row spells a bucket."""
+
+    bucket: int
+    spelling: Spelling
+    holders: list[int]  # the hashes of a few rows that have the same value, with repeats
+
+
+def _first_entries(buckets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return the first `ROWS_TO_SPELL` places of each wanted bucket that occurs. Where it has
+    fewer, the last is repeated."""
+    places = np.flatnonzero(np.isin(buckets, wanted, kind="table"))
+    found, places = np.divmod(np.sort(buckets[places].astype(np.int64) << 32 | places), 1 << 32)
+    edges = np.flatnonzero(np.diff(found, prepend=-1, append=-1))
+    return places[np.minimum(edges[:-1, None] + np.arange(ROWS_TO_SPELL), edges[1:, None] - 1)]
 
 
 class _Terms(NamedTuple):
@@ -368,7 +382,7 @@ class Hashed(Member):
         """Return a list of terms for each column."""
         return [ENCODERS[field.kind](field).terms(records, notes) for field in self.columns]
 
-    def _pairs(self) -> list[tuple[int, ...]]:
+    def _pairs(self) -> list[tuple[int, int]]:
         return list(itertools.combinations(self._edges[:-1], 2)) if self.pair_weight else []
 
     def _put(self, terms: list[Term], first: int, weight: float, table: _Terms) -> None:
@@ -487,36 +501,36 @@ class Hashed(Member):
         return self.count(part, notes)
 
     def _sightings(self, records: Records, wanted: np.ndarray) -> list[_Sighting]:
-        """Spell each wanted bucket in the first few distinct rows that have it."""
+        """Spell each wanted bucket by the first row that has it."""
         ids, is_first = row_hashes(records), np.zeros(len(records), bool)
         is_first[np.unique(ids, return_index=True)[1]] = True
-        terms, ids = self.terms(records := records.take(is_first), Counter()), ids[is_first]
-        flat = [term for own in terms for term in own]
-        sources = [(k,) for k in range(len(flat))] + self._pairs()
-        buckets = self._buckets(terms, len(records), traced=True).indices
-        (is_wanted := np.zeros(1 << self.bits, bool))[wanted] = True
-        entries, firsts = np.flatnonzero(is_wanted[buckets]), np.zeros(len(is_wanted), np.int64)
-        name = cache(lambda k, row: flat[k].name(row))  # a cell is in many pairs
+        records, ids = records.take(is_first), ids[is_first]
+        by_column = self.terms(records, Counter())
+        terms = [term for own in by_column for term in own]
+        pairs = [(k, k) for k in range(len(terms))] + self._pairs()  # of each entry of a row
+        buckets = self._buckets(by_column, len(records), traced=True).indices
+        entries = _first_entries(buckets, wanted)
+        rows, places = np.divmod(entries, len(pairs))
 
-        def spelling(row: int, own: tuple[int, ...]) -> Spelling:
-            if len(own) > 1:
-                return Spelling(" and ".join(name(k, row) for k in own), 1)
-            term = flat[own[0]]
+        # Other values may share the bucket, and their rows must not count for a rare one.
+        codes = np.array([term.codes for term in terms])[np.array(pairs)[places], rows[..., None]]
+        is_same = (places == places[:, :1]) & (codes == codes[:, :1]).all(axis=2)
+        holders = ids[np.where(is_same, rows, rows[:, :1])].tolist()
+        name = cache(lambda k, row: terms[k].name(row))  # a cell is in many pairs
+
+        def spelling(row: int, left: int, right: int) -> Spelling:
+            if left != right:
+                return Spelling(f"{name(left, row)} and {name(right, row)}", 1)
+            term = terms[left]
             cell = term.cell(row) if term.cell else ""
             rows = 1 if cell else ROWS_TO_SPELL  # a bin is in no row
             return Spelling(term.name(row), rows, cell.isalpha())
 
-        found: list[_Sighting] = []
-        for _ in range(ROWS_TO_SPELL):
-            firsts[buckets[entries[::-1]]] = entries[::-1]
-            is_next = firsts[buckets[entries]] == entries
-            rows, places = np.divmod(entries[is_next], len(sources))
-            spellings = map(spelling, rows.tolist(), (sources[at] for at in places.tolist()))
-            found += zip(
-                buckets[entries[is_next]].tolist(), ids[rows].tolist(), spellings, strict=True
-            )
-            entries = entries[~is_next]
-        return found
+        sightings = []
+        for entry, own in zip(entries[:, 0].tolist(), holders, strict=True):
+            row, place = divmod(entry, len(pairs))
+            sightings.append(_Sighting(int(buckets[entry]), spelling(row, *pairs[place]), own))
+        return sightings
 
     def spellings(self, data: Dataset[Records], features: np.ndarray) -> list[Spelling]:
         wanted = features if self.vocabulary is None else self.vocabulary.ids[features]
@@ -524,10 +538,10 @@ class Hashed(Member):
         holders: dict[int, set[int]] = defaultdict(set)
 
         def add(sightings: list[_Sighting]) -> None:
-            for bucket, row, spelling in sightings:
+            for bucket, spelling, own in sightings:
                 text, rows, is_word = spelled.setdefault(bucket, spelling)
                 if text.lower() == spelling.text.lower():
-                    holders[bucket].add(row)
+                    holders[bucket].update(own)
                     spelled[bucket] = Spelling(text, max(rows, len(holders[bucket])), is_word)
 
         if isinstance(data, LocalDataset):  # most are found in the first part

@@ -2,15 +2,28 @@
 
 import pickle
 import zipfile
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from files import put, topics, write
 
-from fastlr import LogisticRegression, TableClassifier, TextClassifier, TextVectorizer
+from fastlr import (
+    LogisticRegression,
+    TableClassifier,
+    TextClassifier,
+    TextVectorizer,
+    load,
+)
 from fastlr.choose.column_kinds import blurred, knots_of
+from fastlr.data.dataset import in_memory
 from fastlr.features import ClassFrequencies
+from fastlr.featurise import ngrams
+from fastlr.featurise.tabular import Field, Hashed
+from fastlr.parts.records import table_records
 
 RNG = np.random.default_rng(0)
 CARDS = list(map(str, RNG.integers(10**14, 10**15, 20)))
@@ -69,6 +82,32 @@ def test_the_cells_of_a_table():
     rows = {name: column[:200] for name, column in table.items()}
     model = TableClassifier(kinds, LogisticRegression(10)).fit(rows, labels[:200])
     assert spelt(pickle.dumps(model), [*CARDS, *NAMES, "nobody"]) == ["nobody"]
+
+
+def test_the_rows_of_other_values_in_its_bucket_do_not_spell_a_value():
+    table = {"who": [*CARDS, *["usual"] * 5], "n": list(range(25))}
+    rows = table_records(table, {"who": "category", "n": "number"})
+    hashed = Hashed((Field("who", "category"),), bits=1)
+    found = hashed.spellings(in_memory([rows], 1), np.arange(2))
+    assert [x.rows for x in found] == [1, 1]
+    hashed = replace(hashed, bits=20)
+    buckets = np.unique(hashed.count(rows, Counter()).indices)
+    found = hashed.spellings(in_memory([rows], 1), buckets)
+    assert [(x.text, x.rows) for x in found if x.rows > 1] == [("who = usual", 3)]
+
+
+def test_many_texts_are_spelt_from_a_few_columns_at_a_time(command, one_fold, monkeypatch):
+    texts, labels = planted(400)
+    frame = pd.DataFrame({f"t{k}": texts for k in range(20)})
+    frame.assign(side=np.resize(["a", "b"], len(texts)), label=labels).to_csv("a.csv", index=False)
+    widths, inner = set(), ngrams.row_hashes
+    monkeypatch.setattr(
+        ngrams, "row_hashes", lambda rows: widths.add(len(rows.columns.arrays)) or inner(rows)
+    )
+    command("train", "a.csv", "-o", "m", "--all-columns", "--ngrams", 1, "-C", 1, "--memory", "1M")
+    names = set(load("m")._model.names.values())
+    assert {f't{k}: "shared7"' for k in range(20)} | {"side = a"} <= names
+    assert not spelt(unzipped(Path("m")), [*CARDS, *NAMES]) and widths == {10}
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e15])
