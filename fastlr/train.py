@@ -33,7 +33,7 @@ from fastlr.runtime.progress import stage
 from fastlr.settings.plan import Plan
 from fastlr.training.callbacks import Callbacks
 from fastlr.training.examples import Examples, prepared
-from fastlr.training.large import fit_large, sample_will_do, with_buckets
+from fastlr.training.large import can_show_target, fit_large, needs_all_rows, with_buckets
 from fastlr.training.learner import flat_or_tree, learner_for
 from fastlr.training.search import (
     SampleLoss,
@@ -114,9 +114,11 @@ def with_scripts_of(corpus: Corpus, model: Model) -> Model:
 def sample_or_all(corpus: Corpus, featuriser: Featuriser, plan: Plan) -> tuple[Corpus, Plan]:
     """Return a sample of large data and the rest, if that is enough to decide by; or all rows."""
     options, has_texts = plan.options, featuriser.text_columns or featuriser.kinds
+    if not options.is_online and needs_all_rows(corpus, featuriser, plan):
+        return corpus.all_rows(), plan
     if options.shuffle and (options.is_online or has_texts):
         corpus = corpus.sampled(options.random_state, is_online=options.is_online)
-    if not (options.is_online or corpus.scale == 1 or sample_will_do(corpus, featuriser, plan)):
+    if not (options.is_online or corpus.scale == 1 or can_show_target(corpus, plan)):
         return corpus.all_rows(), plan
     return with_whole_chains(corpus, featuriser.keyed, plan) if has_texts else (corpus, plan)
 

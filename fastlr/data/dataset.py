@@ -20,6 +20,7 @@ from fastlr.data.survey import LabelCounts
 from fastlr.kernels.arrays import Rows, offsets
 from fastlr.parts.batch import Batch
 from fastlr.parts.part import P, Part
+from fastlr.parts.records import BYTES_A_COLUMN
 from fastlr.runtime import progress
 from fastlr.runtime.memory import default_memory
 from fastlr.runtime.threads import ahead, in_threads
@@ -41,7 +42,7 @@ _LARGEST_MIXED_PART = 128 << 20
 _PIECES_A_MIXED_PART = 128
 _LARGEST_PLAIN_PART, _PLAIN_PARTS_HELD = 4 << 20, 128
 _SMALLEST_BLOCK, _BLOCK_BYTES_A_COLUMN = 1 << 20, 1 << 16
-_PIECE_BYTES_A_COLUMN = 1 << 12
+_PIECE_BYTES_A_COLUMN, _SLICE_BYTES_A_COLUMN = 1 << 12, 1 << 8  # on disk; in memory
 _GROUPS_A_SCAN = 64  # each has a file open
 
 
@@ -150,15 +151,17 @@ class LocalDataset(Dataset[P]):
         return self
 
 
-def plain_part_bytes(memory: int) -> int:
+def plain_part_bytes(memory: int, columns: int = 0) -> int:
     """Return the size of a part. The thread count must not change it."""
-    return max(1 << 16, min(_LARGEST_PLAIN_PART, memory // _PLAIN_PARTS_HELD))
+    largest = max(_LARGEST_PLAIN_PART, columns * BYTES_A_COLUMN)
+    return max(1 << 16, min(largest, memory // _PLAIN_PARTS_HELD))
 
 
 def block_bytes(memory: int, columns: int) -> int:
     """Return the size of a block of the one pass. A near cache holds it, unless it has many
     columns."""
-    return min(max(columns * _BLOCK_BYTES_A_COLUMN, _SMALLEST_BLOCK), plain_part_bytes(memory))
+    wanted = max(columns * _BLOCK_BYTES_A_COLUMN, _SMALLEST_BLOCK)
+    return min(wanted, plain_part_bytes(memory, columns))
 
 
 def _column_count(part: Part) -> int:
@@ -214,10 +217,9 @@ class _Local(LocalDataset[P]):
     def _seekable(
         self, read: Callable[[np.ndarray], Part | None], units: int, like: Part
     ) -> Seekable:
-        size = block_bytes(self.memory, _column_count(like))
-        return Seekable(
-            read, units, self.size()[1], size, reading_threads(self.memory, self.threads)
-        )
+        columns, threads = _column_count(like), reading_threads(self.memory, self.threads)
+        block, piece = block_bytes(self.memory, columns), columns * _SLICE_BYTES_A_COLUMN
+        return Seekable(read, units, self.size()[1], block, threads, piece)
 
 
 @dataclass(frozen=True)

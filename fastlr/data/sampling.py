@@ -26,6 +26,11 @@ def is_large(rows: float, size: float) -> bool:
     return rows > limits.SMALL_ROWS or size > limits.SMALL_BYTES
 
 
+def drawn_share(rows: float, size: float) -> float:
+    """Return the share of so many rows and bytes that their sample has."""
+    return min(1, limits.SAMPLED_ROWS / rows, limits.SAMPLED_BYTES / size)
+
+
 def by_item(ranges: np.ndarray, edges: np.ndarray) -> Iterator[tuple[int, list[list[int]]]]:
     """Cut sorted ranges at the `edges` of items. Yield each item with its own, counted from 0."""
     found: dict[int, list[list[int]]] = {}
@@ -75,6 +80,7 @@ class Seekable:
     nbytes: int
     block_bytes: int  # what a thread takes at a time
     threads: int
+    least_piece: int = 0  # bytes, where a piece costs a call for each column
 
     def _units_of(self, size: float) -> int:
         return max(int(size * self.units / self.nbytes), 1)
@@ -82,7 +88,8 @@ class Seekable:
     def _pieces(self, share: float, seed: int) -> np.ndarray:
         """Return a short range from each of many equal stretches, which together hold this
         share."""
-        count = max(int(share * self.units / self._units_of(limits.SAMPLED_PIECE)), 1)
+        length = self._units_of(max(limits.SAMPLED_PIECE, self.least_piece))
+        count = max(int(share * self.units / length), 1)
         edges = np.arange(count + 1) * self.units // count
         lengths = np.ceil(np.diff(edges) * share).astype(np.int64)
         starts = np.random.default_rng(seed).integers(edges[:-1], edges[1:] - lengths + 1)
@@ -120,7 +127,7 @@ class Seekable:
     def draw(self, rows: float, size: float, seed: int, *, mixes: bool) -> Drawn:
         """Read a sample of data with about so many `rows` and bytes. If it `mixes`, each block of
         the rest has short runs from all over the data, so that sorted rows do no harm."""
-        share = min(1, limits.SAMPLED_ROWS / rows, limits.SAMPLED_BYTES / size)
+        share = drawn_share(rows, size)
         pieces = self._pieces(share, seed)
         blocks = self._blocks(pieces)
         progress.expect(self.nbytes * share, in_bytes=True)

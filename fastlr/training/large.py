@@ -10,6 +10,7 @@ from fastlr.data.corpus import Corpus, class_factors, with_all_classes
 from fastlr.data.dataset import store_final
 from fastlr.data.grades import on_full_scale, rescaled
 from fastlr.data.packing import row_norms
+from fastlr.data.sampling import drawn_share
 from fastlr.featurise.featuriser import Featuriser, NoteCounts
 from fastlr.kernels.arrays import PACKED_FEATURES
 from fastlr.kernels.simd import NARROW, WIDTH
@@ -34,14 +35,20 @@ _ROOM_FOR_COUNTS = 8  # times the bytes of the rows: they, their counts and thei
 _FEWEST_ROWS_A_COLUMN = 64  # with fewer, a sample cannot tell which columns of a table matter
 
 
-def sample_will_do(sample: Corpus, featuriser: Featuriser, plan: Plan) -> bool:
-    """Return whether all but the weights can be settled on this sample. A tree leans on rare
-    features, and the other cases here need the counts of all rows."""
-    options, rows = plan.options, sample.size[0]
-    if options.is_tree or options.l1 or plan.max_size or not 1 < len(sample.classes) <= FEW_LABELS:
+def needs_all_rows(corpus: Corpus, featuriser: Featuriser, plan: Plan) -> bool:
+    """Return whether no sample can settle the features, so that drawing one would be wasted. A tree
+    leans on rare features, and the other cases here need the counts of all rows."""
+    options = plan.options
+    if options.is_tree or options.l1 or plan.max_size or not 1 < len(corpus.classes) <= FEW_LABELS:
+        return True
+    if not featuriser.kinds:
         return False
-    if featuriser.kinds and rows < _FEWEST_ROWS_A_COLUMN * len(featuriser.kinds):
-        return False
+    rows, size = corpus.size
+    return rows * drawn_share(rows, size) < _FEWEST_ROWS_A_COLUMN * len(featuriser.kinds)
+
+
+def can_show_target(sample: Corpus, plan: Plan) -> bool:
+    """Return whether the rows that this sample holds out are enough for the plan's target."""
     return share_to_show(plan, sample) * sample.scale < held_out_share(sample)
 
 

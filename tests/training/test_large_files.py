@@ -313,6 +313,13 @@ def test_what_needs_all_rows_gets_them(command, best, flags):
     assert model.held_out_["accuracy"] == pytest.approx(best, abs=0.04)
 
 
+def test_no_sample_is_drawn_from_a_table_too_wide_for_one(monkeypatch):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 50))).add_prefix("x")
+    monkeypatch.delattr("fastlr.data.sampling.Seekable.draw")
+    model = TableClassifier(None, LogisticRegression()).fit(frame, frame.x0 + frame.x1 > 0)
+    assert not is_hashed(model) and model.score(frame, frame.x0 + frame.x1 > 0) > 0.9
+
+
 def test_a_target_that_the_sample_can_show_holds_for_new_rows(command, monkeypatch):
     monkeypatch.setattr("fastlr.training.search._ENOUGH_MISTAKES", 20)
     flags = "--target-precision", 0.8, "--class-weight", "balanced"
