@@ -3,8 +3,8 @@
 import decimal
 import math
 import re
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -120,6 +120,8 @@ class SampledColumn:
         as "30 days" and "1 year", are better left as they are."""
         if self._given not in (None, NUMBER, CATEGORY):
             return False
+        if Strings.from_arrow(self._written).utf8.max(initial=0) < ord(":"):
+            return False  # it has no colon and no letter
         some = _spread(self._written, cell_values.hashes_of(self._written) != 0)
         read = [cell for cell in some if (x := _DURATION.match(cell)) and x.lastindex]
         if {1, 2} <= {cell.count(":") for cell in read}:  # 59:59 may be just below 1:00:00
@@ -214,13 +216,14 @@ class SampledColumn:
     def _some(self) -> list[str]:
         return _spread(self.strings, self.filled)
 
-    def _mostly(self, holds: Any) -> bool:
+    def _mostly(self, holds: Callable[[str], object]) -> bool:
         return sum(map(bool, map(holds, self._some))) > len(self._some) / 2
 
     def _is_readable(self, kind: str) -> bool:
         """Return whether most cells are numbers, or dates. One or two words, such as "unknown", may
         be common."""
-        unread = np.isnan(cell_values.READERS[kind](some := as_strings(self._some)).numbers)
+        some = Strings.of(self._some).to_arrow()
+        unread = np.isnan(cell_values.READERS[kind](some).numbers)
         others = len(np.unique(cell_values.hashes_of(some)[unread]))
         if unread.all() or (unread.mean() > 0.5 and others > 2):
             return False  # which saves parsing all of them

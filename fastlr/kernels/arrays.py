@@ -54,6 +54,8 @@ class Members(NamedTuple):
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """A read-only view. Kernels get all inputs so, or Numba would compile them for both kinds."""
+    if not array.flags.writeable:
+        return array
     view = array.view()
     view.setflags(write=False)
     return view
