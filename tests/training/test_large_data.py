@@ -85,7 +85,7 @@ def test_svmlight(folder, kind, elsewhere):
 
 
 def test_the_choice_of_c_and_class_weights(folder, elsewhere, monkeypatch):
-    monkeypatch.setattr(MOST_FOLDS, 1)
+    monkeypatch.setattr(MOST_FOLDS, 2)
     estimator = LogisticRegression("auto", class_weight="balanced", **TIGHT)
     model, expected = (
         fit_files(folder / "ovr", estimator, **elsewhere),
