@@ -64,7 +64,7 @@ def test_few_labels(race, name, each):
 
 @pytest.mark.parametrize(("name", "each"), FLOORS)
 def test_few_labels_with_an_encoder(race, name, each, minilm):
-    """Long texts take 40 ms each, so 1,500 of them stand for the test split."""
+    """Long texts are slow, so 1,500 of them stand for the test split."""
     most, floor = (None, 83) if name == "banking77" else (1500, 0)
     accuracy = race.ours(lambda: mean_accuracy(name, each, minilm, most), 1, 0)
     plain = mean_accuracy(name, each, None, most)
