@@ -130,27 +130,6 @@ class Dataset(ABC, Generic[P]):
         return add_up(self.each(function, *arguments))
 
 
-class LocalDataset(Dataset[P]):
-    """A data set whose parts can be brought to this process, which per-example solvers need."""
-
-    @abstractmethod
-    def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
-        """Yield each part, with the fixed indices of its rows among all rows.
-
-        `rng` groups the rows anew. With the same groups in each epoch, SDCA takes twice the epochs.
-        """
-
-    @abstractmethod
-    def seekable(self) -> Seekable: ...
-
-    def store(self, function: Callable[..., Q], *arguments: object) -> Dataset[Q]:
-        return gather(self.each(function, *arguments), self.memory, self.threads)
-
-    @property
-    def bare(self) -> "LocalDataset[P]":
-        return self
-
-
 def plain_part_bytes(memory: int, columns: int = 0) -> int:
     """Return the size of a part. The thread count must not change it."""
     largest = max(_LARGEST_PLAIN_PART, columns * BYTES_A_COLUMN)
@@ -199,7 +178,9 @@ def _mixed_part_bytes(memory: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Local(LocalDataset[P]):
+class LocalDataset(Dataset[P]):
+    """A data set whose parts can be brought to this process, which per-example solvers need."""
+
     memory: int
     threads: int
     is_mixed: bool
@@ -207,6 +188,23 @@ class _Local(LocalDataset[P]):
     @abstractmethod
     def __len__(self) -> int:
         """Return the number of parts."""
+
+    @abstractmethod
+    def parts(self, rng: np.random.Generator | None = None) -> Iterator[tuple[Places, P]]:
+        """Yield each part, with the fixed indices of its rows among all rows.
+
+        `rng` groups the rows anew. With the same groups in each epoch, SDCA takes twice the epochs.
+        """
+
+    @abstractmethod
+    def seekable(self) -> Seekable: ...
+
+    def store(self, function: Callable[..., Q], *arguments: object) -> Dataset[Q]:
+        return gather(self.each(function, *arguments), self.memory, self.threads)
+
+    @property
+    def bare(self) -> "LocalDataset[P]":
+        return self
 
     def each(self, function: Callable[..., Result], *arguments: object) -> Iterator[Result]:
         # The kernels of a mixed part use all the threads themselves.
@@ -223,7 +221,7 @@ class _Local(LocalDataset[P]):
 
 
 @dataclass(frozen=True)
-class InMemory(_Local[P]):
+class InMemory(LocalDataset[P]):
     held: Sequence[P]
 
     def __len__(self) -> int:
@@ -262,7 +260,7 @@ class InMemory(_Local[P]):
 
 
 @dataclass(frozen=True)
-class OnDisk(_Local[P]):
+class OnDisk(LocalDataset[P]):
     spill: Spill[P]
     room: int  # the part of the budget that mixed parts are cut for
     changes: Changes = ()
